@@ -1,0 +1,56 @@
+"""The activations: for each, the function that Flax applies and the stax layer of its kernel."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Nonlinearity(NamedTuple):
+    """`function` maps a JAX array elementwise. `stax` builds its layer from neural-tangents' stax."""
+
+    function: Callable[[Any], Any]
+    stax: Callable[[Any], Any]
+
+
+def _jax() -> Any:
+    """Imported late, so that checking a config or drawing a report does not wait for it."""
+    import jax
+
+    return jax
+
+
+@functools.cache
+def erf_mixture() -> tuple[np.ndarray, np.ndarray]:
+    """Weights `c` and slopes `a` with `Σ c erf(a u) = tanh(u)` to 1e-8, by least squares."""
+    from scipy import special
+
+    slopes = np.geomspace(0.26, 1.9, 12)
+    u = np.linspace(0, 20, 2001)
+    return np.linalg.lstsq(special.erf(np.outer(u, slopes)), np.tanh(u))[0], slopes
+
+
+def _tanh_kernel(covariance: Any, variance1: Any, variance2: Any) -> Any:
+    """`E tanh(u) tanh(v)`, from the arcsine law of each pair of terms in `erf_mixture`.
+
+    Unlike Gauss–Hermite quadrature, this is positive semi-definite and holds at every variance.
+    """
+    jnp = _jax().numpy
+    weights, slopes = erf_mixture()
+    scale1, scale2 = ((0.5 / slopes**2 + variance) ** -0.5 for variance in (variance1, variance2))
+    return 2 / np.pi * weights @ jnp.arcsin(covariance * jnp.outer(scale1, scale2)) @ weights
+
+
+ACTIVATIONS = {
+    "relu": Nonlinearity(lambda u: _jax().nn.relu(u), lambda stax: stax.Relu()),
+    "erf": Nonlinearity(lambda u: _jax().lax.erf(u), lambda stax: stax.Erf()),
+    "gelu": Nonlinearity(lambda u: _jax().nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
+    "tanh": Nonlinearity(
+        lambda u: _jax().lax.tanh(u), lambda stax: stax.Elementwise(_jax().lax.tanh, _tanh_kernel)
+    ),
+    "leaky_relu": Nonlinearity(
+        lambda u: _jax().nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
+    ),
+    "sin": Nonlinearity(lambda u: _jax().lax.sin(u), lambda stax: stax.Sin()),
+}

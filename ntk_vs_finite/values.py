@@ -1,0 +1,172 @@
+"""Readers of config values. Each takes a Python value or a flag's text, or raises ValueError."""
+
+import ast
+import itertools
+import json
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Reader = Callable[[Any], Any]
+Width = int | tuple[int, ...]
+
+
+def literal(value: Any) -> Any:
+    """Text as the Python literal that it spells, in which a bare word such as `inf` is text."""
+    if not isinstance(value, str):
+        return value
+
+    class Quote(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.Constant:
+            return ast.Constant(node.id)
+
+    try:
+        return ast.literal_eval(Quote().visit(ast.parse(value.strip(), mode="eval")))
+    except (SyntaxError, ValueError):
+        return value
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    """`64`, `64,128` or `(64,128)` as a tuple."""
+    value = literal(value)
+    if isinstance(value, str):
+        return (value,) if value else ()
+    return tuple(value) if isinstance(value, Iterable) else (value,)
+
+
+def optional(read: Reader) -> Reader:
+    def read_optional(value: Any) -> Any:
+        unset = value is None or (isinstance(value, str) and value in ("", "None"))
+        return None if unset else read(value)
+
+    return read_optional
+
+
+def many(read: Reader, at_least: int = 0, order: Reader = lambda item: item) -> Reader:
+    """A sorted tuple with no repeats."""
+
+    def read_many(value: Any) -> tuple[Any, ...]:
+        items = sorted({read(item) for item in listed(value)}, key=order)
+        if len(items) < at_least:
+            raise ValueError("it needs at least one value.")
+        for a, b in itertools.pairwise(items):
+            if order(a) == order(b):
+                raise ValueError(f"the table could not tell {a} from {b}. Run them separately.")
+        return tuple(items)
+
+    return read_many
+
+
+def choice(*allowed: str) -> Reader:
+    def read_choice(value: Any) -> str:
+        if value not in allowed:
+            raise ValueError(f"{value!r} is not one of {', '.join(allowed)}.")
+        return value
+
+    return read_choice
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | str):
+        raise ValueError(f"{value!r} is not a number.")
+    try:
+        return float(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a number.") from None
+
+
+def integer(at_least: int, at_most: float = math.inf) -> Reader:
+    def read_integer(value: Any) -> int:
+        number = _number(value)
+        if not number.is_integer():
+            raise ValueError(f"{value!r} is not a whole number.")
+        if number < at_least:
+            raise ValueError(f"{value} is too small. It must be at least {at_least}.")
+        if number > at_most:
+            raise ValueError(f"{value} is too large. It must be at most {at_most}.")
+        return int(number)
+
+    return read_integer
+
+
+def real(
+    above: float = -math.inf,
+    at_least: float = -math.inf,
+    below: float | None = None,
+    infinite: bool = False,
+) -> Reader:
+    def read_real(value: Any) -> float:
+        number = _number(value)
+        if math.isnan(number) or (math.isinf(number) and not infinite):
+            raise ValueError(f"{value} is not a finite number.")
+        if number < at_least:
+            raise ValueError(f"{value} is negative or too small. It must be at least {at_least:g}.")
+        if number <= above:
+            raise ValueError(f"{value} is too small. It must be above {above:g}.")
+        if below is not None and number >= below:
+            raise ValueError(f"{value} is too large. It must be below {below:g}.")
+        return number
+
+    return read_real
+
+
+seed = integer(0, 2**32 - 1)
+
+
+def width(value: Any) -> Width:
+    if not isinstance(value, tuple | list):
+        return integer(1)(value)
+    if not value:
+        raise ValueError("an entry is empty. It needs a width for each hidden layer.")
+    return tuple(integer(1)(item) for item in value)
+
+
+def first_width(value: Width) -> int:
+    return value if isinstance(value, int) else value[0]
+
+
+def boolean(value: Any) -> bool:
+    spelled = str(value).lower()
+    if spelled not in ("true", "false", "1", "0"):
+        raise ValueError(f"{value!r} is neither True nor False.")
+    return spelled in ("true", "1")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"{value!r} is not a name.")
+    return value
+
+
+def path(value: Any) -> str:
+    return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """Column names: `y`, `a,b` or `('mass (kg)', 'b, dry')`."""
+    if value is None:
+        return ()
+    if isinstance(value, str) and value.startswith(("(", "[")):
+        value = literal(value)
+    if isinstance(value, str):
+        return tuple(name.strip() for name in value.split(",") if name.strip())
+    return tuple(str(name) for name in listed(value))
+
+
+def options(value: Any) -> tuple[tuple[str, Any], ...]:
+    """Keyword arguments, as they will read back from `config.json`."""
+    value = literal(value) or {}
+    try:
+        plain = value.to_dict() if hasattr(value, "to_dict") else dict(value)
+        return tuple(sorted(json.loads(json.dumps(plain)).items()))
+    except (TypeError, ValueError):
+        raise ValueError(f"{value!r} is not a dict of plain values, as {{'sep': ';'}} is.") from None
+
+
+def factory(value: Any) -> Any:
+    """A callable, or the name under which a run's folder records one."""
+    if not callable(value) and not isinstance(value, str):
+        raise ValueError(f"{value!r} cannot be called with a width.")
+    return value
