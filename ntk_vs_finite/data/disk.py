@@ -1,0 +1,59 @@
+"""Opening the user's files: the size limit, and a plain message for one that cannot be read."""
+
+import contextlib
+import gzip
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from ntk_vs_finite.errors import UserError
+
+SIZE_LIMIT = 2 * 2**30
+
+
+def check_size(path: Path, size: int, verb: str = "unpacks to") -> None:
+    if size > SIZE_LIMIT:
+        raise UserError(
+            f"{path} {verb} {size / 2**30:.2f} GiB, which is over the limit of "
+            f"{SIZE_LIMIT / 2**30:g} GiB. Save a subset of its rows."
+        )
+
+
+@contextlib.contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Refuses a file over the limit, and words the errors of whatever library then reads it."""
+    try:
+        check_size(path, path.stat().st_size, "takes")
+        yield
+    except UserError:
+        raise
+    except PermissionError:
+        raise UserError(f"{path} may not be read. Check its permissions.") from None
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"{path} is truncated, damaged or not {kind} ({first_line(error)}). "
+            "Save or copy it again."
+        ) from None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:160]
+
+
+def contents(path: Path) -> bytes:
+    """A file's bytes, unpacked if its name ends in `.gz`."""
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    with gzip.open(path) as file:
+        data = file.read(1)  # Checks that this is gzip, before its last bytes are believed.
+        with path.open("rb") as packed:
+            packed.seek(-4, os.SEEK_END)
+            stated = int.from_bytes(packed.read(), "little")
+        # A cut file ends in bytes that are no size. Deflate packs at most 1,032 to one.
+        if stated <= 1032 * path.stat().st_size:
+            check_size(path, stated, "is truncated, or unpacks to")
+        data += file.read(SIZE_LIMIT)  # The stated size wraps at 4 GiB.
+    check_size(path, len(data), "unpacks to more than")
+    return data

@@ -1,0 +1,75 @@
+"""The two papers' synthetic data."""
+
+import dataclasses
+
+import numpy as np
+
+from ntk_vs_finite.config import DataSettings
+from ntk_vs_finite.data import sampling, scaling
+from ntk_vs_finite.data.dataset import Dataset
+from ntk_vs_finite.data.examples import TABLE_KEYS, Examples, Origin, Source, refuse_unused
+from ntk_vs_finite.data.prepare import prepare
+from ntk_vs_finite.errors import UserError
+
+GENERATED = ("gaussian", "rotations")
+
+DIMENSIONS = 30
+NOISE_VARIANCE = 0.2  # 1 − ρ², since var y = 1
+SIDE = 32
+
+
+def load(settings: DataSettings) -> Dataset:
+    if settings.path or settings.test_path:
+        key = "data.path" if settings.path else "data.test_path"
+        raise UserError(
+            f"{key} is set, but data.name={settings.name} is generated and reads no file. "
+            f"Set data.name=file to read it, or unset {key}."
+        )
+    refuse_unused(settings, TABLE_KEYS, f"data.name={settings.name} is generated")
+    settings = dataclasses.replace(settings, standardize=bool(settings.standardize))
+    return _gaussian(settings) if settings.name == "gaussian" else _rotations(settings)
+
+
+def _gaussian(settings: DataSettings) -> Dataset:
+    """`x ~ N(0, I)` and `y = a·x + noise` (Shwartz-Ziv and Alemi 2019, appendix B)."""
+    if settings.task not in (None, "regression"):
+        raise UserError(
+            f"data.name=gaussian has real targets, so data.task={settings.task} does not apply. "
+            "Unset data.task, or take data.name=rotations for classes."
+        )
+    a = sampling.stream(settings.seed, "direction").standard_normal(DIMENSIONS)
+    a *= np.sqrt(1 - NOISE_VARIANCE) / np.linalg.norm(a)
+
+    def draw(split: str, size: int) -> Examples:
+        normal = sampling.stream(settings.seed, split).standard_normal((size, DIMENSIONS + 1))
+        x, noise = normal[:, :-1], normal[:, -1]
+        y = (x * a).sum(axis=1) + np.sqrt(NOISE_VARIANCE) * noise
+        return Examples(x, y[:, None], Origin("gaussian"))
+
+    train = draw("train", settings.train_size or 1000)
+    test = draw("test", settings.test_size or 1000)
+    dataset = prepare(Source("gaussian", train, test), settings)
+    if settings.random_labels:
+        return dataset
+    unit = scaling.fit_columns(train.y).deviation.item() ** 2 if settings.standardize else 1.0
+    return dataclasses.replace(
+        dataset, target_variance=1 / unit, noise_variance=NOISE_VARIANCE / unit
+    )
+
+
+def _rotations(settings: DataSettings) -> Dataset:
+    """One image in four orientations, with noise in each pixel (Lan and Barner 2021)."""
+    r, c = np.indices((SIDE, SIDE))
+    base = SIDE * np.minimum(r, c) / (SIDE - np.abs(r - c))
+    orientations = np.stack([base, base[::-1, ::-1], base[:, ::-1], base[::-1]])
+
+    def draw(split: str, size: int) -> Examples:
+        j = np.arange(size)
+        noise = sampling.stream(settings.seed, split).normal(base.mean(), 1, (size, SIDE, SIDE))
+        x = orientations[j % 4] + noise
+        x = (x - x.mean(axis=(1, 2), keepdims=True)) / x.std(axis=(1, 2), keepdims=True)
+        return Examples(x[..., None], (j % 2.0)[:, None], Origin("rotations"), ("label",))
+
+    train = draw("train", settings.train_size or 512)
+    test = draw("test", settings.test_size or 512)
+    return prepare(Source("rotations", train, test), settings)

@@ -1,0 +1,76 @@
+"""What the first lines of a text table tell: its separator, its header and its decimal mark."""
+
+import collections
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ntk_vs_finite.data.cells import Notation, means_missing
+from ntk_vs_finite.errors import UserError
+
+SEPARATORS = ("\t", ";", ",", "|")  # On a tie the first wins: commas may be decimal marks.
+
+
+def _commonest(widths: Iterable[int]) -> tuple[int, int]:
+    """How often the commonest width occurs, and that width; the larger on a tie."""
+    counts = collections.Counter(widths)
+    return max(((count, width) for width, count in counts.items()), default=(0, 0))
+
+
+def separator(lines: Sequence[str]) -> str:
+    """The one that cuts the most lines into the same number of cells."""
+
+    def agreement(sep: str) -> int:
+        widths = (len(row) for row in csv.reader(lines, delimiter=sep))
+        return _commonest(width for width in widths if width > 1)[0]
+
+    return max(SEPARATORS, key=agreement)
+
+
+def width(row: Sequence[str]) -> int:
+    """The cells up to the last that holds something: a spreadsheet pads its title with more."""
+    return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
+
+
+def title_rows(rows: Sequence[Sequence[str]]) -> int:
+    """How many rows come before the first that is as wide as the table."""
+    _, usual = _commonest(map(width, rows))
+    return next(i for i, row in enumerate(rows) if width(row) >= usual)
+
+
+def is_number(cell: str) -> bool:
+    return any(Notation(mark).parse(cell.strip()) is not None for mark in ".,")
+
+
+def is_header(row: Sequence[str], below: Sequence[str]) -> bool:
+    """A header holds no number, or else has a word above a number, as `0,1,2,y` has."""
+    return not any(map(is_number, row)) or any(
+        is_number(under) and not is_number(cell) and not means_missing(cell.strip())
+        for cell, under in zip(row, below, strict=False)
+    )
+
+
+def notation(rows: dict[int, list[str]], sep: str, options: dict[str, Any], name: str) -> Notation:
+    """The decimal mark that the cells show. `1,234` shows none, since it may be thousands."""
+    if "decimal" in options or "thousands" in options:
+        thousands = options.get("thousands")
+        return Notation(options.get("decimal", "," if thousands == "." else "."), thousands)
+    votes: collections.Counter[str] = collections.Counter()
+    doubtful = []
+    for line, row in rows.items():
+        for cell in map(str.strip, row):
+            if match := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", cell):
+                if match[1] == "," or sep == ";":
+                    doubtful.append((line, cell, match[1]))
+                else:
+                    votes["."] += 1
+            elif match := re.fullmatch(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?", cell):
+                votes[match[1]] += 1
+    if doubtful and not votes:
+        line, cell, mark = doubtful[0]
+        raise UserError(
+            f"{name}, line {line}: the {mark!r} in {cell!r} may mark decimals or thousands. Set "
+            f"data.read_options to {{'decimal': {mark!r}}} or to {{'thousands': {mark!r}}}."
+        )
+    return Notation("," if votes[","] > votes["."] else ".")

@@ -1,0 +1,115 @@
+"""From the targets that a source holds to a task, its classes and their outputs."""
+
+import collections
+from typing import NamedTuple
+
+import numpy as np
+
+from ntk_vs_finite.data import cells
+from ntk_vs_finite.data.examples import Examples, Source, listing
+from ntk_vs_finite.errors import UserError
+
+FEW_VALUES = 20  # A whole-valued target with no more than these may well hold classes.
+
+
+class Labels(NamedTuple):
+    """An index into `classes` for each row. Regression has no classes, and all zeros."""
+
+    classes: tuple[str, ...]
+    train: np.ndarray
+    test: np.ndarray
+    notes: tuple[str, ...] = ()
+
+
+def assign(source: Source, task: str | None) -> Labels:
+    train = source.train
+    test = train if source.test is None else source.test
+    if (task or _default_task(train)) == "regression":
+        notes = () if task else _classes_in_disguise(train)
+        return Labels((), np.zeros(len(train), int), np.zeros(len(test), int), notes)
+    if len(train.targets) > 1:
+        raise UserError(
+            f"data.task={task} takes one column of labels, but {train.origin.name} has "
+            f"{len(train.targets)} targets. Give one, or set data.task=regression."
+        )
+    return _classify(source, test, parity=task == "parity")
+
+
+def outputs(labels: np.ndarray, classes: int) -> np.ndarray:
+    """±1 for two classes; for more, one-hot rows minus `1/classes`."""
+    if classes == 2:
+        return 2.0 * labels[:, None] - 1
+    return (labels[:, None] == np.arange(classes)) - 1 / classes
+
+
+def _is_whole(y: np.ndarray) -> bool:
+    return y.shape[1] == 1 and bool(np.all(y % 1 == 0))
+
+
+def _default_task(train: Examples) -> str:
+    labelled = train.has_text_labels or (len(train.x.shape) == 4 and _is_whole(train.y))
+    return "classification" if labelled else "regression"
+
+
+def _classes_in_disguise(train: Examples) -> tuple[str, ...]:
+    distinct = len(np.unique(train.y))
+    if not _is_whole(train.y) or distinct > min(FEW_VALUES, len(train) / 2):
+        return ()
+    return (
+        f"The target {train.targets[0]!r} holds only {distinct} whole values, and is regressed. "
+        "If they are classes, set data.task=classification.",
+    )
+
+
+def _parity(examples: Examples) -> np.ndarray:
+    y = examples.y[:, 0]
+    for row in np.flatnonzero(y % 1)[:1]:
+        raise UserError(
+            f"{examples.origin.cell(row, examples.targets[0])}: {y[row]} is neither even nor odd. "
+            "data.task=parity needs whole numbers."
+        )
+    return np.where(y % 2 == 0, "even", "odd")
+
+
+def _class_name(value: float | str, label_names: tuple[str, ...]) -> str:
+    if isinstance(value, str):
+        return value
+    return label_names[int(value)] if label_names else cells.spell(value)
+
+
+def _classify(source: Source, test: Examples, parity: bool) -> Labels:
+    train = source.train
+    ours, theirs = (_parity(part) if parity else part.y[:, 0] for part in (train, test))
+    values, labels, counts = np.unique(ours, return_inverse=True, return_counts=True)
+    classes = tuple(_class_name(value, source.label_names) for value in values.tolist())
+    if len(classes) == 1:
+        raise UserError(
+            f"{train.origin.name}, column {train.targets[0]!r}: every row has the class "
+            f"{classes[0]!r}. Classification needs two; check data.target and data.task."
+        )
+    for row in np.flatnonzero(~np.isin(theirs, values))[:1]:
+        raise UserError(
+            f"{test.origin.cell(row, test.targets[0])}: the class "
+            f"{_class_name(theirs[row].item(), source.label_names)!r} is not in the training set, "
+            f"which has {listing(classes)}. Mend the label, or add training rows of that class."
+        )
+    if source.test is None:
+        for row in np.flatnonzero(counts[labels] == 1)[:1]:
+            raise UserError(
+                f"{train.origin.cell(row, train.targets[0])}: this is the only row of the class "
+                f"{classes[labels[row]]!r}, which so cannot be in both splits. Mend or remove it, "
+                "give a test set, or check data.target and data.task."
+            )
+    return Labels(classes, labels, np.searchsorted(values, theirs), _doubtful_classes(classes))
+
+
+def _doubtful_classes(classes: tuple[str, ...]) -> tuple[str, ...]:
+    notes = [
+        f"The label {name!r} is read as a class, not as a missing value."
+        for name in classes
+        if cells.means_missing(name)
+    ]
+    spellings = collections.Counter(name.casefold() for name in classes)
+    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
+        notes.append(f"The labels {listing(alike)} differ only in case, and are separate classes.")
+    return tuple(notes)
