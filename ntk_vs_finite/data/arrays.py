@@ -20,10 +20,11 @@ def from_memory(train: Pair, test: Pair | None, settings: DataSettings) -> Sourc
             raise UserError("Data in memory is a pair of arrays: pass (x, y).")
     refuse_unused(settings, ("target", "read_options"), "the data is given as arrays (x, y)")
     ours, theirs = Origin("the training data"), Origin("the test data")
-    notes: tuple[str, ...] = ()
+    notes = _index_notes(train, ours) + (_index_notes(test, theirs) if test else ())
     if _is_frame(train[0]):
         table = tables.from_frame(train[0], ours)
-        features, notes = tables.kept_columns(table, settings.drop)
+        features, left_out = tables.kept_columns(table, settings.drop)
+        notes += left_out
         if not features:
             raise UserError("The training data has no input column left. Check data.drop.")
         if test is not None and _is_frame(test[0]):
@@ -54,6 +55,13 @@ def to_examples(
 
 def _is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "columns")
+
+
+def _index_notes(pair: Pair, origin: Origin) -> tuple[str, ...]:
+    x, y = pair
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index):
+        return (f"In {origin.name}, x and y have different indexes. Rows are paired by position.",)
+    return ()
 
 
 def _array(value: Any, name: str, origin: Origin, ranks: range) -> np.ndarray:
@@ -96,8 +104,9 @@ def _target_columns(value: Any, origin: Origin, like: Examples | None) -> list[C
     if hasattr(value, "iloc") and value.size:
         frame = value if _is_frame(value) else value.to_frame(value.name or "y")
         table = tables.from_frame(frame, origin)
-        by_name = like is not None and len(like.targets) > 1
-        return tables.select(table, like.targets if like and by_name else list(table.columns))
+        if like is not None and len(like.targets) > 1:
+            return tables.select(table, like.targets)
+        return list(table.columns.values())
     y = _array(value, "y", origin, range(1, 3))
     names = ["y"] if y.shape[1] == 1 else [f"y{i}" for i in range(y.shape[1])]
     return [Column(name, column, origin) for name, column in zip(names, y.T, strict=True)]

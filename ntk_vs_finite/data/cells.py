@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from ntk_vs_finite.errors import UserError
 
 MISSING = {"", "na", "n/a", "<na>", "nan", "none", "null", "?", "-", ".", "#n/a", "#div/0!"}
 TRUTH = {"false": 0.0, "true": 1.0}
+
+
+def tidy(cell: Any) -> str:
+    """Text with no spaces around it, and one spelling for each accented letter."""
+    text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def means_missing(text: str) -> bool:
@@ -54,7 +61,7 @@ class Column:
     notation: Notation = Notation()
 
     def texts(self) -> list[str]:
-        return ["" if cell is None else _decode(cell).strip() for cell in self.cells]
+        return ["" if cell is None else tidy(cell) for cell in self.cells]
 
     def parsed(self) -> np.ndarray:
         """`(N,)` float64, with NaN wherever there is no number."""
@@ -81,10 +88,6 @@ class Column:
         else:
             problem = f"{text[:40]!r} is not a number. {cure}"
         return UserError(f"{self.origin.cell(row, self.name)}: {problem}")
-
-
-def _decode(cell: Any) -> str:
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def numbers(column: Column, cure: str) -> np.ndarray:
@@ -117,8 +120,10 @@ def targets(columns: list[Column], task: str | None, as_text: bool | None) -> np
         as_text = can_be_text and _holds_labels(columns[0], task)
     if as_text:
         return labels(columns[0])[:, None]
-    cure = "Mend it or, if the column holds classes, make it the one target and set "
-    cure = "Mend it." if task == "classification" else cure + "data.task=classification."
+    may_be_classes = len(columns) == 1 and task != "classification"
+    cure = (
+        "Mend it or, for classes, set data.task=classification." if may_be_classes else "Mend it."
+    )
     return np.stack([numbers(column, cure) for column in columns], axis=1)
 
 

@@ -26,6 +26,12 @@ class Split:
     def take(self, rows: np.ndarray) -> "Split":
         return Split(self.x[rows], self.y[rows], None if self.labels is None else self.labels[rows])
 
+    def order(self) -> np.ndarray:
+        """The rows along one fixed direction in input space, then by target."""
+        x = self.x.reshape(len(self), -1)
+        direction = np.sin(np.arange(1, x.shape[1] + 1) ** 2)
+        return np.lexsort((*self.y.T, np.einsum("ij,j->i", x, direction)))
+
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
@@ -51,3 +57,14 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         return {"train": self.train, "test": self.test}[name]
+
+    def one_hot(self, split: Split) -> np.ndarray:
+        """`(N, classes)`. Real targets count as a single class."""
+        if split.labels is None:
+            return np.ones((len(split), 1))
+        return np.eye(len(self.classes))[split.labels]
+
+    def canonical(self) -> "Dataset":
+        """The same data in `Split.order`. Seeded draws then ignore the order of a file's rows."""
+        train, test = (split.take(split.order()) for split in (self.train, self.test))
+        return dataclasses.replace(self, train=train, test=test)

@@ -6,65 +6,72 @@ import io
 import itertools
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ntk_vs_finite.data import disk, layout, tables
 from ntk_vs_finite.data.examples import Origin
 from ntk_vs_finite.errors import UserError
 
-SAMPLE = 200  # The lines from which the layout is told.
-APPLIED_HERE = ("encoding", "encoding_errors", "skiprows", "header", "decimal", "thousands")
+Lines = dict[int, str]  # By the numbers that an editor shows.
+Options = dict[str, Any]
+
+SAMPLE = 200  # The rows from which the layout is told.
+DIALECT = ("quotechar", "escapechar", "doublequote", "quoting")
+APPLIED_HERE = ("encoding", "encoding_errors", "skiprows", "skipfooter", "decimal", "thousands")
 REFUSED = ("on_bad_lines", "chunksize", "iterator", "skip_blank_lines", "compression", "dtype")
 
 
-def read(path: Path, options: dict[str, Any]) -> tables.Table:
+class Header(NamedTuple):
+    names: list[str]
+    first_data_line: int
+    notes: tuple[str, ...] = ()
+
+
+def read(path: Path, options: Options) -> tables.Table:
     for key in REFUSED:
         if key in options:
             raise UserError(
-                f"data.read_options cannot set {key!r}: every cell is checked. Unset it."
+                f"data.read_options cannot set {key!r}: every row is checked. Unset it."
             )
     options = {"sep" if key == "delimiter" else key: value for key, value in options.items()}
     try:
         return _read(path, options)
     except UserError:
         raise
-    except (TypeError, ValueError, LookupError, csv.Error) as error:
+    except (TypeError, ValueError, LookupError, csv.Error, re.error) as error:
         raise UserError(
             f"{path} cannot be read as a table: {disk.first_line(error)}. Check that it is whole, "
             "that its quotes are closed, and data.read_options."
         ) from None
 
 
-def _read(path: Path, options: dict[str, Any]) -> tables.Table:
-    lines, notes = _data_lines(path, options)
-    sample = list(itertools.islice(lines.items(), SAMPLE))
-    if not sample:
+def _read(path: Path, options: Options) -> tables.Table:
+    lines, line_notes = _filled(_unskipped(_lines(path, options), options), path)
+    if not lines:
         raise UserError(f"{path} holds no table. It needs a header and rows of data.")
-    options = {"sep": layout.separator([line for _, line in sample]), **options}
-    rows = _cut(dict(sample), options)
-
-    names, first, header_notes = _header(rows, path, options)
-    notation = layout.notation(
-        {line: row for line, row in rows.items() if line >= first},
-        options["sep"],
-        options,
-        str(path),
-    )
-    body = {number: line for number, line in lines.items() if number >= first}
+    sep = options.get("sep") or layout.separator(list(itertools.islice(lines.values(), SAMPLE)))
+    options = {**options, "sep": sep}
+    sample = dict(itertools.islice(_rows(lines, options), SAMPLE))
+    header = _header(sample, path, options)
+    body = {number: line for number, line in lines.items() if number >= header.first_data_line}
     if not body:
         raise UserError(f"{path} has a header, but no rows of data below it.")
-    frame = _parse(body, names, path, options)
-    origin = Origin(str(path), _first_lines(frame, list(body)), "line")
-    _check_ending(body, len(names), path, options)
-    table = tables.from_frame(frame, origin, notation)
-    return dataclasses.replace(table, notes=notes + header_notes)
+
+    lengths = _check_rows(body, header.names, path, options)
+    starts = list(lengths)
+    sample = {number: row for number, row in sample.items() if number in body}
+    table = tables.from_frame(
+        _parse(body, header.names, max(lengths.values()), options),
+        Origin(str(path), starts, "line"),
+        layout.notation(sample, options, str(path)),
+    )
+    notes = line_notes + header.notes + _joined_lines(body, starts, path, options)
+    return dataclasses.replace(table, notes=notes)
 
 
-def _data_lines(path: Path, options: dict[str, Any]) -> tuple[dict[int, str], tuple[str, ...]]:
-    """Lines by their numbers, without empty rows, comments, and those that the user skips."""
+def _lines(path: Path, options: Options) -> Lines:
     with disk.reading(path, "a text table"):
         data = io.BytesIO(disk.contents(path))
     encoding = options.get("encoding", "utf-8-sig")
@@ -75,111 +82,117 @@ def _data_lines(path: Path, options: dict[str, Any]) -> tuple[dict[int, str], tu
             f"{path} is not {options.get('encoding', 'UTF-8')} text. Save it as UTF-8, or name its "
             "encoding in data.read_options, as in {'encoding': 'cp1252'} or {'encoding': 'utf-16'}."
         ) from None
+    for number, line in lines.items():
+        if "\0" in line:  # pandas would end the cell there without a word.
+            raise UserError(
+                f"{path}, line {number} holds a zero byte, so the file is damaged or not text. "
+                "Save it again, or name its encoding in data.read_options."
+            )
+    return lines
+
+
+def _unskipped(lines: Lines, options: Options) -> Lines:
+    """pandas' options that remove lines are applied here, so that the rest keep their numbers."""
     skip = options.get("skiprows") or 0
     skipped = range(skip) if isinstance(skip, int) else set(skip)
+    last = len(lines) - options.get("skipfooter", 0)
     comment = options.get("comment") or ()
-    kept = {
+    return {
         number: line.removeprefix("\ufeff")
         for number, line in lines.items()
-        if number - 1 not in skipped and line.strip() and not line.lstrip().startswith(comment)
+        if number - 1 not in skipped and number <= last and not line.lstrip().startswith(comment)
     }
-    empty = [number for number, line in kept.items() if re.fullmatch(r'(?:[\s,;|]|"")*', line)]
-    for number in empty:
-        del kept[number]
+
+
+def _filled(lines: Lines, path: Path) -> tuple[Lines, tuple[str, ...]]:
+    """The lines that hold something, and a note if others held empty cells."""
+    filled = {n: line for n, line in lines.items() if not re.fullmatch(r'(?:[\s,;|]|"")*', line)}
+    empty = [n for n, line in lines.items() if n not in filled and line.strip(" \n")]
     note = f"{path}: skipped {len(empty)} row(s) of empty cells, from line {min(empty, default=0)}."
-    return kept, (note,) if empty else ()
+    return filled, (note,) if empty else ()
 
 
-def _cut(lines: dict[int, str], options: dict[str, Any]) -> dict[int, list[str]]:
-    """A few rows of any widths, by the line on which each starts."""
-    sep = options["sep"]
+def _rows(lines: Lines, options: Options) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and cells. pandas tells neither, and pads or shifts a ragged row."""
+    sep, comment = options["sep"], options.get("comment")
+    texts = (line.partition(comment)[0] if comment else line for line in lines.values())
     if len(sep) > 1:
-        return {number: re.split(sep, line.strip()) for number, line in lines.items()}
-    numbers, rows, start = list(lines), {}, 0
-    quote = options.get("quotechar", '"')
-    reader = csv.reader(lines.values(), delimiter=sep, quotechar=quote, skipinitialspace=True)
+        yield from zip(lines, (re.split(sep, text.strip()) for text in texts), strict=True)
+        return
+    dialect = {key: options[key] for key in DIALECT if key in options}
+    reader = csv.reader(texts, delimiter=sep, skipinitialspace=True, **dialect)
+    numbers, start = list(lines), 0
     for row in reader:
-        rows[numbers[start]] = row
+        yield numbers[start], row
         start = reader.line_num
-    return rows
 
 
-def _header(
-    rows: dict[int, list[str]], path: Path, options: dict[str, Any]
-) -> tuple[list[str], int, tuple[str, ...]]:
-    """The columns' names, the line on which the data starts, and notes."""
-    numbers, cells = [*rows, max(rows) + 1], [*rows.values(), []]
-    position = options.get("header", None if "names" in options else "infer")
+def _header(sample: dict[int, list[str]], path: Path, options: Options) -> Header:
+    numbers, rows = [*sample, max(sample) + 1], [*sample.values(), []]
+    at = options.get("header", None if "names" in options else "infer")
     notes = []
-    if position is None:
-        names = options.get("names") or range(max(map(layout.width, cells)))
-        return tables.column_names(names, str(path)), numbers[0], ()
-    if position == "infer":
-        position = layout.title_rows(cells[:-1])
-        if not layout.is_header(cells[position], cells[position + 1]):
-            raise _no_header(path, numbers, cells, position)
-        if position or any(map(layout.is_number, cells[position])):
-            above = ", and what is above it as a title" if position else ""
-            notes.append(f"{path}: line {numbers[position]} is read as the header{above}.")
-    place = f"{path}, line {numbers[position]}"
-    names = tables.column_names(options.get("names") or cells[position], place)
-    return names, numbers[position + 1], tuple(notes)
+    if at is None:
+        names = options.get("names") or range(layout.width(rows[0]))
+        return Header(tables.column_names(names, str(path)), numbers[0])
+    if at == "infer":
+        at = layout.title_rows(rows[:-1])
+        if not layout.is_header(rows[at], rows[at + 1]):
+            raise _no_header(path, numbers, rows, at)
+        if at or any(map(layout.is_number, rows[at])):
+            above = ", and what is above it as a title" if at else ""
+            notes.append(f"{path}: line {numbers[at]} is read as the header{above}.")
+    names = tables.column_names(options.get("names") or rows[at], f"{path}, line {numbers[at]}")
+    return Header(names, numbers[at + 1], tuple(notes))
 
 
-def _no_header(path: Path, numbers: list[int], cells: list[list[str]], position: int) -> UserError:
-    cure = "{'header': None} if there is none, or to {'header': 0} if those numbers are names"
-    if position:
+def _no_header(path: Path, numbers: list[int], rows: list[list[str]], at: int) -> UserError:
+    if at:
         return UserError(
-            f"{path}, line {numbers[position]}: this row of data has "
-            f"{layout.width(cells[position])} cells, but line {numbers[position - 1]} above it has "
-            f"only {layout.width(cells[position - 1])}. Give every column a name in a header, or "
-            "set 'skiprows' and 'names' in data.read_options."
+            f"{path}, line {numbers[at]}: this row of data has {layout.width(rows[at])} cells, but "
+            f"line {numbers[at - 1]} above it has only {layout.width(rows[at - 1])}. Give every "
+            "column a name in a header, or set 'skiprows' and 'names' in data.read_options."
         )
     return UserError(
-        f"{path} has no header: line {numbers[0]} holds numbers. Add one, or set "
-        f"data.read_options to {cure}."
+        f"{path} has no header: line {numbers[0]} holds numbers. Add one, or set data.read_options "
+        "to {'header': None} if there is none, or to {'header': 0} if those numbers are names."
     )
 
 
-def _parse(body: dict[int, str], names: list[str], path: Path, options: dict[str, Any]) -> Any:
-    """A DataFrame with every cell as text."""
+def _check_rows(body: Lines, names: list[str], path: Path, options: Options) -> dict[int, int]:
+    """Each row's length, by its first line. It must have a cell for each name, and no more."""
+    named = layout.width(["" if tables.is_unnamed(name) else name for name in names])
+    lengths, last = {}, max(body)
+    for line, row in itertools.islice(_rows(body, options), options.get("nrows")):
+        if len(row) < named or layout.width(row[len(names) :]):
+            short = f", and ends before column {names[len(row)]!r}" if len(row) < named else ""
+            cure = "Mend it, or set 'sep' or 'skiprows' in data.read_options."
+            if short and line == last:
+                cure = "The file may be truncated. If that line is a footer, remove it."
+            raise UserError(
+                f"{path}, line {line}: the row has {len(row)} cell(s) where the header has "
+                f"{named}{short}. {cure}"
+            )
+        lengths[line] = len(row)
+    return lengths
+
+
+def _joined_lines(body: Lines, starts: list[int], path: Path, options: Options) -> tuple[str, ...]:
+    """Two stray quotes make one cell of all the rows between them."""
+    inside = body.keys() - starts
+    if not inside or "nrows" in options:
+        return ()
+    return (f"{path}: {len(inside)} line(s), from line {min(inside)}, lie inside a quoted cell.",)
+
+
+def _parse(body: Lines, names: list[str], widest: int, options: Options) -> Any:
+    """A DataFrame of text, with a column for each cell of the `widest` row."""
     import pandas as pd
 
     # Lines that are not data become blank, so that pandas' own messages count lines rightly.
     text = "".join(body.get(number, "\n") for number in range(1, max(body) + 1))
-    passed = {key: value for key, value in options.items() if key not in APPLIED_HERE}
     defaults = {"index_col": False, "keep_default_na": False, "skipinitialspace": True}
+    names = names[:widest] + [f"Unnamed: {i}" for i in range(len(names), widest)]
+    passed = {key: value for key, value in options.items() if key not in APPLIED_HERE}
     arguments = {**defaults, **passed, "names": names, "header": None, "dtype": object}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.ParserWarning)
-            warnings.filterwarnings("error", "Length of header", pd.errors.ParserWarning)
-            return pd.read_csv(io.BytesIO(text.encode()), **arguments)
-    except (pd.errors.ParserError, pd.errors.ParserWarning):
-        for line, row in _cut(body, options).items():
-            if layout.width(row) > len(names):
-                raise UserError(
-                    f"{path}, line {line}: the row has {layout.width(row)} cells, but the header "
-                    f"has {len(names)}. Mend it, or set 'sep' or 'skiprows' in data.read_options."
-                ) from None
-        raise
-
-
-def _first_lines(frame: Any, numbers: list[int]) -> list[int]:
-    """The line on which each row starts: a quoted cell may run over several."""
-    if len(frame) == len(numbers):
-        return numbers
-    spans = [1 + "".join(map(str, row)).count("\n") for row in frame.to_numpy()]
-    return [numbers[start] for start in np.cumsum([0, *spans], dtype=int)[:-1]]
-
-
-def _check_ending(body: dict[int, str], columns: int, path: Path, options: dict[str, Any]) -> None:
-    last = max(body)
-    if body[last].endswith("\n") or "skipfooter" in options or "nrows" in options:
-        return
-    line, row = _cut(dict(list(body.items())[-SAMPLE:]), options).popitem()
-    if len(row) < columns:
-        raise UserError(
-            f"{path} ends in the middle of line {line}, after {len(row)} of {columns} cells. "
-            "It may be truncated: save or copy it again."
-        )
+    with warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
+        return pd.read_csv(io.BytesIO(text.encode()), **arguments)

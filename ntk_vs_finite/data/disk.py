@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import zipfile
 import zlib
@@ -46,14 +47,14 @@ def contents(path: Path) -> bytes:
     """A file's bytes, unpacked if its name ends in `.gz`."""
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
-    with gzip.open(path) as file:
-        data = file.read(1)  # Checks that this is gzip, before its last bytes are believed.
-        with path.open("rb") as packed:
-            packed.seek(-4, os.SEEK_END)
-            stated = int.from_bytes(packed.read(), "little")
+    with path.open("rb") as packed, gzip.open(path) as file:
+        file.peek(1)  # Fails unless this is gzip, whose last four bytes give its size.
+        packed.seek(-4, os.SEEK_END)
+        stated = int.from_bytes(packed.read(), "little")
         # A cut file ends in bytes that are no size. Deflate packs at most 1,032 to one.
         if stated <= 1032 * path.stat().st_size:
             check_size(path, stated, "is truncated, or unpacks to")
-        data += file.read(SIZE_LIMIT)  # The stated size wraps at 4 GiB.
-    check_size(path, len(data), "unpacks to more than")
-    return data
+        data = io.BytesIO()
+        while data.write(file.read(2**24)):
+            check_size(path, data.tell(), "unpacks to at least")  # The stated size wraps at 4 GiB.
+    return data.getvalue()

@@ -51,7 +51,7 @@ def is_header(row: Sequence[str], below: Sequence[str]) -> bool:
     )
 
 
-def notation(rows: dict[int, list[str]], sep: str, options: dict[str, Any], name: str) -> Notation:
+def notation(rows: dict[int, list[str]], options: dict[str, Any], name: str) -> Notation:
     """The decimal mark that the cells show. `1,234` shows none, since it may be thousands."""
     if "decimal" in options or "thousands" in options:
         thousands = options.get("thousands")
@@ -61,7 +61,7 @@ def notation(rows: dict[int, list[str]], sep: str, options: dict[str, Any], name
     for line, row in rows.items():
         for cell in map(str.strip, row):
             if match := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", cell):
-                if match[1] == "," or sep == ";":
+                if match[1] == "," or options["sep"] == ";":
                     doubtful.append((line, cell, match[1]))
                 else:
                     votes["."] += 1

@@ -38,12 +38,12 @@ class Table:
 
 
 def _fold(name: str) -> str:
-    return "".join(name.casefold().split())
+    return "".join(cells.tidy(name).casefold().split())
 
 
 def column_names(header: Sequence[Any], place: str) -> list[str]:
     """Tidy and distinct names. A column with none is called as pandas calls it."""
-    names = [" ".join(str(name).split()) or f"Unnamed: {i}" for i, name in enumerate(header)]
+    names = [" ".join(cells.tidy(name).split()) or f"Unnamed: {i}" for i, name in enumerate(header)]
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise UserError(f"{place}: {count} columns are named {name!r}. Rename all but one.")
@@ -54,13 +54,16 @@ def from_frame(frame: Any, origin: Origin, notation: Notation | None = None) -> 
     """A pandas DataFrame's columns, without its index."""
     columns = {}
     for i, name in enumerate(column_names(frame.columns, origin.name)):
-        series = frame.iloc[:, i]
-        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
-        values = (
-            series.to_numpy() if is_plain else np.where(series.isna(), None, series.astype("O"))
-        )
-        columns[name] = Column(name, values, origin, notation or Notation())
+        columns[name] = Column(name, _cells(frame.iloc[:, i]), origin, notation or Notation())
     return Table(columns, origin)
+
+
+def _cells(series: Any) -> np.ndarray:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    objects = series.astype(object).to_numpy(copy=True)
+    objects[series.isna().to_numpy()] = None
+    return objects
 
 
 def to_source(name: str, train: Table, test: Table | None, settings: DataSettings) -> Source:
@@ -102,7 +105,7 @@ def select(table: Table, names: Sequence[str]) -> list[Column]:
 
 def inputs(columns: Sequence[Column]) -> np.ndarray:
     """`(N, columns)` in float64, or in float32 if all are: scaling must know their rounding."""
-    cure = "Inputs must be numbers: mend it, or leave the column out with data.drop."
+    cure = "Inputs must be numbers: mend it, or name the column in data.drop or data.target."
     x = np.stack([cells.numbers(column, cure) for column in columns], axis=1)
     return x.astype(np.float32) if all(c.cells.dtype == np.float32 for c in columns) else x
 
@@ -114,7 +117,7 @@ def kept_columns(table: Table, drop: Sequence[str]) -> tuple[list[str], tuple[st
     for position, (name, column) in enumerate(table.columns.items()):
         if name in dropped or _is_margin(column):
             continue
-        if not _is_unnamed(column):
+        if not is_unnamed(name):
             kept.append(name)
         elif position == 0 and _is_index(column):
             notes.append(f"{table.origin.name}: the unnamed first column, an index, is left out.")
@@ -136,12 +139,12 @@ def surplus(test: Table, train: Table) -> tuple[str, ...]:
     return (note,) if extra else ()
 
 
-def _is_unnamed(column: Column) -> bool:
-    return re.fullmatch(r"Unnamed: \d+", column.name) is not None
+def is_unnamed(name: str) -> bool:
+    return re.fullmatch(r"Unnamed: \d+", name) is not None
 
 
 def _is_margin(column: Column) -> bool:
-    return _is_unnamed(column) and not any(column.texts())
+    return is_unnamed(column.name) and not any(column.texts())
 
 
 def _is_index(column: Column) -> bool:
@@ -154,5 +157,6 @@ def _counters(names: Sequence[str], x: Inputs) -> tuple[str, ...]:
     counts = np.all(np.diff(np.asarray(x), axis=0) == 1, axis=0)
     return tuple(
         f"The input {names[i]!r} counts the rows. If it is an id, leave it out with data.drop."
-        for i in np.flatnonzero(counts)
+        for i in np.flatnonzero(counts).tolist()
+        if x.shape[0] > 4
     )

@@ -1,6 +1,7 @@
 """From the targets that a source holds to a task, its classes and their outputs."""
 
 import collections
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -109,7 +110,14 @@ def _doubtful_classes(classes: tuple[str, ...]) -> tuple[str, ...]:
         for name in classes
         if cells.means_missing(name)
     ]
-    spellings = collections.Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
-        notes.append(f"The labels {listing(alike)} differ only in case, and are separate classes.")
+    spellings = collections.Counter(map(_letters, classes))
+    if alike := [name for name in classes if spellings[_letters(name)] > 1]:
+        notes.append(f"The labels {listing(alike)} look alike, but are read as separate classes.")
+    is_word = [cells.Notation().parse(name) is None for name in classes]
+    if any(is_word) and not all(is_word):
+        notes.append(f"The labels mix numbers and text, and each is a class: {listing(classes)}.")
     return tuple(notes)
+
+
+def _letters(label: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")

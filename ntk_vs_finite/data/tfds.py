@@ -68,6 +68,8 @@ def _prepared(name: str, folder: Path | None) -> Any:
     """A builder from local files alone: it needs neither the set's code nor the network."""
     from tensorflow_datasets.core import read_only_builder, registered
 
+    if folder and folder.name == name and any(folder.glob("*/dataset_info.json")):
+        folder = folder.parent  # The set's own folder stands for the data folder above it.
     try:
         return read_only_builder.builder_from_files(name, data_dir=folder)
     except registered.DatasetNotFoundError:
