@@ -177,6 +177,12 @@ def test_true_and_false(read):
         (("10", "2", "2.0"), "classification", ("2", "10"), None),
         (("NA", "EU", "None"), None, ("EU", "NA", "None"), "not as a missing value"),
         (("oak", "Oak", "ash"), None, ("Oak", "ash", "oak"), "look alike"),
+        (
+            ("oak", "oak.", "ｏａｋ"),
+            None,
+            ("oak", "oak.", "ｏａｋ"),
+            "'oak', 'oak.', 'ｏａｋ' look",
+        ),
         (("1", "3+", "3+"), "classification", ("1", "3+"), "mix numbers and text"),
         (("0", "1", "0", "1"), None, (), "data.task=classification"),
         (("0", "1", "0", "1"), "regression", (), None),
