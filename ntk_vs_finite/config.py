@@ -137,7 +137,9 @@ class FiniteSettings:
         "last", choice("last", "all"), "Which measured parameters stay on disk: `last` or `all`."
     )
     memory_gb: float | None = key(
-        None, optional(real(above=0)), "Memory to train in, per device. Unset, most of what is free."
+        None,
+        optional(real(above=0)),
+        "Memory to train in, per device. Unset, most of what is free.",
     )
 
 
@@ -209,9 +211,16 @@ def unknown_key(name: str) -> UserError:
     return UserError(f"There is no config key {name}. {cure}")
 
 
-def parse(config: Mapping[str, Any]) -> Settings:
-    """Checks a nested config. Keys that it leaves out take their defaults."""
+def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Checks a nested config, with `overrides` by dotted key. Other keys take their defaults."""
     settings = _read(Settings(), config, "")
+    for name, value in (overrides or {}).items():
+        path = name.split(".")
+        if len(path) == 3:  # One entry of data.read_options.
+            value = {**dict(settings.data.read_options), path.pop(): value}
+        for part in reversed(path):
+            value = {part: value}
+        settings = _read(settings, value, "")
     _check_together(settings)
     return settings
 

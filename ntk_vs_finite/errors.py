@@ -1,5 +1,9 @@
 """The ways a run ends early on purpose."""
 
+import contextlib
+import errno
+from collections.abc import Iterator
+
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the cure."""
@@ -7,3 +11,18 @@ class UserError(ValueError):
 
 class Terminated(SystemExit):
     """Training saved its state after SIGTERM, and the process should now end."""
+
+
+@contextlib.contextmanager
+def explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            cure = "Once there is room on the disk, the same command resumes."
+        elif error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            cure = "Check that path, or use another."
+        else:
+            raise
+        where = error.filename or "the run's folder"
+        raise UserError(f"Could not use {where}: {error.strerror}. {cure}") from None

@@ -162,7 +162,9 @@ def options(value: Any) -> tuple[tuple[str, Any], ...]:
         plain = value.to_dict() if hasattr(value, "to_dict") else dict(value)
         return tuple(sorted(json.loads(json.dumps(plain)).items()))
     except (TypeError, ValueError):
-        raise ValueError(f"{value!r} is not a dict of plain values, as {{'sep': ';'}} is.") from None
+        raise ValueError(
+            f"{value!r} is not a dict of plain values, as {{'sep': ';'}} is."
+        ) from None
 
 
 def factory(value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""One description of a network, read as a Flax module and as a neural-tangents kernel."""

@@ -23,10 +23,10 @@ def _jax() -> Any:
 
 @functools.cache
 def erf_mixture() -> tuple[np.ndarray, np.ndarray]:
-    """Weights `c` and slopes `a` with `Σ c erf(a u) = tanh(u)` to 1e-8, by least squares."""
+    """Weights `c` and slopes `a` with `Σ c erf(a u) = tanh(u)` to 1e-7, by least squares."""
     from scipy import special
 
-    slopes = np.geomspace(0.26, 1.9, 12)
+    slopes = np.geomspace(0.34, 2.0, 8)
     u = np.linspace(0, 20, 2001)
     return np.linalg.lstsq(special.erf(np.outer(u, slopes)), np.tanh(u))[0], slopes
 

@@ -81,7 +81,9 @@ def spread(width: values.Width, layers: Sequence[Layer]) -> tuple[int, ...]:
             "layers. Give one for each, or change model.depth."
         )
     if len(set(width)) > 1 and any(isinstance(layer, Residual) for layer in layers):
-        raise UserError(f"finite.widths: skip connections need equal widths, which {width} are not.")
+        raise UserError(
+            f"finite.widths: skip connections need equal widths, which {width} are not."
+        )
     return width
 
 

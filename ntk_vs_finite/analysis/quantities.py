@@ -1,0 +1,164 @@
+"""Every quantity of the table. One that follows from the outputs is a method of `View` and a line."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ntk_vs_finite.analysis.view import Value, View
+from ntk_vs_finite.estimators.estimate import Estimate
+
+
+class Key(NamedTuple):
+    """Where a figure stands in the table. Layer 0 means none."""
+
+    quantity: str
+    split: str = "train"
+    layer: int = 0
+
+
+Figures = dict[Key, Estimate]
+
+
+class Quantity(NamedTuple):
+    """How the report names, draws and explains it, and how it follows from the outputs, if it does."""
+
+    label: str
+    unit: str
+    meaning: str
+    of_outputs: Callable[[View, str], Value] | None = None
+    splits: tuple[str, ...] = ("train",)
+    log: bool = False
+
+
+_BOTH, _TEST = ("train", "test"), ("test",)
+_Y, _Y2 = "target units", "target units²"
+
+# fmt: off
+QUANTITIES = {
+    "output_rms": Quantity(
+        "RMS of member − twin", _Y,
+        "How far a network's outputs lie from those of the infinite network with the same start.",
+        log=True),
+    "output_rms_init": Quantity(
+        "RMS of linearized − twin", _Y,
+        "The part of that distance that arises because the kernel was random at the start.",
+        log=True),
+    "output_rms_drift": Quantity(
+        "RMS of member − linearized", _Y,
+        "The part of that distance that arises because the kernel moved in training.", log=True),
+    "ntk_error": Quantity(
+        "NTK error", "relative",
+        "The Frobenius distance of a member's NTK from the infinite one, on up to 32 training "
+        "points.", log=True),
+    "ntk_drift": Quantity(
+        "NTK drift", "relative",
+        "The Frobenius distance of a member's NTK from its own start, on up to 32 training points.",
+        log=True),
+    "loss": Quantity(
+        "Loss", _Y2, "A member's mean loss per point.", View.loss, _BOTH, log=True),
+    "accuracy": Quantity(
+        "Accuracy", "share", "The chance that a random member names the right class.",
+        View.accuracy, _BOTH),
+    "marginal_log_likelihood": Quantity(
+        "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
+        View.marginal_log_likelihood, _BOTH),
+    "i_zx_lower": Quantity(
+        "I(Z;X|D), lower", "nats",
+        "What the output tells of the input: a lower bound at infinite width, and an estimate for "
+        "real networks. It cannot pass the log of the test size.", View.i_zx_lower, _TEST),
+    "i_zx_upper": Quantity(
+        "I(Z;X|D), upper", "nats",
+        "What the output tells of the input: an upper bound at infinite width, and an estimate for "
+        "real networks.", View.i_zx_upper, _TEST),
+    "i_zy_lower": Quantity(
+        "I(Z;Y), fixed decoder", "nats",
+        "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
+        "negative.", View.i_zy_lower, _TEST),
+    "i_zy_fitted": Quantity(
+        "I(Z;Y), fitted decoder", "nats",
+        "An estimate of what the output tells of the target, with the decoder fitted to the test "
+        "set.", View.i_zy_fitted, _TEST),
+    "i_zd_upper": Quantity(
+        "I(Z;D|X), upper", "nats",
+        "The mean KL divergence of the ensemble from its untrained self.", View.i_zd_upper, _TEST),
+    "path_length": Quantity(
+        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric."),
+    "path_length_bound": Quantity(
+        "Path length, upper bound", _Y, "The integral of the root mean square speed."),
+    "path_energy": Quantity(
+        "Path energy", "target units² / τ", "The integral of the mean square speed."),
+    "param_distance_sq": Quantity(
+        "‖θ − θ₀‖²", "parameter units²", "How far the parameters have moved, squared.", log=True),
+    "fisher_trace": Quantity(
+        "Tr F", "1 / τ", "The trace of the Fisher information. It is constant at infinite width."),
+    "i_theta_d_estimate": Quantity(
+        "I(θ;D), estimate", "nats", "An estimate of the parameters' KL divergence from their prior.",
+        log=True),
+    "i_theta_d_rate": Quantity(
+        "dI(θ;D)/dτ", "nats / τ", "The rate at which the estimate of I(θ;D) grows."),
+    "i_theta_d_lower": Quantity(
+        "I(θ;D), lower", "nats",
+        "I(z(X); Y | X) for the drawn inputs. Its average over inputs bounds I(θ;D) from below.",
+        log=True),
+    "gibbs_i_xt": Quantity(
+        "Gibbs I(X;T)", "nats",
+        "What a hidden layer, read as a softmax choice of one neuron, tells of the input. It is "
+        "constant at infinite width."),
+    "gibbs_i_yt": Quantity("Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
+    "gibbs_i_xbar_t": Quantity(
+        "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
+    "i_y_yhat": Quantity(
+        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", View.i_y_yhat),
+    "i_xbar_yhat": Quantity(
+        "I(X̄;Ŷ)", "nats", "What the named class tells of the input beyond its true class.",
+        View.i_xbar_yhat),
+    "i_sw_estimate": Quantity(
+        "I(S;W), estimate", "nats", "Lan and Barner's estimate: I(X̄;T) of layer 1, plus I(Y;Ŷ)."),
+    "gen_gap": Quantity("Generalisation gap", "accuracy", "Training accuracy minus test accuracy."),
+    "gen_estimate": Quantity(
+        "Estimate of the gap", "accuracy",
+        "Lan and Barner's estimate √(I(S;W)/2N), beside the measured gap, which can exceed it."),
+    "gen_bound_negrea": Quantity(
+        "Negrea et al.'s bound", "accuracy",
+        "A bound on the gap of Langevin training, averaged over data sets, as seen on this one."),
+    "gen_bound_haghifam": Quantity(
+        "Haghifam et al.'s bound", "accuracy",
+        "A bound on the gap of Langevin training, averaged over data sets, as seen on this one."),
+}
+# fmt: on
+
+# Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
+NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
+
+
+def score(view: View) -> Figures:
+    """Every quantity that follows from the outputs alone."""
+    values = {
+        Key(name, split): quantity.of_outputs(view, split)
+        for name, quantity in QUANTITIES.items()
+        for split in quantity.splits
+        if quantity.of_outputs
+    }
+    return {
+        key: value if isinstance(value, Estimate) else Estimate(float(value))
+        for key, value in values.items()
+        if value is not None
+    }
+
+
+def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> Figures:
+    """A layer's I(X;T), I(Y;T) and their difference. The last two need classes."""
+    names = ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")[: 3 if classes else 1]
+    return {Key(name, layer=layer): value for name, value in zip(names, estimates, strict=False)}
+
+
+def with_derived(figures: Figures, train_size: int) -> Figures:
+    """Adds the quantities that are built from others, where those are present."""
+    derived: Figures = {}
+    if Key("accuracy") in figures:
+        derived[Key("gen_gap", "test")] = (
+            figures[Key("accuracy")] - figures[Key("accuracy", "test")]
+        )
+    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in figures:
+        i_sw = derived[Key("i_sw_estimate")] = figures[first_layer] + figures[Key("i_y_yhat")]
+        derived[Key("gen_estimate", "test")] = (i_sw * (0.5 / train_size)).sqrt()
+    return figures | derived

@@ -1,0 +1,54 @@
+"""Figures into the tidy table. One that is not finite is left out, and named."""
+
+import collections
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ntk_vs_finite.analysis.quantities import Figures
+
+COLUMNS = "ensemble weight_variance width step tau split layer quantity value stderr".split()  # noqa: SIM905
+
+
+class Rows(NamedTuple):
+    """The figures of one ensemble at one time."""
+
+    ensemble: str
+    weight_variance: float
+    width: int | None
+    step: int | None
+    tau: float
+    figures: Figures
+
+
+def tabulate(blocks: Iterable[Rows]) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and a warning for each quantity that has figures left out."""
+    table, left_out = [], collections.defaultdict(list)
+    for rows in blocks:
+        for (quantity, split, layer), figure in rows.figures.items():
+            if np.isfinite(figure.value + figure.members + figure.draws).all():
+                table.append(
+                    (*rows[:5], split, layer or None, quantity, figure.value, figure.stderr)
+                )
+            else:
+                left_out[quantity].append(rows)
+    warnings = [_warning(quantity, where) for quantity, where in left_out.items()]
+    return pd.DataFrame(table, columns=COLUMNS), warnings
+
+
+def _warning(quantity: str, where: list[Rows]) -> str:
+    ensembles = ", ".join(dict.fromkeys(rows.ensemble for rows in where))
+    timed = not math.isnan(where[0].tau)
+    times = sorted({rows.tau if timed else rows.step or 0 for rows in where})
+    span = f"{times[0]:g}" + f" to {times[-1]:g}" * (len(times) > 1)
+    cause = {
+        "i_theta_d_lower": "the NNGP kernel is singular",
+        "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",
+    }.get(quantity, "some point's variance is zero, or lost to rounding")
+    return (
+        f"{quantity} is infinite or undefined at {'τ =' if timed else 'step'} {span} "
+        f"({ensembles}), where {cause}. Those rows are left out."
+    )

@@ -1,0 +1,66 @@
+"""The built-in configs, and the loading of any config file.
+
+A config file defines `get_config(variant=None)`, which edits `default_config()`.
+"""
+
+import inspect
+import os
+import pathlib
+import runpy
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from ntk_vs_finite import config
+from ntk_vs_finite.errors import UserError
+
+_HERE = pathlib.Path(__file__).parent
+NAMES = sorted(path.stem for path in _HERE.glob("[!_]*.py"))
+
+
+def default_config() -> ConfigDict:
+    """Every key at its default."""
+    return editable(config.Settings())
+
+
+def editable(settings: config.Settings) -> ConfigDict:
+    """A mistyped key is refused as it is set. Values are checked when the run starts."""
+
+    def convert(nested: dict[str, Any], prefix: str) -> ConfigDict:
+        fields = {
+            name: value if prefix + name in config.KEYS else convert(value, f"{prefix}{name}.")
+            for name, value in nested.items()
+        }
+        return ConfigDict(fields, type_safe=False, convert_dict=False)
+
+    return convert(config.to_dict(settings), "").lock()
+
+
+def get_config(name: str | os.PathLike) -> ConfigDict:
+    """A built-in config or a file, with an optional variant: `gaussian`, `mine.py:paper`."""
+    source, _, variant = os.fspath(name).partition(":")
+    path = _HERE / f"{source}.py" if source in NAMES else pathlib.Path(source)
+    if not path.is_file():
+        raise UserError(f"There is no config {source}. Give a file, or one of {', '.join(NAMES)}.")
+    try:
+        build = runpy.run_path(os.fspath(path)).get("get_config")
+        if build is None:
+            raise UserError(f"The config {source} must define get_config().")
+        return build(variant or None) if variant or inspect.signature(build).parameters else build()
+    except UserError:
+        raise
+    except Exception as error:  # The file is the user's own code, and can fail in any way.
+        cause = " ".join(str(error).split())
+        raise UserError(f"The config {name} failed: {type(error).__name__}: {cause}") from error
+
+
+def check_variant(variant: str | None, *known: str) -> None:
+    if variant is not None and variant not in known:
+        choices = f"It has {', '.join(known)}." if known else "It has none."
+        raise UserError(f"This config has no variant {variant}. {choices}")
+
+
+def decades(first: int, last: int, per_decade: int) -> tuple[float, ...]:
+    """Times from `10^first` to `10^last`, even on a log scale, to three digits."""
+    exponents = range(first * per_decade, last * per_decade + 1)
+    return tuple(float(f"{10 ** (exponent / per_decade):.3g}") for exponent in exponents)

@@ -1,0 +1,12 @@
+"""Your own data: a table, an .npz or a folder of IDX images, at data.path."""
+
+from ml_collections import ConfigDict
+
+from ntk_vs_finite.configs import check_variant, default_config
+
+
+def get_config(variant: str | None = None) -> ConfigDict:
+    check_variant(variant)
+    config = default_config()
+    config.data.name = "file"
+    return config

@@ -1,0 +1,112 @@
+"""What the outputs say of the targets: the classes that they name, and I(Z;Y)."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from ntk_vs_finite.estimators import estimate, gaussian
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.gaussian import Gaussian
+
+
+def logits(z: np.ndarray) -> np.ndarray:
+    """One score for each class: a single ±1 output `z` is the pair `(−z, z)`."""
+    return np.concatenate([-z, z], axis=-1) if z.shape[-1] == 1 else z
+
+
+def class_chances(z: Gaussian) -> np.ndarray:
+    """`(points, classes)`: the chance that a random member names each class.
+
+    For several outputs it is `∫ φ(s − a_c) Π_{j≠c} Φ(s − a_j) ds`, with `a` the means in units of
+    the deviation. A point with no variance names its largest mean, and splits a tie evenly.
+    """
+    certain = z.variance == 0
+    scores = logits(z.mean)
+    a = scores / np.sqrt(np.where(certain, 1, z.variance))[:, None]
+    if z.mean.shape[1] == 1:
+        chances = special.ndtr(a)
+    else:
+        # The largest output lies within a few deviations of the largest mean.
+        s = np.arange(-5.4, 6.7, 0.3)[:, None, None] - (a - a.max(1, keepdims=True))
+        below = special.ndtr(s)
+        density = np.exp(-0.5 * s**2) / math.sqrt(2 * math.pi)
+        chances = 0.3 * (density / below * below.prod(-1, keepdims=True)).sum(0)
+    named = scores == scores.max(1, keepdims=True)
+    return np.where(certain[:, None], named / np.maximum(named.sum(1, keepdims=True), 1), chances)
+
+
+def i_zy_classes(z: Gaussian, labels: np.ndarray, seed: int) -> tuple[Estimate, Estimate]:
+    """`H(Y) + E log q(y|z)`, for `q = softmax(z)` and for a fitted `softmax(βz + log shares)`."""
+    scores, weights = _scores(z, seed)
+    shares = np.bincount(labels, minlength=len(scores)) / len(labels)
+    margins = scores - np.take_along_axis(scores, labels[None, None, None], axis=0)
+    entropy = special.entr(shares).sum()
+
+    plain = _cross_entropy(margins, weights)[0]
+    present = shares > 0
+    priors = np.log(shares[present, None] / shares[labels])[:, None, None]
+    fitted = _fit_temperature(margins[present], priors, weights)
+    return estimate.of_draws(entropy - plain), estimate.of_draws(entropy - fitted)
+
+
+def _scores(z: Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """`(classes, draws, nodes, points)` class scores, and the weights of the nodes."""
+    if z.mean.shape[1] == 1:
+        nodes = np.linspace(-6, 6, 49 if z.variance.max() < 4 else 193)
+        noise, weights = nodes[None, :, None, None], special.softmax(-0.5 * nodes**2)
+    else:
+        half = gaussian.noise(z.mean.shape, seed)
+        noise, weights = np.stack([half, -half], axis=1), np.array([0.5, 0.5])
+    scores = logits(z.mean + np.sqrt(z.variance)[:, None] * noise)
+    return np.ascontiguousarray(np.moveaxis(scores, -1, 0)), weights
+
+
+def _cross_entropy(margins: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`(draws,)` cross-entropies of scores less the right class's, and the softmax behind them."""
+    peak = margins.max(0)
+    odds = np.exp(margins - peak)
+    total = odds.sum(0)
+    return (peak + np.log(total)).mean(-1) @ weights, odds / total
+
+
+def _fit_temperature(margins: np.ndarray, priors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The least cross-entropy over `β ≥ 0`. It is convex: Newton's steps, kept in a bracket."""
+    low, high, beta = 0.0, math.inf, 0.0
+    for _ in range(100):
+        cross_entropy, q = _cross_entropy(beta * margins + priors, weights)
+        first = (q * margins).sum(0)
+        slope = first.mean((0, 2)) @ weights
+        curvature = (q * np.square(margins - first)).sum(0).mean((0, 2)) @ weights
+        low, high = (beta, high) if slope < 0 else (low, beta)
+        if high == 0 or not slope**2 > 1e-10 * curvature > 0:
+            break
+        beta -= slope / curvature
+        if not low < beta < high:
+            beta = (low + high) / 2
+    return cross_entropy
+
+
+def i_zy_linear(z: Gaussian, y: np.ndarray) -> float:
+    """I(Z;Y) with the best linear decoder: `−½ Σ log(1 − r²)` over the canonical correlations.
+
+    Undefined where the targets or the outputs do not vary, or one fixes the other.
+    """
+    k = y.shape[1]
+    joint = np.cov(np.hstack([z.mean, y]), rowvar=False, bias=True)
+    joint[:k, :k] += z.variance.mean() * np.eye(k)
+    scale = np.sqrt(np.diag(joint))
+    if not (scale > 0).all():
+        return math.nan
+    joint /= np.outer(scale, scale)
+    if np.linalg.eigvalsh(joint)[0] < gaussian.ROUNDING:
+        return math.nan
+    outputs, targets, both = (
+        np.linalg.slogdet(m)[1] for m in (joint[:k, :k], joint[k:, k:], joint)
+    )
+    return float(outputs + targets - both) / 2
+
+
+def optimal_i_zy(i_zx: np.ndarray, explained: float) -> np.ndarray:
+    """The Gaussian information bottleneck, where X explains that share of Y's variance."""
+    return -0.5 * np.log1p(explained * np.expm1(-2 * i_zx))

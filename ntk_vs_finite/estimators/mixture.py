@@ -1,0 +1,98 @@
+"""I(Z;X|D): the expectation over `z` of the two bounds in Shwartz-Ziv and Alemi, eq. 13.
+
+lower = mean_i E[log p_i(z) − log mean_j p_j(z)]            z ~ p_i
+upper = the same, with j ≠ i
+"""
+
+import math
+
+import numpy as np
+
+from ntk_vs_finite.estimators import estimate, gaussian
+from ntk_vs_finite.estimators.estimate import Estimate
+
+_BLOCK = 2**17  # Entries of the (nodes, points) table that are held at once: they stay in cache.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+
+
+def i_zx(z: gaussian.Gaussian, seed: int) -> tuple[Estimate, Estimate]:
+    """The lower and the upper bound. Both are undefined if some point has no variance."""
+    if not (z.variance > 0).all():
+        return estimate.UNDEFINED, estimate.UNDEFINED
+    z = z._replace(mean=z.mean - z.mean.mean(0))
+    lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed)
+    points = len(z.mean)
+    return (
+        estimate.of_draws(lower + math.log(points)),
+        estimate.of_draws(upper + math.log(points - 1)),
+    )
+
+
+def _grid(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights that resolve every component, however narrow.
+
+    Each component asks for cells of one to two deviations, on a lattice whose spacing is a power
+    of two. So components that overlap share their cells, and the grid stays small.
+    """
+    spacing = np.exp2(np.floor(np.log2(2 * deviation)))[:, None]
+    edges = np.unique((np.round(mean[:, None] / spacing) + np.arange(-7, 8)) * spacing)
+    half = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half * (1 + _NODES)).ravel(), (half * _WEIGHTS).ravel()
+
+
+def _by_quadrature(z: gaussian.Gaussian) -> tuple[np.ndarray, np.ndarray]:
+    """`mean_i E log(p_i / Σ_j p_j)`, with and without `j = i`, on one grid for all `i`."""
+    mean, points = z.mean[:, 0], len(z.mean)
+    nodes, weights = _grid(mean, np.sqrt(z.variance))
+    offset = -0.5 * np.log(2 * np.pi * z.variance)
+    totals = np.zeros((2, 1))
+    for part in np.array_split(np.arange(len(nodes)), 1 + len(nodes) * points // _BLOCK):
+        log_p = offset - np.square(nodes[part, None] - mean) * (0.5 / z.variance)
+        totals[:, 0] += _integrands(log_p) @ weights[part] / points
+    return totals[0], totals[1]
+
+
+def _integrands(log_p: np.ndarray) -> np.ndarray:
+    """`(2, nodes)`: `Σ_i p_i log(p_i / Σ_j p_j)`, with and without `j = i`.
+
+    The largest `p_i` at each node is set apart, since the sum less that one may be all rounding.
+    """
+    rows, top = np.arange(len(log_p)), log_p.argmax(1)
+    log_top = log_p[rows, top]
+    log_p[rows, top] = -np.inf
+    log_next = log_p.max(1)
+    log_p[rows, top] = log_next
+    p = np.exp(log_p - log_next[:, None])
+    p[rows, top] = 0
+    log_rest = log_next + np.log(p.sum(1))
+    p *= np.exp(log_next - log_top)[:, None]  # Now relative to the largest.
+    total = 1 + p.sum(1)
+    shared = np.einsum("ij,ij->i", p, log_p - log_top[:, None])
+    lower = shared - total * np.log(total)
+    upper = shared - np.einsum("ij,ij->i", p, np.log(total[:, None] - p)) + log_top - log_rest
+    return np.exp(log_top) * np.stack([lower, upper])
+
+
+def _by_draws(z: gaussian.Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same for several outputs: `(draws,)` independent estimates of each."""
+    points, k = z.mean.shape
+    noise = gaussian.noise((points, k), seed)
+    drawn = (z.mean + np.sqrt(z.variance)[:, None] * noise).reshape(-1, k)
+    offset = -0.5 * k * np.log(z.variance)
+    log_own = (offset - 0.5 * np.square(noise).sum(-1)).ravel()
+
+    # log p_j(z) is linear in (z, ‖z‖², 1), so one product gives the whole table.
+    features = np.column_stack([drawn, np.square(drawn).sum(1), np.ones(len(drawn))])
+    precision = 1 / z.variance
+    constant = offset - 0.5 * precision * np.square(z.mean).sum(1)
+    coefficients = np.vstack([z.mean.T * precision, -0.5 * precision, constant])
+
+    log_rest = np.empty(len(drawn))
+    for part in np.array_split(np.arange(len(drawn)), 1 + len(drawn) * points // _BLOCK):
+        log_p = features[part] @ coefficients
+        log_p[np.arange(len(part)), part % points] = -np.inf
+        peak = log_p.max(1)
+        log_p -= peak[:, None]
+        log_rest[part] = peak + np.log(np.exp(log_p, out=log_p).sum(1))
+    lower, upper = log_own - np.logaddexp(log_own, log_rest), log_own - log_rest
+    return lower.reshape(-1, points).mean(1), upper.reshape(-1, points).mean(1)

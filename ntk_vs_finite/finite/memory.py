@@ -1,0 +1,91 @@
+"""How many members and points to take at once, so that training fits in a device's memory."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ntk_vs_finite import host
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.models import layers
+
+_SLOTS = {"sgd": 3, "momentum": 4, "flow": 4, "adam": 4, "langevin": 2}  # Copies of θ in a Member.
+
+
+class Plan(NamedTuple):
+    """Members on each device at once, points in a chunk, and whether members are vectorised."""
+
+    members: int
+    chunk: int
+    together: bool
+
+
+def sizes(learner: Learner, data: Dataset) -> tuple[int, int]:
+    """The number of parameters, and of activations for one point. Checks a user's own module."""
+    shape = data.train.x.shape[1:]
+
+    def trace(x: jax.Array) -> Any:
+        module = learner.module(1.0)
+        variables = module.init(jax.random.key(0), x)
+        if set(variables) != {"params"}:
+            raise UserError(
+                f"model.module must hold parameters and nothing else, but has {sorted(variables)}."
+            )
+        return variables, *module.apply(variables, x, capture_intermediates=True)
+
+    variables, z, seen = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
+    if z.shape[:1] != (2,) or z.size != 2 * learner.outputs:
+        raise UserError(
+            f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
+            f"needs ({learner.outputs},)."
+        )
+    return optax.tree.size(variables), optax.tree.size(seen) // 2
+
+
+def budget(devices: Devices, memory_gb: float | None) -> float:
+    """Bytes for each device. CPU devices share the host's memory."""
+    if memory_gb is not None:
+        return memory_gb * 1e9
+    local = devices.mesh.local_devices
+    if local[0].platform == "cpu":
+        return 0.7 * host.free_memory() / len(local)
+    return 0.9 * local[0].memory_stats()["bytes_limit"]
+
+
+def plan(
+    learner: Learner, data: Dataset, devices: Devices, memory_gb: float | None, members: int
+) -> Plan:
+    """The largest chunk that leaves room for members, then as many of `members` as fit."""
+    parameters, activations = sizes(learner, data)
+    points, available = len(data.train) + len(data.test), budget(devices, memory_gb)
+    on_cpu = devices.mesh.local_devices[0].platform == "cpu"
+    convolves = any(isinstance(layer, layers.Conv) for layer in learner.model.hidden)
+    together = not on_cpu or (parameters * len(data.train) < 2**20 and not convolves)
+
+    shared = 4 * points * (data.train.x[0].size + 2 * learner.outputs)
+    # A member's state is held twice while it is replaced or saved.
+    held = 8 * (_SLOTS[learner.optimizer] * parameters + 2 * points * learner.outputs)
+
+    def working(chunk: int) -> int:
+        """The watch needs most: gradients and activations, each with its tangent."""
+        return 4 * ((6 + learner.outputs) * parameters + 8 * activations * chunk)
+
+    # On a CPU, a chunk whose activations stay in the cache is also the faster one.
+    chunk = max(len(data.train), len(data.test))
+    chunk = min(chunk, max(256, 2**21 // activations) if on_cpu else 8192)
+    while chunk > 1 and working(chunk) - working(0) > (available - shared - held - working(0)) / 2:
+        chunk = math.ceil(chunk / 2)
+    least = shared + held + working(chunk)
+    if least > available:
+        raise UserError(
+            f"One network of width {learner.width} ({parameters:,} parameters) needs "
+            f"{least / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} GB to "
+            "spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
+        )
+    fit = 1 + (available - least) // (held + together * working(chunk))
+    return Plan(int(min(fit, math.ceil(members / devices.mesh.size))), chunk, together)

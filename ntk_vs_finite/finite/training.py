@@ -1,0 +1,137 @@
+"""Trains one width from wherever its checkpoints left off, and stops it if it turns unstable."""
+
+import bisect
+import dataclasses
+import logging
+import math
+import time
+
+import numpy as np
+import tqdm
+
+from ntk_vs_finite import config
+from ntk_vs_finite.errors import Terminated
+from ntk_vs_finite.finite import measure, optimizers
+from ntk_vs_finite.finite.ensemble import Ensemble
+from ntk_vs_finite.finite.member import Member
+from ntk_vs_finite.finite.monitor import Monitor
+from ntk_vs_finite.finite.schedule import Schedule
+from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.track import Group, Stop
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 120.0
+_CALL_SECONDS = 2.0  # The host has its turn about this often, to save or to see a signal.
+_UNSTABLE = 0.9  # The share of the stable limit at which a width stops.
+COLD_ROUNDS, _WARM_ROUNDS = 12, 3
+
+
+@dataclasses.dataclass
+class Trainer:
+    """Takes one group of members through a schedule. Every process runs it in step."""
+
+    settings: config.Settings
+    ensemble: Ensemble
+    schedule: Schedule
+    group: Group
+    monitor: Monitor
+
+    def train(self, marks: list[int]) -> Stop | None:
+        """Measures at each of `marks`, which start at 0. Returns why it could not, if so."""
+        watches = set(self.schedule.watches())
+        events = sorted({*watches, *marks})
+        step, state = self._resume(marks)
+        if state is None:
+            state = self.ensemble.init()
+            if 0 in watches:
+                state, _ = self.ensemble.watch(state, COLD_ROUNDS)
+            if stop := self._record(state, 0):
+                return stop
+            self._save(state, 0, marks)
+
+        pace, saved_at = 1, time.monotonic()
+        with tqdm.tqdm(desc=self.group.title, initial=step, total=marks[-1], disable=None) as bar:
+            while step < marks[-1]:
+                began = time.monotonic()
+                target = min(events[bisect.bisect_right(events, step)], step + pace)
+                state = self.ensemble.advance(state, optimizers.block(self.schedule, step, target))
+                losses, rose = self.ensemble.fetch((state.losses[:, -1], state.rose))
+                each, step = (time.monotonic() - began) / (target - step), target
+                scalars = {"objective": losses.mean()}
+
+                sharpest = 0.0
+                if step in watches:
+                    state, curvature = self.ensemble.watch(state, _WARM_ROUNDS)
+                    sharpest = scalars["curvature_over_limit"] = (
+                        curvature.max() / self.schedule.limit
+                    )
+                stop = self._judge(step, sharpest, losses, rose)
+                if stop or (step in marks and (stop := self._record(state, step))):
+                    return stop
+                self.monitor.write(self.group.name, step, scalars)
+                bar.update(step - bar.n)
+
+                each, waited, terminated = self.ensemble.devices.most(
+                    each, time.monotonic() - saved_at, self.monitor.terminated
+                )
+                pace = int(np.clip(_CALL_SECONDS / each, 1, optimizers.BLOCK))
+                if step in marks or waited > SAVE_SECONDS or terminated:
+                    self._save(state, step, marks)
+                    saved_at = time.monotonic()
+                if terminated:
+                    log.info("%s: saved at step %d.", self.group.title, step)
+                    raise Terminated(143)
+        self._prune(step, marks)
+        return None
+
+    def _judge(
+        self, step: int, sharpest: float, losses: np.ndarray, rose: np.ndarray
+    ) -> Stop | None:
+        if not (np.isfinite(losses).all() and math.isfinite(sharpest)):
+            return Stop(step, "diverged", 0.0)
+        if sharpest > _UNSTABLE:
+            return Stop(step, "curvature", float(sharpest))
+        # Stable descent never climbs, so a rise betrays an instability that came and went.
+        if rose.any() and self.settings.finite.optimizer in ("sgd", "flow"):
+            return Stop(step, "rose", float(sharpest))
+        return None
+
+    def _record(self, state: Member, step: int) -> Stop | None:
+        costly = measure.wanted(self.settings, self.ensemble.learner.linearized)
+        record = self.ensemble.measure(state, costly)
+        if not all(np.isfinite(array).all() for array in record.values()):
+            return Stop(step, "diverged", 0.0)
+        checkpoints.save(self.group.measurement(step), record)
+        scalars = {name: array.mean() for name, array in record.items() if array.ndim == 1}
+        self.monitor.write(self.group.name, step, scalars)
+        return None
+
+    def _save(self, state: Member, step: int, marks: list[int]) -> None:
+        checkpoints.save(self.group.state(step), state)
+        self._prune(step, marks)
+
+    def _prune(self, step: int, marks: list[int]) -> None:
+        """Keeps this state and, while training, the one before it, to fall back on."""
+        if self.monitor.leads:
+            measured = [mark for mark in marks if mark <= step]
+            earlier = [saved for saved in self.group.states() if saved < step]
+            keep = {step, *(measured if self.settings.finite.keep == "all" else measured[-1:])}
+            self.group.keep_states(keep | set(earlier[-1:] if step < marks[-1] else ()))
+        self.ensemble.devices.most(0)
+
+    def _resume(self, marks: list[int]) -> tuple[int, Member | None]:
+        """The last sound state that has every measurement up to it."""
+        ensemble, group = self.ensemble, self.group
+        members = len(ensemble.members)
+        lacking = (m for m in marks if checkpoints.read(group.measurement(m)) is None)
+        horizon = next(lacking, marks[-1] + 1)
+        [horizon] = ensemble.devices.from_leader(horizon)
+        for step in sorted((saved for saved in group.states() if saved < horizon), reverse=True):
+            state = checkpoints.restore(group.state(step), ensemble.abstract(), members)
+            [damaged] = ensemble.devices.most(state is None)
+            if not damaged:
+                if step < marks[-1]:
+                    log.info("%s: resuming from step %d.", group.title, step)
+                return step, state
+        return 0, None

@@ -1,0 +1,1 @@
+"""The infinite ensemble of infinitely wide networks: kernels, spectrum, closed form, twins."""

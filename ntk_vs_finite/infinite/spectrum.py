@@ -1,0 +1,98 @@
+"""One eigendecomposition of the NTK, `Θ = V Λ Vᵀ`, which serves every time.
+
+Everything is scaled by `Λ^−½`. As `K ⪯ Θ`, every array then stays of order one, however small an
+eigenvalue is. Training enters only as each mode's progress `h = λ g(λ)`, which runs from 0 to 1.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse import linalg as sparse_linalg
+
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.infinite import kernels
+
+
+class Points(NamedTuple):
+    """`Θ(x, X) V Λ^−½` and `K(x, X) V Λ^−½`, `(points, modes)` each, and `K(x, x)`."""
+
+    ntk: np.ndarray
+    nngp: np.ndarray
+    variance: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Spectrum:
+    """The modes that train.
+
+    Attributes:
+      values: `(modes,)`, the eigenvalues `λ`, rising.
+      trace: `Tr Θ`.
+      lost: How many modes, beyond those of repeated inputs, are rounding and never train.
+      prior: `(modes, modes)`, `Λ^−½ Vᵀ K V Λ^−½`: the covariance of `project(z₀(X))`.
+      targets: `(modes, k)`, `project(Y)`.
+    """
+
+    values: np.ndarray
+    trace: float
+    lost: int
+    train: Points
+    test: Points
+    prior: np.ndarray
+    targets: np.ndarray
+
+    def project(self, outputs: np.ndarray) -> np.ndarray:
+        """`Λ^−½ Vᵀ outputs`, from `(..., N, k)` to `(..., modes, k)`."""
+        return self.train.ntk.T @ outputs / self.values[:, None]
+
+    @property
+    def power(self) -> np.ndarray:
+        """`(modes,)`: the expected square of `project(Y − z₀(X))`, summed over the outputs."""
+        return self.targets.shape[1] * np.diag(self.prior) + np.square(self.targets).sum(1)
+
+
+def decompose(limit: kernels.Limit, data: Dataset) -> Spectrum:
+    x, n = data.train.x, len(data.train)
+    nngp, ntk, variance = limit.train(x)
+    trace = float(np.trace(ntk))
+    values, vectors = linalg.eigh(ntk.T, overwrite_a=True, check_finite=False, driver="evd")
+
+    # Θ has no negative eigenvalue, so one that is found measures the kernel's own rounding. For
+    # ReLU on parallel inputs that is far above `N eps λmax`.
+    cut = max(n * np.finfo(np.float64).eps * values[-1], -4 * values[0])
+    null = np.searchsorted(values, cut, side="right")
+    values, basis = values[null:], vectors[:, null:]
+    basis /= np.sqrt(values)
+
+    nngp = nngp @ basis
+    prior, targets = basis.T @ nngp, basis.T @ data.train.y
+    cross = limit.test(data.test.x, x)
+    test = Points(cross.ntk @ basis, cross.nngp @ basis, cross.variance)
+    basis *= values
+    train = Points(basis, nngp, variance)
+
+    # A test input that is also a training input takes that one's rows, rounding and all.
+    first, index = kernels.distinct(np.concatenate([x, data.test.x]))
+    source = first[index[n:]]
+    for mine, theirs in zip(test, train, strict=True):
+        mine[source < n] = theirs[source[source < n]]
+    lost = int(np.sum(first < n)) - len(values)
+    return Spectrum(values, trace, lost, train, test, prior, targets)
+
+
+def largest_eigenvalue(limit: kernels.Limit, x: np.ndarray) -> float:
+    """`λmax` alone, which is all that training needs."""
+    start = np.random.default_rng(0).standard_normal(len(x))
+    return float(sparse_linalg.eigsh(limit.train(x).ntk, k=1, which="LA", v0=start)[0][0])
+
+
+def factor(covariance: np.ndarray) -> np.ndarray:
+    """`(n, rank)` with `factor factorᵀ = covariance`, by pivoted Cholesky: singular is fine."""
+    deviation = np.sqrt(np.maximum(np.diag(covariance), 0))
+    scale = np.where(deviation > 0, deviation, 1)
+    correlation = covariance / scale
+    correlation /= scale[:, None]
+    lower, pivots, rank, _ = linalg.lapack.dpstrf(correlation.T, lower=True, overwrite_a=True)
+    return np.tril(lower[:, :rank])[np.argsort(pivots)] * scale[:, None]

@@ -1,0 +1,24 @@
+"""The analytic half of neural-tangents.
+
+`import neural_tangents` fails on current JAX in its empirical half, which also needs TensorFlow.
+So its folder is registered as an empty package, and only what is sound is imported from it.
+"""
+
+import importlib
+import importlib.util
+import sys
+import types
+
+_ALIAS = "_ntk_vs_finite_neural_tangents"
+
+
+def load(name: str) -> types.ModuleType:
+    """`neural_tangents.stax` or `neural_tangents.predict`."""
+    if _ALIAS not in sys.modules:
+        spec = importlib.util.find_spec("neural_tangents")
+        if spec is None or spec.submodule_search_locations is None:
+            raise ModuleNotFoundError("Run: pip install --no-deps neural-tangents==0.6.5")
+        package = types.ModuleType(_ALIAS)
+        package.__path__ = list(spec.submodule_search_locations)
+        sys.modules[_ALIAS] = package
+    return importlib.import_module(f"{_ALIAS}.{name}")

@@ -1,0 +1,127 @@
+"""The two figures that every quantity gets: against time, and its gap against width."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ntk_vs_finite.analysis import convergence
+from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.report import style
+from ntk_vs_finite.report.results import Results, place
+
+
+def against_time(results: Results, quantity: str) -> Figure:
+    """A row for each weight variance where networks were trained; else all in the one row."""
+    keys = results.keys(quantity)
+    if quantity == "gen_estimate":  # It is never shown without the gap that it estimates.
+        keys += results.keys("gen_gap")
+    trained = any(
+        results.best(key, variance, width) is not None
+        for key in keys
+        for variance in results.variances
+        for width in results.widths
+    )
+    rows = [[v] for v in results.variances] if trained else [results.variances]
+    figure, axes = style.panels(len(rows), len(keys))
+    for variances, row in zip(rows, axes, strict=True):
+        for key, ax in zip(keys, row, strict=True):
+            if len(variances) == 1:
+                draw_widths(ax, results, key, variances[0])
+            else:
+                draw_variances(ax, results, key)
+            if QUANTITIES[key.quantity].log:
+                style.log_y(ax, decades=6 if key.quantity == "loss" else 30)
+            title = _title(results, key, variances[0]) if len(variances) == 1 else place(key)
+            x_label = style.time_axis(ax, results.settings.timed)
+            style.finish(ax, x_label, results.label(key.quantity), title)
+        if quantity == "gen_estimate":
+            limits = [limit for ax in row for limit in ax.get_ylim()]
+            for ax in row:
+                ax.set_ylim(min(limits), max(limits))
+    return style.legend(figure)
+
+
+def draw_widths(
+    ax: Axes, results: Results, key: Key, variance: float, scale: float = 1.0, **line: Any
+) -> None:
+    """Each width in its colour, and the limit in black."""
+    for width, color in style.ramp(results.widths).items():
+        if (series := results.best(key, variance, width)) is not None:
+            label = None if line else f"width {width}"
+            style.band(ax, series, scale, color=color, label=label, **(line or {"marker": "o"}))
+    if (series := results.series("infinite", key, variance)) is not None:
+        style.band(ax, series, scale, label=None if line else "infinite", **style.LIMIT, **line)
+
+
+def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
+    """The limit at each weight variance."""
+    for variance, color in variance_colors(results).items():
+        if (series := results.series("infinite", key, variance)) is not None:
+            style.band(
+                ax, series, color=color, label=None if line else f"σw² = {variance:g}", **line
+            )
+
+
+def variance_colors(results: Results) -> dict[float, Any]:
+    variances = results.variances
+    return style.ramp(variances, "plasma") if len(variances) > 1 else {variances[0]: "black"}
+
+
+def against_width(results: Results, quantity: str) -> Figure:
+    keys = results.keys(quantity)
+    figure, axes = style.panels(len(results.variances), len(keys))
+    for variance, row in zip(results.variances, axes, strict=True):
+        verdicts = results.verdicts_at(variance)
+        for key, ax in zip(keys, row, strict=True):
+            if (gaps := results.gaps(key, variance)) is not None:
+                _draw_gaps(ax, gaps, results.last_tau(variance))
+            if key in verdicts:
+                _draw_verdict(ax, verdicts[key], results)
+            style.log_y(ax, decades=4)
+            name = QUANTITIES[quantity].label
+            name = name if convergence.theory(quantity) == -0.5 else f"|gap| in {name}"
+            label = f"{name}\n[{results.unit(quantity)}]"
+            style.finish(
+                ax, style.width_axis(ax, results.widths), label, _title(results, key, variance)
+            )
+    return style.legend(figure)
+
+
+def _draw_gaps(ax: Axes, gaps: pd.DataFrame, last: float) -> None:
+    """At the last time and at two earlier ones. A hollow marker is within two errors of zero."""
+    taus = sorted(set(gaps.tau[(gaps.tau > 0) & (gaps.tau <= last)]))[::-1]
+    taus = taus[:: max(1, len(taus) // 3)][:3][::-1]
+    for tau, color in style.ramp(taus, "magma").items():
+        rows = gaps[gaps.tau == tau]
+        width, size, error = rows.width.to_numpy(float), rows.value.abs().to_numpy(), rows.stderr
+        fill = [color if clear else "white" for clear in size > 2 * error]
+        ax.plot(
+            width, size, color=color, linewidth=0.8, marker="o", markersize=4, label=f"τ = {tau:g}"
+        )
+        ax.vlines(width, size - error, size + error, color=color, linewidth=0.8)
+        ax.scatter(width, size, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3)
+
+
+def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
+    if np.isnan(verdict.exponent):
+        return
+    ends = np.array([results.widths[0], results.widths[-1]], float)
+    fitted = abs(verdict.amplitude) * ends**verdict.exponent
+    ax.plot(ends, fitted, label="fitted law", **style.LIMIT | {"linewidth": 1.0})
+    slope = fitted[0] * (ends / ends[0]) ** verdict.theory
+    ax.plot(ends, slope, linestyle="--", label=f"theory, {verdict.theory:g}", **style.FAINT)
+    share = results.settings.report.tolerance
+    if share * verdict.scale < 5 * fitted[0]:
+        level = [share * verdict.scale] * 2
+        ax.plot(ends, level, ":", color="tab:green", label=f"{100 * share:g}% tolerance")
+    ax.text(0.98, 0.98, f"slope {verdict.exponent:.2f}", transform=ax.transAxes, **_CORNER)
+
+
+_CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8}
+
+
+def _title(results: Results, key: Key, variance: float) -> str:
+    return place(key) + f",  σw² = {variance:g}" * (len(results.variances) > 1)

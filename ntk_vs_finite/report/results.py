@@ -1,0 +1,102 @@
+"""The table as the figures read it."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import pandas as pd
+
+from ntk_vs_finite import config
+from ntk_vs_finite.analysis import convergence
+from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.store.folder import Summary
+
+_MOST_LAYERS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """Here a missing width, layer or weight variance is 0, so that each can be a key."""
+
+    table: pd.DataFrame
+    settings: config.Settings
+    data: Summary
+
+    @functools.cached_property
+    def verdicts(self) -> pd.DataFrame:
+        members, tolerance = self.settings.finite.members, self.settings.report.tolerance
+        return convergence.verdicts(self.table, members, tolerance, self.data.target_rms)
+
+    @functools.cached_property
+    def _series(self) -> dict[Any, pd.DataFrame]:
+        table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
+        table["time"] = table.tau if self.settings.timed else table.step.astype(float)
+        by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
+        return dict(iter(table.sort_values("time").groupby(by)))
+
+    def series(
+        self, ensemble: str, key: Key, variance: float, width: int = 0
+    ) -> pd.DataFrame | None:
+        """The rows against `time`, which is τ, or the step in a run that has no τ."""
+        return self._series.get((ensemble, *key, variance, width))
+
+    def best(self, key: Key, variance: float, width: int) -> pd.DataFrame | None:
+        """The best estimate at that width."""
+        found = (
+            self.series(name, key, variance, width) for name in ("corrected", "trained", "gap")
+        )
+        return next((series for series in found if series is not None), None)
+
+    def gaps(self, key: Key, variance: float) -> pd.DataFrame | None:
+        """The gap at all widths and times."""
+        found = [self.series("gap", key, variance, width) for width in self.widths]
+        return pd.concat(found) if any(series is not None for series in found) else None
+
+    def keys(self, quantity: str) -> list[Key]:
+        """Its splits or layers. Of a deep network's layers, the first three and the last."""
+        found = {Key(*place[1:4]) for place in self._series if place[1] == quantity}
+        keys = sorted(found, key=lambda key: (key.split == "test", key.layer))
+        return keys if len(keys) <= _MOST_LAYERS else [*keys[: _MOST_LAYERS - 1], keys[-1]]
+
+    @functools.cached_property
+    def quantities(self) -> list[str]:
+        present = set(self.table.quantity)
+        return [name for name in QUANTITIES if name in present]
+
+    @functools.cached_property
+    def variances(self) -> list[float]:
+        return sorted({place[4] for place in self._series})
+
+    @functools.cached_property
+    def widths(self) -> list[int]:
+        return sorted({int(place[5]) for place in self._series} - {0})
+
+    def last_tau(self, variance: float) -> float:
+        """The last time that the most widths reached. NaN if nothing has a gap."""
+        gaps = self.gaps(Key("output_rms", "test"), variance)
+        return math.nan if gaps is None else gaps.tau.value_counts().sort_index()[::-1].idxmax()
+
+    def verdicts_at(self, variance: float) -> dict[Key, Any]:
+        """The verdicts at `last_tau`, in the order of `QUANTITIES`."""
+        rows = self.verdicts.fillna({"weight_variance": 0, "layer": 0})
+        rows = rows[(rows.weight_variance == variance) & (rows.tau == self.last_tau(variance))]
+        found = {Key(row.quantity, row.split, row.layer): row for row in rows.itertuples()}
+        return {
+            key: found[key] for name in self.quantities for key in self.keys(name) if key in found
+        }
+
+    def unit(self, quantity: str) -> str:
+        if self.settings.finite.objective == "cross_entropy" and quantity in (
+            "loss",
+            "path_length",
+        ):
+            return "nats" if quantity == "loss" else "radians"
+        return QUANTITIES[quantity].unit
+
+    def label(self, quantity: str) -> str:
+        return f"{QUANTITIES[quantity].label}  [{self.unit(quantity)}]"
+
+
+def place(key: Key) -> str:
+    return f"layer {key.layer}" if key.layer else key.split

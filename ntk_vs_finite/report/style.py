@@ -1,0 +1,155 @@
+"""How every figure looks. Nothing here touches Matplotlib's global settings or pyplot.
+
+Margins are fixed and labels are plain text: a layout engine and mathtext would each take longer
+than all the drawing.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_PANEL, _GUTTER = (3.0, 2.3), (0.85, 0.8)  # Inches, across and down.
+_LEFT, _TOP, _BOTTOM, _LEGEND = 0.8, 0.3, 0.55, 1.45
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+LIMIT: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
+FAINT: dict[str, Any] = {"color": "0.45", "linewidth": 0.9}
+
+
+def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
+    """A grid of axes, with room for a legend on its right."""
+    width = _LEFT + columns * _PANEL[0] + (columns - 1) * _GUTTER[0] + _LEGEND
+    height = _TOP + rows * _PANEL[1] + (rows - 1) * _GUTTER[1] + _BOTTOM
+    figure = Figure(figsize=(width, height), layout="none")
+    margins = {
+        "left": _LEFT / width,
+        "right": 1 - _LEGEND / width,
+        "bottom": _BOTTOM / height,
+        "top": 1 - _TOP / height,
+        "wspace": _GUTTER[0] / _PANEL[0],
+        "hspace": _GUTTER[1] / _PANEL[1],
+    }
+    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
+
+
+def ramp(items: Sequence[Any], name: str = "viridis") -> dict[Any, Any]:
+    """Light to dark, stopping short of the limit's black."""
+    shades = np.linspace(0.85, 0.15, len(items)) if len(items) > 1 else [0.4]
+    return {item: mpl.colormaps[name](shade) for item, shade in zip(items, shades, strict=False)}
+
+
+def band(ax: Axes, series: pd.DataFrame, scale: float = 1.0, **line: Any) -> None:
+    """A curve against time within ±1 standard error. τ = ∞ is a marker at the right edge."""
+    times, value, error = series.time.to_numpy(), series.value.to_numpy(), series.stderr.to_numpy()
+    value, error, finite = value * scale, error * scale, np.isfinite(times)
+    if finite.sum() == 1:
+        line.setdefault("marker", "o")
+    [drawn] = ax.plot(times[finite], value[finite], **{"linewidth": 1.1, "markersize": 2.5, **line})
+    color = drawn.get_color()
+    if np.isfinite(error).any():
+        low, high = (value - error)[finite], (value + error)[finite]
+        ax.fill_between(times[finite], low, high, color=color, alpha=0.2, linewidth=0)
+    if not finite.all():
+        ax.plot(1, value[-1], "<", color=color, markersize=6, transform=ax.get_yaxis_transform())
+
+
+def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
+    ax.set_xlabel(x, fontsize=9)
+    ax.set_ylabel(y, fontsize=9)
+    ax.set_title(title, fontsize=9, loc="left", y=1.0)
+    ax.xaxis.set_label_coords(0.5, -0.13)
+    ax.yaxis.set_label_coords(-0.185, 0.5)
+    ax.tick_params(labelsize=8, length=3)
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() == "linear":
+            axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(lambda value, _: f"{value:.4g}".replace("-", "−"))
+
+
+def time_axis(ax: Axes, timed: bool) -> str:
+    """Makes the x axis logarithmic, with room for a time of 0 if there is one. Returns its label."""
+    times = np.concatenate(
+        [[], *(line.get_xdata() for line in ax.lines if line.get_marker() != "<")]
+    )
+    positive = times[times > 0]
+    if len(positive):
+        ticks = _log_ticks(positive.min(), positive.max())
+        if len(positive) < len(times):
+            ax.set_xscale("symlog", linthresh=positive.min(), linscale=0.5)
+            ticks = [0, *ticks]
+        else:
+            ax.set_xscale("log")
+        _set_ticks(ax.xaxis, ticks)
+    return "time τ  [sum of learning rates]" if timed else "step  [epochs]"
+
+
+def log_y(ax: Axes, decades: float = 6) -> None:
+    """A logarithmic y axis over at most so many `decades`. A curve that falls to 0 leaves it."""
+    values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in ax.lines)])
+    values = values[values > 0]
+    if not len(values):
+        return
+    high = values.max()
+    low = max(values.min(), high * 10**-decades)
+    margin = max(high / low, 2) ** 0.06
+    ax.set_yscale("log")
+    ax.set_ylim(low / margin, high * margin)
+    _set_ticks(ax.yaxis, _log_ticks(low / margin, high * margin))
+
+
+def width_axis(ax: Axes, widths: Sequence[int]) -> str:
+    ax.set_xscale("log")
+    ax.set_xlim(widths[0] / 1.3, widths[-1] * 1.3)
+    _set_ticks(ax.xaxis, list(widths[:: math.ceil(len(widths) / 7)]), plain=True)
+    return "width  [units or channels]"
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    """The coarsest round numbers that put at least two ticks in the range."""
+    exponents = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for digits in ((1,), (1, 2, 5), np.arange(1, 10), np.arange(1, 10, 0.1)):
+        ticks = [d * 10.0**e for e in exponents for d in digits]
+        ticks = [tick for tick in ticks if low * 0.999 <= tick <= high * 1.001]
+        if len(ticks) >= 2:
+            break
+    return ticks[:: math.ceil(len(ticks) / 7)] if ticks else [low]
+
+
+def _set_ticks(axis: Any, ticks: list[Any], plain: bool = False) -> None:
+    plain = plain or all(tick == 0 or 1e-3 <= tick <= 1e4 for tick in ticks)
+    axis.set_major_locator(ticker.FixedLocator(ticks))
+    axis.set_major_formatter(lambda value, _: f"{value:g}" if plain else _power_of_ten(value))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _power_of_ten(value: float) -> str:
+    digits, exponent = f"{value:.1e}".split("e")
+    power = "10" + str(int(exponent)).translate(_SUPERSCRIPTS)
+    return "0" if not value else power if digits == "1.0" else f"{float(digits):g}·{power}"
+
+
+def legend(figure: Figure) -> Figure:
+    """One legend for all panels, in the right margin."""
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    if entries:
+        corner = (figure.subplotpars.right + 0.05 / figure.get_figwidth(), figure.subplotpars.top)
+        figure.legend(
+            entries.values(),
+            entries,
+            loc="upper left",
+            bbox_to_anchor=corner,
+            frameon=False,
+            fontsize=8,
+        )
+    return figure

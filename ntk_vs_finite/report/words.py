@@ -1,0 +1,128 @@
+"""The run and its verdicts in words and small tables, for the page and for the terminal."""
+
+import math
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.report.results import Results, place
+from ntk_vs_finite.store.folder import plain
+
+_IN_TERMINAL = (
+    Key("output_rms", "test"),
+    Key("loss", "test"),
+    Key("accuracy", "test"),
+    Key("i_zx_lower", "test"),
+    Key("path_length"),
+    Key("gibbs_i_xt", layer=1),
+    Key("i_sw_estimate"),
+)
+
+
+class Verdicts(NamedTuple):
+    """The first screen, for one weight variance."""
+
+    headline: str
+    rows: list[dict[str, str]]
+
+
+def setting(results: Results) -> str:
+    data, model, finite = results.data, results.settings.model, results.settings.finite
+    network = f"{model.activation} {model.kind.upper()} of depth {model.depth}"
+    if model.layers is not None or model.module is not None:
+        network = f"Flax module {plain(model.module)}" if model.module else "your own layers"
+    target = f", target {', '.join(data.targets)}" * bool(data.targets)
+    classes = f", classes {', '.join(data.classes[:12])}" * bool(data.classes)
+    classes += ", …" * (len(data.classes) > 12)
+    training = f"; {finite.members} members trained by {finite.optimizer}" * bool(finite.widths)
+    return (
+        f"{data.name}: {data.train_size:,} training and {data.test_size:,} test points{target}"
+        f"{classes}; {network}{training}."
+    )
+
+
+def verdicts(results: Results, variance: float) -> Verdicts | None:
+    found = results.verdicts_at(variance)
+    if not found:
+        return None
+    rows = []
+    for key, row in found.items():
+        gaps = results.gaps(key, variance)
+        assert gaps is not None
+        widest = gaps[gaps.tau == row.tau].iloc[-1]
+        fitted = not math.isnan(row.exponent)
+        interval = f"{row.exponent:.2f} ({row.exponent_low:.2f} to {row.exponent_high:.2f})"
+        rows.append(
+            {
+                "name": key.quantity,
+                "quantity": f"{QUANTITIES[key.quantity].label}, {place(key)}",
+                "gap": f"{with_error(widest.value, widest.stderr)} at {widest.width}",
+                "exponent": interval.replace("-", "−") if fitted else "",
+                "theory": "−½" if row.theory == -0.5 else "−1",
+                "needed": _width(row.width_needed) if fitted else "",
+                "verdict": row.verdict,
+            }
+        )
+    return Verdicts(_headline(results, variance, found[Key("output_rms", "test")]), rows)
+
+
+def _headline(results: Results, variance: float, row: Any) -> str:
+    when = f"At τ = {row.tau:g}" + f" and σw² = {variance:g}" * (len(results.variances) > 1)
+    other = "its infinite twin's" if results.settings.closed_form else "its linearisation's"
+    share = f"{100 * results.settings.report.tolerance:g}% of the targets' RMS"
+    if math.isnan(row.exponent):
+        return (
+            f"{when} no width can be named for a network's outputs to match {other}. {row.verdict}"
+        )
+    return (
+        f"{when} a network's test outputs come within {share} of {other} at a width of about "
+        f"{_width(row.width_needed)}{', by extrapolation' * row.extrapolated}."
+    )
+
+
+def _width(width: float) -> str:
+    return f"{float(f'{width:.2g}'):,.0f}" if width < 1e9 else f"{width:.0e}"
+
+
+def with_error(value: float, error: float) -> str:
+    return f"{value:.3g}" + f" ± {error:.2g}" * (not math.isnan(error))
+
+
+def terminal(results: Results) -> str:
+    """The gaps by width or, where there are none, the last values."""
+    blocks, limits = [setting(results)], {}
+    for variance in results.variances:
+        at = f", σw² = {variance:g}" * bool(variance)
+        if found := verdicts(results, variance):
+            tau = results.last_tau(variance)
+            rows = {width: _cells(results, "gap", variance, width, tau) for width in results.widths}
+            blocks += [f"Gaps at τ = {tau:g}{at}:\n{_table(rows, 'width')}", found.headline]
+        elif results.widths:
+            rows = {width: _cells(results, "trained", variance, width) for width in results.widths}
+            blocks.append(f"At each width's last measurement{at}:\n{_table(rows, 'width')}")
+        else:
+            limits[f"{variance:g}"] = _cells(
+                results, "infinite", variance, 0, results.table.tau.max()
+            )
+    if limits:
+        blocks.append(f"The limit at τ = {results.table.tau.max():g}:\n{_table(limits, 'σw²')}")
+    return "\n\n".join(blocks)
+
+
+def _cells(
+    results: Results, ensemble: str, variance: float, width: int, time: float | None = None
+) -> dict[str, str]:
+    cells = {}
+    for key in _IN_TERMINAL:
+        series = results.series(ensemble, key, variance, width)
+        if series is not None and len(
+            rows := series if time is None else series[series.time == time]
+        ):
+            cells[key.quantity] = with_error(rows.value.iloc[-1], rows.stderr.iloc[-1])
+    return dict(list(cells.items())[:5])
+
+
+def _table(rows: dict[Any, dict[str, str]], index: str) -> str:
+    frame = pd.DataFrame([{index: name, **cells} for name, cells in rows.items()])
+    return frame.fillna("").to_string(index=False)

@@ -1,0 +1,109 @@
+"""Orbax checkpoints of arrays whose first axis is the members.
+
+A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays. Beside them is a
+checksum for each member, since Orbax reads some damaged arrays back without a word.
+"""
+
+import logging
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from ntk_vs_finite.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _checksum(arrays: dict[str, Any]) -> Any:
+    """`(members,)`: the sum of each member's 32-bit words, which no order of adding can change."""
+    words = (a.astype(np.uint32) if a.dtype == bool else a.view(np.uint32) for a in arrays.values())
+    return sum(word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
+
+
+@jax.jit
+def _intact(arrays: dict[str, jax.Array], checksum: jax.Array, members: int) -> jax.Array:
+    return jnp.all((_checksum(arrays) == checksum) | (jnp.arange(len(checksum)) >= members))
+
+
+_checksum_on_devices = jax.jit(_checksum)
+
+
+def save(path: epath.Path, tree: Any) -> None:
+    """Every process calls it, and writes its own shards. The folder appears once it is whole."""
+    arrays = _named(tree)
+    on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
+    arrays["checksum"] = _checksum(arrays) if on_host else _checksum_on_devices(arrays)
+    # Weights are noise to a compressor: it would spend most of the time and gain little.
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False)
+    try:
+        ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(arrays), force=True)
+    except (OSError, ValueError) as error:
+        cause = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+        raise UserError(
+            f"Could not write {path}: {cause[0] if cause else _first_line(error)}. Once there is "
+            "room on the disk, the same command resumes."
+        ) from None
+
+
+def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
+    """Reads on this process alone, so that a failure here leaves no other process waiting."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    try:
+        return handler.restore(path, args=args)
+    except Exception as error:  # What Orbax raises depends on which of its files is damaged.
+        return _damaged(path, _first_line(error))
+
+
+def read(path: epath.Path) -> dict[str, np.ndarray] | None:
+    """A measurement. None if there is none, or, with a warning, if it is damaged."""
+    arrays = _load(path) if path.exists() else None
+    if arrays is None:
+        return None
+    if not np.array_equal(arrays.pop("checksum", None), _checksum(arrays)):
+        return _damaged(path, "its checksum is wrong")
+    return arrays
+
+
+def restore(path: epath.Path, like: Any, members: int) -> Any:
+    """A state, in the shapes and the sharding of `like`. None, with a warning, if it is damaged.
+
+    Rows past the first `members` are padding, which is cut or filled with zeros to fit.
+    """
+    shapes = _named(like)
+    some = next(iter(shapes.values()))
+    shapes["checksum"] = jax.ShapeDtypeStruct(some.shape[:1], np.uint32, sharding=some.sharding)
+    wanted = {
+        name: ocp.ArrayRestoreArgs(sharding=s.sharding, global_shape=s.shape, strict=False)
+        for name, s in shapes.items()
+    }
+    arrays = _load(path, ocp.args.PyTreeRestore(shapes, restore_args=wanted))
+    whole = arrays is not None
+    if arrays is None:  # The check runs on all devices, so this process must take part in it.
+        arrays = {
+            name: jnp.zeros(s.shape, s.dtype, device=s.sharding) for name, s in shapes.items()
+        }
+    checksum = arrays.pop("checksum")
+    if not _intact(arrays, checksum, members) and whole:
+        return _damaged(path, "its checksum is wrong")
+    leaves = [arrays[name] for name in shapes if name != "checksum"]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves) if whole else None
+
+
+def _damaged(path: epath.Path, cause: str) -> Any:
+    log.warning("The checkpoint %s is damaged (%s), and is passed over.", path, cause)
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

@@ -1,0 +1,237 @@
+"""The files at the top of a run's folder. Each is replaced whole or not at all."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import filelock
+import numpy as np
+from etils import epath
+
+from ntk_vs_finite import config
+from ntk_vs_finite.data import Dataset, Split
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.models import layers
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+_OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
+_WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """What the report needs to know of the data, without the arrays."""
+
+    name: str
+    targets: list[str]
+    classes: list[str]
+    train_size: int
+    test_size: int
+    target_rms: float
+    target_variance: float | None
+    noise_variance: float | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Summary":
+        return cls(
+            data.name,
+            list(data.targets),
+            list(data.classes),
+            len(data.train),
+            len(data.test),
+            float(np.sqrt(np.mean(np.square(data.train.y)))),
+            data.target_variance,
+            data.noise_variance,
+            list(data.notes),
+        )
+
+
+def plain(value: Any) -> Any:
+    """A config as strict JSON: infinity is text, and a module is only its name."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if isinstance(value, layers.Layer):
+        return layers.to_json(value)
+    if callable(value):
+        inner = getattr(value, "func", value)  # The function inside a functools.partial.
+        keywords = "".join(f" {k}={plain(v)}" for k, v in getattr(value, "keywords", {}).items())
+        return getattr(inner, "__qualname__", type(inner).__qualname__) + keywords
+    return "inf" if value == math.inf else value
+
+
+def write(path: epath.Path, content: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.replace(path)
+
+
+def write_json(path: epath.Path, content: Any) -> None:
+    write(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    path: epath.Path
+
+    @classmethod
+    def at(cls, workdir: str | os.PathLike) -> "Folder":
+        name = os.fspath(workdir)
+        return cls(epath.Path(name if "://" in name else os.path.abspath(os.path.expanduser(name))))
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.path / "checkpoints"
+
+    @property
+    def tensorboard(self) -> epath.Path:
+        return self.path / "tensorboard"
+
+    @property
+    def report(self) -> epath.Path:
+        return self.path / "report.html"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds a local folder for this job. The system lets go if the process dies."""
+        if "://" in os.fspath(self.path):
+            yield
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(os.fspath(self.path / ".lock")).acquire(timeout=0)
+        except filelock.Timeout:
+            raise UserError(
+                f"{self.path} is in use by another job. Wait for it, or use another --workdir."
+            ) from None
+        with lock:
+            yield
+
+    def holds_run(self) -> bool:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. --workdir needs a folder.")
+        if (self.path / "config.json").exists():
+            return True
+        if found := [name for name in _OURS if (self.path / name).exists()]:
+            raise UserError(
+                f"{self.path} has no config.json, but holds {found[0]}, which a run would "
+                "replace. Use another --workdir."
+            )
+        return False
+
+    def header(self) -> dict[str, Any]:
+        """All of `config.json`."""
+        if not self.holds_run():
+            raise UserError(f"{self.path} holds no run. Start one there with --config.")
+        header = read_json(self.path / "config.json")
+        if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
+            raise UserError(f"{self.path}/config.json is not a run's. Use another --workdir.")
+        if header["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format version {header['format_version']}, which is newer than "
+                f"this program's {FORMAT_VERSION}. Upgrade ntk-vs-finite to open it."
+            )
+        return header
+
+    def settings(self) -> config.Settings:
+        return config.parse(self.header()["config"])
+
+    def summary(self) -> Summary:
+        return Summary(**self.header()["data"])
+
+    def write_header(
+        self, settings: config.Settings, summary: Summary, job: dict[str, Any]
+    ) -> None:
+        """`job` holds the library versions and the devices. Those of earlier jobs are kept."""
+        old = self.header() if self.holds_run() else {}
+        jobs = [*old.get("earlier_jobs", []), {key: old[key] for key in job}] if old else []
+        header = {
+            "format_version": FORMAT_VERSION,
+            "config": plain(config.to_dict(settings)),
+            "data": dataclasses.asdict(summary),
+            **job,
+            "earlier_jobs": [earlier for earlier in jobs if earlier != job],
+        }
+        if header != old:
+            write_json(self.path / "config.json", header)
+        self.checkpoints.mkdir(exist_ok=True)
+
+    def has_data(self) -> bool:
+        return (self.path / "data.npz").exists()
+
+    def data(self) -> Dataset:
+        """The very arrays that the run was given, in the order in which it was given them."""
+        about = self.summary()
+        try:
+            with (self.path / "data.npz").open("rb") as file, np.load(file) as arrays:
+                train, test = (
+                    Split(arrays[f"{name}_x"], arrays[f"{name}_y"], arrays.get(f"{name}_labels"))
+                    for name in ("train", "test")
+                )
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{self.path}/data.npz cannot be read ({error}). Remove it, and run the first "
+                "command again."
+            ) from None
+        return Dataset(
+            train,
+            test,
+            about.name,
+            tuple(about.targets),
+            tuple(about.classes),
+            about.target_variance,
+            about.noise_variance,
+            tuple(about.notes),
+        )
+
+    def write_data(self, data: Dataset) -> None:
+        arrays = {
+            f"{name}_{field}": array
+            for name in ("train", "test")
+            for field, array in vars(data.split(name)).items()
+            if array is not None
+        }
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        write(self.path / "data.npz", buffer.getvalue())
+
+    def results(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        if not (self.path / "results.csv").exists():
+            raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
+        with (self.path / "results.csv").open() as file:
+            return pd.read_csv(file, dtype=_WHOLE_NUMBERS, float_precision="round_trip")
+
+    def notes(self) -> list[str]:
+        path = self.path / "notes.json"
+        return read_json(path) if path.exists() else []
+
+    def write_results(self, table: "pd.DataFrame", notes: list[str]) -> None:
+        write_json(self.path / "notes.json", notes)
+        write(self.path / "results.csv", table.astype(_WHOLE_NUMBERS).to_csv(index=False))
+
+    def write_report(self, page: str, figures: dict[str, bytes], convergence: str) -> None:
+        for name, content in figures.items():
+            write(self.path / "figures" / name, content)
+        write(self.path / "convergence.csv", convergence)
+        write(self.report, page)

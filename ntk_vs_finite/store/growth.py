@@ -1,0 +1,66 @@
+"""Whether a command may go on in a folder that already holds a run."""
+
+from typing import Any
+
+import numpy as np
+
+from ntk_vs_finite import config
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.store.folder import Folder, plain
+
+# These change no number that the folder holds. The data is compared by its contents instead.
+_FREE = {"data.path", "data.test_path", "finite.measure", "finite.memory_gb", "report.tolerance"}
+_GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
+
+
+def check_settings(folder: Folder, new: config.Settings) -> None:
+    """Allows more widths, more weight variances and later times, and refuses the rest by name."""
+    old = folder.settings()
+    changes = [
+        f"{name} was {_show(before)} and is now {_show(after)}"
+        for (name, before, _), (_, after, _) in zip(config.walk(old), config.walk(new), strict=True)
+        if not _allowed(name, before, after, old, new)
+    ]
+    if changes:
+        raise UserError(
+            f"{folder.path} holds a run with other settings: {'; '.join(changes)}.\nA run can only "
+            "gain widths, weight variances and later times. For anything else use a new --workdir."
+        )
+
+
+def _allowed(
+    name: str, before: Any, after: Any, old: config.Settings, new: config.Settings
+) -> bool:
+    if name in _FREE or plain(before) == plain(after):
+        return True
+    if name == "finite.max_tau":
+        return after > before
+    if name not in _GROWING or not set(before) <= set(after):
+        return False
+    # An earlier time would change the steps that lead to it, and its parameters are gone.
+    if name == "taus" and old.finite.widths and old.timed:
+        return new.trained_taus[: len(old.trained_taus)] == old.trained_taus
+    return name != "finite.steps" or after[: len(before)] == before
+
+
+def _show(value: Any) -> str:
+    return f"({', '.join(map(str, value))})" if isinstance(value, tuple) else str(plain(value))
+
+
+def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
+    """Standardising rounds differently from one machine to the next, so a few ulps may differ."""
+
+    def same(a: np.ndarray, b: np.ndarray) -> bool:
+        tolerance = 16 * np.finfo(a.dtype).eps
+        return a.shape == b.shape and (
+            np.array_equal(a, b) or np.allclose(a, b, tolerance, tolerance * np.abs(a).mean(0))
+        )
+
+    for name in ("train", "test"):
+        before, after = old.split(name), new.split(name)
+        if not (same(before.x, after.x) and same(before.y, after.y) and old.classes == new.classes):
+            raise UserError(
+                f"The contents of the data, {new.name}, have changed since the run in "
+                f"{folder.path} began: its {name} set differs. Use a new --workdir."
+            )
