@@ -36,9 +36,11 @@ class Schedule:
         if math.isinf(self.limit):
             return []
         steps, whole = [0], np.flatnonzero(self.on_path)
-        while (due := steps[-1] + min(max(steps[-1] // 2, 2), 128)) <= whole[-1]:
-            steps.append(int(whole[np.searchsorted(whole, due)]))
-        return sorted({*steps, *self.marks})
+        for mark in self.marks:
+            while steps[-1] < mark:
+                due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
+                steps.append(int(whole[np.searchsorted(whole, due)]))
+        return steps
 
 
 def stability(finite: config.FiniteSettings) -> float:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 SAVE_SECONDS = 120.0
 _CALL_SECONDS = 2.0  # The host has its turn about this often, to save or to see a signal.
 _UNSTABLE = 0.9  # The share of the stable limit at which a width stops.
-COLD_ROUNDS, _WARM_ROUNDS = 12, 3
+COLD_ROUNDS, WARM_ROUNDS = 12, 3
 
 
 @dataclasses.dataclass
@@ -62,7 +62,7 @@ class Trainer:
 
                 sharpest = 0.0
                 if step in watches:
-                    state, curvature = self.ensemble.watch(state, _WARM_ROUNDS)
+                    state, curvature = self.ensemble.watch(state, WARM_ROUNDS)
                     sharpest = scalars["curvature_over_limit"] = (
                         curvature.max() / self.schedule.limit
                     )

@@ -15,8 +15,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_PANEL, _GUTTER = (3.0, 2.3), (0.85, 0.8)  # Inches, across and down.
-_LEFT, _TOP, _BOTTOM, _LEGEND = 0.8, 0.3, 0.55, 1.45
+_PANEL, _GUTTER = (2.9, 2.3), (1.05, 0.8)  # Inches, across and down.
+_LEFT, _TOP, _BOTTOM, _LEGEND = 0.95, 0.3, 0.55, 1.45
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 LIMIT: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
@@ -36,7 +36,8 @@ def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
         "wspace": _GUTTER[0] / _PANEL[0],
         "hspace": _GUTTER[1] / _PANEL[1],
     }
-    return figure, figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins)
+    figure.subplots_adjust(**margins)
+    return figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def ramp(items: Sequence[Any], name: str = "viridis") -> dict[Any, Any]:
@@ -65,7 +66,7 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
     ax.set_ylabel(y, fontsize=9)
     ax.set_title(title, fontsize=9, loc="left", y=1.0)
     ax.xaxis.set_label_coords(0.5, -0.13)
-    ax.yaxis.set_label_coords(-0.185, 0.5)
+    ax.yaxis.set_label_coords(-0.2, 0.5)
     ax.tick_params(labelsize=8, length=3)
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):

@@ -1,0 +1,25 @@
+"""python -m benchmarks [NAME ...]"""
+
+import os
+import platform
+import sys
+
+from benchmarks import closed_form, training
+
+ALL = (
+    closed_form.sweep,
+    closed_form.whole_run,
+    training.flop_rate,
+    training.many_members,
+    training.late_times,
+    closed_form.scaling,
+    closed_form.large,
+)
+
+if __name__ == "__main__":
+    named = {benchmark.__name__: benchmark for benchmark in ALL}
+    if unknown := set(sys.argv[1:]) - set(named):
+        sys.exit(f"There is no benchmark {', '.join(unknown)}. There are {', '.join(named)}.")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in sys.argv[1:] or named:
+        print(f"{name}: {named[name]()}", flush=True)
