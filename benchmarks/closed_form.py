@@ -72,9 +72,10 @@ def closed_form_flags(train: int, test: int, times: int) -> list[str]:
 
 def sweep() -> str:
     ours, theirs = cost(our_moments, 1000, 100), cost(their_moments, 1000, 100)
+    difference = np.abs(ours.result - theirs.result).max()
     return (
-        f"{theirs.seconds / ours.seconds:.1f}× faster in {ours.gigabytes / theirs.gigabytes:.2f} of "
-        f"the memory: {ours} against {theirs}; they differ by {np.abs(ours.result - theirs.result).max():.0e}"
+        f"{theirs.seconds / ours.seconds:.1f}× faster in {ours.gigabytes / theirs.gigabytes:.2f} "
+        f"of the memory: {ours} against {theirs}; they differ by {difference:.0e}"
     )
 
 
@@ -89,7 +90,9 @@ def large() -> str:
 
 def scaling() -> str:
     """The default run at its two narrowest widths, then with ten times as much of one thing."""
-    taus = [f"{tau:.4g}" for tau in np.logspace(-2, 1, 70)] + [f"{tau:.4g}" for tau in np.logspace(1.1, 4, 50)]
+    taus = [f"{tau:.4g}" for tau in np.logspace(-2, 1, 70)] + [
+        f"{tau:.4g}" for tau in np.logspace(1.1, 4, 50)
+    ]
     widths = "--config.finite.widths=32,64"
     cost(command, widths)  # Fills the compilation cache.
     base = cost(command, widths)

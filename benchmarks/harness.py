@@ -38,5 +38,8 @@ def cost(contender: Callable[..., tuple[float, Any]], *arguments: Any) -> Cost:
 
 def _measure(contender: Callable[..., tuple[float, Any]], *arguments: Any) -> Cost:
     seconds, result = contender(*arguments)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak = max(
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
     return Cost(seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024), result)

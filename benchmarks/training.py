@@ -70,7 +70,9 @@ def optax_loop(points: int, width: int, members: int) -> tuple[float, Any]:
 def matmuls(points: int, width: int) -> tuple[float, Any]:
     import jax
 
-    a, b = (jax.random.normal(jax.random.key(0), shape) for shape in ((points, width), (width, width)))
+    a, b = (
+        jax.random.normal(jax.random.key(0), shape) for shape in ((points, width), (width, width))
+    )
     product = jax.jit(lambda a, b: jax.numpy.matmul(a, b, precision="highest"))
 
     def multiply() -> None:
@@ -87,7 +89,9 @@ def flop_rate() -> str:
         ours, bare = cost(our_steps, points, width, members), cost(matmuls, points, width)
         # Two products for the first layer, whose input needs no gradient, and three for the others.
         work = members * 2 * points * (2 * 30 * width + 3 * width**2 + 3 * width)
-        rate, peak = (STEPS * f / c.seconds / 1e9 for f, c in ((work, ours), (2 * points * width**2, bare)))
+        rate, peak = (
+            STEPS * f / c.seconds / 1e9 for f, c in ((work, ours), (2 * points * width**2, bare))
+        )
         lines.append(
             f"width {width}: {rate / peak:.0%}, {rate:.0f} against {peak:.0f} GFLOP/s, in "
             f"{ours.gigabytes:.2f} against {bare.gigabytes:.2f} GB"
@@ -109,7 +113,13 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
     given: dict[str, Any] = {
         "data": {"train_size": 256, "test_size": 256},
         "model": {"activation": "erf", "weight_variances": 0.25},
-        "finite": {"widths": 64, "members": 3, "optimizer": optimizer, "headroom": 16, "max_tau": "inf"},
+        "finite": {
+            "widths": 64,
+            "members": 3,
+            "optimizer": optimizer,
+            "headroom": 16,
+            "max_tau": "inf",
+        },
     }
     settings = config.parse(given)
     limit = kernels.Limit(settings.model, 0.25)
@@ -128,10 +138,15 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
 def late_times() -> str:
     flow, sgd = cost(to_late_time, "flow"), cost(to_late_time, "sgd")
     (few, ours), (many, theirs) = flow.result, sgd.result
-    compared = [("gap", "output_rms", "test"), ("trained", "path_length", "train"), ("trained", "loss", "test")]
+    compared = [
+        ("gap", "output_rms", "test"),
+        ("trained", "path_length", "train"),
+        ("trained", "loss", "test"),
+    ]
     errors = [f"{key[1]} {ours[key].iloc[-1] / theirs[key].iloc[-1] - 1:+.1%}" for key in compared]
     half, whole = theirs["trained", "loss", "train"]
     return (
-        f"{many / few:.0f}× fewer gradients and {sgd.seconds / flow.seconds:.0f}× less time: {flow} "
-        f"against {sgd}; {', '.join(errors)}; training loss {half:.2g} at half time, {whole:.2g} at the end"
+        f"{many / few:.0f}× fewer gradients and {sgd.seconds / flow.seconds:.0f}× less time: "
+        f"{flow} against {sgd}; {', '.join(errors)}; "
+        f"training loss {half:.2g} at half time, {whole:.2g} at the end"
     )

@@ -65,7 +65,7 @@ def _cache_compilations() -> None:
     import jax
 
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "ntk-vs-finite"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 

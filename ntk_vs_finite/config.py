@@ -158,10 +158,10 @@ class Settings:
         many(real(at_least=0, infinite=True), at_least=1),
         "Times to report; `inf` or `1e999` is infinity.",
     )
-    data: DataSettings = DataSettings()  # noqa: RUF009
-    model: ModelSettings = ModelSettings()  # noqa: RUF009
-    finite: FiniteSettings = FiniteSettings()  # noqa: RUF009
-    report: ReportSettings = ReportSettings()  # noqa: RUF009
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    finite: FiniteSettings = FiniteSettings()
+    report: ReportSettings = ReportSettings()
 
     @property
     def timed(self) -> bool:

@@ -9,7 +9,8 @@ import logging
 import platform
 from typing import Any
 
-from ntk_vs_finite import config, data as data_lib
+from ntk_vs_finite import config
+from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import layers

@@ -22,7 +22,7 @@ def parse(argv: Sequence[str]) -> tuple[flags.FlagValues, dict[str, Any]]:
     except flags.Error as error:
         raise UserError(f"{error}. --help lists the flags.") from None
 
-    overrides = {}
+    overrides: dict[str, Any] = {}
     for name, field in config.KEYS.items():
         if (flag := given[f"config.{name}"]).present:
             adds_up = isinstance(field.default, tuple) and name != "data.read_options"
@@ -40,7 +40,7 @@ def parse(argv: Sequence[str]) -> tuple[flags.FlagValues, dict[str, Any]]:
     return given, overrides
 
 
-def _joined(name: str, texts: list[str]) -> tuple[Any, ...]:
+def _joined(name: str, texts: Any) -> tuple[Any, ...]:
     """A list flag that is given twice adds up."""
     read = values.names if name.startswith("data.") else values.listed
     return tuple(item for text in texts for item in read(text))

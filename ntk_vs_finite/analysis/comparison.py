@@ -98,7 +98,8 @@ class Comparison:
     ) -> dict[str, Figures]:
         """Every ensemble of one width at one step."""
         trained = self._figures(now, start)
-        infinite_ntk = self.solution and self.solution.ntk(learner.ntk_rows(len(self.data.train)))
+        rows = learner.ntk_rows(len(self.data.train))
+        infinite_ntk = self.solution.ntk(rows) if self.solution else None
         found = {"trained": trained | members.ntk_distances(now, start, infinite_ntk)}
         distances: Figures = {}
         if linear is not None:

@@ -1,7 +1,7 @@
 """How fast each gap falls with width, and how wide is wide enough.
 
-A power law `A · width^b` is fitted to the gaps themselves, weighted by their jackknife errors. A fit
-to their logarithms would have to drop the widths whose gap is near zero, and would be too flat.
+A power law `A · width^b` is fitted to the gaps themselves, weighted by their jackknife errors. A
+fit to their logarithms would have to drop the widths whose gap is near zero, and would be too flat.
 """
 
 import math
@@ -18,9 +18,7 @@ PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
 COLUMNS = [*PLACE, "exponent", "exponent_low", "exponent_high", "width_needed"]
 
 _EXPONENTS = np.linspace(-3, 1, 2001)
-_NEXT_ORDER = (
-    0.05  # A power law is only the leading term. Each gap may stray from it by this share.
-)
+_NEXT_ORDER = 0.05  # A power law is only the leading term. A gap may stray from it by this share.
 
 
 class Fit(NamedTuple):

@@ -1,4 +1,4 @@
-"""Every quantity of the table. One that follows from the outputs is a method of `View` and a line."""
+"""Every quantity of the table. One that follows from the outputs is a line and a `View` method."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ Figures = dict[Key, Estimate]
 
 
 class Quantity(NamedTuple):
-    """How the report names, draws and explains it, and how it follows from the outputs, if it does."""
+    """How the report names, draws and explains it, and how it follows from the outputs, if so."""
 
     label: str
     unit: str
@@ -91,7 +91,7 @@ QUANTITIES = {
     "fisher_trace": Quantity(
         "Tr F", "1 / τ", "The trace of the Fisher information. It is constant at infinite width."),
     "i_theta_d_estimate": Quantity(
-        "I(θ;D), estimate", "nats", "An estimate of the parameters' KL divergence from their prior.",
+        "I(θ;D), estimate", "nats", "An estimate of the parameters' divergence from their prior.",
         log=True),
     "i_theta_d_rate": Quantity(
         "dI(θ;D)/dτ", "nats / τ", "The rate at which the estimate of I(θ;D) grows."),
@@ -103,7 +103,8 @@ QUANTITIES = {
         "Gibbs I(X;T)", "nats",
         "What a hidden layer, read as a softmax choice of one neuron, tells of the input. It is "
         "constant at infinite width."),
-    "gibbs_i_yt": Quantity("Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
+    "gibbs_i_yt": Quantity(
+        "Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
     "gibbs_i_xbar_t": Quantity(
         "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
     "i_y_yhat": Quantity(

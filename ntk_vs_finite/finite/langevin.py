@@ -31,7 +31,7 @@ class Step(NamedTuple):
     grads: Params
     updates: Params
     rate: jax.Array
-    count: jax.Array
+    number: jax.Array
 
 
 def init(learner: Learner, key: jax.Array) -> Bounds:
@@ -48,7 +48,7 @@ def follow(
 
     own = jax.grad(loss)(shift, task.train.point(bounds.points[0]))
     held_out = jax.grad(loss)(shift, task.test.point(bounds.points[1]))
-    n, variance = learner.train_size, optimizers.langevin_variance(step.count)
+    n, variance = learner.train_size, optimizers.langevin_variance(step.number)
     beta_eta = 2 * step.rate**2 / variance
 
     xi_sq = optax.tree.norm(optax.tree.sub(own, step.grads), squared=True) / (n - 1.0) ** 2

@@ -31,7 +31,7 @@ class Member(NamedTuple):
 
     start: Params
     shift: Params
-    optimizer: optax.OptState
+    optimizer: Any
     anchor: jax.Array
     length: jax.Array
     losses: jax.Array
@@ -40,7 +40,7 @@ class Member(NamedTuple):
     bounds: Any
 
 
-def init(learner: Learner, number: jax.Array, task: Task) -> Member:
+def init(learner: Learner, number: Any, task: Task) -> Member:
     """Member `number`. It depends on the seed and on its own width, and on nothing else."""
     key = jax.random.fold_in(jax.random.key(task.seed), number)
     key = jax.random.fold_in(key, values.first_width(learner.width))
@@ -73,7 +73,7 @@ def advance(learner: Learner, member: Member, task: Task, block: optimizers.Bloc
         optimizer = optimizers.build(learner.optimizer, learner.momentum, rate, block.decays[i])
         updates, state = optimizer.update(grads, m.optimizer)
         if learner.optimizer == "langevin":
-            step = langevin.Step(grads, updates, rate, m.optimizer.count)  # type: ignore[union-attr]
+            step = langevin.Step(grads, updates, rate, m.optimizer.steps)
             m = m._replace(bounds=langevin.follow(learner, task, start, m.shift, m.bounds, step))
         return m._replace(shift=optax.apply_updates(m.shift, updates), optimizer=state)
 

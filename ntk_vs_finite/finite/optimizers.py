@@ -35,7 +35,7 @@ def flow(rate: Any, decay: Any) -> optax.GradientTransformation:
 
 
 class LangevinState(NamedTuple):
-    count: jax.Array
+    steps: jax.Array
     key: jax.Array  # As raw data, which a checkpoint can hold.
 
 
@@ -52,11 +52,11 @@ def langevin(rate: Any, key: jax.Array | None) -> optax.GradientTransformation:
         return LangevinState(jnp.zeros((), jnp.int32), jax.random.key_data(key))
 
     def update(grads: optax.Updates, state: Any, params: Any = None) -> tuple[Any, LangevinState]:
-        step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.count)
+        step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.steps)
         noise = optax.tree.random_like(step_key, grads)
-        deviation = jnp.sqrt(langevin_variance(state.count))
+        deviation = jnp.sqrt(langevin_variance(state.steps))
         updates = jax.tree.map(lambda g, e: deviation * e - rate * g, grads, noise)
-        return updates, LangevinState(state.count + 1, state.key)
+        return updates, LangevinState(state.steps + 1, state.key)
 
     return optax.GradientTransformation(init, update)
 
@@ -84,11 +84,11 @@ class Block(NamedTuple):
     count: Any
 
 
-def block(schedule: Schedule, start: int, stop: int, dtype: type = np.float32) -> Block:
+def block(schedule: Schedule, start: int, stop: int, dtype: Any = np.float32) -> Block:
     def padded(array: np.ndarray) -> np.ndarray:
         return np.pad(array[start:stop], (0, BLOCK - (stop - start)))
 
-    rates, decays = (padded(array).astype(dtype) for array in (schedule.rates, schedule.decays))
+    rates, decays = padded(schedule.rates).astype(dtype), padded(schedule.decays).astype(dtype)
     return Block(rates, decays, padded(schedule.on_path), np.int32(stop - start))
 
 

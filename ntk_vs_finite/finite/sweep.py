@@ -91,7 +91,7 @@ def _setup(
         if curvature is None:  # With no kernel, the first member's own curvature stands in.
             curvature = _initial_curvature(first)
         rate = schedule.learning_rate(finite, curvature)
-    setup = Setup(*first.devices.from_leader(rate), len(first.members))
+    setup = Setup(first.devices.from_leader(rate)[0], len(first.members))
     if monitor.leads:
         track.write_setup(setup)
     return setup

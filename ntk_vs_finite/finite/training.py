@@ -125,8 +125,7 @@ class Trainer:
         ensemble, group = self.ensemble, self.group
         members = len(ensemble.members)
         lacking = (m for m in marks if checkpoints.read(group.measurement(m)) is None)
-        horizon = next(lacking, marks[-1] + 1)
-        [horizon] = ensemble.devices.from_leader(horizon)
+        [horizon] = ensemble.devices.from_leader(next(lacking, marks[-1] + 1))
         for step in sorted((saved for saved in group.states() if saved < horizon), reverse=True):
             state = checkpoints.restore(group.state(step), ensemble.abstract(), members)
             [damaged] = ensemble.devices.most(state is None)

@@ -15,7 +15,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import kernel, layers
 
-# The kernels' formulas multiply two variances, so each must stay within the root of float64's range.
+# The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150
 
 

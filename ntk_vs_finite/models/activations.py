@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Nonlinearity(NamedTuple):
-    """`function` maps a JAX array elementwise. `stax` builds its layer from neural-tangents' stax."""
+    """`function` maps a JAX array elementwise. `stax` builds its layer, given that module."""
 
     function: Callable[[Any], Any]
     stax: Callable[[Any], Any]

@@ -36,9 +36,9 @@ def _gaps(results: Results) -> Iterator[Entry]:
     for name in results.quantities:
         if name in with_gap and results.settings.timed:
             caption = (
-                f"{QUANTITIES[name].meaning} The size of the gap against width, on log axes, where a "
-                "power law is a straight line. Hollow markers are within two errors of zero. Bars are "
-                f"±1 {_ERRORS}."
+                f"{QUANTITIES[name].meaning} The size of the gap against width, on log axes, "
+                "where a power law is a straight line. Hollow markers are within two errors of "
+                f"zero. Bars are ±1 {_ERRORS}."
             )
             draw = functools.partial(curves.against_width, results, name)
             yield Entry("The gap against width", f"gap_{name}", draw, caption)

@@ -110,7 +110,7 @@ def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
         return
     ends = np.array([results.widths[0], results.widths[-1]], float)
     fitted = abs(verdict.amplitude) * ends**verdict.exponent
-    ax.plot(ends, fitted, label="fitted law", **style.LIMIT | {"linewidth": 1.0})
+    ax.plot(ends, fitted, label="fitted law", color="black", linewidth=1.0, zorder=3)
     slope = fitted[0] * (ends / ends[0]) ** verdict.theory
     ax.plot(ends, slope, linestyle="--", label=f"theory, {verdict.theory:g}", **style.FAINT)
     share = results.settings.report.tolerance
@@ -120,7 +120,7 @@ def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
     ax.text(0.98, 0.98, f"slope {verdict.exponent:.2f}", transform=ax.transAxes, **_CORNER)
 
 
-_CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8}
+_CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8, "family": style.FONT}
 
 
 def _title(results: Results, key: Key, variance: float) -> str:

@@ -19,6 +19,7 @@ _PANEL, _GUTTER = (2.9, 2.3), (1.05, 0.8)  # Inches, across and down.
 _LEFT, _TOP, _BOTTOM, _LEGEND = 0.95, 0.3, 0.55, 1.45
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
+FONT = "DejaVu Serif"  # It comes with Matplotlib, and embeds in a PDF thrice as fast as the sans.
 LIMIT: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
 FAINT: dict[str, Any] = {"color": "0.45", "linewidth": 0.9}
 
@@ -27,7 +28,7 @@ def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
     """A grid of axes, with room for a legend on its right."""
     width = _LEFT + columns * _PANEL[0] + (columns - 1) * _GUTTER[0] + _LEGEND
     height = _TOP + rows * _PANEL[1] + (rows - 1) * _GUTTER[1] + _BOTTOM
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = Figure(figsize=(width, height), layout="none")  # type: ignore[arg-type]
     margins = {
         "left": _LEFT / width,
         "right": 1 - _LEGEND / width,
@@ -62,12 +63,12 @@ def band(ax: Axes, series: pd.DataFrame, scale: float = 1.0, **line: Any) -> Non
 
 
 def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
-    ax.set_xlabel(x, fontsize=9)
-    ax.set_ylabel(y, fontsize=9)
-    ax.set_title(title, fontsize=9, loc="left", y=1.0)
+    ax.set_xlabel(x, fontsize=9, family=FONT)
+    ax.set_ylabel(y, fontsize=9, family=FONT)
+    ax.set_title(title, fontsize=9, family=FONT, loc="left", y=1.0)
     ax.xaxis.set_label_coords(0.5, -0.13)
     ax.yaxis.set_label_coords(-0.2, 0.5)
-    ax.tick_params(labelsize=8, length=3)
+    ax.tick_params(labelsize=8, length=3, labelfontfamily=FONT)
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_scale() == "linear":
@@ -76,7 +77,7 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def time_axis(ax: Axes, timed: bool) -> str:
-    """Makes the x axis logarithmic, with room for a time of 0 if there is one. Returns its label."""
+    """Makes the x axis logarithmic, with room for any time of 0. Returns its label."""
     times = np.concatenate(
         [[], *(line.get_xdata() for line in ax.lines if line.get_marker() != "<")]
     )
@@ -139,7 +140,7 @@ def _power_of_ten(value: float) -> str:
 
 def legend(figure: Figure) -> Figure:
     """One legend for all panels, in the right margin."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -151,6 +152,6 @@ def legend(figure: Figure) -> Figure:
             loc="upper left",
             bbox_to_anchor=corner,
             frameon=False,
-            fontsize=8,
+            prop={"size": 8, "family": FONT},
         )
     return figure

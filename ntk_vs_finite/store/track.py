@@ -53,9 +53,8 @@ class Group:
         """Removes every other state, and whatever an interrupted save left behind."""
         kept = {self.state(step).name for step in steps}
         for path in self._contents():
-            if re.fullmatch(r"state_\d+|.*orbax-checkpoint-tmp.*", path.name):
-                if path.name not in kept:
-                    path.rmtree()
+            if path.name not in kept and re.fullmatch(r"state_\d+|.*checkpoint-tmp.*", path.name):
+                path.rmtree()
 
     def _contents(self) -> list[epath.Path]:
         path = self.root / self.name
