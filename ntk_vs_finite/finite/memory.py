@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
@@ -44,7 +43,8 @@ def sizes(learner: Learner, data: Dataset) -> tuple[int, int]:
             f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
             f"needs ({learner.outputs},)."
         )
-    return optax.tree.size(variables), optax.tree.size(seen) // 2
+    parameters, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in (variables, seen))
+    return parameters, activations // 2
 
 
 def budget(devices: Devices, memory_gb: float | None) -> float:

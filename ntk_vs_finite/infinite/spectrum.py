@@ -65,6 +65,7 @@ def decompose(limit: kernels.Limit, data: Dataset) -> Spectrum:
     null = np.searchsorted(values, cut, side="right")
     values, basis = values[null:], vectors[:, null:]
     basis /= np.sqrt(values)
+    basis[variance == 0] = 0  # No network can move such a point. What stood here was rounding.
 
     nngp = nngp @ basis
     prior, targets = basis.T @ nngp, basis.T @ data.train.y

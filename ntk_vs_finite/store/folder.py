@@ -220,7 +220,7 @@ class Folder:
         if not (self.path / "results.csv").exists():
             raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
         with (self.path / "results.csv").open() as file:
-            return pd.read_csv(file, dtype=_WHOLE_NUMBERS, float_precision="round_trip")
+            return pd.read_csv(file, dtype=_WHOLE_NUMBERS)
 
     def notes(self) -> list[str]:
         path = self.path / "notes.json"

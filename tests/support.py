@@ -1,0 +1,111 @@
+"""What many tests share. Settings are dicts by dotted key, as the flags name them."""
+
+import hashlib
+import os
+import pathlib
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import ntk_vs_finite
+from ntk_vs_finite import config
+
+ROOT = pathlib.Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+PLACE = ["ensemble", "weight_variance", "width", "step", "tau", "split", "layer", "quantity"]
+
+# The smallest run that has all six ensembles.
+SMALL = {
+    "taus": (0.05, 0.3, 1.0, float("inf")),
+    "data.train_size": 12,
+    "data.test_size": 9,
+    "model.activation": "erf",
+    "model.weight_variances": (1.0,),
+    "finite.widths": (16,),
+    "finite.members": 4,
+    "finite.max_tau": 1.0,
+}
+
+
+def settings(keys):
+    return config.parse({}, keys)
+
+
+def run(keys, workdir, **arguments):
+    """`ntk_vs_finite.run` without the report, whose figures take longer than a small run."""
+    with mock.patch("ntk_vs_finite.report.write"):
+        return ntk_vs_finite.run(config.to_dict(settings(keys)), workdir, **arguments)
+
+
+def closed_form(path, workdir, keys=()):
+    """A file as both training and test set, as it is, with no finite networks."""
+    source = {"data.name": "file", "data.path": path, "data.test_path": path}
+    return run(source | {"data.standardize": False, "finite.widths": ()} | dict(keys), workdir)
+
+
+def rows(table, ensemble, quantity, split=None, **place):
+    place |= {"ensemble": ensemble, "quantity": quantity} | ({"split": split} if split else {})
+    return table[np.all([table[name].isin([wanted]) for name, wanted in place.items()], axis=0)]
+
+
+def value(*arguments, **place):
+    [found] = rows(*arguments, **place).value
+    return found
+
+
+def slope(widths, values):
+    return np.polyfit(np.log(np.asarray(widths, float)), np.log(values), 1)[0]
+
+
+def assert_same_table(ours, theirs, tolerance=0.0):
+    """A gap is a difference, so rounding is measured against the quantity's own size."""
+    pd.testing.assert_frame_equal(ours[PLACE], theirs[PLACE])
+    size = theirs.value.abs().groupby(theirs.quantity).transform("max")
+    for column in ("value", "stderr"):
+        error = (ours[column].fillna(-1) - theirs[column].fillna(-1)).abs()
+        assert (error <= tolerance * size).all(), ours.assign(error=error / size).nlargest(
+            5, "error"
+        )
+
+
+def contents(folder):
+    """A digest of each file, to show that a folder was left untouched."""
+    files = (path for path in pathlib.Path(folder).rglob("*") if path.is_file())
+    return {p: hashlib.sha256(p.read_bytes()).digest() for p in files if p.name != ".lock"}
+
+
+def flags(keys, workdir):
+    named = [f"--config.{name}={given}" for name, given in keys.items()]
+    return ["--config=from_file", "--config.data.name=gaussian", f"--workdir={workdir}", *named]
+
+
+def start(*arguments, devices=1, **options):
+    """The command in a process of its own, with that many simulated devices."""
+    return subprocess.Popen(
+        [sys.executable, ROOT / "launch.py", *arguments],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=300)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def images(points, side=6, classes=2, seed=0):
+    """Noisy copies of one pattern for each class."""
+    patterns = np.random.default_rng(0).normal(size=(classes, side, side, 1))
+    labels = np.arange(points) % classes
+    noise = np.random.default_rng(seed + 1).normal(size=(points, side, side, 1))
+    return (patterns[labels] + noise).astype(np.float32), labels
