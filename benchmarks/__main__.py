@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import closed_form, training
+from benchmarks import closed_form, prediction, training
 
 ALL = (
     closed_form.sweep,
@@ -14,6 +14,7 @@ ALL = (
     training.late_times,
     closed_form.scaling,
     closed_form.large,
+    prediction.prediction,
 )
 
 if __name__ == "__main__":

@@ -1,0 +1,22 @@
+"""The estimators by themselves, on networks that another framework trained: here, NumPy."""
+
+import numpy as np
+
+from ntk_vs_finite import estimators
+
+rng = np.random.default_rng(0)
+x, x_test = rng.normal(size=(2, 100, 4))
+y = np.sign(x[:, 0])
+
+outputs = []
+for _ in range(32):
+    first, last = rng.normal(size=(4, 64)), rng.normal(size=64)
+    hidden, trajectory = np.maximum(x @ first / 2, 0), []
+    for _ in range(200):  # Gradient descent on the read-out.
+        trajectory.append(hidden @ last / 8)
+        last -= 0.02 * hidden.T @ (trajectory[-1] - y) / 8
+    outputs.append(np.maximum(x_test @ first / 2, 0) @ last / 8)
+
+print("The ensemble's I(Z;X|D):", estimators.i_zx(outputs))
+print("The last member's path length:", estimators.path_length(trajectory)[-1])
+print("Its hidden layer:", estimators.gibbs_information(hidden, labels=y))

@@ -1,0 +1,183 @@
+"""The public Python interface, and the report that it writes."""
+
+import base64
+import functools
+import math
+import re
+
+import flax.linen as nn
+import jax
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+from support import SMALL, contents, rows, run, settings, slope
+
+import ntk_vs_finite
+from ntk_vs_finite import Activation, Dense, Residual, UserError, config, estimators
+from ntk_vs_finite.report import words
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 3))
+Y = np.sin(X[:, 0]) + X[:, 1]
+NAME = "<b>$x_{$</b>"
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """A whole run with its report, on a file whose names are not plain."""
+    folder = tmp_path_factory.mktemp("reported")
+    labels = np.where(Y > 0, "<script>", "$\\bad$")
+    pd.DataFrame(X).add_prefix("x").assign(**{NAME: labels}).to_csv(folder / "<i>.csv", index=False)
+    given = ntk_vs_finite.get_config("from_file")
+    given.data.path, given.taus = folder / "<i>.csv", (0.1, 1, math.inf)
+    given.finite.widths, given.finite.members, given.model.activation = (8, 16, 32), 8, "erf"
+    before = dict(mpl.rcParams), jax.config.jax_enable_x64
+    found = ntk_vs_finite.run(given, folder / "run")
+    assert (dict(mpl.rcParams), jax.config.jax_enable_x64) == before
+    return found, folder / "run"
+
+
+def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
+    folder = reported[1]
+    page = (folder / "report.html").read_text()
+    names = re.findall(r'<figure id="(\w+)"', page)
+    assert set(names) > {*reported[0].results.quantity, "gap_loss", "paper1_four_panels"}
+    for name in names:
+        assert base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode() in page
+        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert page.index("How wide is wide enough?") < page.index("<figure")
+
+
+def test_the_tables_have_the_promised_columns(reported):
+    headers = [(reported[1] / f"{n}.csv").read_text().split()[0] for n in ("results", "convergence")]
+    assert headers == [
+        "ensemble,weight_variance,width,step,tau,split,layer,quantity,value,stderr",
+        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed",
+    ]
+
+
+def test_names_stay_text(reported):
+    page = (reported[1] / "report.html").read_text()
+    assert not re.search("<b>|<i>|<script", page)
+    assert all(text in page for text in ("&lt;b&gt;$x_{$", "&lt;i&gt;.csv", "&lt;script&gt;"))
+
+
+def test_a_figure_draws_the_corrected_rows_and_the_limit(reported):
+    found = ntk_vs_finite.load(reported[1])
+    [ax] = found.plot("path_length").axes
+    lines = {line.get_label(): line for line in ax.lines}
+    corrected = rows(found.results, "corrected", "path_length", width=16)
+    np.testing.assert_array_equal(lines["width 16"].get_xydata(), corrected[["tau", "value"]])
+    assert lines["infinite"].get_color() == "black"
+    assert "[" in ax.get_xlabel() and "[" in ax.get_ylabel()
+    assert "gap" in found.plot("gen_estimate").axes[1].get_ylabel()
+    with pytest.raises(UserError, match=r"no figure 'los'.* loss"):
+        found.plot("los")
+
+
+def test_predictions_and_members_are_in_the_order_of_the_data(tmp_path):
+    keys = SMALL | {"data.train_size": None, "data.test_size": None, "data.standardize": False}
+    run(keys, tmp_path, train=(X[:30], Y[:30]), test=(X[30:], Y[30:]))
+    before, found = contents(tmp_path), ntk_vs_finite.load(tmp_path)
+    np.testing.assert_array_equal(found.data.test.x, X[30:])
+    np.testing.assert_allclose(found.predictions(split="train").mean[:, 0], Y[:30], atol=1e-6)
+
+    module, variables = found.member(16, 3)
+    outputs = found.predictions(16, tau=1.0).members
+    np.testing.assert_allclose(module.apply(variables, X[30:]), outputs[3], atol=1e-5)
+    lower = rows(found.results, "trained", "i_zx_lower", tau=1.0).value.item()
+    assert estimators.i_zx(outputs).lower == pytest.approx(lower)
+    assert contents(tmp_path) == before
+
+    for call, message in [
+        (lambda: found.predictions(17), r"one of this run's: \[16\]"),
+        (lambda: found.predictions(16, tau=0.7), "measured only at"),
+        (lambda: found.member(16, 4), "from 0 to 3"),
+        (lambda: found.member(16, tau=0.3), r"finite.keep=all"),
+        (lambda: run(keys, tmp_path, train=(X[:30], -Y[:30])), "contents of the data"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()
+
+
+def test_your_own_layers_have_both_sides(tmp_path):
+    layers = (Dense(), Residual(Activation("tanh"), Dense()), Activation("sin"))
+    keys = SMALL | {"model.layers": layers, "finite.widths": (8, 128), "finite.members": 8}
+    run(keys | {"taus": 1}, tmp_path)
+    found = ntk_vs_finite.load(tmp_path)
+    assert found.config.model.layers == layers
+    distances = rows(found.results, "gap", "output_rms", "test")
+    assert -0.8 < slope(distances.width, distances.value) < -0.3
+    assert set(rows(found.results, "infinite", "gibbs_i_xt").layer) == {1, 2}
+
+
+class Gated(nn.Module):
+    width: int
+    outputs: int = 1
+
+    @nn.compact
+    def __call__(self, x):
+        h = nn.Dense(self.width)(x) * nn.sigmoid(nn.Dense(self.width)(x))
+        return nn.Dense(self.outputs)(h)
+
+
+def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
+    keys = SMALL | {"model.module": Gated, "taus": 0.3}
+    ntk_vs_finite.run(config.to_dict(settings(keys)), tmp_path)
+    found = ntk_vs_finite.load(tmp_path)
+    assert set(found.results.ensemble) == {"trained", "linearized", "gap"}
+    assert 0 < rows(found.results, "gap", "output_rms", "test").value.item() < 0.5
+    assert "compared with its own linearisation" in (tmp_path / "report.html").read_text()
+    assert "Flax module Gated" in words.setting(found._results)
+    with pytest.raises(UserError, match="your own module, Gated"):
+        found.member(16)
+    assert ntk_vs_finite.load(tmp_path, module=Gated).member(16)[0] == Gated(16)
+    with pytest.raises(UserError, match=r"outputs of shape \(2,\) .* needs \(1,\)"):
+        run(keys | {"model.module": functools.partial(Gated, outputs=2)}, tmp_path / "b")
+
+
+def test_i_zx_against_adaptive_integration():
+    """Components of very different widths, one of them far from the rest."""
+    mean, deviation = np.array([0.0, 0.01, 1.0, 9.0]), np.array([0.004, 1.0, 0.3, 2.0])
+    outputs = mean + deviation * np.array([[-1.0], [0], [1]])
+
+    def term(t, i, others):
+        log_p = stats.norm.logpdf(mean[i] + deviation[i] * t, mean, deviation)
+        mixture = np.logaddexp.reduce(log_p[others]) - math.log(len(others))
+        return stats.norm.pdf(t) * (log_p[i] - mixture)
+
+    def bound(leave_out):
+        spike = [(mean[0] + s * deviation[0] - mean) / deviation for s in (-5, 5)]
+        return sum(
+            integrate.quad(term, -9, 9, (i, others), points=[s[i] for s in spike], limit=200)[0] / 4
+            for i in range(4)
+            for others in [[j for j in range(4) if j != i or not leave_out]]
+        )
+
+    assert estimators.i_zx(outputs) == pytest.approx((bound(False), bound(True)), rel=1e-3)
+
+
+def test_path_length_of_known_curves():
+    angle = np.linspace(0, math.pi / 2, 2000)
+    circle = np.column_stack([np.cos(angle), np.sin(angle)])
+    np.testing.assert_allclose(estimators.path_length(3 * circle), 3 * angle, atol=1e-6)
+    certain_to_certain = estimators.path_length(circle[:, None] ** 2, probabilities=True)
+    assert certain_to_certain[-1] == pytest.approx(math.pi)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: estimators.i_zx(np.ones(5)), r"shape \(members, points"),
+        (lambda: estimators.i_zx(np.ones((5, 3))), "All members agree at point 0"),
+        (lambda: estimators.path_length([[0, 1], [2, math.nan]]), r"trajectory\[1, 1\] is not"),
+        (lambda: estimators.path_length(np.ones((3, 2, 2)), probabilities=True), "sum to 1"),
+        (lambda: estimators.gibbs_information(np.ones((3, 2)), [0, 1]), r"shape \(3,\)"),
+    ],
+)
+def test_the_estimators_name_bad_arrays(call, message):
+    with pytest.raises(UserError, match=message):
+        call()

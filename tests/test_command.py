@@ -1,0 +1,140 @@
+"""Flags, configs and the messages for a user's mistakes."""
+
+import logging
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, SMALL, contents, flags, run
+
+import ntk_vs_finite
+from ntk_vs_finite import cli, config, configs
+from ntk_vs_finite import flags as flags_lib
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command in this process, and gives what it printed."""
+    log = logging.getLogger("ntk_vs_finite")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, [] if name == "handlers" else getattr(log, name))
+
+    def call(*arguments, fails=False):
+        if not fails:
+            cli.main(["launch.py", *arguments])
+            return capsys.readouterr().out
+        with pytest.raises(SystemExit, match="1"):
+            cli.main(["launch.py", *arguments])
+        return capsys.readouterr().err
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return run(SMALL, tmp_path_factory.mktemp("run")).workdir
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("--config=absent.py", "There is no config absent.py"),
+        ("--config=gaussian:papre", "no variant papre. It has paper"),
+        ("--config.finite.width=3", "no config key finite.width. Did you mean finite.widths?"),
+        ("--config.model.activation=swish", "model.activation: 'swish' is not one of relu"),
+        ("--config.finite.widths=0", "finite.widths: 0 is too small"),
+        ("--config.finite.widths=((4,4,4),)", "gives 3 widths, but the network has 2"),
+        ("--config.finite.members=2", "finite.members: 2 is too small. It must be at least 3"),
+        ("--config.taus=-1", "taus: -1 is negative"),
+        ("--config.taus=(1,nan)", "taus: nan is not a finite number"),
+        ("--config.seed=1", "seed was 0 and is now 1"),
+        ("--mode=plot", "value should be one of"),
+        ("--wordir=a", "--wordir is not a flag"),
+        ("--process_id=1", "go together"),
+    ],
+)
+def test_a_mistake_is_a_line_or_two_and_loses_nothing(command, folder, mistake, message):
+    before = contents(folder)
+    error = command(*flags(SMALL, folder), mistake, fails=True)
+    assert message in error
+    assert error.count("\n") <= 2
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--config=from_file", "--config.data.path=absent.csv"], "absent.csv"),
+        (["--config=from_file"], "data.path"),
+        (["--config=gaussian", "--config.finite.learning_rate=10"], "largest stable rate is 0."),
+        (["--config=gaussian", "--config.model.kind=cnn"], "A convolution needs images"),
+        (["--config=gaussian", "--config.finite.objective=cross_entropy"], "needs classes"),
+        (["--config=rotations", "--config.finite.widths=()"], "there is no closed form"),
+        (["--mode=analyze"], "holds no run"),
+    ],
+)
+def test_a_run_that_cannot_start_writes_nothing(command, tmp_path, arguments, message):
+    error = command(*arguments, f"--workdir={tmp_path / 'run'}", fails=True)
+    assert message in error
+    assert error.count("\n") <= 2
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "key", "expected"),
+    [
+        (["64"], "finite.widths", (64,)),
+        (["128,64"], "finite.widths", (64, 128)),
+        (["(64,128)", "32"], "finite.widths", (32, 64, 128)),
+        (["()"], "finite.widths", ()),
+        (["((11,6),(7,6))"], "finite.widths", ((7, 6), (11, 6))),
+        (["(1,inf)"], "taus", (1, math.inf)),
+        (["0.5,1e999"], "taus", (0.5, math.inf)),
+        (["mass (kg),b"], "data.target", ("mass (kg)", "b")),
+        (["{'sep': ';'}"], "data.read_options", (("sep", ";"),)),
+        (["False"], "data.standardize", False),
+    ],
+)
+def test_flag_values(arguments, key, expected):
+    _, overrides = flags_lib.parse(["launch.py", *(f"--config.{key}={a}" for a in arguments)])
+    assert {name: v for name, v, _ in config.walk(config.parse({}, overrides))}[key] == expected
+
+
+def test_the_modes_from_a_relative_folder(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "--mode=analyze" in command(*flags(SMALL, "a"), "--mode=train")
+    assert "Run --mode=analyze" in command("--workdir=a", "--mode=report", fails=True)
+    closing = command("--workdir=a", "--mode=analyze")
+    assert re.search(r"Gaps at τ = 1.*\n *width +output_rms.*\n +16 +0\.\d+ ± ", closing)
+    assert closing.endswith(f"Report: {tmp_path}/a/report.html\n")
+
+
+@pytest.mark.parametrize("name", configs.NAMES)
+def test_every_config_and_variant_holds_every_key(name):
+    line = next(line for line in flags_lib.usage().splitlines() if line.startswith(f"  {name} "))
+    for variant in ["", *re.findall(r"\w+", line.partition("Variants:")[2])]:
+        given = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
+        parsed = config.parse(given)
+        assert set(given.finite) == set(config.to_dict(parsed.finite))
+        if variant == "paper" and parsed.closed_form:
+            assert (parsed.taus[0], parsed.taus[-1], parsed.finite.widths) == (1e-2, 1e10, ())
+            assert parsed.data.train_size == parsed.data.test_size == 1000
+
+
+def test_help_fits_a_screen_and_needs_no_heavy_library():
+    heavy = "{'jax', 'pandas', 'matplotlib', 'tensorflow_datasets'} & set(sys.modules)"
+    script = f"import sys, ntk_vs_finite.cli as c; c.main(['', '--help']); assert not {heavy}"
+    shown = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert all(f"  {name} " in shown for name in configs.NAMES)
+    assert len(shown.splitlines()) <= 24
+    assert max(map(len, shown.splitlines())) <= 110
+
+
+def test_the_manual_lists_the_keys_as_the_code_has_them():
+    table = "".join(
+        f"| `{name}` | `{field.default}` | {field.metadata['doc']} |\n"
+        for name, field in config.KEYS.items()
+    )
+    assert f"|---|\n{table}\n" in (ROOT / "docs" / "config.md").read_text(), f"Use:\n{table}"

@@ -1,0 +1,213 @@
+"""A run's folder: resuming, growing, damage, and what it refuses."""
+
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+from support import DATA, SMALL, assert_same_table, contents, rows, run
+
+import ntk_vs_finite
+from ntk_vs_finite import UserError
+from ntk_vs_finite.finite import ensemble, training
+from ntk_vs_finite.store.folder import Folder
+
+KEPT = SMALL | {"finite.keep": "all"}
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return run(KEPT, tmp_path_factory.mktemp("whole"))
+
+
+@pytest.fixture
+def copy(whole, tmp_path):
+    return shutil.copytree(whole.workdir, tmp_path / "moved")
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """How many updates each call of a compiled training program took."""
+    taken, advance = [], ensemble.Ensemble.advance
+
+    def counting(self, state, block):
+        taken.append(int(block.count))
+        return advance(self, state, block)
+
+    monkeypatch.setattr(ensemble.Ensemble, "advance", counting)
+    return taken
+
+
+def saved(folder, kind):
+    found = folder.glob(f"checkpoints/*/*/trained_0/{kind}_*")
+    return sorted(found, key=lambda path: int(path.name.split("_")[1]))
+
+
+def test_train_then_analyze_is_one_run(whole, tmp_path):
+    run(KEPT, tmp_path, mode="train")
+    assert not (tmp_path / "results.csv").exists()
+    assert_same_table(run(KEPT, tmp_path, mode="analyze").results, whole.results)
+
+
+def test_a_finished_run_trains_no_further(whole, copy, updates):
+    assert_same_table(run(KEPT, copy).results, whole.results)
+    assert not updates
+
+
+def test_only_the_last_parameters_stay_by_default(whole, copy, tmp_path):
+    assert_same_table(run(SMALL, tmp_path / "last").results, whole.results)
+    assert (len(saved(tmp_path / "last", "state")), len(saved(copy, "state"))) == (1, 4)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "flow"])
+def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates, optimizer):
+    small = SMALL | {"finite.optimizer": optimizer}
+    large = small | {"taus": (*SMALL["taus"], 30), "finite.max_tau": 30}
+    large |= {"finite.widths": (8, 16), "model.weight_variances": (1.0, 2.0)}
+    run(small, tmp_path / "grown")
+    grown = run(large, tmp_path / "grown").results
+    in_two_goes = sum(updates)
+    assert_same_table(grown, run(large, tmp_path / "direct").results)
+    assert sum(updates) == 2 * in_two_goes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 1},
+        {"finite.members": 5},
+        {"finite.widths": 32},
+        {"finite.headroom": 9},
+        {"finite.max_tau": 0.3},
+        {"model.activation": "relu"},
+        {"data.train_size": 13},
+        {"taus": (0.01, *SMALL["taus"])},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+@pytest.mark.parametrize("mode", ["all", "analyze"])
+def test_any_other_change_is_refused_by_name(copy, change, mode):
+    before = contents(copy)
+    with pytest.raises(UserError, match=f"other settings: {next(iter(change))} was .* and is now"):
+        run(KEPT | change, copy, mode=mode)
+    assert contents(copy) == before
+
+
+def test_changed_contents_of_the_data_are_refused(tmp_path):
+    text = (DATA / "reference" / "train.csv").read_text()
+    for name, content in {"a": text, "moved": text, "edited": text.replace("0.299", "0.3")}.items():
+        (tmp_path / f"{name}.csv").write_text(content)
+
+    def from_file(name):
+        keys = {"data.name": "file", "data.path": tmp_path / f"{name}.csv", "finite.widths": ()}
+        return run(keys, tmp_path / "run")
+
+    from_file("a")
+    from_file("moved")
+    before = contents(tmp_path / "run")
+    with pytest.raises(UserError, match=r"contents of the data, edited.csv, have changed"):
+        from_file("edited")
+    assert contents(tmp_path / "run") == before
+
+
+def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
+    whole, tmp_path, monkeypatch, updates
+):
+    advance, last = ensemble.Ensemble.advance, whole.results.step.max()
+
+    def interrupted(self, state, block):
+        if sum(updates) + block.count == last:
+            raise KeyboardInterrupt
+        return advance(self, state, block)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "SAVE_SECONDS", 0.0)
+        patch.setattr(ensemble.Ensemble, "advance", interrupted)
+        run(KEPT, tmp_path)
+    partial = run(KEPT, tmp_path, mode="analyze")
+    assert set(rows(partial.results, "gap", "loss").tau) == {0.05, 0.3}
+    assert any("unfinished" in note for note in partial.notes)
+    assert_same_table(run(KEPT, tmp_path).results, whole.results)
+    assert sum(updates) == last  # Saves between the measurements lost no step.
+
+
+def test_kept_parameters_give_what_was_not_recorded(whole, tmp_path):
+    bare = run(KEPT | {"finite.measure": ()}, tmp_path).results
+    assert rows(bare, "trained", "gibbs_i_xt").empty
+    assert_same_table(run(KEPT, tmp_path, mode="analyze").results, whole.results, 1e-6)
+
+
+def damage(checkpoint, how):
+    files = [path for path in checkpoint.rglob("*") if path.is_file() and path.parent.name == "d"]
+    for path in files:
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 0x10
+        path.write_bytes(content if how == "a flipped bit" else content[: len(content) // 3])
+    if how == "no metadata":
+        (checkpoint / "_METADATA").unlink()
+
+
+@pytest.mark.parametrize("how", ["a flipped bit", "cut short", "no metadata"])
+def test_training_goes_on_from_the_last_sound_checkpoint(whole, copy, caplog, updates, how):
+    *_, sound, last = saved(copy, "state")
+    damage(last, how)
+    assert_same_table(run(KEPT, copy).results, whole.results)
+    assert f"{last} is damaged" in caplog.text
+    assert sum(updates) == int(last.name[6:]) - int(sound.name[6:])
+
+
+def test_a_damaged_measurement_is_named_and_never_read(tmp_path):
+    sound = run(SMALL, tmp_path).results
+    damage(saved(tmp_path, "measurement")[1], "a flipped bit")
+    partial = run(SMALL, tmp_path, mode="analyze")
+    assert set(rows(partial.results, "trained", "loss").tau) == {0.3, 1.0}
+    assert any("measurement_" in note and "damaged" in note for note in partial.notes)
+    assert_same_table(run(SMALL, tmp_path).results, sound)
+
+
+def test_a_folder_in_use_is_refused(copy):
+    with Folder.at(copy).locked(), pytest.raises(UserError, match="in use by another job"):
+        run(KEPT, copy)
+
+
+def test_a_strangers_files_are_never_replaced(tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(UserError, match=r"holds results.csv"):
+        run(SMALL, tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_newer_format_is_refused(copy):
+    header = json.loads((copy / "config.json").read_text())
+    assert {"jax", "flax", "neural-tangents"} < set(header["versions"])
+    assert header["devices"] == ["cpu"]
+    (copy / "config.json").write_text(json.dumps(header | {"format_version": 99}))
+    for open_it in (ntk_vs_finite.load, lambda folder: run(KEPT, folder)):
+        with pytest.raises(UserError, match=r"format version 99, which is newer.*Upgrade"):
+            open_it(copy)
+
+
+@pytest.mark.parametrize("archive", sorted((DATA / "runs").glob("*.tar.gz")), ids=lambda p: p.name)
+def test_a_folder_of_each_format_opens_and_resumes(archive, tmp_path, updates):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    old = ntk_vs_finite.load(tmp_path)
+    table, config = old.results, old.config
+    module, variables = old.member(16, 2)
+    outputs = old.predictions(16).members[2]
+    np.testing.assert_allclose(module.apply(variables, old.data.test.x), outputs, atol=1e-5)
+
+    config.taus, config.finite.max_tau = (0.3, 1.0, 2.0, math.inf), 2.0
+    grown = ntk_vs_finite.run(config, tmp_path).results
+    assert sum(updates) == 2 * (grown.step.max() - table.step.max())  # With the linearisations.
+    place = list(table.columns[:-2])
+    both = table.merge(grown, on=place, suffixes=("", "_now"))
+    assert len(both) == len(table)
+    sampled = 4 * both.stderr.fillna(0) * both.quantity.str.match("gibbs|path_length")
+    assert ((both.value - both.value_now).abs() <= 1e-4 + sampled).all()
+    assert rows(grown, "gap", "output_rms", "test", tau=2.0).value.item() < 0.6
+
+
+def test_tensorboard_gets_scalars(copy):
+    [events] = copy.glob("tensorboard/**/events.out.tfevents.*")
+    assert all(tag in events.read_bytes() for tag in (b"objective", b"path_length", b"curvature"))
