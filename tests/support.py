@@ -82,7 +82,7 @@ def flags(keys, workdir):
     return ["--config=from_file", "--config.data.name=gaussian", f"--workdir={workdir}", *named]
 
 
-def start(*arguments, devices=1, **options):
+def start(*arguments, devices=1):
     """The command in a process of its own, with that many simulated devices."""
     return subprocess.Popen(
         [sys.executable, ROOT / "launch.py", *arguments],
@@ -90,7 +90,6 @@ def start(*arguments, devices=1, **options):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        **options,
     )
 
 

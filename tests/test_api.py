@@ -52,7 +52,9 @@ def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
 
 
 def test_the_tables_have_the_promised_columns(reported):
-    headers = [(reported[1] / f"{n}.csv").read_text().split()[0] for n in ("results", "convergence")]
+    headers = [
+        (reported[1] / f"{n}.csv").read_text().split()[0] for n in ("results", "convergence")
+    ]
     assert headers == [
         "ensemble,weight_variance,width,step,tau,split,layer,quantity,value,stderr",
         "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed",

@@ -53,7 +53,9 @@ def verdict(gaps, limit=2.0, step_error=0.0, earlier=2.0):
     def block(ensemble, width, tau, found):
         return rows.Rows(ensemble, 1.0, width, None, tau, {Key("loss"): found})
 
-    blocks = [block("infinite", None, *at) for at in ((0.1, Estimate(earlier)), (1, Estimate(limit)))]
+    blocks = [
+        block("infinite", None, *at) for at in ((0.1, Estimate(earlier)), (1, Estimate(limit)))
+    ]
     blocks.append(block("matched", None, 1, Estimate(limit + step_error)))
     for width, gap in zip(WIDTHS, gaps, strict=False):
         blocks.append(block("gap", width, 1, Estimate(gap, draws=0.01 * abs(gap))))

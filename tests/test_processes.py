@@ -3,15 +3,14 @@
 import dataclasses
 import random
 import re
-import resource
 import signal
 import socket
 import time
 
 import jax
 import numpy as np
+import psutil
 import pytest
-
 from support import SMALL, assert_same_table, finish, flags, images, run, settings, start
 
 import ntk_vs_finite
@@ -97,11 +96,11 @@ def test_sigterm_saves_first(undisturbed, tmp_path):
     assert_same_table(run(LONG, tmp_path).results, undisturbed)
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux limits another process.")
 def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
-    output = finish(start(*flags(LONG, tmp_path), "--mode=train", preexec_fn=limit), 1)
+    process = start(*flags(LONG, tmp_path), "--mode=train")
+    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
+    output = finish(process, 1)
     assert re.search("Error: Could not write .*state_0.* room on the disk", output)
     assert "Traceback" not in output
     assert_same_table(run(LONG, tmp_path).results, undisturbed)
@@ -130,6 +129,6 @@ def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
     assert "num_partitions = 4" in text
     assert "manual_computation" in text  # So the partitioner may add no traffic of its own.
     assert not re.search("f64|all_gather|all_reduce|all_to_all|collective_|reduce_scatter", text)
-    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products
     assert all("HIGHEST" in product for product in products)

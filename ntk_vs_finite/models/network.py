@@ -52,16 +52,25 @@ class Affine(nn.Module):
         return u
 
     def product(self, h: jax.Array, kernel: jax.Array) -> jax.Array:
-        if isinstance(self.layer, Dense):
-            return jnp.matmul(h, kernel, precision="highest")
-        return jax.lax.conv_general_dilated(
-            h,
-            kernel,
-            (self.layer.stride,) * 2,
-            "SAME",
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            precision="highest",
-        )
+        if isinstance(self.layer, Conv):
+            h = windows(h, self.layer)
+            self.sow("intermediates", "windows", h)  # So that the memory plan counts them.
+        return jnp.matmul(h, kernel.reshape(-1, self.features), precision="highest")
+
+
+def windows(h: jax.Array, conv: Conv) -> jax.Array:
+    """`(N, H, W, C)` into `(N, H′, W′, size · size · C)`: what a `SAME` convolution sees.
+
+    On a CPU, XLA's own convolution is over ten times slower inside a training loop than a matmul.
+    """
+    size, stride = conv.size, conv.stride
+    padding = jax.lax.padtype_to_pads(h.shape[1:3], (size, size), (stride, stride), "SAME")
+    h = jnp.pad(h, [(0, 0), *padding, (0, 0)])
+    for axis in (2, 1):
+        span = h.shape[axis] - size + 1
+        shifted = [jax.lax.slice_in_dim(h, i, i + span, stride, axis) for i in range(size)]
+        h = jnp.concatenate(shifted, axis=-1)
+    return h
 
 
 class Network(nn.Module):
