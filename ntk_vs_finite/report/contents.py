@@ -90,8 +90,8 @@ def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
         section,
         "paper1_four_panels",
         functools.partial(paper.four_panels, results),
-        f"Their figure 4, at σw² = {paper.four_panel_variance(results):g}. Look for a feature of "
-        "the first three panels at the time of the least test loss.",
+        f"Their figure 4, at σw² = {paper.four_panel_variance(results):g}. Where the ensemble "
+        "overfits, a dotted line marks the least test loss: look for a feature of the others there.",
     )
 
 

@@ -57,10 +57,11 @@ def four_panel_variance(results: Results) -> float:
 
 
 def four_panels(results: Results) -> Figure:
-    """Their figure 4. A dotted line marks the least test loss."""
+    """Their figure 4. A dotted line marks the least test loss, if the loss rises after it."""
     variance = four_panel_variance(results)
     keys = (_I_ZX, Key("i_theta_d_estimate"), Key("i_theta_d_rate"), _TEST_LOSS)
     losses = results.series("infinite", _TEST_LOSS, variance)
+    overfits = losses is not None and losses.value.iloc[-1] > 1.001 * losses.value.min()
     figure, axes = style.panels(2, 2)
     for key, ax in zip(keys, axes.flat, strict=True):
         curves.draw_widths(ax, results, key, variance)
@@ -68,8 +69,9 @@ def four_panels(results: Results) -> Figure:
         if key.quantity == "i_theta_d_estimate" and lower is not None:
             style.band(ax, lower, linestyle="--", label="I(θ;D), lower", **style.FAINT)
         style.log_y(ax, decades=30)
-        style.finish(ax, style.time_axis(ax, timed=True), results.label(key.quantity))
-        if losses is not None and np.isfinite(best := losses.time[losses.value.idxmin()]):
+        style.finish(ax, style.time_axis(ax, timed=True), results.label(key.quantity), key.split)
+        if losses is not None and overfits:
+            best = losses.time[losses.value.idxmin()]
             ax.axvline(best, linestyle=":", label="least test loss", **style.FAINT)
     return style.legend(figure)
 
