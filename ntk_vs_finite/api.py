@@ -81,7 +81,7 @@ class Run:
         split: str = "test",
         weight_variance: float | None = None,
     ) -> "Predictions":
-        """The ensemble's outputs at each point of `data`, in the units of its targets.
+        """The ensemble's outputs at each point of `data`, in the units of its `y`.
 
         Args:
           width: One of the run's widths, or None for the infinite ensemble.
@@ -142,8 +142,7 @@ def run(
     settings = config_lib.parse(config, {} if train is None else {"data.name": experiment.ARRAYS})
     folder = Folder.at(workdir)
     with explaining_disk_errors():
-        trains = mode in ("all", "train")
-        data = experiment.load_data(settings, folder, train, test) if trains else None
+        data = experiment.load_data(settings, folder, mode in ("all", "train"), train, test)
         experiment.execute(settings, folder, mode, data)
     return Run(folder, settings)
 

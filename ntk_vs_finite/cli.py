@@ -28,8 +28,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             if given.mode != "report":
                 _cache_compilations()
                 in_a_job = _join_job(given)
-            rereads = given.mode in ("all", "train") and given.config is not None
-            data = experiment.load_data(settings, folder) if rereads else None
+            starts = given.mode in ("all", "train") and given.config is not None
+            data = experiment.load_data(settings, folder, starts)
             if closing := experiment.execute(settings, folder, given.mode, data):
                 print(closing)
     except UserError as error:

@@ -15,6 +15,9 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import layers as layers_lib
 from ntk_vs_finite.values import choice, integer, many, optional, real
 
+# The optimisers that follow gradient flow, and whose curvature is watched.
+DESCENTS = ("sgd", "momentum", "flow")
+
 
 def key(default: Any, read: Callable[[Any], Any], doc: str) -> Any:
     return dataclasses.field(default=default, metadata={"read": read, "doc": doc})
@@ -90,6 +93,10 @@ class ModelSettings:
             return self.layers
         return layers_lib.KINDS[self.kind](self.depth, layers_lib.Activation(self.activation))
 
+    @property
+    def convolves(self) -> bool:
+        return self.module is None and any(isinstance(x, layers_lib.Conv) for x in self.hidden)
+
 
 @dataclasses.dataclass(frozen=True)
 class FiniteSettings:
@@ -105,7 +112,7 @@ class FiniteSettings:
     )
     optimizer: str = key(
         "sgd",
-        choice("sgd", "momentum", "flow", "adam", "langevin"),
+        choice(*DESCENTS, "adam", "langevin"),
         "`sgd`, `momentum`, `flow`, `adam` or `langevin`. All are full-batch.",
     )
     momentum: float = key(0.9, real(at_least=0, below=1), "β of the `momentum` optimiser.")
@@ -167,9 +174,9 @@ class Settings:
     def timed(self) -> bool:
         """Whether training follows gradient flow on the squared loss, and so has a time τ."""
         return (
-            self.model.parameterization == "ntk"
+            (self.model.parameterization == "ntk" or self.model.module is not None)
             and self.finite.objective == "squared"
-            and self.finite.optimizer in ("sgd", "momentum", "flow")
+            and self.finite.optimizer in DESCENTS
         )
 
     @property

@@ -14,6 +14,18 @@ class Terminated(SystemExit):
 
 
 @contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Around the user's own code, which can fail in any way."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"{what} failed: {type(error).__name__}: {cause}") from error
+
+
+@contextlib.contextmanager
 def explaining_disk_errors() -> Iterator[None]:
     try:
         yield

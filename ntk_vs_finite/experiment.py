@@ -13,7 +13,6 @@ from ntk_vs_finite import config
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models import layers
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
 
@@ -42,10 +41,15 @@ def execute(
     """
     curvatures: dict[float, float] = {}
     leads, trains = _process() == 0 if mode != "report" else True, mode in ("all", "train")
-    if mode != "report":
-        data = _agreed_data(settings, folder, data)
+    if mode != "report" or data is not None:
+        data = _agreed_data(folder, data)
+    if mode != "report" and data is not None:
         ordered = data.canonical()
         curvatures = _check(settings, ordered, trains)
+        if trains and callable(settings.model.module):
+            from ntk_vs_finite.analysis import recorded
+
+            recorded.check_module(settings, ordered, folder)
 
     with folder.locked() if leads else contextlib.nullcontext():
         if leads and folder.holds_run():  # Again, now that no other job can change the folder.
@@ -71,17 +75,23 @@ def execute(
 
 
 def load_data(
-    settings: config.Settings, folder: Folder, train: Any = None, test: Any = None
+    settings: config.Settings, folder: Folder, starts: bool, train: Any = None, test: Any = None
 ) -> Dataset | None:
-    """Reads the data, once the settings are known to suit the folder. None if its copy will do."""
-    resuming = folder.holds_run()
-    if resuming:
+    """Reads the data, once the settings are known to suit the folder. None if its copy will do.
+
+    A command that `starts` or resumes training from a config reads the source again, to see that
+    it has not changed. So does any command that names another source.
+    """
+    if folder.holds_run() or not starts:
         growth.check_settings(folder, settings)
-    # NumPy may draw other numbers in another version, so generated data is made only once.
-    sourceless = settings.data.name in (*data_lib.GENERATED, ARRAYS) and train is None
-    if sourceless and resuming and folder.has_data():
-        return None
-    if sourceless and settings.data.name == ARRAYS:
+        old, new = folder.settings().data, settings.data
+        same_paths = (old.path, old.test_path) == (new.path, new.test_path)
+        same_source = same_paths and train is None and test is None
+        # NumPy may draw other numbers in another version, so generated data is made only once.
+        rereads = starts and new.name not in (*data_lib.GENERATED, ARRAYS)
+        if same_source and not rereads and (folder.has_data() or not starts):
+            return None
+    if settings.data.name == ARRAYS and train is None:
         raise UserError("This config's data are arrays in memory. Pass them as train=(x, y).")
     data = data_lib.load(settings.data, train, test)
     for note in data.notes:
@@ -89,10 +99,9 @@ def load_data(
     return data
 
 
-def _agreed_data(settings: config.Settings, folder: Folder, data: Dataset | None) -> Dataset:
-    if data is not None and not (folder.holds_run() and folder.has_data()):
+def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
+    if data is not None and not (folder.has_data() or folder.has_checkpoints()):
         return data
-    growth.check_settings(folder, settings)
     saved = folder.data()
     if data is not None:
         growth.check_data(folder, saved, data)
@@ -102,8 +111,7 @@ def _agreed_data(settings: config.Settings, folder: Folder, data: Dataset | None
 def _check(settings: config.Settings, data: Dataset, trains: bool) -> dict[float, float]:
     """Refuses what cannot work, before anything is written. Returns each weight variance's λmax."""
     model, finite = settings.model, settings.finite
-    convolves = model.module is None and any(isinstance(x, layers.Conv) for x in model.hidden)
-    if convolves and data.train.x.ndim != 4:
+    if model.convolves and data.train.x.ndim != 4:
         raise UserError(
             f"A convolution needs images, and {data.name} is a table. Use model.kind=mlp."
         )

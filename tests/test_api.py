@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import SMALL, contents, rows, run, settings, slope
+from support import SMALL, assert_same_table, contents, rows, run, settings, slope
 
 import ntk_vs_finite
 from ntk_vs_finite import Activation, Dense, Residual, UserError, config, estimators
@@ -119,10 +119,11 @@ def test_your_own_layers_have_both_sides(tmp_path):
 class Gated(nn.Module):
     width: int
     outputs: int = 1
+    gate: float = 1.0
 
     @nn.compact
     def __call__(self, x):
-        h = nn.Dense(self.width)(x) * nn.sigmoid(nn.Dense(self.width)(x))
+        h = nn.Dense(self.width)(x) * nn.sigmoid(self.gate * nn.Dense(self.width)(x))
         return nn.Dense(self.outputs)(h)
 
 
@@ -137,8 +138,61 @@ def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
     with pytest.raises(UserError, match="your own module, Gated"):
         found.member(16)
     assert ntk_vs_finite.load(tmp_path, module=Gated).member(16)[0] == Gated(16)
-    with pytest.raises(UserError, match=r"outputs of shape \(2,\) .* needs \(1,\)"):
-        run(keys | {"model.module": functools.partial(Gated, outputs=2)}, tmp_path / "b")
+
+
+def test_a_module_of_the_same_name_must_be_the_same_network(tmp_path):
+    def train(gate, more=()):
+        keys = SMALL | {"model.module": lambda width: Gated(width, gate=gate), "taus": 0.3}
+        run(keys | dict(more), tmp_path, mode="train")
+
+    train(1.0)
+    train(1.0)
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="initial outputs differ"):
+        train(2.0)
+    with pytest.raises(UserError, match="limit of 20,000,000 steps"):
+        train(1.0, {"taus": (0.3, 1e9), "finite.max_tau": 1e9})
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model.module": functools.partial(Gated, outputs=2)}, r"shape \(2,\) .* needs \(1,\)"),
+        ({"model.module": nn.Dense}, "unexpected keyword argument 'width'"),
+        ({"model.module": Gated(8)}, r"model.module\(width=16\) .* failed"),
+        ({"model.layers": (ntk_vs_finite.Conv((3, 3)),)}, "one positive integer each"),
+    ],
+)
+def test_a_slip_in_your_own_network_is_named(tmp_path, keys, message):
+    with pytest.raises(UserError, match=message):
+        run(SMALL | keys, tmp_path)
+
+
+def test_an_activation_can_be_added_and_redefined(tmp_path, monkeypatch):
+    known = ntk_vs_finite.ACTIVATIONS
+    keys = SMALL | {"taus": 0.3, "finite.measure": ()}
+    expected = run(keys, tmp_path / "erf").results
+    for name in ("relu", "erf"):
+        monkeypatch.setitem(known, "mine", known[name])
+        found = run(keys | {"model.activation": "mine"}, tmp_path / f"as {name}").results
+    assert_same_table(found, expected)
+
+
+def test_standardised_targets_can_be_converted_back(tmp_path):
+    found = run({"finite.widths": ()}, tmp_path, train=(X, 100 + 7 * Y), test=(X, Y))
+    fitted = found.predictions(split="train").mean
+    back = found.data.target_mean + found.data.target_deviation * fitted
+    np.testing.assert_allclose(back[:, 0], 100 + 7 * Y)
+    assert "target SD²" in found.plot("loss").axes[0].get_ylabel()
+
+
+def test_a_run_with_no_time_reports_its_linearisation(tmp_path):
+    keys = SMALL | {"finite.optimizer": "adam", "finite.steps": (2, 9), "finite.linearized": True}
+    found = ntk_vs_finite.run(config.to_dict(settings(keys | {"finite.measure": ()})), tmp_path)
+    early, late = rows(found.results, "gap", "output_rms_drift", "test").value
+    assert 0 < early < late
+    assert 'id="output_rms_drift"' in (tmp_path / "report.html").read_text()
 
 
 def test_i_zx_against_adaptive_integration():
@@ -174,6 +228,7 @@ def test_path_length_of_known_curves():
     ("call", "message"),
     [
         (lambda: estimators.i_zx(np.ones(5)), r"shape \(members, points"),
+        (lambda: estimators.i_zx([[1, 2], [3]]), "Reading outputs as an array"),
         (lambda: estimators.i_zx(np.ones((5, 3))), "All members agree at point 0"),
         (lambda: estimators.path_length([[0, 1], [2, math.nan]]), r"trajectory\[1, 1\] is not"),
         (lambda: estimators.path_length(np.ones((3, 2, 2)), probabilities=True), "sum to 1"),

@@ -50,6 +50,7 @@ def folder(tmp_path_factory):
         ("--config.taus=-1", "taus: -1 is negative"),
         ("--config.taus=(1,nan)", "taus: nan is not a finite number"),
         ("--config.seed=1", "seed was 0 and is now 1"),
+        ("--config.data.path=mine.csv", "data.path"),
         ("--mode=plot", "value should be one of"),
         ("--wordir=a", "--wordir is not a flag"),
         ("--process_id=1", "go together"),

@@ -11,7 +11,7 @@ from support import DATA, SMALL, assert_same_table, contents, rows, run
 import ntk_vs_finite
 from ntk_vs_finite import UserError
 from ntk_vs_finite.finite import ensemble, training
-from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.folder import FORMAT_VERSION, Folder
 
 KEPT = SMALL | {"finite.keep": "all"}
 
@@ -99,16 +99,36 @@ def test_changed_contents_of_the_data_are_refused(tmp_path):
     for name, content in {"a": text, "moved": text, "edited": text.replace("0.299", "0.3")}.items():
         (tmp_path / f"{name}.csv").write_text(content)
 
-    def from_file(name):
+    def from_file(name, mode="all"):
         keys = {"data.name": "file", "data.path": tmp_path / f"{name}.csv", "finite.widths": ()}
-        return run(keys, tmp_path / "run")
+        return run(keys, tmp_path / "run", mode=mode)
 
     from_file("a")
     from_file("moved")
     before = contents(tmp_path / "run")
-    with pytest.raises(UserError, match=r"contents of the data, edited.csv, have changed"):
-        from_file("edited")
+    for mode in ("all", "analyze", "report"):
+        with pytest.raises(UserError, match=r"contents of the data, edited.csv, have changed"):
+            from_file("edited", mode)
     assert contents(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize("name", ["data.npz", "checkpoints/variance_1.0/width_16/setup.json"])
+def test_a_damaged_file_is_named(copy, name):
+    (copy / name).write_text("{}")
+    with pytest.raises(UserError, match=f"{name} is missing or damaged"):
+        run(KEPT, copy)
+
+
+def test_checkpoints_are_never_scored_against_other_data(copy):
+    (copy / "data.npz").unlink()
+    with pytest.raises(UserError, match=r"data.npz is missing"):
+        run(KEPT, copy)
+
+
+def test_a_table_that_the_run_has_outgrown_says_so(copy):
+    grown = KEPT | {"taus": (*SMALL["taus"], 2), "finite.max_tau": 2}
+    assert "since this table was made" in run(grown, copy, mode="train").notes[0]
+    assert not run(grown, copy, mode="analyze").notes
 
 
 def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
@@ -188,9 +208,9 @@ def test_a_newer_format_is_refused(copy):
             open_it(copy)
 
 
-@pytest.mark.parametrize("archive", sorted((DATA / "runs").glob("*.tar.gz")), ids=lambda p: p.name)
-def test_a_folder_of_each_format_opens_and_resumes(archive, tmp_path, updates):
-    shutil.unpack_archive(archive, tmp_path, filter="data")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_folder_of_each_format_opens_and_resumes(version, tmp_path, updates):
+    shutil.unpack_archive(DATA / "runs" / f"format-{version}.tar.gz", tmp_path, filter="data")
     old = ntk_vs_finite.load(tmp_path)
     table, config = old.results, old.config
     module, variables = old.member(16, 2)

@@ -9,7 +9,8 @@ import pytest
 from support import DATA, SMALL, assert_same_table, closed_form, images, rows, run, slope, value
 
 from ntk_vs_finite import UserError, estimators
-from ntk_vs_finite.finite import memory, schedule
+from ntk_vs_finite.finite import memory, schedule, training
+from ntk_vs_finite.store.track import Stop
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum", "flow"])
@@ -172,6 +173,20 @@ def test_an_oscillating_run_stops_before_it_reaches_the_table(tmp_path, optimize
     assert 0 < lengths.tau.max() < 100
     assert lengths.value.max() < 1.2 * value(found.results, "infinite", "path_length", tau=100)
     assert_same_table(run(SMALL | keys, tmp_path).results, found.results)  # It stays stopped.
+
+
+def test_a_stop_in_a_later_group_leaves_all_members_at_one_step(tmp_path, monkeypatch):
+    def judge(trainer, step, *_):
+        late = trainer.group.members.start and step == max(trainer.schedule.marks)
+        return Stop(step, "curvature", 0.95) if late else None
+
+    monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(2, 12, True))
+    monkeypatch.setattr(training.Trainer, "_judge", judge)
+    found = run(SMALL, tmp_path)
+    assert rows(found.results, "trained", "loss").tau.max() == 0.3
+    module, variables = found.member(16, 0)
+    outputs = found.predictions(16, tau=0.3).members[0]
+    np.testing.assert_allclose(module.apply(variables, found.data.test.x), outputs, atol=1e-5)
 
 
 def test_a_run_with_no_closed_form_stops_when_it_diverges(tmp_path):

@@ -9,11 +9,13 @@ import numpy as np
 from ntk_vs_finite import config
 from ntk_vs_finite.analysis.members import Record
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import measure, schedule, sweep
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.track import Group, Setup, Track
 
 
@@ -53,6 +55,13 @@ class Recorded:
         like = self._ensemble(group, linearized).abstract()
         return checkpoints.restore(group.state(step), like, len(group.members))
 
+    def starts_as_recorded(self) -> bool:
+        if (saved := checkpoints.read(self.groups()[0].measurement(0))) is None:
+            return True
+        first = dataclasses.replace(self._first, members=range(1))
+        now, then = first.measure(first.init(), frozenset())["train"][0], saved["train"][0]
+        return bool(np.linalg.norm(now - then) <= 1e-4 * np.linalg.norm(then))
+
     def _of_group(self, group: Group, step: int, linearized: bool) -> Record | None:
         """The saved measurement, with whatever it lacks measured from the saved parameters."""
         saved = checkpoints.read(group.measurement(step))
@@ -81,3 +90,19 @@ class Recorded:
     def _first(self) -> Ensemble:
         track, devices = self.track, Devices.of(jax.local_devices())
         return sweep.ensemble(self.settings, self.data, track.weight_variance, track.width, devices)
+
+
+def check_module(settings: config.Settings, data: Dataset, folder: Folder) -> None:
+    """Refuses a `model.module` that starts otherwise than the one that the folder was begun with.
+
+    A folder holds no code, so the first member is started again and compared with its record.
+    """
+    for width in settings.finite.widths:
+        track = Track(folder, settings.weight_variances[0], width)
+        if setup := track.setup():
+            recorded = Recorded(settings, data, track, setup, [])
+            if recorded.marks and not recorded.starts_as_recorded():
+                raise UserError(
+                    f"model.module is not the network that {folder.path} was begun with: at width "
+                    f"{width} its initial outputs differ. Use a new --workdir."
+                )

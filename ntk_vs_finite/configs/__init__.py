@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ntk_vs_finite import config
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, blaming
 
 _HERE = pathlib.Path(__file__).parent
 NAMES = sorted(path.stem for path in _HERE.glob("[!_]*.py"))
@@ -42,16 +42,11 @@ def get_config(name: str | os.PathLike) -> ConfigDict:
     path = _HERE / f"{source}.py" if source in NAMES else pathlib.Path(source)
     if not path.is_file():
         raise UserError(f"There is no config {source}. Give a file, or one of {', '.join(NAMES)}.")
-    try:
+    with blaming(f"The config {name}"):
         build = runpy.run_path(os.fspath(path)).get("get_config")
         if build is None:
             raise UserError(f"The config {source} must define get_config().")
         return build(variant or None) if variant or inspect.signature(build).parameters else build()
-    except UserError:
-        raise
-    except Exception as error:  # The file is the user's own code, and can fail in any way.
-        cause = " ".join(str(error).split())
-        raise UserError(f"The config {name} failed: {type(error).__name__}: {cause}") from error
 
 
 def check_variant(variant: str | None, *known: str) -> None:

@@ -43,6 +43,8 @@ class Dataset:
       classes: The names of the classes; empty for regression.
       target_variance, noise_variance: The true variance of `y`, and of `y` given `x`, in the units
         of `Split.y`. Known only for jointly Gaussian data.
+      target_mean, target_deviation: Where real targets were standardised, each was
+        `mean + deviation · y`. Otherwise empty.
       notes: What the user should know about how the data was read.
     """
 
@@ -53,6 +55,8 @@ class Dataset:
     classes: tuple[str, ...] = ()
     target_variance: float | None = None
     noise_variance: float | None = None
+    target_mean: tuple[float, ...] = ()
+    target_deviation: tuple[float, ...] = ()
     notes: tuple[str, ...] = ()
 
     def split(self, name: str) -> Split:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import sampling, scaling
+from ntk_vs_finite.data import sampling
 from ntk_vs_finite.data.dataset import Dataset
 from ntk_vs_finite.data.examples import TABLE_KEYS, Examples, Origin, Source, refuse_unused
 from ntk_vs_finite.data.prepare import prepare
@@ -51,7 +51,7 @@ def _gaussian(settings: DataSettings) -> Dataset:
     dataset = prepare(Source("gaussian", train, test), settings)
     if settings.random_labels:
         return dataset
-    unit = scaling.fit_columns(train.y).deviation.item() ** 2 if settings.standardize else 1.0
+    unit = dataset.target_deviation[0] ** 2 if settings.standardize else 1.0
     return dataclasses.replace(
         dataset, target_variance=1 / unit, noise_variance=NOISE_VARIANCE / unit
     )

@@ -1,5 +1,7 @@
 """What happens to the points of every source: task, split, subsets and standardisation."""
 
+import dataclasses
+
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
@@ -30,7 +32,11 @@ def prepare(source: Source, settings: DataSettings) -> Dataset:
         train_split, test_split = Split(train_x, train_y), Split(test_x, test_y)
 
     notes = tuple(dict.fromkeys(source.notes + labels.notes))
-    return Dataset(train_split, test_split, source.name, train.targets, labels.classes, notes=notes)
+    data = Dataset(train_split, test_split, source.name, train.targets, labels.classes, notes=notes)
+    if labels.classes or not standardize:
+        return data
+    mean, deviation, _ = (tuple(a.tolist()) for a in scaling.fit_columns(train.y[train_rows]))
+    return dataclasses.replace(data, target_mean=mean, target_deviation=deviation)
 
 
 def _labelled(x: np.ndarray, labels: np.ndarray, classes: int) -> Split:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.estimators import gaussian, gibbs, mixture, path
 
 
@@ -89,13 +89,15 @@ def _checked(
     given: ArrayLike, name: str, axes: tuple[str, str], at_least: tuple[int, int]
 ) -> np.ndarray:
     """`given` with its axes after the second flattened into one."""
-    array = np.asarray(given)
+    with blaming(f"Reading {name} as an array of numbers"):
+        array = np.asarray(given)
+        finite = np.isfinite(array)
     if array.ndim < 2 or not array.size or np.any(np.less(array.shape[:2], at_least)):
         raise UserError(
             f"{name} must have shape ({', '.join(axes)}, …), at least {at_least}, "
             f"but has {array.shape}."
         )
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(array))[0].tolist()
+    if not finite.all():
+        index = np.argwhere(~finite)[0].tolist()
         raise UserError(f"{name}{index} is not finite.")
     return array.reshape(*array.shape[:2], -1)

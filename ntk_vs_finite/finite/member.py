@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite import values
+from ntk_vs_finite import config, values
 from ntk_vs_finite.estimators import path
 from ntk_vs_finite.finite import langevin, optimizers
 from ntk_vs_finite.finite.learner import Learner, Params, Task
@@ -56,7 +56,7 @@ def init(learner: Learner, number: Any, task: Task) -> Member:
         length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
         rose=jnp.zeros((), bool),
-        probe=() if learner.optimizer in ("adam", "langevin") else start,
+        probe=start if learner.optimizer in config.DESCENTS else (),
         bounds=langevin.init(learner, points_key) if learner.optimizer == "langevin" else (),
     )
 

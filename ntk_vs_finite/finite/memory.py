@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
-from ntk_vs_finite.models import layers
 
 _SLOTS = {"sgd": 3, "momentum": 4, "flow": 4, "adam": 4, "langevin": 2}  # Copies of θ in a Member.
 
@@ -31,13 +30,16 @@ def sizes(learner: Learner, data: Dataset) -> tuple[int, int]:
     def trace(x: jax.Array) -> Any:
         module = learner.module(1.0)
         variables = module.init(jax.random.key(0), x)
-        if set(variables) != {"params"}:
-            raise UserError(
-                f"model.module must hold parameters and nothing else, but has {sorted(variables)}."
-            )
         return variables, *module.apply(variables, x, capture_intermediates=True)
 
-    variables, z, seen = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
+    with blaming(f"model.module(width={learner.width}) on inputs {(2, *shape)}"):
+        variables, z, seen = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
+    if set(variables) != {"params"}:
+        raise UserError(
+            f"model.module must hold parameters and nothing else, but has {sorted(variables)}."
+        )
+    if not isinstance(z, jax.ShapeDtypeStruct):
+        raise UserError(f"model.module must return one array, but returns a {type(z).__name__}.")
     if z.shape[:1] != (2,) or z.size != 2 * learner.outputs:
         raise UserError(
             f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
@@ -64,8 +66,7 @@ def plan(
     parameters, activations = sizes(learner, data)
     points, available = len(data.train) + len(data.test), budget(devices, memory_gb)
     on_cpu = devices.mesh.local_devices[0].platform == "cpu"
-    convolves = any(isinstance(layer, layers.Conv) for layer in learner.model.hidden)
-    together = not on_cpu or (parameters * len(data.train) < 2**20 and not convolves)
+    together = not on_cpu or (parameters * len(data.train) < 2**20 and not learner.model.convolves)
 
     shared = 4 * points * (data.train.x[0].size + 2 * learner.outputs)
     # A member's state is held twice while it is replaced or saved.

@@ -65,8 +65,7 @@ def check_rate(finite: config.FiniteSettings, curvature: float, weight_variance:
 
 def build(settings: config.Settings, rate: float) -> Schedule:
     finite = settings.finite
-    watched = finite.optimizer in ("sgd", "momentum", "flow")
-    limit = stability(finite) / rate if watched else math.inf
+    limit = stability(finite) / rate if finite.optimizer in config.DESCENTS else math.inf
     if not settings.timed:
         steps = _allowed(finite.steps[-1], "Lower finite.steps.")
         marks = dict.fromkeys(finite.steps, math.nan)

@@ -112,17 +112,22 @@ def _train_width(
     settings: config.Settings, track: Track, setup: Setup, first: Ensemble, monitor: Monitor
 ) -> None:
     steps = schedule.build(settings, setup.learning_rate)
-    log.info("%s: %d members, %d steps.", track.title, settings.finite.members, max(steps.marks))
+    if not setup.stop:
+        members, last = settings.finite.members, max(steps.marks)
+        log.info("%s: %d members, %d steps.", track.title, members, last)
     for linearized in (False, True) if settings.linearized else (False,):
         learner = dataclasses.replace(first.learner, linearized=linearized)
         for group in track.groups(setup, settings.finite.members, linearized):
             marks = setup.sound(sorted({0, *steps.marks}))
             if not marks:
                 return
-            members = dataclasses.replace(first, learner=learner, members=group.members)
-            stop = training.Trainer(settings, members, steps, group, monitor).train(marks)
+            part = dataclasses.replace(first, learner=learner, members=group.members)
+            stop = training.Trainer(settings, part, steps, group, monitor).train(marks)
             if stop:
                 setup = dataclasses.replace(setup, stop=stop)
                 if monitor.leads:
                     track.write_setup(setup)
                 log.warning(track.explain(setup, settings, steps.marks))
+                # Earlier groups went past the stop. Each must end with its last sound parameters.
+                _train_width(settings, track, setup, first, monitor)
+                return

@@ -103,8 +103,7 @@ class Limit:
         return whole if n == len(x) else [matrix[:, index[:, None], index] for matrix in whole]
 
     def _tile_size(self, x: np.ndarray, points: int) -> int:
-        convolves = any(isinstance(layer, layers.Conv) for layer in self.model.hidden)
-        entries = 2**21 // math.prod(x.shape[1:-1]) if convolves else 2**16
+        entries = 2**21 // math.prod(x.shape[1:-1]) if self.model.convolves else 2**16
         return max(1, min(math.isqrt(entries), 2 ** math.ceil(math.log2(max(points, 32)))))
 
     def _tiles(

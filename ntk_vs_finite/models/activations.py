@@ -1,5 +1,6 @@
 """The activations: for each, the function that Flax applies and the stax layer of its kernel."""
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,15 +43,22 @@ def _tanh_kernel(covariance: Any, variance1: Any, variance2: Any) -> Any:
     return 2 / np.pi * weights @ jnp.arcsin(covariance * jnp.outer(scale1, scale2)) @ weights
 
 
-ACTIVATIONS = {
-    "relu": Nonlinearity(lambda u: _jax().nn.relu(u), lambda stax: stax.Relu()),
-    "erf": Nonlinearity(lambda u: _jax().lax.erf(u), lambda stax: stax.Erf()),
-    "gelu": Nonlinearity(lambda u: _jax().nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
-    "tanh": Nonlinearity(
+class _Registry(collections.UserDict[str, Nonlinearity]):
+    def __setitem__(self, name: str, nonlinearity: Nonlinearity) -> None:
+        if name in self:  # Compiled programs know an activation only by its name.
+            _jax().clear_caches()
+        super().__setitem__(name, nonlinearity)
+
+
+ACTIVATIONS = _Registry(
+    relu=Nonlinearity(lambda u: _jax().nn.relu(u), lambda stax: stax.Relu()),
+    erf=Nonlinearity(lambda u: _jax().lax.erf(u), lambda stax: stax.Erf()),
+    gelu=Nonlinearity(lambda u: _jax().nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
+    tanh=Nonlinearity(
         lambda u: _jax().lax.tanh(u), lambda stax: stax.Elementwise(_jax().lax.tanh, _tanh_kernel)
     ),
-    "leaky_relu": Nonlinearity(
+    leaky_relu=Nonlinearity(
         lambda u: _jax().nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
     ),
-    "sin": Nonlinearity(lambda u: _jax().lax.sin(u), lambda stax: stax.Sin()),
-}
+    sin=Nonlinearity(lambda u: _jax().lax.sin(u), lambda stax: stax.Sin()),
+)

@@ -121,8 +121,11 @@ def read(given: Any) -> tuple[Layer, ...]:
             activation_name(layer.name)
         if isinstance(layer, Activation | Residual) and not gaussian:
             raise ValueError(f"{layer} must follow a Dense, a Conv or a Residual.")
-        if isinstance(layer, Conv) and (flat or min(layer.size, layer.stride) < 1):
-            raise ValueError(f"{layer} needs a positive size and stride, and no Dense before it.")
+        if isinstance(layer, Conv):
+            if not all(isinstance(n, int) and n > 0 for n in (layer.size, layer.stride)):
+                raise ValueError(f"{layer} needs one positive integer each for size and stride.")
+            if flat:
+                raise ValueError(f"{layer} needs an image, so no Dense before it.")
         if isinstance(layer, Residual):
             keeps_shape = (
                 isinstance(inner, Dense) == flat and getattr(inner, "stride", 1) == 1

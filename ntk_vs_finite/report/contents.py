@@ -91,7 +91,7 @@ def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
         "paper1_four_panels",
         functools.partial(paper.four_panels, results),
         f"Their figure 4, at σw² = {paper.four_panel_variance(results):g}. Where the ensemble "
-        "overfits, a dotted line marks the least test loss: look for a feature of the others there.",
+        "overfits, a dotted line marks the least test loss: compare the other panels there.",
     )
 
 

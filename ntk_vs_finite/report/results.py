@@ -75,7 +75,9 @@ class Results:
     def last_tau(self, variance: float) -> float:
         """The last time that the most widths reached. NaN if nothing has a gap."""
         gaps = self.gaps(Key("output_rms", "test"), variance)
-        return math.nan if gaps is None else gaps.tau.value_counts().sort_index()[::-1].idxmax()
+        if gaps is None or not self.settings.timed:
+            return math.nan
+        return gaps.tau.value_counts().sort_index()[::-1].idxmax()
 
     def verdicts_at(self, variance: float) -> dict[Key, Any]:
         """The verdicts at `last_tau`, in the order of `QUANTITIES`."""
@@ -92,7 +94,8 @@ class Results:
             "path_length",
         ):
             return "nats" if quantity == "loss" else "radians"
-        return QUANTITIES[quantity].unit
+        unit = QUANTITIES[quantity].unit
+        return unit.replace("target units", "target SD") if self.data.target_deviation else unit
 
     def label(self, quantity: str) -> str:
         return f"{QUANTITIES[quantity].label}  [{self.unit(quantity)}]"

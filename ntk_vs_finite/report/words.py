@@ -33,6 +33,7 @@ def setting(results: Results) -> str:
     if model.layers is not None or model.module is not None:
         network = f"Flax module {plain(model.module)}" if model.module else "your own layers"
     target = f", target {', '.join(data.targets)}" * bool(data.targets)
+    target += ", in standard deviations (SD)" * bool(data.target_deviation)
     classes = f", classes {', '.join(data.classes[:12])}" * bool(data.classes)
     classes += ", …" * (len(data.classes) > 12)
     training = f"; {finite.members} members trained by {finite.optimizer}" * bool(finite.widths)

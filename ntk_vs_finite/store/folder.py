@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
+_ANALYZE = "Run --mode=analyze to make it anew."
+_STALE = f"The run's settings have changed since this table was made. {_ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
 
 
@@ -39,6 +41,8 @@ class Summary:
     target_rms: float
     target_variance: float | None
     noise_variance: float | None
+    target_mean: list[float]
+    target_deviation: list[float]
     notes: list[str]
 
     @classmethod
@@ -52,6 +56,8 @@ class Summary:
             float(np.sqrt(np.mean(np.square(data.train.y)))),
             data.target_variance,
             data.noise_variance,
+            list(data.target_mean),
+            list(data.target_deviation),
             list(data.notes),
         )
 
@@ -82,11 +88,14 @@ def write_json(path: epath.Path, content: Any) -> None:
     write(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_json(path: epath.Path) -> Any:
+@contextlib.contextmanager
+def reading(path: epath.Path, cure: str = "Restore it, or use a new folder.") -> Iterator[Any]:
+    """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from None
+        with path.open("rb") as file:
+            yield file
+    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is missing or damaged ({error}). {cure}") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +151,8 @@ class Folder:
         """All of `config.json`."""
         if not self.holds_run():
             raise UserError(f"{self.path} holds no run. Start one there with --config.")
-        header = read_json(self.path / "config.json")
+        with reading(self.path / "config.json") as file:
+            header = json.load(file)
         if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
             raise UserError(f"{self.path}/config.json is not a run's. Use another --workdir.")
         if header["format_version"] > FORMAT_VERSION:
@@ -171,6 +181,8 @@ class Folder:
             **job,
             "earlier_jobs": [earlier for earlier in jobs if earlier != job],
         }
+        if old and old["config"] != header["config"] and _STALE not in (notes := self.notes()):
+            write_json(self.path / "notes.json", [_STALE, *notes])
         if header != old:
             write_json(self.path / "config.json", header)
         self.checkpoints.mkdir(exist_ok=True)
@@ -178,20 +190,17 @@ class Folder:
     def has_data(self) -> bool:
         return (self.path / "data.npz").exists()
 
+    def has_checkpoints(self) -> bool:
+        return self.checkpoints.exists() and any(self.checkpoints.iterdir())
+
     def data(self) -> Dataset:
         """The very arrays that the run was given, in the order in which it was given them."""
         about = self.summary()
-        try:
-            with (self.path / "data.npz").open("rb") as file, np.load(file) as arrays:
-                train, test = (
-                    Split(arrays[f"{name}_x"], arrays[f"{name}_y"], arrays.get(f"{name}_labels"))
-                    for name in ("train", "test")
-                )
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
-            raise UserError(
-                f"{self.path}/data.npz cannot be read ({error}). Remove it, and run the first "
-                "command again."
-            ) from None
+        with reading(self.path / "data.npz") as file, np.load(file) as arrays:
+            train, test = (
+                Split(arrays[f"{name}_x"], arrays[f"{name}_y"], arrays.get(f"{name}_labels"))
+                for name in ("train", "test")
+            )
         return Dataset(
             train,
             test,
@@ -200,6 +209,8 @@ class Folder:
             tuple(about.classes),
             about.target_variance,
             about.noise_variance,
+            tuple(about.target_mean),
+            tuple(about.target_deviation),
             tuple(about.notes),
         )
 
@@ -219,12 +230,14 @@ class Folder:
 
         if not (self.path / "results.csv").exists():
             raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
-        with (self.path / "results.csv").open() as file:
+        with reading(self.path / "results.csv", _ANALYZE) as file:
             return pd.read_csv(file, dtype=_WHOLE_NUMBERS)
 
     def notes(self) -> list[str]:
-        path = self.path / "notes.json"
-        return read_json(path) if path.exists() else []
+        if not (self.path / "notes.json").exists():
+            return []
+        with reading(self.path / "notes.json", _ANALYZE) as file:
+            return json.load(file)
 
     def write_results(self, table: "pd.DataFrame", notes: list[str]) -> None:
         write_json(self.path / "notes.json", notes)

@@ -1,6 +1,7 @@
 """Where one width's checkpoints lie, and what was settled about its training."""
 
 import dataclasses
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -83,9 +84,10 @@ class Track:
         path = self.folder.checkpoints / self.name / "setup.json"
         if not path.exists():
             return None
-        saved = folder_lib.read_json(path)
-        stop = Stop(**saved["stop"]) if saved["stop"] else None
-        return Setup(saved["learning_rate"], saved["group_size"], stop)
+        with folder_lib.reading(path) as file:
+            saved = json.load(file)
+            stop = Stop(**saved["stop"]) if saved["stop"] else None
+            return Setup(saved["learning_rate"], saved["group_size"], stop)
 
     def write_setup(self, setup: Setup) -> None:
         saved = vars(setup) | {"stop": setup.stop and setup.stop._asdict()}
