@@ -66,6 +66,7 @@ def test_the_width_needed():
     inside, beyond = verdict(10 / WIDTHS), verdict(-400 / WIDTHS)
     assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 4000), rel=0.02)
     assert (inside.verdict, beyond.verdict) == ("Within the trained widths.", "Extrapolation.")
+    assert "not the theory's" in verdict(WIDTHS**-0.25).verdict
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,12 @@ def test_a_newer_format_is_refused(copy):
             open_it(copy)
 
 
+def test_a_header_that_lacks_a_part_is_named(copy):
+    (copy / "config.json").write_text(json.dumps({"format_version": 1}))
+    with pytest.raises(UserError, match=r"config.json has no 'config'"):
+        ntk_vs_finite.load(copy)
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_folder_of_each_format_opens_and_resumes(version, tmp_path, updates):
     shutil.unpack_archive(DATA / "runs" / f"format-{version}.tar.gz", tmp_path, filter="data")

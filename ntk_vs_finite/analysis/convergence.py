@@ -102,6 +102,9 @@ def _verdicts(
             outside = needed < widths[0] or needed > widths[-1]
 
             verdict = law.verdict or ("Extrapolation." if outside else "Within the trained widths.")
+            expected = theory(widest.quantity)
+            if outside and not law.exponent_low <= expected <= law.exponent_high:
+                verdict += " The exponent is not the theory's, and may still change with width."
             if law.verdict and abs(widest.value) + 2 * widest.stderr < tolerance * scale:
                 verdict += f" Width {widest.width} is within the tolerance."
             step_error = matched.get(tau, math.nan) - limit.get(tau, math.nan)
@@ -113,7 +116,7 @@ def _verdicts(
                 **widest[PLACE],
                 **law._asdict(),
                 "width_needed": needed,
-                "theory": theory(widest.quantity),
+                "theory": expected,
                 "scale": scale,
                 "extrapolated": outside,
                 "step_error": step_error,

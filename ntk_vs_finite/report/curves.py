@@ -112,12 +112,12 @@ def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
     fitted = abs(verdict.amplitude) * ends**verdict.exponent
     ax.plot(ends, fitted, label="fitted law", color="black", linewidth=1.0, zorder=3)
     slope = fitted[0] * (ends / ends[0]) ** verdict.theory
-    ax.plot(ends, slope, linestyle="--", label=f"theory, {verdict.theory:g}", **style.FAINT)
+    ax.plot(ends, slope, linestyle="--", label=f"theory, −{-verdict.theory:g}", **style.FAINT)
     share = results.settings.report.tolerance
     if share * verdict.scale < 5 * fitted[0]:
         level = [share * verdict.scale] * 2
         ax.plot(ends, level, ":", color="tab:green", label=f"{100 * share:g}% tolerance")
-    ax.text(0.98, 0.98, f"slope {verdict.exponent:.2f}", transform=ax.transAxes, **_CORNER)
+    ax.text(0.98, 0.98, f"slope −{-verdict.exponent:.2f}", transform=ax.transAxes, **_CORNER)
 
 
 _CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8, "family": style.FONT}

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
+_HEADER = ("config", "data", "versions", "devices")
+_RESTORE = "Restore it, or use a new folder."
 _ANALYZE = "Run --mode=analyze to make it anew."
 _STALE = f"The run's settings have changed since this table was made. {_ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
@@ -89,7 +91,7 @@ def write_json(path: epath.Path, content: Any) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: epath.Path, cure: str = "Restore it, or use a new folder.") -> Iterator[Any]:
+def reading(path: epath.Path, cure: str = _RESTORE) -> Iterator[Any]:
     """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
     try:
         with path.open("rb") as file:
@@ -160,6 +162,8 @@ class Folder:
                 f"{self.path} has format version {header['format_version']}, which is newer than "
                 f"this program's {FORMAT_VERSION}. Upgrade ntk-vs-finite to open it."
             )
+        if missing := [key for key in _HEADER if key not in header]:
+            raise UserError(f"{self.path}/config.json has no {missing[0]!r}. {_RESTORE}")
         return header
 
     def settings(self) -> config.Settings:
