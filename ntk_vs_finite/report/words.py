@@ -54,11 +54,12 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
         widest = gaps[gaps.tau == row.tau].iloc[-1]
         fitted = not math.isnan(row.exponent)
         interval = f"{row.exponent:.2f} ({row.exponent_low:.2f} to {row.exponent_high:.2f})"
+        gap = with_error(widest.value, widest.stderr)
         rows.append(
             {
                 "name": key.quantity,
                 "quantity": f"{QUANTITIES[key.quantity].label}, {place(key)}",
-                "gap": f"{with_error(widest.value, widest.stderr)} at {widest.width}",
+                "gap": f"{gap} at {widest.width}".replace("-", "−"),
                 "exponent": interval.replace("-", "−") if fitted else "",
                 "theory": "−½" if row.theory == -0.5 else "−1",
                 "needed": _width(row.width_needed) if fitted else "",
