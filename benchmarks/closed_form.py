@@ -80,7 +80,9 @@ def sweep() -> str:
 
 
 def whole_run() -> str:
-    ours, theirs = cost(command, *closed_form_flags(2000, 2000, 50)), cost(their_moments, 2000, 50)
+    flags = closed_form_flags(2000, 2000, 50)
+    cost(command, *flags)  # Fills the compilation cache: the peer's compilation is not timed.
+    ours, theirs = cost(command, *flags), cost(their_moments, 2000, 50)
     return f"{theirs.seconds / ours.seconds:.1f}× faster: {ours} against {theirs}"
 
 

@@ -1,5 +1,7 @@
 """The `ntk-vs-finite` command."""
 
+import atexit
+import gc
 import logging
 import os
 import pathlib
@@ -17,6 +19,7 @@ log = logging.getLogger("ntk_vs_finite")
 
 def main(argv: Sequence[str] | None = None) -> None:
     _log_to_terminal()
+    _collect_garbage_rarely()
     in_a_job = False
     try:
         given, overrides = flags.parse(sys.argv if argv is None else argv)
@@ -68,6 +71,12 @@ def _cache_compilations() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "ntk-vs-finite"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def _collect_garbage_rarely() -> None:
+    """A full collection walks all that JAX, pandas and Matplotlib import, and frees none of it."""
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def _join_job(given: Any) -> bool:

@@ -34,6 +34,7 @@ def moments(spectrum: Spectrum, points: Points, progress: np.ndarray) -> list[ga
         a, b = np.ascontiguousarray(points.ntk[rows]), points.nngp[rows]
         pairs = _quadratic_forms(a, spectrum.prior, basis)
         quadratic = np.einsum("tpi,ti->tp", np.tensordot(mix, pairs, 1), mix)
+        quadratic -= np.square(mix @ basis) * np.diag(spectrum.prior) @ np.square(a).T
         variance[:, rows] = points.variance[rows] - 2 * progress @ (a * b).T + quadratic
     variance = gaussian.without_rounding(variance, points.variance)
     means = np.tensordot(progress[:, :, None] * spectrum.targets, points.ntk, (1, 1))
@@ -57,15 +58,14 @@ def _low_rank(progress: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _quadratic_forms(a: np.ndarray, prior: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """`(rank, points, rank)`, whose symmetric part is `(a uᵢ)ᵀ P (a uⱼ)` for rows `u` of `basis`.
 
-    Only that part matters, so one triangle of `P` does, at half the work of a full product.
+    Only that part matters, so twice one triangle of `P` does, at half the work of a full product.
+    That counts the diagonal of `P` twice, which the caller takes off.
     """
     forms = np.empty((len(basis), len(a), len(basis)))
-    diagonal = np.square(a) * np.diag(prior)
     for i, u in enumerate(basis):
         product = linalg.blas.dtrmm(2.0, prior.T, (a * u).T, overwrite_b=True).T
         product *= a
         forms[i] = linalg.blas.dgemm(1.0, basis.T, product.T, trans_a=True).T
-        forms[i] -= linalg.blas.dgemm(1.0, (basis * u).T, diagonal.T, trans_a=True).T
     return forms
 
 
