@@ -104,6 +104,14 @@ def many_members() -> str:
     return f"{loop.seconds / ours.seconds:.1f}× faster: {ours} against {loop}"
 
 
+def slow_problem() -> dict[str, Any]:
+    """A noisy wave in four dimensions. The Gaussian data are fitted exactly long before the end."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 256, 4))
+    y = np.sin(x.sum(-1) / 2) + 0.1 * rng.normal(size=(2, 256))
+    return {"train": (x[0], y[0]), "test": (x[1], y[1])}
+
+
 def to_late_time(optimizer: str) -> tuple[float, Any]:
     """Times training alone, with its compilation, watches and checkpoints."""
     import ntk_vs_finite
@@ -111,8 +119,8 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
     from ntk_vs_finite.infinite import kernels, spectrum
 
     given: dict[str, Any] = {
-        "data": {"train_size": 256, "test_size": 256},
-        "model": {"activation": "erf", "weight_variances": 0.25},
+        "data": {"standardize": False},
+        "model": {"activation": "erf", "weight_variances": 1.0},
         "finite": {
             "widths": 64,
             "members": 3,
@@ -121,13 +129,12 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
             "max_tau": "inf",
         },
     }
-    settings = config.parse(given)
-    limit = kernels.Limit(settings.model, 0.25)
-    top = spectrum.largest_eigenvalue(limit, data.load(settings.data).train.x)
+    settings, arrays = config.parse(given), slow_problem()
+    top = spectrum.largest_eigenvalue(kernels.Limit(settings.model, 1.0), arrays["train"][0])
     given["taus"] = (5e4 / top, 1e5 / top)
     with tempfile.TemporaryDirectory() as workdir:
-        seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train"))
-        table = ntk_vs_finite.run(given, workdir, mode="analyze").results
+        seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))
+        table = ntk_vs_finite.run(given, workdir, mode="analyze", **arrays).results
     steps = schedule.build(config.parse(given), schedule.learning_rate(settings.finite, top))
     # A round of power iteration is a gradient and its tangent: about three gradients' work.
     rounds = training.COLD_ROUNDS + training.WARM_ROUNDS * (len(steps.watches()) - 1)
