@@ -59,8 +59,8 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
             {
                 "name": key.quantity,
                 "quantity": f"{QUANTITIES[key.quantity].label}, {place(key)}",
-                "gap": f"{gap} at {widest.width}".replace("-", "−"),
-                "exponent": interval.replace("-", "−") if fitted else "",
+                "gap": _minus(f"{gap} at {widest.width}"),
+                "exponent": _minus(interval) if fitted else "",
                 "theory": "−½" if row.theory == -0.5 else "−1",
                 "needed": _width(row.width_needed) if fitted else "",
                 "verdict": row.verdict,
@@ -77,10 +77,17 @@ def _headline(results: Results, variance: float, row: Any) -> str:
         return (
             f"{when} no width can be named for a network's outputs to match {other}. {row.verdict}"
         )
+    how = ", by extrapolation"
+    if not row.exponent_low <= row.theory <= row.exponent_high:
+        how += f" with an exponent of {_minus(f'{row.exponent:.2f}')}, where theory has −½"
     return (
         f"{when} a network's test outputs come within {share} of {other} at a width of about "
-        f"{_width(row.width_needed)}{', by extrapolation' * row.extrapolated}."
+        f"{_width(row.width_needed)}{how * row.extrapolated}."
     )
+
+
+def _minus(text: str) -> str:
+    return text.replace("-", "−")
 
 
 def _width(width: float) -> str:
