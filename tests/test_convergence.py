@@ -1,15 +1,18 @@
 """The jackknife, the power law and the verdict."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from ntk_vs_finite import config
 from ntk_vs_finite.analysis import convergence, members, rows
 from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.report import words
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
@@ -66,11 +69,18 @@ def test_the_width_needed():
     inside, beyond = verdict(10 / WIDTHS), verdict(-400 / WIDTHS)
     assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 4000), rel=0.02)
     assert (inside.verdict, beyond.verdict) == ("Within the trained widths.", "Extrapolation.")
-    assert "not the theory's" in verdict(WIDTHS**-0.25).verdict
+
+
+def test_an_exponent_that_is_not_the_theorys_is_pointed_out():
+    results = SimpleNamespace(variances=[1.0], settings=config.Settings())
+    usual, slow = verdict(400 / WIDTHS), verdict(WIDTHS**-0.25)
+    assert "not the theory's" in slow.verdict
+    assert "with an exponent of −0.25" in words._headline(results, 1.0, slow)
+    assert words._headline(results, 1.0, usual).endswith("by extrapolation.")
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "reason"),
     [
         ({"gaps": [1, 0.9, 0.8, 0.1, 0.09]}, "Not a power law"),
         ({"gaps": [0.5] * 5}, "Not seen to fall"),
@@ -78,9 +88,9 @@ def test_the_width_needed():
         ({"gaps": 10 / WIDTHS, "limit": 1e-4}, "infinite value is near zero"),
     ],
 )
-def test_the_verdict_declines_and_leaves_the_numbers_empty(arguments, words):
+def test_the_verdict_declines_and_leaves_the_numbers_empty(arguments, reason):
     found = verdict(**arguments)
-    assert words in found.verdict
+    assert reason in found.verdict
     assert pd.isna(found[convergence.COLUMNS[-4:]]).all()
 
 
