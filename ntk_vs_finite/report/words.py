@@ -82,7 +82,7 @@ def _headline(results: Results, variance: float, row: Any) -> str:
         how += f" with an exponent of {_minus(f'{row.exponent:.2f}')}, where theory has −½"
     return (
         f"{when} a network's test outputs come within {share} of {other} at a width of about "
-        f"{_width(row.width_needed)}{how * row.extrapolated}."
+        f"{_width(row.width_needed)}{how if row.extrapolated else ''}."
     )
 
 
