@@ -116,6 +116,13 @@ def _log_to_terminal() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax narrates every save through it.
+    sys.unraisablehook = _unless_abandoned_io
+
+
+def _unless_abandoned_io(unraisable: Any) -> None:
+    """After one array of a checkpoint fails, the others may finish into Orbax's closed loop."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _end(message: str, status: int, in_a_job: bool) -> None:

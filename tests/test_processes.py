@@ -101,7 +101,7 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
     process = start(*flags(LONG, tmp_path), "--mode=train")
     psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
     output = finish(process, 1)
-    assert re.search("Error: Could not write .*state_0.* room on the disk", output)
+    assert re.search("Error: Could not write .*state_.* room on the disk", output)
     assert "Traceback" not in output
     assert_same_table(run(LONG, tmp_path).results, undisturbed)
 
