@@ -97,3 +97,17 @@ def test_the_verdict_declines_and_leaves_the_numbers_empty(arguments, reason):
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
     assert "Step-size error" in verdict(10 / WIDTHS, step_error=0.03).verdict
     assert "Step-size error" not in verdict(10 / WIDTHS, step_error=0.01).verdict
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (0.000753, 0.036, "0.001 ± 0.036"),
+        (-0.0001, 0.036, "0.000 ± 0.036"),
+        (4321.6, 123.4, "4,322 ± 123"),
+        (1.0, 0.0, "1 ± 0"),
+        (0.12345, math.nan, "0.123"),
+    ],
+)
+def test_a_value_is_given_as_finely_as_its_error(value, error, text):
+    assert words.with_error(value, error) == text

@@ -50,9 +50,11 @@ def test_train_then_analyze_is_one_run(whole, tmp_path):
     assert_same_table(run(KEPT, tmp_path, mode="analyze").results, whole.results)
 
 
-def test_a_finished_run_trains_no_further(whole, copy, updates):
+def test_a_finished_run_trains_no_further(whole, copy, updates, caplog):
+    caplog.set_level("INFO", "ntk_vs_finite")
     assert_same_table(run(KEPT, copy).results, whole.results)
     assert not updates
+    assert "already trained" in caplog.text
 
 
 def test_only_the_last_parameters_stay_by_default(whole, copy, tmp_path):

@@ -81,7 +81,8 @@ QUANTITIES = {
         "I(Z;D|X), upper", "nats",
         "The mean KL divergence of the ensemble from its untrained self.", View.i_zd_upper, _TEST),
     "path_length": Quantity(
-        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric."),
+        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. At a "
+        "kink, as in ReLU, narrow networks zigzag, which adds length that varies with the step."),
     "path_length_bound": Quantity(
         "Path length, upper bound", _Y, "The integral of the root mean square speed."),
     "path_energy": Quantity(

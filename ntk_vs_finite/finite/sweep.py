@@ -114,7 +114,9 @@ def _train_width(
     steps = schedule.build(settings, setup.learning_rate)
     if not setup.stop:
         members, last = settings.finite.members, max(steps.marks)
-        log.info("%s: %d members, %d steps.", track.title, members, last)
+        groups = track.groups(setup, members, settings.linearized)
+        saved = ", already trained" * all(last in group.states() for group in groups)
+        log.info("%s: %d members, %d steps%s.", track.title, members, last, saved)
     for linearized in (False, True) if settings.linearized else (False,):
         learner = dataclasses.replace(first.learner, linearized=linearized)
         for group in track.groups(setup, settings.finite.members, linearized):

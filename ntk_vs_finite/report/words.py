@@ -32,8 +32,8 @@ def setting(results: Results) -> str:
     network = f"{model.activation} {model.kind.upper()} of depth {model.depth}"
     if model.layers is not None or model.module is not None:
         network = f"Flax module {plain(model.module)}" if model.module else "your own layers"
-    target = f", target {', '.join(data.targets)}" * bool(data.targets)
-    target += ", in standard deviations (SD)" * bool(data.target_deviation)
+    target = f", predicting “{'”, “'.join(data.targets)}”" * bool(data.targets)
+    target += " in standard deviations (SD)" * bool(data.target_deviation)
     classes = f", classes {', '.join(data.classes[:12])}" * bool(data.classes)
     classes += ", …" * (len(data.classes) > 12)
     training = f"; {finite.members} members trained by {finite.optimizer}" * bool(finite.widths)
@@ -95,7 +95,11 @@ def _width(width: float) -> str:
 
 
 def with_error(value: float, error: float) -> str:
-    return f"{value:.3g}" + f" ± {error:.2g}" * (not math.isnan(error))
+    """The error to two digits, and the value to the same decimal place."""
+    if not error > 1e-6:
+        return f"{value:.3g}" + f" ± {error:.2g}" * (not math.isnan(error))
+    places = max(1 - math.floor(math.log10(error)), 0)
+    return f"{value:z,.{places}f} ± {error:,.{places}f}"
 
 
 def terminal(results: Results) -> str:
