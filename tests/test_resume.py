@@ -188,6 +188,15 @@ def test_a_damaged_measurement_is_named_and_never_read(tmp_path):
     assert_same_table(run(SMALL, tmp_path).results, sound)
 
 
+def test_a_save_that_fails_for_another_cause_does_not_blame_the_disk(tmp_path, monkeypatch):
+    def fail(*args, **kwargs):
+        raise ValueError("Connection reset by peer")
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", fail)
+    with pytest.raises(UserError, match=r"Connection reset by peer\. The same command resumes"):
+        run(SMALL, tmp_path)
+
+
 def test_a_folder_in_use_is_refused(copy):
     with Folder.at(copy).locked(), pytest.raises(UserError, match="in use by another job"):
         run(KEPT, copy)

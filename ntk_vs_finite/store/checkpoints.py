@@ -18,6 +18,8 @@ from ntk_vs_finite.errors import UserError
 
 log = logging.getLogger(__name__)
 
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+
 
 def _named(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
@@ -48,11 +50,16 @@ def save(path: epath.Path, tree: Any) -> None:
     try:
         ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(arrays), force=True)
     except (OSError, ValueError) as error:
-        cause = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+        if full := _NO_ROOM.search(str(error)):
+            raise UserError(
+                f"Could not write {path}: {full[0]}. Once there is room on the disk, the same "
+                "command resumes."
+            ) from None
+        # Saving waits for the job's other processes, so the loss of one can also show here.
+        lost = " Another process of the job may have died." * (jax.process_count() > 1)
         raise UserError(
-            f"Could not write {path}: {cause[0] if cause else _first_line(error)}. Once there is "
-            "room on the disk, the same command resumes."
-        ) from None
+            f"Could not write {path}: {_first_line(error)}.{lost} The same command resumes."
+        ) from error
 
 
 def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
