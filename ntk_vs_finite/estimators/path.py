@@ -1,13 +1,8 @@
-"""Fisher length. The metric is `JᵀJ`, so a path's length is that of the training outputs.
-
-`distance` and `sphere` take NumPy and JAX arrays alike.
-"""
-
-from typing import Any
+"""Fisher length. The metric is `JᵀJ`, so a path's length is that of the training outputs."""
 
 import numpy as np
 
-Array = Any
+from ntk_vs_finite.estimators.array import Array
 
 
 def distance(before: Array, after: Array) -> Array:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.estimators import gaussian, gibbs, mixture, path
+from ntk_vs_finite.estimators.labels import class_indices
 
 
 class InformationBounds(NamedTuple):
@@ -64,22 +65,21 @@ def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -
 
     Args:
       activations: `(points, ...)`, after the activation function. Each entry is one outcome.
-      labels: `(points,)`, of any type.
+      labels: `(points,)` or `(points, 1)`: each point's class, as text or a number. Real-valued
+        targets are refused; sort them into bins first.
     """
     t = _checked(activations, "activations", ("points", "neurons"), at_least=(1, 1))
-    given = np.zeros(len(t)) if labels is None else np.asarray(labels)
-    if given.shape != (len(t),):
-        raise UserError(f"labels must have shape ({len(t)},), but has {given.shape}.")
-    names, index = np.unique(given, return_inverse=True)
-    classes = index[:, None] == np.arange(len(names))
+    index = np.zeros(len(t), int) if labels is None else class_indices(labels, len(t))
+    counts = np.bincount(index)
 
-    total = gibbs.Tally(0.0, 0.0)
+    total = gibbs.Tally(np.zeros(()), np.zeros(()))
     rows = max(1, 2**21 // t[0].size)
     for start in range(0, len(t), rows):
         part = slice(start, start + rows)
-        tally = gibbs.tally_layer(t[part].astype(np.float64), classes[part].astype(np.float64))
+        classes = index[part, None] == np.arange(len(counts))
+        tally = gibbs.tally_layer(t[part].astype(np.float64), classes.astype(np.float64))
         total = gibbs.Tally(total.mass + tally.mass, total.q_log_q + tally.q_log_q)
-    i_xt, i_yt = map(float, gibbs.information(total, classes.sum(0)))
+    i_xt, i_yt = map(float, gibbs.information(total, counts))
     if labels is None:
         return GibbsInformation(i_xt, None, None)
     return GibbsInformation(i_xt, i_yt, i_xt - i_yt)
