@@ -5,15 +5,20 @@ than all the drawing.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
+
+Item = TypeVar("Item", bound=Hashable)
 
 _PANEL, _GUTTER = (2.9, 2.3), (1.05, 0.8)  # Inches, across and down.
 _LEFT, _TOP, _BOTTOM, _LEGEND = 0.95, 0.3, 0.55, 1.45
@@ -41,7 +46,7 @@ def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def ramp(items: Sequence[Any], name: str = "viridis") -> dict[Any, Any]:
+def ramp(items: Sequence[Item], name: str = "viridis") -> dict[Item, ColorType]:
     """Light to dark, stopping short of the limit's black."""
     shades = np.linspace(0.85, 0.15, len(items)) if len(items) > 1 else [0.4]
     return {item: mpl.colormaps[name](shade) for item, shade in zip(items, shades, strict=False)}
@@ -89,6 +94,7 @@ def time_axis(ax: Axes, timed: bool) -> str:
             ticks = [0, *ticks]
         else:
             ax.set_xscale("log")
+        ax.autoscale_view(scaley=False)  # Or margins taken on the linear scale would stay.
         _set_ticks(ax.xaxis, ticks)
     return "time τ  [sum of learning rates]" if timed else "step  [epochs]"
 
@@ -110,22 +116,24 @@ def log_y(ax: Axes, decades: float = 6) -> None:
 def width_axis(ax: Axes, widths: Sequence[int]) -> str:
     ax.set_xscale("log")
     ax.set_xlim(widths[0] / 1.3, widths[-1] * 1.3)
-    _set_ticks(ax.xaxis, list(widths[:: math.ceil(len(widths) / 7)]), plain=True)
+    _set_ticks(ax.xaxis, widths[:: math.ceil(len(widths) / 7)], plain=True)
     return "width  [units or channels]"
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    """The coarsest round numbers that put at least two ticks in the range."""
-    exponents = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for digits in ((1,), (1, 2, 5), np.arange(1, 10), np.arange(1, 10, 0.1)):
-        ticks = [d * 10.0**e for e in exponents for d in digits]
-        ticks = [tick for tick in ticks if low * 0.999 <= tick <= high * 1.001]
-        if len(ticks) >= 2:
-            break
-    return ticks[:: math.ceil(len(ticks) / 7)] if ticks else [low]
+    """Powers of ten where the range holds two, and otherwise finer round numbers."""
+    if low == high:
+        return [low]
+
+    def inside(locator: ticker.Locator) -> list[float]:
+        # Locators add a tick beyond each end, and the ends themselves carry rounding.
+        return [t for t in locator.tick_values(low, high) if low * 0.999 <= t <= high * 1.001]
+
+    decades = inside(ticker.LogLocator(numticks=7))
+    return decades if len(decades) >= 2 else inside(ticker.LogLocator(subs=(1, 2, 5), numticks=7))
 
 
-def _set_ticks(axis: Any, ticks: list[Any], plain: bool = False) -> None:
+def _set_ticks(axis: Axis, ticks: Sequence[float], plain: bool = False) -> None:
     plain = plain or all(tick == 0 or 1e-3 <= tick <= 1e4 for tick in ticks)
     axis.set_major_locator(ticker.FixedLocator(ticks))
     axis.set_major_formatter(lambda value, _: f"{value:g}" if plain else _power_of_ten(value))
@@ -133,14 +141,16 @@ def _set_ticks(axis: Any, ticks: list[Any], plain: bool = False) -> None:
 
 
 def _power_of_ten(value: float) -> str:
-    digits, exponent = f"{value:.1e}".split("e")
+    if value == 0:
+        return "0"
+    digits, exponent = f"{value:.5e}".split("e")
     power = "10" + str(int(exponent)).translate(_SUPERSCRIPTS)
-    return "0" if not value else power if digits == "1.0" else f"{float(digits):g}·{power}"
+    return power if float(digits) == 1 else f"{float(digits):g}·{power}"
 
 
 def legend(figure: Figure) -> Figure:
     """One legend for all panels, in the right margin."""
-    entries: dict[str, Any] = {}
+    entries: dict[str, Artist] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
