@@ -7,9 +7,11 @@ import contextlib
 import importlib.metadata
 import logging
 import platform
-from typing import Any
+from collections.abc import Iterator
 
-from ntk_vs_finite import config
+from numpy.typing import ArrayLike
+
+from ntk_vs_finite import config, job, preflight
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
@@ -18,7 +20,6 @@ from ntk_vs_finite.store.folder import Folder, Summary
 
 log = logging.getLogger(__name__)
 
-MODES = ("all", "train", "analyze", "report")
 ARRAYS = "arrays"  # The data.name of a run on arrays in memory.
 _LIBRARIES = (
     "jax",
@@ -39,43 +40,65 @@ def execute(
 
     Returns the closing lines for the terminal, or None on a process that does not write.
     """
-    curvatures: dict[float, float] = {}
-    leads, trains = _process() == 0 if mode != "report" else True, mode in ("all", "train")
-    if mode != "report" or data is not None:
-        data = _agreed_data(folder, data)
-    if mode != "report" and data is not None:
-        ordered = data.canonical()
-        curvatures = _check(settings, ordered, trains)
-        if trains and callable(settings.model.module):
-            from ntk_vs_finite.analysis import recorded
+    return _MODES[mode](settings, folder, data)
 
-            recorded.check_module(settings, ordered, folder)
 
-    with folder.locked() if leads else contextlib.nullcontext():
-        if leads and folder.holds_run():  # Again, now that no other job can change the folder.
-            growth.check_settings(folder, settings)
-        if leads and trains and data is not None:
-            folder.write_header(settings, Summary.of(data), _machine())
-            if not folder.has_data():
-                folder.write_data(data)
-        if trains and settings.finite.widths:
-            from ntk_vs_finite.finite import sweep
+def _all(settings: config.Settings, folder: Folder, given: Dataset | None) -> str | None:
+    data = _agreed_data(folder, given)
+    preflight.check_task(settings, data)
+    preflight.check_analysis(settings, data)
+    preflight.check_kernels(settings, data)
+    curvatures = preflight.check_training(settings, data)
+    with _claimed(settings, folder, data) as data:
+        _begin(settings, folder, data)
+        _train(settings, folder, data, curvatures)
+        _analyze(settings, folder, data)
+        return _report(settings, folder)
 
-            sweep.train(settings, ordered, folder, curvatures)
-        if not leads:
-            return None
-        if mode == "train":
-            return f"Trained. For the report: --workdir={folder.path} --mode=analyze"
-        if mode != "report":
-            _analyze(settings, ordered, folder)
 
-        from ntk_vs_finite import report
+def _train_only(settings: config.Settings, folder: Folder, given: Dataset | None) -> str | None:
+    data = _agreed_data(folder, given)
+    preflight.check_task(settings, data)
+    preflight.check_kernels(settings, data)
+    curvatures = preflight.check_training(settings, data)
+    with _claimed(settings, folder, data) as data:
+        _begin(settings, folder, data)
+        _train(settings, folder, data, curvatures)
+    closing = f"Trained. For the report: --workdir={folder.path} --mode=analyze"
+    return closing if job.leads() else None
 
+
+def _analyze_only(settings: config.Settings, folder: Folder, given: Dataset | None) -> str | None:
+    data = _agreed_data(folder, given)
+    preflight.check_task(settings, data)
+    preflight.check_analysis(settings, data)
+    preflight.check_kernels(settings, data)
+    with _claimed(settings, folder, data) as data:
+        _analyze(settings, folder, data)
+        return _report(settings, folder)
+
+
+def _report_only(settings: config.Settings, folder: Folder, given: Dataset | None) -> str:
+    """Needs only the table, so it joins no job and never imports JAX."""
+    from ntk_vs_finite import report
+
+    with folder.locked():
+        growth.check_settings(folder, settings)
+        if given is not None:
+            _agreed_data(folder, given)
         return report.write(settings, folder)
 
 
+_MODES = {"all": _all, "train": _train_only, "analyze": _analyze_only, "report": _report_only}
+MODES = tuple(_MODES)
+
+
 def load_data(
-    settings: config.Settings, folder: Folder, starts: bool, train: Any = None, test: Any = None
+    settings: config.Settings,
+    folder: Folder,
+    starts: bool,
+    train: tuple[ArrayLike, ArrayLike] | None = None,
+    test: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Dataset | None:
     """Reads the data, once the settings are known to suit the folder. None if its copy will do.
 
@@ -100,6 +123,7 @@ def load_data(
 
 
 def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
+    """The folder's copy, which `data` must match, or `data` itself while there is none."""
     if data is not None and not (folder.has_data() or folder.has_checkpoints()):
         return data
     saved = folder.data()
@@ -108,51 +132,66 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
     return saved
 
 
-def _check(settings: config.Settings, data: Dataset, trains: bool) -> dict[float, float]:
-    """Refuses what cannot work, before anything is written. Returns each weight variance's λmax."""
-    model, finite = settings.model, settings.finite
-    if model.convolves and data.train.x.ndim != 4:
-        raise UserError(
-            f"A convolution needs images, and {data.name} is a table. Use model.kind=mlp."
-        )
-    if finite.objective == "cross_entropy" and not data.classes:
-        raise UserError(
-            "finite.objective=cross_entropy needs classes. Set data.task=classification."
-        )
+@contextlib.contextmanager
+def _claimed(settings: config.Settings, folder: Folder, data: Dataset) -> Iterator[Dataset]:
+    """Holds the folder for this job, and gives the data that goes with it.
 
-    limits = []
-    if settings.closed_form:
-        from ntk_vs_finite.infinite import kernels, memory, spectrum
-
-        memory.check(model, data)
-        limits = [kernels.Limit(model, variance) for variance in model.weight_variances]
-    for limit in limits:
-        limit.check_range(data.train.x)
-    if not (trains and finite.widths):
-        return {}
-
-    from ntk_vs_finite.finite import sweep
-
-    sweep.check_memory(settings, data)
-    curvatures = {x.weight_variance: spectrum.largest_eigenvalue(x, data.train.x) for x in limits}
-    sweep.check_schedules(settings, curvatures)
-    return curvatures
+    Another job may have written there since the first look, so all is compared under the lock.
+    """
+    with contextlib.ExitStack() as held:
+        job.on_first(lambda: held.enter_context(folder.locked()))
+        if job.on_first(folder.holds_run):
+            growth.check_settings(folder, settings)
+            data = _agreed_data(folder, data)
+        job.on_first(lambda: _check_module(settings, folder, data))
+        yield data
 
 
-def _analyze(settings: config.Settings, data: Dataset, folder: Folder) -> None:
-    from ntk_vs_finite.analysis import table
+def _check_module(settings: config.Settings, folder: Folder, data: Dataset) -> None:
+    if callable(settings.model.module):
+        from ntk_vs_finite.analysis import recorded
 
-    results, notes = table.build(settings, data, folder)
-    folder.write_results(results, notes)
-
-
-def _process() -> int:
-    import jax
-
-    return jax.process_index()
+        recorded.check_module(settings, data.canonical(), folder)
 
 
-def _machine() -> dict[str, Any]:
+def _begin(settings: config.Settings, folder: Folder, data: Dataset) -> None:
+    def write() -> None:
+        folder.write_header(settings, Summary.of(data), _machine())
+        if not folder.has_data():
+            folder.write_data(data)
+
+    job.on_first(write)
+
+
+def _train(
+    settings: config.Settings, folder: Folder, data: Dataset, curvatures: dict[float, float]
+) -> None:
+    if settings.finite.widths:
+        from ntk_vs_finite.finite import sweep
+
+        sweep.train(settings, data.canonical(), folder, curvatures)
+
+
+def _analyze(settings: config.Settings, folder: Folder, data: Dataset) -> None:
+    def write() -> None:
+        from ntk_vs_finite.analysis import table
+
+        folder.write_results(*table.build(settings, data.canonical(), folder))
+
+    job.on_first(write)
+
+
+def _report(settings: config.Settings, folder: Folder) -> str | None:
+    def write() -> str:
+        from ntk_vs_finite import report
+
+        return report.write(settings, folder)
+
+    closing = job.on_first(write)
+    return closing if job.leads() else None
+
+
+def _machine() -> dict[str, object]:
     import jax
 
     return {

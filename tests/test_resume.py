@@ -3,14 +3,17 @@
 import json
 import math
 import shutil
+from unittest import mock
 
+import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from support import DATA, SMALL, assert_same_table, contents, rows, run
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
-from ntk_vs_finite.finite import ensemble, training
+from ntk_vs_finite.finite import ensemble, memory, training
 from ntk_vs_finite.store.folder import FORMAT_VERSION, Folder
 
 KEPT = SMALL | {"finite.keep": "all"}
@@ -248,3 +251,83 @@ def test_a_folder_of_each_format_opens_and_resumes(version, tmp_path, updates):
 def test_tensorboard_gets_scalars(copy):
     [events] = copy.glob("tensorboard/**/events.out.tfevents.*")
     assert all(tag in events.read_bytes() for tag in (b"objective", b"path_length", b"curvature"))
+
+
+def write_table(path, target="y", scale=1.0, shift=0.0, seed=0):
+    x = np.random.default_rng(seed).normal(size=(20, 2))
+    table = np.column_stack([x, scale * np.sin(x.sum(1)) + shift])
+    np.savetxt(path, table, delimiter=",", header=f"a,b,{target}", comments="")
+    return {"data.name": "file", "data.path": path, "finite.widths": ()}
+
+
+def test_a_job_that_is_overtaken_on_a_new_folder_compares_its_data(tmp_path, monkeypatch):
+    folder, locked = tmp_path / "run", Folder.locked
+
+    def overtaken(self):
+        monkeypatch.setattr(Folder, "locked", locked)
+        run(write_table(tmp_path / "first.csv"), folder, mode="train")
+        return locked(self)
+
+    monkeypatch.setattr(Folder, "locked", overtaken)
+    with pytest.raises(UserError, match=r"contents of the data, second.csv, have changed"):
+        run(write_table(tmp_path / "second.csv", seed=1), folder)
+    assert json.loads((folder / "config.json").read_text())["data"]["name"] == "first.csv"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [({"scale": 1000}, "mean"), ({"shift": 1e-3}, "mean"), ({"target": "z"}, "name")],
+)
+def test_a_rescaled_or_renamed_target_is_refused(tmp_path, change, named):
+    run(write_table(tmp_path / "a.csv"), tmp_path / "run", mode="train")
+    before = contents(tmp_path / "run")
+    with pytest.raises(UserError, match=f"target of the data.* its {named} was .* and is now"):
+        run(write_table(tmp_path / "a.csv", **change), tmp_path / "run")
+    assert contents(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        ("measurement", PermissionError(13, "Permission denied")),
+        ("measurement", ValueError("DEADLINE_EXCEEDED: Error reading from the bucket")),
+        ("state", TimeoutError()),
+        ("state", MemoryError()),
+        ("state", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")),
+    ],
+    ids=lambda given: given if isinstance(given, str) else type(given).__name__,
+)
+def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(copy, monkeypatch, kind, error):
+    restore, before = ocp.PyTreeCheckpointHandler.restore, contents(copy / "checkpoints")
+
+    def failing(self, path, *args, **kwargs):
+        if path.name.startswith(kind):
+            raise error
+        return restore(self, path, *args, **kwargs)
+
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", failing)
+    with pytest.raises(UserError, match=rf"Could not read .*{kind}_\d+: .*Nothing was removed"):
+        run(KEPT, copy)
+    assert contents(copy / "checkpoints") == before
+
+
+def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path, monkeypatch):
+    def leave_room_for(matrices):
+        monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 1e9 + matrices * 8 * 12**2)
+
+    leave_room_for(1)
+    with pytest.raises(UserError, match="kernel on 12 training points"):
+        run(SMALL, tmp_path, mode="train")
+    leave_room_for(3)
+    run(SMALL, tmp_path, mode="train")
+    assert saved(tmp_path, "state")
+    with pytest.raises(UserError, match="closed form on 12 training"):
+        run(SMALL, tmp_path, mode="analyze")
+
+
+@pytest.mark.parametrize("stats", [None, {"bytes_in_use": 0}])
+def test_a_device_that_does_not_tell_its_memory_gets_the_hosts(monkeypatch, caplog, stats):
+    monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 10e9)
+    device = mock.Mock(platform="gpu", device_kind=f"Mute {stats}", memory_stats=lambda: stats)
+    assert 5e9 < memory.budget(mock.Mock(mesh=mock.Mock(local_devices=[device])), None) < 10e9
+    assert "finite.memory_gb" in caplog.text

@@ -55,12 +55,9 @@ class Devices:
             multihost_utils.process_allgather(mine).max(0) if self.mesh.is_multi_process else mine
         )
 
-    def from_leader(self, *numbers: float) -> list[float]:
-        """The first process's numbers, to the last bit."""
-        words = np.array(numbers, np.float64).view(np.uint32)
-        if self.mesh.is_multi_process:
-            words = np.array(multihost_utils.broadcast_one_to_all(words))
-        return words.view(np.float64).tolist()
+    def anywhere(self, condition: bool) -> bool:
+        """Whether it holds on any process."""
+        return bool(self.most(condition)[0])
 
 
 @functools.lru_cache(maxsize=256)

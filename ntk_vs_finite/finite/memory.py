@@ -1,5 +1,7 @@
 """How many members and points to take at once, so that training fits in a device's memory."""
 
+import functools
+import logging
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +13,8 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
+
+log = logging.getLogger(__name__)
 
 _SLOTS = {"sgd": 3, "momentum": 4, "flow": 4, "adam": 4, "langevin": 2}  # Copies of θ in a Member.
 
@@ -54,9 +58,20 @@ def budget(devices: Devices, memory_gb: float | None) -> float:
     if memory_gb is not None:
         return memory_gb * 1e9
     local = devices.mesh.local_devices
-    if local[0].platform == "cpu":
-        return 0.7 * host.free_memory() / len(local)
-    return 0.9 * local[0].memory_stats()["bytes_limit"]
+    if local[0].platform != "cpu":
+        if limit := (local[0].memory_stats() or {}).get("bytes_limit"):
+            return 0.9 * limit
+        _warn_once_of_unknown_memory(local[0].device_kind)
+    return 0.7 * host.free_memory() / len(local)
+
+
+@functools.cache
+def _warn_once_of_unknown_memory(kind: str) -> None:
+    log.warning(
+        "The device %s does not say how much memory it has, so it is taken to share the host's. "
+        "If training runs out, set finite.memory_gb.",
+        kind,
+    )
 
 
 def plan(

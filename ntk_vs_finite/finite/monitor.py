@@ -8,10 +8,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 from etils import epath
 from tensorboardX import event_file_writer, summary
 from tensorboardX.proto import event_pb2
+
+from ntk_vs_finite import job
 
 
 @dataclasses.dataclass
@@ -40,7 +41,7 @@ class Monitor:
 @contextlib.contextmanager
 def monitoring(folder: epath.Path) -> Iterator[Monitor]:
     """While it is open, SIGTERM only sets `terminated`, so that the trainer can save first."""
-    monitor = Monitor(folder, leads=jax.process_index() == 0)
+    monitor = Monitor(folder, leads=job.leads())
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda *_: setattr(monitor, "terminated", True))

@@ -1,13 +1,14 @@
 """Every width at every weight variance: what to check before training, and the training itself."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Mapping
 
 import jax
 
-from ntk_vs_finite import config, values
+from ntk_vs_finite import config, job, values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated, UserError
 from ntk_vs_finite.finite import learner as learner_lib
@@ -62,23 +63,18 @@ def train(
             for width in settings.finite.widths:
                 first = ensemble(settings, data, weight_variance, width, devices)
                 track = Track(folder, weight_variance, width)
-                setup = _setup(settings, track, first, curvatures.get(weight_variance), monitor)
+                setup = _setup(settings, track, first, curvatures.get(weight_variance))
                 _train_width(settings, track, setup, first, monitor)
-                if devices.most(monitor.terminated)[0]:
+                if devices.anywhere(monitor.terminated):
                     raise Terminated(143)
 
 
 def _setup(
-    settings: config.Settings,
-    track: Track,
-    first: Ensemble,
-    curvature: float | None,
-    monitor: Monitor,
+    settings: config.Settings, track: Track, first: Ensemble, curvature: float | None
 ) -> Setup:
     """What was settled when this width first trained, so that it resumes on the same steps."""
-    finite, setup = settings.finite, track.setup()
-    [fresh] = first.devices.most(setup is None)
-    if setup is not None and not fresh:
+    finite, setup = settings.finite, job.on_first(track.setup)
+    if setup is not None:
         if setup.group_size > 2 * len(first.members):
             raise UserError(
                 f"{track.title} was trained {setup.group_size} members at a time, and only "
@@ -91,10 +87,9 @@ def _setup(
         if curvature is None:  # With no kernel, the first member's own curvature stands in.
             curvature = _initial_curvature(first)
         rate = schedule.learning_rate(finite, curvature)
-    setup = Setup(first.devices.from_leader(rate)[0], len(first.members))
-    if monitor.leads:
-        track.write_setup(setup)
-    return setup
+    fresh = Setup(job.on_first(lambda: rate), len(first.members))
+    job.on_first(lambda: track.write_setup(fresh))
+    return fresh
 
 
 def _initial_curvature(ensemble: Ensemble) -> float:
@@ -127,8 +122,7 @@ def _train_width(
             stop = training.Trainer(settings, part, steps, group, monitor).train(marks)
             if stop:
                 setup = dataclasses.replace(setup, stop=stop)
-                if monitor.leads:
-                    track.write_setup(setup)
+                job.on_first(functools.partial(track.write_setup, setup))
                 log.warning(track.explain(setup, settings, steps.marks))
                 # Earlier groups went past the stop. Each must end with its last sound parameters.
                 _train_width(settings, track, setup, first, monitor)

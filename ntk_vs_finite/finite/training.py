@@ -9,7 +9,7 @@ import time
 import numpy as np
 import tqdm
 
-from ntk_vs_finite import config
+from ntk_vs_finite import config, job
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite import measure, optimizers
 from ntk_vs_finite.finite.ensemble import Ensemble
@@ -113,24 +113,31 @@ class Trainer:
 
     def _prune(self, step: int, marks: list[int]) -> None:
         """Keeps this state and, while training, the one before it, to fall back on."""
-        if self.monitor.leads:
+
+        def prune() -> None:
             measured = [mark for mark in marks if mark <= step]
             earlier = [saved for saved in self.group.states() if saved < step]
             keep = {step, *(measured if self.settings.finite.keep == "all" else measured[-1:])}
             self.group.keep_states(keep | set(earlier[-1:] if step < marks[-1] else ()))
-        self.ensemble.devices.most(0)
+
+        job.on_first(prune)
 
     def _resume(self, marks: list[int]) -> tuple[int, Member | None]:
         """The last sound state that has every measurement up to it."""
         ensemble, group = self.ensemble, self.group
-        members = len(ensemble.members)
-        lacking = (m for m in marks if checkpoints.read(group.measurement(m)) is None)
-        [horizon] = ensemble.devices.from_leader(next(lacking, marks[-1] + 1))
-        for step in sorted((saved for saved in group.states() if saved < horizon), reverse=True):
-            state = checkpoints.restore(group.state(step), ensemble.abstract(), members)
-            [damaged] = ensemble.devices.most(state is None)
-            if not damaged:
+        # One process looks and tells the others, whose view of a shared folder may lag.
+        for step in reversed(job.on_first(lambda: self._resumable_steps(marks))):
+            state = checkpoints.restore(
+                group.state(step), ensemble.abstract(), len(ensemble.members)
+            )
+            if not ensemble.devices.anywhere(state is None):
                 if step < marks[-1]:
                     log.info("%s: resuming from step %d.", group.title, step)
                 return step, state
         return 0, None
+
+    def _resumable_steps(self, marks: list[int]) -> list[int]:
+        """The saved states that come before the first measurement that is missing or damaged."""
+        lacking = (m for m in marks if checkpoints.read(self.group.measurement(m)) is None)
+        horizon = next(lacking, marks[-1] + 1)
+        return [step for step in self.group.states() if step < horizon]

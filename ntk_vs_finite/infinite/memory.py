@@ -1,10 +1,12 @@
-"""Whether the closed form fits in the host's memory."""
+"""Whether the kernel and the closed form fit in the host's memory."""
 
 import math
+from collections.abc import Callable
 
 from ntk_vs_finite import config, host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.infinite import kernels
 from ntk_vs_finite.models import layers
 
 
@@ -13,7 +15,8 @@ def bytes_needed(train: int, test: int, positions: int) -> float:
     return 8 * max(7 * train**2 + 6 * train * test, (positions + 4) * train**2) + 1e9
 
 
-def check(model: config.ModelSettings, data: Dataset) -> None:
+def check_closed_form(model: config.ModelSettings, data: Dataset) -> None:
+    """What analysis needs."""
     first = model.hidden[0] if model.hidden else None
     pixels = data.train.x.shape[1:3] if isinstance(first, layers.Conv) else ()
     positions = math.prod(math.ceil(side / getattr(first, "stride", 1)) for side in pixels)
@@ -21,12 +24,33 @@ def check(model: config.ModelSettings, data: Dataset) -> None:
     needed = bytes_needed(train, test, positions)
     if needed <= free:
         return
-    fits = train
-    while fits > 2 and bytes_needed(fits, min(test, fits), positions) > 0.9 * free:
-        fits = int(fits * 0.95)
-    fits = max(2, fits - fits % 10 ** (len(str(fits)) - 2) if fits > 9 else fits)
+    fits = _points_that_fit(train, lambda n: bytes_needed(n, min(test, n), positions), free)
     raise UserError(
         f"The closed form on {train:,} training and {test:,} test points needs "
         f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
         f"data.train_size={fits} with data.test_size={min(test, fits)} would fit."
     )
+
+
+def check_kernel(data: Dataset) -> None:
+    """What training needs: the two kernels among the training points, for the NTK's λmax."""
+    train, free = len(data.train), host.free_memory()
+    # Where inputs repeat, both are built on the distinct ones and then copied out.
+    copies = 2 if len(kernels.distinct(data.train.x)[0]) == train else 4
+
+    def needed(points: int) -> float:
+        return 8 * copies * points**2 + 1e9
+
+    if needed(train) > free:
+        raise UserError(
+            f"The kernel on {train:,} training points, which sets the step size, needs "
+            f"{needed(train) / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
+            f"data.train_size={_points_that_fit(train, needed, free)} would fit."
+        )
+
+
+def _points_that_fit(points: int, needed: Callable[[int], float], free: float) -> int:
+    """Rounded down to two digits."""
+    while points > 2 and needed(points) > 0.9 * free:
+        points = int(points * 0.95)
+    return max(2, points - points % 10 ** (len(str(points)) - 2) if points > 9 else points)

@@ -4,6 +4,7 @@ A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays.
 checksum for each member, since Orbax reads some damaged arrays back without a word.
 """
 
+import json
 import logging
 import re
 from typing import Any
@@ -15,10 +16,15 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.store import files
 
 log = logging.getLogger(__name__)
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+# How TensorStore and Orbax, which raise ValueError for everything, speak of a file's contents.
+_BAD_CONTENTS = re.compile(
+    "^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE):|Invalid JSON|Sharding of jax.Array cannot be None"
+)
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -69,13 +75,42 @@ def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     try:
         return handler.restore(path, args=args)
-    except Exception as error:  # What Orbax raises depends on which of its files is damaged.
-        return _damaged(path, _first_line(error))
+    except Exception as error:
+        obstacle = _obstacle_to_reading(path) if _tells_of_damage(error) else error
+        if obstacle is None:
+            return _damaged(path, _first_line(error))
+        # Training would go back to an earlier step and remove the later ones, which may be sound.
+        raise UserError(
+            f"Could not read {path}: {_first_line(obstacle)}. Nothing was removed, and the same "
+            "command resumes once it can be read. To go on without it, delete it."
+        ) from error
+
+
+def _tells_of_damage(error: BaseException) -> bool:
+    """Only what is known to mean a missing or malformed file. Any other error may pass."""
+    if isinstance(error, FileNotFoundError | json.JSONDecodeError | UnicodeDecodeError | KeyError):
+        return True
+    if isinstance(error, ValueError) and _BAD_CONTENTS.search(str(error)):
+        return True
+    return error.__cause__ is not None and _tells_of_damage(error.__cause__)
+
+
+def _obstacle_to_reading(folder: epath.Path) -> OSError | None:
+    """Orbax takes a file that it may not look at for a missing one, so each is tried here."""
+    try:
+        for path in folder.iterdir():
+            if not path.is_dir():
+                path.open("rb").close()
+            elif obstacle := _obstacle_to_reading(path):
+                return obstacle
+    except OSError as error:
+        return error
+    return None
 
 
 def read(path: epath.Path) -> dict[str, np.ndarray] | None:
     """A measurement. None if there is none, or, with a warning, if it is damaged."""
-    arrays = _load(path) if path.exists() else None
+    arrays = _load(path) if files.is_committed(path) else None
     if arrays is None:
         return None
     if not np.array_equal(arrays.pop("checksum", None), _checksum(arrays)):

@@ -6,7 +6,6 @@ import io
 import json
 import math
 import os
-import zipfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import layers
+from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER = ("config", "data", "versions", "devices")
-_RESTORE = "Restore it, or use a new folder."
 _ANALYZE = "Run --mode=analyze to make it anew."
 _STALE = f"The run's settings have changed since this table was made. {_ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
@@ -77,27 +76,6 @@ def plain(value: Any) -> Any:
         keywords = "".join(f" {k}={plain(v)}" for k, v in getattr(value, "keywords", {}).items())
         return getattr(inner, "__qualname__", type(inner).__qualname__) + keywords
     return "inf" if value == math.inf else value
-
-
-def write(path: epath.Path, content: bytes | str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
-    partial.replace(path)
-
-
-def write_json(path: epath.Path, content: Any) -> None:
-    write(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-@contextlib.contextmanager
-def reading(path: epath.Path, cure: str = _RESTORE) -> Iterator[Any]:
-    """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
-    try:
-        with path.open("rb") as file:
-            yield file
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). {cure}") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,7 +141,7 @@ class Folder:
                 f"this program's {FORMAT_VERSION}. Upgrade ntk-vs-finite to open it."
             )
         if missing := [key for key in _HEADER if key not in header]:
-            raise UserError(f"{self.path}/config.json has no {missing[0]!r}. {_RESTORE}")
+            raise UserError(f"{self.path}/config.json has no {missing[0]!r}. {RESTORE}")
         return header
 
     def settings(self) -> config.Settings:

@@ -64,3 +64,22 @@ def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
                 f"The contents of the data, {new.name}, have changed since the run in "
                 f"{folder.path} began: its {name} set differs. Use a new --workdir."
             )
+    if change := _change_of_target(old, new):
+        raise UserError(
+            f"The target of the data, {new.name}, has changed since the run in {folder.path} "
+            f"began: {change}. Use a new --workdir."
+        )
+
+
+def _change_of_target(old: Dataset, new: Dataset) -> str | None:
+    """What the standardised arrays do not show, and the folder would go on reporting."""
+    if old.targets != new.targets:
+        return f"its name was {_show(old.targets)} and is now {_show(new.targets)}"
+    rounding = 1e-9 * np.array(old.target_deviation)
+    for what, before, after in (
+        ("mean", old.target_mean, new.target_mean),
+        ("deviation", old.target_deviation, new.target_deviation),
+    ):
+        if len(before) != len(after) or not np.allclose(before, after, 1e-13, rounding):
+            return f"its {what} was {_show(before)} and is now {_show(after)}"
+    return None

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from etils import epath
 
 from ntk_vs_finite import config, values
-from ntk_vs_finite.store import folder as folder_lib
+from ntk_vs_finite.store import files
+from ntk_vs_finite.store.folder import Folder
 
 
 class Stop(NamedTuple):
@@ -47,8 +48,10 @@ class Group:
         return self.root / self.name / f"state_{step}"
 
     def states(self) -> list[int]:
+        """The steps whose state was saved to the end."""
         found = (re.fullmatch(r"state_(\d+)", path.name) for path in self._contents())
-        return sorted(int(match[1]) for match in found if match)
+        steps = sorted(int(match[1]) for match in found if match)
+        return [step for step in steps if files.is_committed(self.state(step))]
 
     def keep_states(self, steps: set[int]) -> None:
         """Removes every other state, and whatever an interrupted save left behind."""
@@ -66,7 +69,7 @@ class Group:
 class Track:
     """One width at one weight variance."""
 
-    folder: folder_lib.Folder
+    folder: Folder
     weight_variance: float
     width: values.Width
 
@@ -84,14 +87,14 @@ class Track:
         path = self.folder.checkpoints / self.name / "setup.json"
         if not path.exists():
             return None
-        with folder_lib.reading(path) as file:
+        with files.reading(path) as file:
             saved = json.load(file)
             stop = Stop(**saved["stop"]) if saved["stop"] else None
             return Setup(saved["learning_rate"], saved["group_size"], stop)
 
     def write_setup(self, setup: Setup) -> None:
         saved = vars(setup) | {"stop": setup.stop and setup.stop._asdict()}
-        folder_lib.write_json(self.folder.checkpoints / self.name / "setup.json", saved)
+        files.write_json(self.folder.checkpoints / self.name / "setup.json", saved)
 
     def groups(self, setup: Setup, members: int, linearized: bool) -> list[Group]:
         kind = "linearized" if linearized else "trained"

@@ -1,0 +1,47 @@
+"""Single files, on a disk or in a bucket. Each is replaced whole or not at all."""
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from etils import epath
+
+from ntk_vs_finite.errors import UserError
+
+RESTORE = "Restore it, or use a new folder."
+
+
+def on_bucket(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def write(path: epath.Path, content: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.replace(path)
+
+
+def write_json(path: epath.Path, content: object) -> None:
+    write(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextlib.contextmanager
+def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[Any]]:
+    """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
+    try:
+        with path.open("rb") as file:
+            yield file
+    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is missing or damaged ({error}). {cure}") from None
+
+
+def is_committed(checkpoint: epath.Path) -> bool:
+    """Whether Orbax finished saving it.
+
+    On a disk it gets its name only then. A bucket cannot rename a folder, so a marker comes last.
+    """
+    return (checkpoint / "commit_success.txt" if on_bucket(checkpoint) else checkpoint).exists()
