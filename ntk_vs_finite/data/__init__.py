@@ -4,11 +4,10 @@ A source reads its points as `Examples`. `prepare` then does what is the same fo
 task, the split, the subsets and the standardisation.
 """
 
-from numpy.typing import ArrayLike
-
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import arrays, files, generated, tfds
+from ntk_vs_finite.data import arrays, generated
 from ntk_vs_finite.data.dataset import Dataset, Split
+from ntk_vs_finite.data.examples import Source
 from ntk_vs_finite.data.generated import GENERATED
 from ntk_vs_finite.data.prepare import prepare
 from ntk_vs_finite.errors import UserError
@@ -18,8 +17,8 @@ __all__ = ["GENERATED", "Dataset", "Split", "load"]
 
 def load(
     settings: DataSettings,
-    train: tuple[ArrayLike, ArrayLike] | None = None,
-    test: tuple[ArrayLike, ArrayLike] | None = None,
+    train: arrays.Pair | None = None,
+    test: arrays.Pair | None = None,
 ) -> Dataset:
     """The data that `settings` name or, given `train=(x, y)`, those arrays."""
     if train is not None:
@@ -28,5 +27,16 @@ def load(
         raise UserError("There are test arrays but no training arrays. Pass train=(x, y) too.")
     if settings.name in GENERATED:
         return generated.load(settings)
-    read = files.read if settings.name == "file" else tfds.read
-    return prepare(read(settings), settings)
+    return prepare(_read(settings), settings)
+
+
+def _read(settings: DataSettings) -> Source:
+    """pandas and tensorflow-datasets are slow to import, so only the source in use is imported."""
+    if settings.name == "file":
+        from ntk_vs_finite.data import files
+
+        return files.read(settings)
+
+    from ntk_vs_finite.data import tfds
+
+    return tfds.read(settings)

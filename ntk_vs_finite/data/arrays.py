@@ -1,8 +1,9 @@
 """Arrays `x` and `y`, from memory or from a file, as examples."""
 
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import cells, tables
@@ -10,7 +11,10 @@ from ntk_vs_finite.data.cells import Column
 from ntk_vs_finite.data.examples import Examples, Origin, Source, refuse_unused
 from ntk_vs_finite.errors import UserError
 
-Pair = tuple[Any, Any]
+if TYPE_CHECKING:
+    import pandas as pd
+
+Pair = tuple[ArrayLike, ArrayLike]
 
 
 def from_memory(train: Pair, test: Pair | None, settings: DataSettings) -> Source:
@@ -19,24 +23,24 @@ def from_memory(train: Pair, test: Pair | None, settings: DataSettings) -> Sourc
         if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise UserError("Data in memory is a pair of arrays: pass (x, y).")
     refuse_unused(settings, ("target", "read_options"), "the data is given as arrays (x, y)")
-    ours, theirs = Origin("the training data"), Origin("the test data")
-    notes = _index_notes(train, ours) + (_index_notes(test, theirs) if test else ())
+    train_origin, test_origin = Origin("the training data"), Origin("the test data")
+    notes = _index_notes(train, train_origin) + (_index_notes(test, test_origin) if test else ())
     if _is_frame(train[0]):
-        table = tables.from_frame(train[0], ours)
+        table = tables.from_frame(train[0], train_origin)
         features, left_out = tables.kept_columns(table, settings.drop)
         notes += left_out
         if not features:
             raise UserError("The training data has no input column left. Check data.drop.")
         if test is not None and _is_frame(test[0]):
-            other = tables.from_frame(test[0], theirs)
-            notes += tables.surplus(other, table)
-            test = (tables.inputs(tables.select(other, features)), test[1])
+            test_table = tables.from_frame(test[0], test_origin)
+            notes += tables.surplus(test_table, table)
+            test = (tables.inputs(tables.select(test_table, features)), test[1])
         train = (tables.inputs(tables.select(table, features)), train[1])
     else:
         refuse_unused(settings, ("drop",), "x has no named columns")
-    first = to_examples(train, ours, settings.task)
-    second = None if test is None else to_examples(test, theirs, settings.task, like=first)
-    return Source("arrays", first, second, notes=notes)
+    examples = to_examples(train, train_origin, settings.task)
+    test_examples = to_examples(test, test_origin, settings.task, like=examples) if test else None
+    return Source("arrays", examples, test_examples, notes=notes)
 
 
 def to_examples(
@@ -53,20 +57,25 @@ def to_examples(
     return Examples(x, y, origin, tuple(column.name for column in columns))
 
 
-def _is_frame(value: Any) -> bool:
-    return hasattr(value, "iloc") and hasattr(value, "columns")
+def _is_pandas(value: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
+    """By its looks, so that the libraries that imitate pandas count too."""
+    return hasattr(value, "iloc")
+
+
+def _is_frame(value: object) -> "TypeGuard[pd.DataFrame]":
+    return _is_pandas(value) and hasattr(value, "columns")
 
 
 def _index_notes(pair: Pair, origin: Origin) -> tuple[str, ...]:
     x, y = pair
-    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index):
+    if _is_pandas(x) and _is_pandas(y) and not x.index.equals(y.index):
         return (f"In {origin.name}, x and y have different indexes. Rows are paired by position.",)
     return ()
 
 
-def _array(value: Any, name: str, origin: Origin, ranks: range) -> np.ndarray:
-    if np.ma.is_masked(value):
-        value = np.where(value.mask, None, value.data)
+def _array(value: ArrayLike, name: str, origin: Origin, ranks: range) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        value = np.where(value.mask, np.array(None), value.data)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):
@@ -83,7 +92,7 @@ def _array(value: Any, name: str, origin: Origin, ranks: range) -> np.ndarray:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _inputs(value: Any, origin: Origin) -> np.ndarray:
+def _inputs(value: ArrayLike, origin: Origin) -> np.ndarray:
     x = _array(value, "x", origin, range(1, 5))
     if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:
         raise UserError(
@@ -100,8 +109,8 @@ def _inputs(value: Any, origin: Origin) -> np.ndarray:
     return x[..., None] if x.ndim == 3 else x
 
 
-def _target_columns(value: Any, origin: Origin, like: Examples | None) -> list[Column]:
-    if hasattr(value, "iloc") and value.size:
+def _target_columns(value: ArrayLike, origin: Origin, like: Examples | None) -> list[Column]:
+    if _is_pandas(value) and value.size:
         frame = value if _is_frame(value) else value.to_frame(value.name or "y")
         table = tables.from_frame(frame, origin)
         if like is not None and len(like.targets) > 1:

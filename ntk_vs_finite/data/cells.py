@@ -5,7 +5,6 @@ import dataclasses
 import math
 import re
 import unicodedata
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ MISSING = {"", "na", "n/a", "<na>", "nan", "none", "null", "?", "-", ".", "#n/a"
 TRUTH = {"false": 0.0, "true": 1.0}
 
 
-def tidy(cell: Any) -> str:
+def tidy(cell: object) -> str:
     """Text with no spaces around it, and one spelling for each accented letter."""
     text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
     return unicodedata.normalize("NFC", text).strip()
@@ -95,8 +94,9 @@ def numbers(column: Column, cure: str) -> np.ndarray:
     parsed = column.parsed()
     if np.isnan(parsed).all():
         parsed = np.array([TRUTH.get(text.lower()) for text in column.texts()], np.float64)
-    for row in np.flatnonzero(~np.isfinite(parsed))[:1]:
-        raise column.fault(row, cure)
+    finite = np.isfinite(parsed)
+    if not finite.all():
+        raise column.fault(int(finite.argmin()), cure)
     return parsed
 
 
@@ -108,7 +108,8 @@ def labels(column: Column) -> np.ndarray:
     among_numbers = not words and any(number is not None for number in parsed.values())
     for row, text in enumerate(texts):
         number = parsed[text]
-        if not text or not math.isfinite(number or 0) or (among_numbers and number is None):
+        is_label = not among_numbers if number is None else math.isfinite(number)
+        if not text or not is_label:
             raise column.fault(row, "")
     return np.array(texts, str)
 

@@ -1,4 +1,8 @@
-"""CSV and TSV files. pandas cuts them into cells, and is left to guess nothing."""
+"""CSV and TSV files.
+
+pandas cuts them into cells, and is left to guess nothing. `csv` goes over the rows first, since
+pandas pads or shifts a ragged row without a word, and does not tell a row's line.
+"""
 
 import csv
 import dataclasses
@@ -8,14 +12,16 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pandas as pd
 
 from ntk_vs_finite.data import disk, layout, tables
 from ntk_vs_finite.data.examples import Origin
+from ntk_vs_finite.data.tables import ReadOptions
 from ntk_vs_finite.errors import UserError
 
 Lines = dict[int, str]  # By the numbers that an editor shows.
-Options = dict[str, Any]
 
 SAMPLE = 200  # The rows from which the layout is told.
 DIALECT = ("quotechar", "escapechar", "doublequote", "quoting")
@@ -29,7 +35,7 @@ class Header(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read(path: Path, options: Options) -> tables.Table:
+def read(path: Path, options: ReadOptions) -> tables.Table:
     for key in REFUSED:
         if key in options:
             raise UserError(
@@ -47,7 +53,7 @@ def read(path: Path, options: Options) -> tables.Table:
         ) from None
 
 
-def _read(path: Path, options: Options) -> tables.Table:
+def _read(path: Path, options: ReadOptions) -> tables.Table:
     lines, line_notes = _filled(_unskipped(_lines(path, options), options), path)
     if not lines:
         raise UserError(f"{path} holds no table. It needs a header and rows of data.")
@@ -71,9 +77,8 @@ def _read(path: Path, options: Options) -> tables.Table:
     return dataclasses.replace(table, notes=notes)
 
 
-def _lines(path: Path, options: Options) -> Lines:
-    with disk.reading(path, "a text table"):
-        data = io.BytesIO(disk.contents(path))
+def _lines(path: Path, options: ReadOptions) -> Lines:
+    data = io.BytesIO(disk.contents(path))
     encoding = options.get("encoding", "utf-8-sig")
     try:
         lines = dict(enumerate(io.TextIOWrapper(data, encoding, options.get("encoding_errors")), 1))
@@ -91,7 +96,7 @@ def _lines(path: Path, options: Options) -> Lines:
     return lines
 
 
-def _unskipped(lines: Lines, options: Options) -> Lines:
+def _unskipped(lines: Lines, options: ReadOptions) -> Lines:
     """pandas' options that remove lines are applied here, so that the rest keep their numbers."""
     skip = options.get("skiprows") or 0
     skipped = range(skip) if isinstance(skip, int) else set(skip)
@@ -108,12 +113,13 @@ def _filled(lines: Lines, path: Path) -> tuple[Lines, tuple[str, ...]]:
     """The lines that hold something, and a note if others held empty cells."""
     filled = {n: line for n, line in lines.items() if not re.fullmatch(r'(?:[\s,;|]|"")*', line)}
     empty = [n for n, line in lines.items() if n not in filled and line.strip(" \n")]
-    note = f"{path}: skipped {len(empty)} row(s) of empty cells, from line {min(empty, default=0)}."
-    return filled, (note,) if empty else ()
+    if not empty:
+        return filled, ()
+    return filled, (f"{path}: skipped {len(empty)} row(s) of empty cells, from line {empty[0]}.",)
 
 
-def _rows(lines: Lines, options: Options) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line and cells. pandas tells neither, and pads or shifts a ragged row."""
+def _rows(lines: Lines, options: ReadOptions) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and cells."""
     sep, comment = options["sep"], options.get("comment")
     texts = (line.partition(comment)[0] if comment else line for line in lines.values())
     if len(sep) > 1:
@@ -127,7 +133,8 @@ def _rows(lines: Lines, options: Options) -> Iterator[tuple[int, list[str]]]:
         start = reader.line_num
 
 
-def _header(sample: dict[int, list[str]], path: Path, options: Options) -> Header:
+def _header(sample: dict[int, list[str]], path: Path, options: ReadOptions) -> Header:
+    # One more row, an empty one, so that even the last has a row below it.
     numbers, rows = [*sample, max(sample) + 1], [*sample.values(), []]
     at = options.get("header", None if "names" in options else "infer")
     notes = []
@@ -158,7 +165,7 @@ def _no_header(path: Path, numbers: list[int], rows: list[list[str]], at: int) -
     )
 
 
-def _check_rows(body: Lines, names: list[str], path: Path, options: Options) -> dict[int, int]:
+def _check_rows(body: Lines, names: list[str], path: Path, options: ReadOptions) -> dict[int, int]:
     """Each row's length, by its first line. It must have a cell for each name, and no more."""
     named = layout.width(["" if tables.is_unnamed(name) else name for name in names])
     lengths, last = {}, max(body)
@@ -176,7 +183,9 @@ def _check_rows(body: Lines, names: list[str], path: Path, options: Options) -> 
     return lengths
 
 
-def _joined_lines(body: Lines, starts: list[int], path: Path, options: Options) -> tuple[str, ...]:
+def _joined_lines(
+    body: Lines, starts: list[int], path: Path, options: ReadOptions
+) -> tuple[str, ...]:
     """Two stray quotes make one cell of all the rows between them."""
     inside = body.keys() - starts
     if not inside or "nrows" in options:
@@ -184,10 +193,8 @@ def _joined_lines(body: Lines, starts: list[int], path: Path, options: Options) 
     return (f"{path}: {len(inside)} line(s), from line {min(inside)}, lie inside a quoted cell.",)
 
 
-def _parse(body: Lines, names: list[str], widest: int, options: Options) -> Any:
+def _parse(body: Lines, names: list[str], widest: int, options: ReadOptions) -> pd.DataFrame:
     """A DataFrame of text, with a column for each cell of the `widest` row."""
-    import pandas as pd
-
     # Lines that are not data become blank, so that pandas' own messages count lines rightly.
     text = "".join(body.get(number, "\n") for number in range(1, max(body) + 1))
     defaults = {"index_col": False, "keep_default_na": False, "skipinitialspace": True}

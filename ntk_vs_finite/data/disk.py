@@ -14,6 +14,11 @@ from ntk_vs_finite.errors import UserError
 SIZE_LIMIT = 2 * 2**30
 
 
+def is_remote(path: str) -> bool:
+    """As `gs://bucket/folder` is, of which `pathlib` would make the local `gs:/bucket/folder`."""
+    return "://" in path
+
+
 def check_size(path: Path, size: int, verb: str = "unpacks to") -> None:
     if size > SIZE_LIMIT:
         raise UserError(

@@ -3,27 +3,25 @@
 import collections
 import csv
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+import statistics
+from collections.abc import Sequence
 
 from ntk_vs_finite.data.cells import Notation, means_missing
+from ntk_vs_finite.data.tables import ReadOptions
 from ntk_vs_finite.errors import UserError
 
 SEPARATORS = ("\t", ";", ",", "|")  # On a tie the first wins: commas may be decimal marks.
 
 
-def _commonest(widths: Iterable[int]) -> tuple[int, int]:
-    """How often the commonest width occurs, and that width; the larger on a tie."""
-    counts = collections.Counter(widths)
-    return max(((count, width) for width, count in counts.items()), default=(0, 0))
-
-
 def separator(lines: Sequence[str]) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The one that cuts the most lines into the same number of cells.
+
+    `csv.Sniffer` finds none in a short table with a title, or with a trailing comma on some rows.
+    """
 
     def agreement(sep: str) -> int:
-        widths = (len(row) for row in csv.reader(lines, delimiter=sep))
-        return _commonest(width for width in widths if width > 1)[0]
+        widths = [len(row) for row in csv.reader(lines, delimiter=sep) if len(row) > 1]
+        return max(collections.Counter(widths).values(), default=0)
 
     return max(SEPARATORS, key=agreement)
 
@@ -35,7 +33,7 @@ def width(row: Sequence[str]) -> int:
 
 def title_rows(rows: Sequence[Sequence[str]]) -> int:
     """How many rows come before the first that is as wide as the table."""
-    _, usual = _commonest(map(width, rows))
+    usual = max(statistics.multimode(map(width, rows)))
     return next(i for i, row in enumerate(rows) if width(row) >= usual)
 
 
@@ -51,7 +49,7 @@ def is_header(row: Sequence[str], below: Sequence[str]) -> bool:
     )
 
 
-def notation(rows: dict[int, list[str]], options: dict[str, Any], name: str) -> Notation:
+def notation(rows: dict[int, list[str]], options: ReadOptions, name: str) -> Notation:
     """The decimal mark that the cells show. `1,234` shows none, since it may be thousands."""
     if "decimal" in options or "thousands" in options:
         thousands = options.get("thousands")

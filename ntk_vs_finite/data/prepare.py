@@ -68,12 +68,12 @@ def _check_sizes(source: Source) -> None:
 
 
 def _check_alike(train: Examples, test: Examples) -> None:
-    for what, ours, theirs in (
+    for what, in_train, in_test in (
         ("inputs of shape", train.x.shape[1:], test.x.shape[1:]),
         ("targets of shape", train.y.shape[1:], test.y.shape[1:]),
     ):
-        if ours != theirs:
+        if in_train != in_test:
             raise UserError(
-                f"{test.origin.name} has {what} {theirs}, but {train.origin.name} has {ours}. "
+                f"{test.origin.name} has {what} {in_test}, but {train.origin.name} has {in_train}. "
                 "The test set must be of the same kind as the training set."
             )

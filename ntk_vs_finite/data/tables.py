@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from ntk_vs_finite.data import cells
 from ntk_vs_finite.data.cells import Column, Notation
 from ntk_vs_finite.data.examples import Examples, Inputs, Origin, Source, listing
 from ntk_vs_finite.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ReadOptions = dict[str, Any]  # Keyword arguments of a pandas reader.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +47,7 @@ def _fold(name: str) -> str:
     return "".join(cells.tidy(name).casefold().split())
 
 
-def column_names(header: Sequence[Any], place: str) -> list[str]:
+def column_names(header: Iterable[object], place: str) -> list[str]:
     """Tidy and distinct names. A column with none is called as pandas calls it."""
     names = [" ".join(cells.tidy(name).split()) or f"Unnamed: {i}" for i, name in enumerate(header)]
     for name, count in collections.Counter(names).items():
@@ -50,7 +56,7 @@ def column_names(header: Sequence[Any], place: str) -> list[str]:
     return names
 
 
-def from_frame(frame: Any, origin: Origin, notation: Notation | None = None) -> Table:
+def from_frame(frame: "pd.DataFrame", origin: Origin, notation: Notation | None = None) -> Table:
     """A pandas DataFrame's columns, without its index."""
     columns = {}
     for i, name in enumerate(column_names(frame.columns, origin.name)):
@@ -58,12 +64,10 @@ def from_frame(frame: Any, origin: Origin, notation: Notation | None = None) -> 
     return Table(columns, origin)
 
 
-def _cells(series: Any) -> np.ndarray:
+def _cells(series: "pd.Series") -> np.ndarray:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
-    objects = series.astype(object).to_numpy(copy=True)
-    objects[series.isna().to_numpy()] = None
-    return objects
+    return series.astype(object).to_numpy(na_value=None)
 
 
 def to_source(name: str, train: Table, test: Table | None, settings: DataSettings) -> Source:
@@ -85,12 +89,14 @@ def to_source(name: str, train: Table, test: Table | None, settings: DataSetting
         y = cells.targets(found[len(features) :], settings.task, as_text)
         return Examples(x, y, table.origin, tuple(targets))
 
-    ours = examples(train, None)
-    notes += train.notes + _counters(features, ours.x)
+    train_examples = examples(train, None)
+    notes += train.notes + _counters(features, train_examples.x)
     if test is None:
-        return Source(name, ours, notes=notes)
-    theirs = examples(test, ours.has_text_labels)
-    return Source(name, ours, theirs, notes=notes + test.notes + surplus(test, train))
+        return Source(name, train_examples, notes=notes)
+    test_examples = examples(test, train_examples.has_text_labels)
+    return Source(
+        name, train_examples, test_examples, notes=notes + test.notes + surplus(test, train)
+    )
 
 
 def select(table: Table, names: Sequence[str]) -> list[Column]:
@@ -154,9 +160,10 @@ def _is_index(column: Column) -> bool:
 
 
 def _counters(names: Sequence[str], x: Inputs) -> tuple[str, ...]:
-    counts = np.all(np.diff(np.asarray(x), axis=0) == 1, axis=0)
+    if x.shape[0] <= 4:
+        return ()
+    counts_rows = np.all(np.diff(np.asarray(x), axis=0) == 1, axis=0)
     return tuple(
-        f"The input {names[i]!r} counts the rows. If it is an id, leave it out with data.drop."
-        for i in np.flatnonzero(counts).tolist()
-        if x.shape[0] > 4
+        f"The input {name!r} counts the rows. If it is an id, leave it out with data.drop."
+        for name in itertools.compress(names, counts_rows)
     )

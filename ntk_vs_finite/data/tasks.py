@@ -64,7 +64,9 @@ def _classes_in_disguise(train: Examples) -> tuple[str, ...]:
 
 def _parity(examples: Examples) -> np.ndarray:
     y = examples.y[:, 0]
-    for row in np.flatnonzero(y % 1)[:1]:
+    fractional = y % 1 != 0
+    if fractional.any():
+        row = int(fractional.argmax())
         raise UserError(
             f"{examples.origin.cell(row, examples.targets[0])}: {y[row]} is neither even nor odd. "
             "data.task=parity needs whole numbers."
@@ -80,28 +82,31 @@ def _class_name(value: float | str, label_names: tuple[str, ...]) -> str:
 
 def _classify(source: Source, test: Examples, parity: bool) -> Labels:
     train = source.train
-    ours, theirs = (_parity(part) if parity else part.y[:, 0] for part in (train, test))
-    values, labels, counts = np.unique(ours, return_inverse=True, return_counts=True)
+    train_y, test_y = (_parity(part) if parity else part.y[:, 0] for part in (train, test))
+    values, labels, counts = np.unique(train_y, return_inverse=True, return_counts=True)
     classes = tuple(_class_name(value, source.label_names) for value in values.tolist())
     if len(classes) == 1:
         raise UserError(
             f"{train.origin.name}, column {train.targets[0]!r}: every row has the class "
             f"{classes[0]!r}. Classification needs two; check data.target and data.task."
         )
-    for row in np.flatnonzero(~np.isin(theirs, values))[:1]:
+    unknown = ~np.isin(test_y, values)
+    if unknown.any():
+        row = int(unknown.argmax())
         raise UserError(
             f"{test.origin.cell(row, test.targets[0])}: the class "
-            f"{_class_name(theirs[row].item(), source.label_names)!r} is not in the training set, "
+            f"{_class_name(test_y[row].item(), source.label_names)!r} is not in the training set, "
             f"which has {listing(classes)}. Mend the label, or add training rows of that class."
         )
-    if source.test is None:
-        for row in np.flatnonzero(counts[labels] == 1)[:1]:
-            raise UserError(
-                f"{train.origin.cell(row, train.targets[0])}: this is the only row of the class "
-                f"{classes[labels[row]]!r}, which so cannot be in both splits. Mend or remove it, "
-                "give a test set, or check data.target and data.task."
-            )
-    return Labels(classes, labels, np.searchsorted(values, theirs), _doubtful_classes(classes))
+    alone = counts[labels] == 1
+    if source.test is None and alone.any():
+        row = int(alone.argmax())
+        raise UserError(
+            f"{train.origin.cell(row, train.targets[0])}: this is the only row of the class "
+            f"{classes[labels[row]]!r}, which so cannot be in both splits. Mend or remove it, "
+            "give a test set, or check data.target and data.task."
+        )
+    return Labels(classes, labels, np.searchsorted(values, test_y), _doubtful_classes(classes))
 
 
 def _doubtful_classes(classes: tuple[str, ...]) -> tuple[str, ...]:

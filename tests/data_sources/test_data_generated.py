@@ -16,7 +16,7 @@ def test_importing_the_package_imports_nothing_heavy():
         "import sys, ntk_vs_finite.data\n"
         "assert not {'jax', 'pandas', 'tensorflow_datasets'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[1])
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
 def test_gaussian_defaults():

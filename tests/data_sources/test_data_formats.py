@@ -1,0 +1,33 @@
+"""What a format gets by being listed."""
+
+import pandas as pd
+import pytest
+
+from ntk_vs_finite.config import DataSettings
+from ntk_vs_finite.data import formats, load, tables
+from ntk_vs_finite.data.examples import Origin
+from ntk_vs_finite.errors import UserError
+
+
+def read_feather(path, options):
+    return tables.from_frame(pd.read_feather(path, **options), Origin(str(path)))
+
+
+def test_a_listed_reader_gets_the_checks_of_all_files(tmp_path, monkeypatch):
+    feather = formats.TableFormat("Feather", (".feather",), read_feather)
+    monkeypatch.setattr(formats, "FORMATS", [*formats.FORMATS, feather])
+    path, frame = tmp_path / "t.feather", pd.DataFrame({"a": [3.0, 1, 2], "y": [0.5, 7, 2]})
+    frame.to_feather(path)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    settings = DataSettings("file", str(path), str(tmp_path / "t.csv"), standardize=False)
+    data = load(settings)
+    assert data.train.y.tolist() == data.test.y.tolist() == [[0.5], [7], [2]]
+
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(UserError, match="truncated, damaged or not Feather"):
+        load(settings)
+
+
+def test_a_file_in_a_bucket_is_not_called_missing():
+    with pytest.raises(UserError, match=r"data\.path=gs://made-up/t\.csv is not on this machine"):
+        load(DataSettings("file", "gs://made-up/t.csv"))
