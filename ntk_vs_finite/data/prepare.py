@@ -1,13 +1,14 @@
 """What happens to the points of every source: task, split, subsets and standardisation."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import sampling, scaling, tasks
 from ntk_vs_finite.data.dataset import Dataset, Split
-from ntk_vs_finite.data.examples import Examples, Source
+from ntk_vs_finite.data.examples import Examples, Source, listing
 from ntk_vs_finite.errors import UserError
 
 
@@ -18,6 +19,9 @@ def prepare(source: Source, settings: DataSettings) -> Dataset:
     _check_alike(train, test)
     labels = tasks.assign(source, settings.task)
     train_rows, test_rows = _choose_rows(source, labels, settings)
+    notes = source.notes + labels.notes
+    if not labels.classes:
+        notes += _check_targets_vary(train, train_rows)
 
     standardize = settings.standardize is not False
     train_x, test_x = scaling.to_float(train.x[train_rows], test.x[test_rows], standardize)
@@ -31,7 +35,7 @@ def prepare(source: Source, settings: DataSettings) -> Dataset:
         train_y, test_y = scaling.to_float(train.y[train_rows], test.y[test_rows], standardize)
         train_split, test_split = Split(train_x, train_y), Split(test_x, test_y)
 
-    notes = tuple(dict.fromkeys(source.notes + labels.notes))
+    notes = tuple(dict.fromkeys(notes))
     data = Dataset(train_split, test_split, source.name, train.targets, labels.classes, notes=notes)
     if labels.classes or not standardize:
         return data
@@ -65,6 +69,23 @@ def _check_sizes(source: Source) -> None:
                 f"{examples.origin.name} has too few rows of data ({len(examples)}). The training "
                 "set and the test set need two each."
             )
+
+
+def _check_targets_vary(train: Examples, rows: np.ndarray) -> tuple[str, ...]:
+    """Refuses real targets that are all constant in those rows. Returns a note if some are."""
+    constant = scaling.constant_columns(train.y[rows])
+    if not constant.any():
+        return ()
+    names = listing(list(itertools.compress(train.targets, constant)))
+    if scaling.constant_columns(train.y)[constant].all():
+        where, cure = "", "Check that it is the column to predict; data.target names another."
+    else:
+        where = f" in the {len(rows)} rows chosen for training"
+        cure = "Train on more rows, or change data.seed."
+    problem = f"{train.origin.name}: the target {names} is constant{where}"
+    if constant.all():
+        raise UserError(f"{problem}, so there is nothing to learn. {cure}")
+    return (f"{problem}, so only the others can be learned. {cure}",)
 
 
 def _check_alike(train: Examples, test: Examples) -> None:

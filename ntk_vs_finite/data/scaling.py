@@ -20,11 +20,22 @@ class Scale(NamedTuple):
         return centred / self.deviation
 
 
-def _scale(values: np.ndarray, axis: int | None, mean: np.ndarray, deviation: np.ndarray) -> Scale:
-    """What is constant up to rounding is only centred: scaling would blow the rounding up."""
+def _extent(values: np.ndarray, axis: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The least value, the greatest, and how far apart rounding alone could put them."""
     low, high = values.min(axis).astype(np.float64), values.max(axis).astype(np.float64)
     precision = 4 * float(np.finfo(np.float32).eps) if values.dtype == np.float32 else 1e-13
-    rounding = precision * np.maximum(np.abs(low), np.abs(high))
+    return low, high, precision * np.maximum(np.abs(low), np.abs(high))
+
+
+def constant_columns(table: np.ndarray) -> np.ndarray:
+    """`(columns,)`: whether each column of `(N, columns)` is constant up to rounding."""
+    low, high, rounding = _extent(table, 0)
+    return high - low <= rounding
+
+
+def _scale(values: np.ndarray, axis: int | None, mean: np.ndarray, deviation: np.ndarray) -> Scale:
+    """What is constant up to rounding is only centred: scaling would blow the rounding up."""
+    low, high, rounding = _extent(values, axis)
     constant = high - low <= rounding
     return Scale(
         mean=np.where(constant, low, mean),

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-import itertools
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import cells
+from ntk_vs_finite.data import cells, ids
 from ntk_vs_finite.data.cells import Column, Notation
-from ntk_vs_finite.data.examples import Examples, Inputs, Origin, Source, listing
+from ntk_vs_finite.data.examples import Examples, Origin, Source, listing
 from ntk_vs_finite.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger(__name__)
 
 ReadOptions = dict[str, Any]  # Keyword arguments of a pandas reader.
 
@@ -82,6 +84,8 @@ def to_source(name: str, train: Table, test: Table | None, settings: DataSetting
             f"{train.origin.name} has no input column beside {listing(targets)}. Check data.drop "
             "and data.target or, if the columns ran together, set 'sep' in data.read_options."
         )
+    chosen_by = "as data.target says" if settings.target else "its last column; see data.target"
+    log.info(f"{name}: predicting {listing(targets)} ({chosen_by}) from {listing(features)}.")
 
     def examples(table: Table, as_text: bool | None) -> Examples:
         found = select(table, features + targets)
@@ -90,13 +94,14 @@ def to_source(name: str, train: Table, test: Table | None, settings: DataSetting
         return Examples(x, y, table.origin, tuple(targets))
 
     train_examples = examples(train, None)
-    notes += train.notes + _counters(features, train_examples.x)
+    notes += train.notes + ids.among_inputs(features, train_examples)
+    if not settings.target:
+        notes += ids.as_target(train_examples)
     if test is None:
         return Source(name, train_examples, notes=notes)
     test_examples = examples(test, train_examples.has_text_labels)
-    return Source(
-        name, train_examples, test_examples, notes=notes + test.notes + surplus(test, train)
-    )
+    notes += test.notes + surplus(test, train)
+    return Source(name, train_examples, test_examples, notes=notes)
 
 
 def select(table: Table, names: Sequence[str]) -> list[Column]:
@@ -157,13 +162,3 @@ def _is_index(column: Column) -> bool:
     """A different word or whole number in each row."""
     texts = column.texts()
     return len(set(texts)) == len(texts) and not np.any(np.nan_to_num(column.parsed()) % 1)
-
-
-def _counters(names: Sequence[str], x: Inputs) -> tuple[str, ...]:
-    if x.shape[0] <= 4:
-        return ()
-    counts_rows = np.all(np.diff(np.asarray(x), axis=0) == 1, axis=0)
-    return tuple(
-        f"The input {name!r} counts the rows. If it is an id, leave it out with data.drop."
-        for name in itertools.compress(names, counts_rows)
-    )

@@ -88,7 +88,8 @@ def _classify(source: Source, test: Examples, parity: bool) -> Labels:
     if len(classes) == 1:
         raise UserError(
             f"{train.origin.name}, column {train.targets[0]!r}: every row has the class "
-            f"{classes[0]!r}. Classification needs two; check data.target and data.task."
+            f"{classes[0]!r}, so the target is constant. Classification needs two classes; "
+            "check data.target and data.task."
         )
     unknown = ~np.isin(test_y, values)
     if unknown.any():
