@@ -4,10 +4,11 @@ A source reads its points as `Examples`. `prepare` then does what is the same fo
 task, the split, the subsets and the standardisation.
 """
 
+from pathlib import Path
+
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import arrays, generated
+from ntk_vs_finite.data import arrays, generated, idx
 from ntk_vs_finite.data.dataset import Dataset, Split
-from ntk_vs_finite.data.examples import Source
 from ntk_vs_finite.data.generated import GENERATED
 from ntk_vs_finite.data.prepare import prepare
 from ntk_vs_finite.errors import UserError
@@ -27,16 +28,16 @@ def load(
         raise UserError("There are test arrays but no training arrays. Pass train=(x, y) too.")
     if settings.name in GENERATED:
         return generated.load(settings)
-    return prepare(_read(settings), settings)
 
-
-def _read(settings: DataSettings) -> Source:
-    """pandas and tensorflow-datasets are slow to import, so only the source in use is imported."""
+    # pandas and tensorflow-datasets are slow to import, so only the source in use is imported.
     if settings.name == "file":
         from ntk_vs_finite.data import files
 
-        return files.read(settings)
+        return prepare(files.read(settings), settings)
+    if settings.path and idx.files_in(folder := Path(settings.path).expanduser()):
+        return prepare(idx.read(folder, settings.name, settings), settings)
 
     from ntk_vs_finite.data import tfds
 
-    return tfds.read(settings)
+    with tfds.opened(settings) as source:
+        return prepare(source, settings)

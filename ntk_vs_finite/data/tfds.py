@@ -1,160 +1,141 @@
 """Image classification sets from tensorflow-datasets, read without TensorFlow."""
 
+import contextlib
 import dataclasses
-import difflib
-import importlib.util
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
+from tensorflow_datasets.core import DatasetBuilder, FileFormat, decode
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import disk, idx
+from ntk_vs_finite.data import disk, tfds_folder, tfrecord
 from ntk_vs_finite.data.examples import TABLE_KEYS, Examples, Origin, Source, refuse_unused
 from ntk_vs_finite.errors import UserError
 
 BATCH = 1024
 
 
+class Records(Protocol):
+    """A split's serialised examples."""
+
+    def __len__(self) -> int: ...
+
+    def __getitems__(self, rows: Sequence[int]) -> Sequence[bytes]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedSplit:
+    builder: DatasetBuilder
+    records: Records
+    image_key: str
+    name: str
+
+    def feature(self, key: str, rows: np.ndarray) -> list[np.ndarray]:
+        """One feature of those rows. Images are decoded only if they are that feature."""
+        decoders = None if key == self.image_key else {self.image_key: decode.SkipDecoding()}
+        parse = self.builder.info.features.deserialize_example_np
+        with _explaining_damage(self.name):
+            return [
+                parse(record, decoders=decoders)[key]
+                for start in range(0, len(rows), BATCH)
+                for record in self.records.__getitems__(rows[start : start + BATCH].tolist())
+            ]
+
+
 @dataclasses.dataclass(frozen=True)
 class Images:
     """A split's images, of which only those that are asked for are decoded."""
 
-    records: Any
-    key: str
+    split: PreparedSplit
     shape: tuple[int, ...]
-    name: str
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        images = _field(self.records, self.key, rows)
+        images = self.split.feature(self.split.image_key, rows)
         for row, image in zip(rows, images, strict=True):
             if image.shape != self.shape[1:]:
                 raise UserError(
-                    f"{self.name}: image {row} has shape {image.shape}, but image 0 has "
+                    f"{self.split.name}: image {row} has shape {image.shape}, but image 0 has "
                     f"{self.shape[1:]}. Resize them to one shape, and save them as an .npz."
                 )
         return np.stack(images)
 
 
-def read(settings: DataSettings) -> Source:
-    name = settings.name
-    folder = Path(settings.path).expanduser() if settings.path else None
-    if folder and folder.is_file():
+@contextlib.contextmanager
+def opened(settings: DataSettings) -> Iterator[Source]:
+    """The set, whose images can be read for as long as it is open."""
+    name, path = settings.name, settings.path
+    if path and Path(path).expanduser().is_file():
         raise UserError(
-            f"data.path={folder} is a file, but data.name={name} takes a folder. "
+            f"data.path={path} is a file, but data.name={name} takes a folder. "
             "Set data.name=file to read the file."
         )
-    if folder and idx.files_in(folder):
-        return idx.read(folder, name, settings)
     refuse_unused(settings, ("test_path", *TABLE_KEYS), f"data.name={name} is not `file`")
+    with tfds_folder.opened(name, path) as builder:
+        yield _source(builder, name)
 
-    builder = _prepared(name, folder) or _prepare(name, folder)
-    image, label = _keys(builder.info, name)
+
+def _source(builder: DatasetBuilder, name: str) -> Source:
+    image_key, label_key = tfds_folder.supervised_keys(builder.info, name)
+    label_names = tuple(builder.info.features[label_key].names)
     if "train" not in builder.info.splits:
         raise UserError(f"{name} has no train split. Save the split you want as an .npz.")
-    train = _examples(builder, "train", image, label)
+    train = _examples(builder, "train", image_key, label_key)
     if train is None:
         raise UserError(f"{name} has training images with no label. Take another data set.")
-    test = None
-    notes: tuple[str, ...] = ()
-    for split in ("test", "validation"):
-        if split in builder.info.splits and (test := _examples(builder, split, image, label)):
-            notes = () if split == "test" else (f"The test set is {name}'s validation split.",)
-            break
-    return Source(name, train, test, tuple(builder.info.features[label].names), notes)
+    if test := _examples(builder, "test", image_key, label_key):
+        return Source(name, train, test, label_names)
+    if test := _examples(builder, "validation", image_key, label_key):
+        note = f"The test set is {name}'s validation split."
+        return Source(name, train, test, label_names, (note,))
+    return Source(name, train, None, label_names)
 
 
-def _prepared(name: str, folder: Path | None) -> Any:
-    """A builder from local files alone: it needs neither the set's code nor the network."""
-    from tensorflow_datasets.core import read_only_builder, registered
-
-    if folder and folder.name == name and any(folder.glob("*/dataset_info.json")):
-        folder = folder.parent  # The set's own folder stands for the data folder above it.
-    try:
-        return read_only_builder.builder_from_files(name, data_dir=folder)
-    except registered.DatasetNotFoundError:
+def _examples(
+    builder: DatasetBuilder, split: str, image_key: str, label_key: str
+) -> Examples | None:
+    """None for a split that the set lacks, or whose labels are withheld."""
+    if split not in builder.info.splits:
         return None
-    except ValueError as error:
-        raise UserError(
-            f"data.name={name} cannot be read by tensorflow-datasets: {disk.first_line(error)}. "
-            "For a file, set data.name=file and data.path."
-        ) from None
-
-
-def _prepare(name: str, folder: Path | None) -> Any:
-    import tensorflow_datasets as tfds
-
-    known = ["gaussian", "rotations", "file", *tfds.list_builders(with_community_datasets=False)]
-    if name.partition("/")[0].partition(":")[0] not in known:
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        raise UserError(
-            f"data.name={name} is not gaussian, rotations, file or a tensorflow-datasets name."
-            + (f" Did you mean {close[0]}?" if close else "")
-        )
-    if importlib.util.find_spec("tensorflow") is None:
-        raise UserError(
-            f"{name} is not prepared in {folder or tfds.core.constants.DATA_DIR}, and preparing "
-            "it needs TensorFlow. Run `pip install tensorflow`, or pass a folder of its IDX "
-            "files as data.path."
-        )
-    try:
-        builder = tfds.builder(name, data_dir=folder, file_format="array_record")
-        _keys(builder.info, name)
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
-    except UserError:
-        raise
-    except Exception as error:  # Each data set runs code of its own, which may raise anything.
-        raise UserError(
-            f"tensorflow-datasets could not prepare {name}: {disk.first_line(error)}. Pass a "
-            "folder in which it is prepared, or one of its IDX files, as data.path."
-        ) from None
-    return builder
-
-
-def _keys(info: Any, name: str) -> tuple[str, str]:
-    """The names of the image feature and of its label."""
-    from tensorflow_datasets.core import features
-
-    keys = info.supervised_keys or ("image", "label")
-    kinds = (features.Image, features.ClassLabel)
-    if len(keys) != 2 or not all(
-        isinstance(key, str) and key in info.features and isinstance(info.features[key], kind)
-        for key, kind in zip(keys, kinds, strict=True)
-    ):
-        raise UserError(
-            f"{name} is not an image classification set. Save what you need of it as a table or "
-            "an .npz, and set data.name=file."
-        )
-    return keys
-
-
-def _examples(builder: Any, split: str, image: str, label: str) -> Examples | None:
-    """None for a split whose labels are withheld."""
-    from tensorflow_datasets.core import decode
-
     name = f"{builder.name}'s {split} split"
-    try:
-        undecoded = builder.as_data_source(split, decoders={image: decode.SkipDecoding()})
-        labels = np.array(_field(undecoded, label, np.arange(len(undecoded))), np.float64)
-        records = builder.as_data_source(split)
-        shape = (len(labels), *records[0][image].shape)
-    except NotImplementedError:
-        raise UserError(
-            f"{builder.data_dir} is prepared as TFRecord, which only TensorFlow reads. Set "
-            "data.path to another folder, to prepare it as array_record, or to its IDX folder."
-        ) from None
-    except (OSError, RuntimeError, IndexError, ValueError) as error:
-        raise UserError(
-            f"{builder.data_dir} is truncated or damaged ({disk.first_line(error)}). "
-            "Prepare or copy it again."
-        ) from None
+    with _explaining_damage(name):
+        prepared = PreparedSplit(builder, _records(builder, split), image_key, name)
+    rows = np.arange(len(prepared.records))
+    [first] = prepared.feature(image_key, np.array([0]))
+    labels = np.array(prepared.feature(label_key, rows), np.float64)
     if labels.min() < 0:
         return None
-    return Examples(Images(records, image, shape, name), labels[:, None], Origin(name), (label,))
+    images = Images(prepared, (len(rows), *first.shape))
+    return Examples(images, labels[:, None], Origin(name), (label_key,))
 
 
-def _field(records: Any, key: str, rows: np.ndarray) -> list[np.ndarray]:
-    batches = (rows[start : start + BATCH].tolist() for start in range(0, len(rows), BATCH))
-    return [record[key] for batch in batches for record in records.__getitems__(batch)]
+def _records(builder: DatasetBuilder, split: str) -> Records:
+    formats = builder.info.available_file_formats()
+    if formats & FileFormat.with_random_access():
+        raw = decode.DeserializeMethod.RAW_BYTES
+        return builder.as_data_source(split, deserialize_method=raw)
+    if builder.info.file_format != FileFormat.TFRECORD:
+        raise UserError(
+            f"{builder.name} is prepared as {builder.info.file_format.value}, which is not read. "
+            "Set data.path to another folder, to prepare it there."
+        )
+    info = builder.info.splits[split]
+    records = tfrecord.Records([Path(shard.filename) for shard in info.file_instructions])
+    if len(records) != info.num_examples:
+        raise ValueError(f"it has {len(records)} records of {info.num_examples}")
+    return records
+
+
+@contextlib.contextmanager
+def _explaining_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except PermissionError as error:
+        raise UserError(f"{error.filename} may not be read. Check its permissions.") from None
+    except (OSError, RuntimeError, IndexError, ValueError) as error:
+        raise UserError(
+            f"{name} is truncated or damaged ({disk.first_line(error)}). Prepare or copy it again."
+        ) from None

@@ -1,9 +1,6 @@
-"""`.npz` files, IDX folders and tensorflow-datasets."""
+"""`.npz` files and IDX folders."""
 
 import gzip
-import importlib.util
-import shutil
-import socket
 import struct
 from pathlib import Path
 
@@ -15,23 +12,8 @@ from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import disk, load
 from ntk_vs_finite.errors import UserError
 
-TFDS = Path(__file__).parents[1] / "data" / "tfds"
 IMAGES = (10 * np.arange(18).reshape(-1, 1, 1) + np.arange(12).reshape(4, 3)).astype(np.uint8)
 LABELS = np.arange(18, dtype=np.uint8) % 3
-
-
-@pytest.fixture(autouse=True)
-def no_network(monkeypatch):
-    attempts = []
-
-    def refuse(*args, **kwargs):
-        attempts.append(args)
-        raise OSError("These tests use no network.")
-
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    yield
-    assert not attempts
 
 
 def read(path, name="file", **keys):
@@ -132,60 +114,3 @@ def test_idx_settings_that_cannot_apply(folder):
         read(folder, test_path=str(folder))
     with pytest.raises(UserError, match="to their folder"):
         read(folder / "train-images-idx3-ubyte")
-
-
-def numbers(split):
-    """Which of `IMAGES` a split holds: tensorflow-datasets shuffles them as it prepares."""
-    return (split.x[:, 0, 0, 0] // 10).astype(int)
-
-
-@pytest.mark.parametrize("path", [TFDS, TFDS / "tiny_shapes"], ids=["above", "own"])
-def test_a_prepared_set(path):
-    data = read(path, "tiny_shapes")
-    assert (data.name, data.classes) == ("tiny_shapes", ("square", "circle", "star"))
-    assert sorted(numbers(data.train)) == list(range(12))
-    assert sorted(numbers(data.test)) == list(range(12, 18))
-    for split in (data.train, data.test):
-        assert_array_equal(split.x, IMAGES[numbers(split), ..., None])
-        assert_array_equal(split.labels, LABELS[numbers(split)])
-
-
-def test_a_subset_of_a_prepared_set():
-    data = read(TFDS, "tiny_shapes:1.0.0", task="parity", train_size=6, test_size=3)
-    assert (len(data.train), len(data.test), data.classes) == (6, 3, ("even", "odd"))
-    assert_array_equal(data.train.labels, LABELS[numbers(data.train)] % 2)
-
-
-def test_validation_stands_in_for_withheld_test_labels():
-    data = read(TFDS, "tiny_withheld")
-    assert sorted(numbers(data.test)) == [18, 19, 20]
-    assert "validation split" in data.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("name", "path", "message"),
-    [
-        ("tiny_records", TFDS, "prepared as TFRecord"),
-        ("fashion_mnst", TFDS, "Did you mean fashion_mnist"),
-        ("my data.csv", TFDS, "set data.name=file"),
-        ("mnist", __file__, "Set data.name=file"),
-    ],
-)
-def test_tfds_faults(name, path, message):
-    with pytest.raises(UserError, match=message):
-        read(path, name)
-
-
-def test_a_truncated_prepared_set(tmp_path):
-    shutil.copytree(TFDS / "tiny_shapes", tmp_path / "tiny_shapes")
-    (shard,) = tmp_path.glob("*/*/*train.array_record*")
-    shard.write_bytes(shard.read_bytes()[:500])
-    with pytest.raises(UserError, match="truncated or damaged"):
-        read(tmp_path, "tiny_shapes")
-
-
-@pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow")), reason="It would download.")
-def test_preparing_needs_tensorflow(tmp_path):
-    with pytest.raises(UserError, match=r"pip install tensorflow.*IDX files as data\.path"):
-        read(tmp_path, "mnist")
-    assert not list(tmp_path.iterdir())

@@ -36,7 +36,7 @@ class TinyShapes(tfds.core.GeneratorBasedBuilder):
 
 
 class TinyRecords(TinyShapes):
-    """The same in the format that only TensorFlow reads."""
+    """The same as TFRecord, which is the default format."""
 
 
 class TinyWithheld(TinyShapes):
