@@ -37,7 +37,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except PermissionError:
         raise UserError(f"{path} may not be read. Check its permissions.") from None
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    # zipfile raises RuntimeError for an archive that has a password, or whose damage looks so.
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{path} is truncated, damaged or not {kind} ({first_line(error)}). "
             "Save or copy it again."

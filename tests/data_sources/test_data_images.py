@@ -70,6 +70,16 @@ def test_an_npz_that_is_too_large_or_truncated(tmp_path, monkeypatch):
         read(path)
 
 
+def test_an_npz_that_is_marked_as_encrypted(tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez(path, x=IMAGES, y=LABELS)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"PK\x01\x02") + 8] |= 1  # The flags of the archive's first entry.
+    path.write_bytes(data)
+    with pytest.raises(UserError, match=r"a\.npz is truncated, damaged.*encrypted"):
+        read(path)
+
+
 @pytest.mark.parametrize("name", ["file", "mnist"])
 @pytest.mark.parametrize("form", ["plain", "gzip", "both", "dotted"])
 def test_idx(folder, name, form):
