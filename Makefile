@@ -13,6 +13,7 @@ lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 examples: .venv/requirements.txt
 	set -e; for script in examples/*.py; do PYTHONPATH=. $(BIN)/python $$script; done

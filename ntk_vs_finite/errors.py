@@ -13,6 +13,11 @@ class Terminated(SystemExit):
     """Training saved its state after SIGTERM, and the process should now end."""
 
 
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+
+
 @contextlib.contextmanager
 def blaming(what: str) -> Iterator[None]:
     """Around the user's own code, which can fail in any way."""

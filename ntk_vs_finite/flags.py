@@ -1,53 +1,72 @@
 """The command line as absl flags, and its help. Config keys are flags too: `--config.KEY=VALUE`."""
 
 import ast
-import inspect
+import dataclasses
+import pathlib
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from absl import flags
 
 from ntk_vs_finite import config, configs, experiment, values
 from ntk_vs_finite.errors import UserError
 
-_READ_OPTION = "--config.data.read_options."
+_READ_OPTION = "config.data.read_options."
 
 
-def parse(argv: Sequence[str]) -> tuple[flags.FlagValues, dict[str, Any]]:
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """The flags that are not config keys. `usage` describes them."""
+
+    config: str | None
+    workdir: str | None
+    mode: str
+    coordinator: str | None
+    num_processes: int | None
+    process_id: int | None
+    distributed: bool
+    help: bool
+    helpfull: bool
+
+
+class _Parser(flags.ArgumentParser):
+    def __init__(self, read: Callable[[str], object]) -> None:
+        self._read = read
+
+    def parse(self, argument: str) -> object:
+        return self._read(argument)
+
+
+class _ListFlag(flags.Flag):
+    """Given twice, it adds up."""
+
+    def parse(self, argument: str) -> None:
+        self.value = (*(self.value or ()), *(self.parser.parse(argument) or ()))
+        self.present += 1
+
+
+def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
     """The flags, and the overrides by dotted key."""
-    given = _define()
+    given = flags.FlagValues()
+    _define_command(given)
+    _define_keys(given)
     try:
-        rest = given(list(argv), known_only=True)[1:]
+        _define_read_options(given, given.read_flags_from_files(argv[1:]))
+        _, *rest = given(list(argv))
+    except flags.UnrecognizedFlagError as error:
+        if error.flagname.startswith("config."):
+            raise config.unknown_key(error.flagname.removeprefix("config.")) from None
+        rest = [f"--{error.flagname}"]
     except flags.Error as error:
         raise UserError(f"{error}. --help lists the flags.") from None
-
-    overrides: dict[str, Any] = {}
-    for name, field in config.KEYS.items():
-        if (flag := given[f"config.{name}"]).present:
-            adds_up = isinstance(field.default, tuple) and name != "data.read_options"
-            overrides[name] = _joined(name, flag.value) if adds_up else flag.value
-    if "data.read_options" in overrides:
-        overrides["data.read_options"] = overrides["data.read_options"][-1]
-    for argument in rest:
-        name, _, value = argument.partition("=")
-        if name.startswith(_READ_OPTION):  # Only pandas knows these keys.
-            overrides[name.removeprefix("--config.")] = values.literal(value)
-        elif name.startswith("--config."):
-            raise config.unknown_key(name.removeprefix("--config."))
-        else:
-            raise UserError(f"{name} is not a flag of this program. --help lists them.")
-    return given, overrides
+    if rest:
+        raise UserError(f"{rest[0]} is not a flag of this program. --help lists them.")
+    command = Command(*(getattr(given, field.name) for field in dataclasses.fields(Command)))
+    keys = [name for name in given if name.startswith("config.") and given[name].present]
+    return command, {name.removeprefix("config."): given[name].value for name in keys}
 
 
-def _joined(name: str, texts: Any) -> tuple[Any, ...]:
-    """A list flag that is given twice adds up."""
-    read = values.names if name.startswith("data.") else values.listed
-    return tuple(item for text in texts for item in read(text))
-
-
-def _define() -> flags.FlagValues:
-    given = flags.FlagValues()
+def _define_command(given: flags.FlagValues) -> None:
     for name in ("config", "workdir", "coordinator"):
         flags.DEFINE_string(name, None, "See --help.", flag_values=given)
     for name in ("num_processes", "process_id"):
@@ -56,33 +75,46 @@ def _define() -> flags.FlagValues:
         flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=given)
     flags.DEFINE_enum("mode", "all", experiment.MODES, "See --help.", flag_values=given)
 
-    for name, field in config.KEYS.items():
-        define: Any = (
-            flags.DEFINE_multi_string if isinstance(field.default, tuple) else flags.DEFINE_string
-        )
+
+def _define_keys(given: flags.FlagValues) -> None:
+    """Values stay text, for each key's own reader. Only lists are split, so as to add up."""
+    for key, field in config.KEYS.items():
+        name, doc = f"config.{key}", field.metadata["doc"]
         if field.type in (bool, bool | None):
-            define = flags.DEFINE_bool
-        define(f"config.{name}", None, field.metadata["doc"], flag_values=given)
-    return given
+            flags.DEFINE_bool(name, None, doc, flag_values=given)
+        elif isinstance(field.default, tuple) and key != "data.read_options":
+            split = values.names if key.startswith("data.") else values.listed
+            flags.DEFINE_flag(_ListFlag(_Parser(split), None, name, None, doc), given)
+        else:
+            flags.DEFINE_string(name, None, doc, flag_values=given)
+
+
+def _define_read_options(given: flags.FlagValues, arguments: Iterable[str]) -> None:
+    """Only pandas knows these keys, so each that is named becomes a flag."""
+    for argument in arguments:
+        name = argument.partition("=")[0].removeprefix("--")
+        if name.startswith(_READ_OPTION) and name not in given:
+            flags.DEFINE(_Parser(values.literal), name, None, "For pandas.", given)
 
 
 def usage() -> str:
-    folder = inspect.getfile(configs).removesuffix("__init__.py")
+    """Each config's docstring is read from its source, since running it may import JAX."""
+    folder = pathlib.Path(configs.__file__).parent
     lines = []
     for name in configs.NAMES:
-        with open(f"{folder}{name}.py", encoding="utf-8") as file:
-            lines.append(f"  {name:<14} {ast.get_docstring(ast.parse(file.read()))}")
+        source = (folder / f"{name}.py").read_text(encoding="utf-8")
+        lines.append(f"  {name:<14} {ast.get_docstring(ast.parse(source))}")
     return _USAGE.format(configs="\n".join(lines))
 
 
 def keys() -> str:
-    return "\n".join(
-        f"--config.{name}={field.default}\n{textwrap.fill(field.metadata['doc'], 100, **_INDENT)}"
-        for name, field in config.KEYS.items()
-    )
+    lines = []
+    for name, field in config.KEYS.items():
+        lines.append(f"--config.{name}={field.default}")
+        lines.append(textwrap.indent(textwrap.fill(field.metadata["doc"], 96), "    "))
+    return "\n".join(lines)
 
 
-_INDENT: dict[str, Any] = {"initial_indent": "    ", "subsequent_indent": "    "}
 _USAGE = """\
 Compare ensembles of finite networks with the infinite ensemble of infinitely wide ones.
 

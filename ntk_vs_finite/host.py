@@ -1,14 +1,47 @@
 """What this machine has to spare."""
 
 import pathlib
+from collections.abc import Iterator
 
 import psutil
 
-_CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
+_MEMBERSHIP = pathlib.Path("/proc/self/cgroup")
+_CGROUPS = pathlib.Path("/sys/fs/cgroup")
 
 
 def free_memory() -> int:
-    """Bytes that this process may still take, within its container's limit if it has one."""
-    free = psutil.virtual_memory().available
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    return free if limit == "max" else min(free, int(limit) - psutil.Process().memory_info().rss)
+    """Bytes that this process may still take, within the limits of its container or Slurm job."""
+    return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """Under each limit from this process's cgroup upwards. Slurm sets its limit above the task."""
+    for line in _read(_MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers:  # cgroup v2
+            root, limit_file, counters = _CGROUPS, "memory.max", ("anon", "shmem")
+        elif "memory" in controllers.split(","):
+            root, limit_file = _CGROUPS / "memory", "memory.limit_in_bytes"
+            counters = ("total_rss", "total_shmem")
+        else:
+            continue
+        own = pathlib.PurePath(name.lstrip("/"))
+        for group in (own, *own.parents):
+            if (limit := _read(root / group / limit_file)).isdigit():
+                yield int(limit) - _used(root / group, counters)
+
+
+def _used(group: pathlib.Path, counters: tuple[str, ...]) -> int:
+    """By all of the group's processes. Cached files do not count, since they give way."""
+    stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+    if not stat:
+        return psutil.Process().memory_info().rss
+    return sum(int(stat.get(counter, 0)) for counter in counters)
+
+
+def _read(path: pathlib.Path) -> str:
+    """Empty where the system has no such file, or hides it."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

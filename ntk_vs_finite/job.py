@@ -4,6 +4,7 @@ A run on its own is a job of one process, where all of this costs nothing. JAX i
 since `--help` and `--mode=report` reach this file and need none of it.
 """
 
+import functools
 import itertools
 import pickle
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, first_line
 
 T = TypeVar("T")
 
@@ -19,6 +20,22 @@ T = TypeVar("T")
 _PATIENCE_MS = 20 * 86_400_000
 _BLOCK = 1024  # Messages are padded to whole blocks, so that few programs are compiled.
 _meetings = itertools.count()
+
+
+def check_devices() -> None:
+    """Starts JAX's backends, and refuses a `JAX_PLATFORMS` that this machine cannot meet."""
+    import jax
+
+    wanted = (jax.config.values["jax_platforms"] or "").split(",")[0]
+    cure = "Install JAX for that device, or unset JAX_PLATFORMS to use what there is."
+    try:
+        found = jax.default_backend()
+    except RuntimeError as error:
+        raise UserError(f"JAX could not start: {first_line(error)}.") from None
+    except AssertionError:  # JAX passes over `cuda` where it sees no GPU, and is left with nothing.
+        found = None
+    if found is None or (found == "cpu" and wanted not in ("", "cpu")):
+        raise UserError(f"JAX_PLATFORMS asks for {wanted}, but JAX finds no such device. {cure}")
 
 
 def leads() -> bool:
@@ -78,6 +95,23 @@ def _broadcast(message: bytes) -> bytes:
     from jax.experimental import multihost_utils
 
     meet()
+    _connect()
     length = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
     padded = np.frombuffer(message.ljust(length + -length % _BLOCK, b"\0"), np.uint32)
     return np.asarray(multihost_utils.broadcast_one_to_all(padded)).tobytes()[:length]
+
+
+@functools.cache
+def _connect() -> None:
+    """Runs a collective over each set of devices that will have one, while the processes are level.
+
+    Gloo connects a set at its first collective, and waits only 30 s for the others to get there.
+    """
+    import jax
+    from jax.experimental import multihost_utils
+
+    multihost_utils.process_allgather(np.zeros(1))
+    spread = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "all"), jax.P("all"))
+    zeros = np.zeros(jax.device_count(), np.float32)
+    array = jax.make_array_from_callback(zeros.shape, spread, zeros.__getitem__)
+    multihost_utils.process_allgather(array, tiled=True)

@@ -5,12 +5,13 @@ import math
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
-from support import ROOT, SMALL, contents, flags, run
+from support import ROOT, SMALL, contents, finish, flags, run, start
 
 import ntk_vs_finite
-from ntk_vs_finite import cli, config, configs
+from ntk_vs_finite import cli, config, configs, launching
 from ntk_vs_finite import flags as flags_lib
 
 
@@ -25,8 +26,9 @@ def command(monkeypatch, capsys):
         if not fails:
             cli.main(["launch.py", *arguments])
             return capsys.readouterr().out
-        with pytest.raises(SystemExit, match="1"):
+        with pytest.raises(SystemExit) as ended:
             cli.main(["launch.py", *arguments])
+        assert ended.value.code == 1
         return capsys.readouterr().err
 
     return call
@@ -53,6 +55,8 @@ def folder(tmp_path_factory):
         ("--config.data.path=mine.csv", "data.path"),
         ("--mode=plot", "value should be one of"),
         ("--wordir=a", "--wordir is not a flag"),
+        ("stray", "stray is not a flag"),
+        ("--workdir=gcs://bucket/a", "neither a local folder nor a bucket"),
         ("--process_id=1", "go together"),
     ],
 )
@@ -101,6 +105,49 @@ def test_a_run_that_cannot_start_writes_nothing(command, tmp_path, arguments, me
 def test_flag_values(arguments, key, expected):
     _, overrides = flags_lib.parse(["launch.py", *(f"--config.{key}={a}" for a in arguments)])
     assert {name: v for name, v, _ in config.walk(config.parse({}, overrides))}[key] == expected
+
+
+def test_an_option_for_pandas_is_a_flag_that_adds_to_the_others():
+    options = "--config.data.read_options"
+    _, overrides = flags_lib.parse(["", f"{options}.skiprows=2", f"{options}={{'sep': ';'}}"])
+    assert dict(config.parse({}, overrides).data.read_options) == {"sep": ";", "skiprows": 2}
+
+
+def test_a_config_file_registers_its_activation_before_the_folder_is_read(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import jax.numpy as jnp, ntk_vs_finite as n\n"
+        "n.ACTIVATIONS['abs'] = n.Nonlinearity(jnp.abs, lambda stax: stax.Abs())\n"
+        "def get_config():\n"
+        "    return {'model': {'activation': 'abs'}, 'finite': {'widths': ()},\n"
+        "            'data': {'train_size': 8, 'test_size': 8}, 'taus': (1,)}\n"
+    )
+    arguments = f"--config={tmp_path / 'mine.py'}", f"--workdir={tmp_path / 'run'}"
+    for mode in ("train", "analyze"):
+        with mock.patch.dict(ntk_vs_finite.ACTIVATIONS):  # As in a new process.
+            command(*arguments, f"--mode={mode}")
+    assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_a_platform_that_the_machine_lacks_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    output = finish(start(*flags(SMALL, tmp_path)), 1)
+    assert re.search("Error: JAX.*cuda", output)
+    assert "Traceback" not in output
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("processes", "backend", "cached"), [(1, "gpu", True), (2, "gpu", False), (2, "tpu", True)]
+)
+def test_gpus_of_several_processes_get_no_cache_unasked(monkeypatch, processes, backend, cached):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setattr("jax.process_count", lambda: processes)
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
+    monkeypatch.setattr("ntk_vs_finite.job.check_devices", lambda: None)
+    with mock.patch("jax.config.update") as update:
+        launching.start_jax(flags_lib.parse([""])[0])
+    assert ("jax_compilation_cache_dir" in [c.args[0] for c in update.mock_calls]) == cached
 
 
 def test_the_modes_from_a_relative_folder(command, tmp_path, monkeypatch):

@@ -1,16 +1,18 @@
-"""The command in processes of its own: devices, jobs, signals and a disk that takes no more."""
+"""The command in processes of its own: devices, jobs, buckets, signals and a full disk."""
 
 import dataclasses
+import io
 import random
 import re
 import signal
-import socket
 import time
 
 import jax
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
+from emulator import free_port, serving
 from support import SMALL, assert_same_table, finish, flags, images, run, settings, start
 
 import ntk_vs_finite
@@ -33,14 +35,25 @@ def undisturbed(tmp_path_factory):
     return run(LONG, tmp_path_factory.mktemp("undisturbed")).results
 
 
-def job(keys, workdir, *more, devices):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        place = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"
+@pytest.fixture
+def bucket(monkeypatch):
+    with serving(monkeypatch) as served:
+        yield served
+
+
+def job(keys, workdir, *more, devices=1):
+    place = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2"
     return [
         start(*flags(keys, workdir), *more, *place, f"--process_id={i}", devices=devices)
         for i in (0, 1)
     ]
+
+
+def running_first(code, folder):
+    """A flag for a config file that runs `code` in each process, before it joins the job."""
+    path = folder / "hooked.py"
+    path.write_text(f"from ntk_vs_finite.configs.from_file import get_config\n{code}")
+    return f"--config={path}"
 
 
 def wait_for(folder, measurements, process):
@@ -58,22 +71,96 @@ def test_four_devices_give_the_table_of_one(one_device, tmp_path):
     assert_same_table(run(UNEVEN, tmp_path, mode="analyze").results, one_device, 1e-4)
 
 
-def test_two_processes_give_the_table_of_one(one_device, tmp_path):
-    first, second = map(finish, job(UNEVEN, tmp_path, devices=2))
-    assert "Report: " in first
-    assert "Report: " not in second
-    assert_same_table(ntk_vs_finite.load(tmp_path).results, one_device, 1e-4)
+SLOW_ANALYSIS = """
+import functools, time
+from jaxlib import _jax
+from scipy.sparse import linalg
+from ntk_vs_finite.store.folder import Folder
+
+def after(action, function):
+    return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
+
+# JAX's 300 s at the shutdown barrier become 4, and analysis outlasts them.
+for name in ("get_distributed_runtime_client", "get_distributed_runtime_service"):
+    def impatient(make, *args, **kwargs):
+        return make(*args, **kwargs | {"shutdown_timeout": 4})
+    setattr(_jax, name, functools.partial(impatient, getattr(_jax, name)))
+Folder.write_results = after(lambda: time.sleep(4), Folder.write_results)
+linalg.eigsh = after(lambda: print("Has the kernel", flush=True), linalg.eigsh)
+"""
+
+
+def test_two_processes_give_the_table_of_one_and_wait_for_it(one_device, tmp_path):
+    hooks = running_first(SLOW_ANALYSIS, tmp_path)
+    first, second = map(finish, job(UNEVEN, tmp_path / "run", hooks, devices=2))
+    for done_once in ("Has the kernel", "Report: "):
+        assert done_once in first
+        assert done_once not in second
+    # Gloo waits only 30 s to connect, so it must do so before the processes can drift apart.
+    assert first.rindex("[Gloo]") < first.index("Has the kernel")
+    assert_same_table(ntk_vs_finite.load(tmp_path / "run").results, one_device, 1e-4)
 
 
 def test_a_job_that_loses_a_process_ends_and_resumes(undisturbed, tmp_path):
-    first, second = job(LONG, tmp_path, "--mode=train", devices=1)
+    first, second = job(LONG, tmp_path, "--mode=train")
     wait_for(tmp_path, 3, second)
     second.kill()
     finish(second, -signal.SIGKILL)
     assert "The same command resumes" in finish(first, 1)
-    leader, _ = map(finish, job(LONG, tmp_path, "--mode=train", devices=1))
-    assert "resuming from step" in leader
-    assert_same_table(run(LONG, tmp_path, mode="analyze").results, undisturbed, 1e-4)
+    assert_same_table(run(LONG, tmp_path).results, undisturbed, 1e-4)
+
+
+def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
+    code = (
+        "import os, time, ntk_vs_finite.data\n"
+        "ntk_vs_finite.data.load = lambda *_: (os.kill(os.getpid(), 15), time.sleep(5), exit(3))"
+    )
+    place = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=1", "--process_id=0"
+    process = start(*flags(SMALL, tmp_path / "run"), running_first(code, tmp_path), *place)
+    finish(process, -signal.SIGTERM)
+
+
+def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, tmp_path):
+    quietly = running_first("import ntk_vs_finite.report as r; r.write = print", tmp_path)
+    group = "run/checkpoints/variance_1.0/width_16/trained_0"
+
+    def committed(kind):
+        found = bucket.names(rf"{group}/{kind}_\d+/commit_success.txt")
+        return sorted(found, key=lambda name: int(re.search(r"_(\d+)/commit", name)[1]))
+
+    def in_training():
+        assert first.poll() is None, first.stdout.read()
+        return len(committed("measurement")) < 4
+
+    keys = LONG | {"finite.keep": "all"}
+    first, second = job(keys, "gs://bucket/run", quietly)
+    try:
+        while in_training():
+            time.sleep(0.02)
+        second.send_signal(signal.SIGSTOP)
+        other = start("--workdir=gs://bucket/run", "--mode=report")
+        assert "in use by another job" in finish(other, 1)
+    finally:  # As when the machines go down: nothing is left to give up the claim.
+        helpers = psutil.Process(first.pid).children() if first.poll() is None else []
+        for process in (*helpers, first, second):
+            process.kill()
+    for process in (first, second):
+        finish(process, -signal.SIGKILL)
+    [claim] = bucket.names(r"run/\.claims/.*")
+    bucket.backdate(claim, seconds=58)
+    *_, whole, unfinished = committed("state")
+    bucket.remove(unfinished)
+
+    leader, _ = map(finish, job(keys, "gs://bucket/run", quietly))
+    step = re.search(r"state_(\d+)", whole)[1]
+    assert f"resuming from step {step}." in leader
+    assert "damaged" not in leader
+    assert not bucket.names(r"run/\.claims/.*")
+    table = pd.read_csv(io.BytesIO(bucket.read("run/results.csv")), dtype=dict(undisturbed.dtypes))
+    assert_same_table(table, undisturbed, 1e-4)
+    [events] = bucket.names("run/tensorboard/.*")
+    assert b"objective" in bucket.read(events)
+    assert bucket.uploads[events] == 1
 
 
 def test_sigkill_at_random_moments_loses_nothing(undisturbed, tmp_path):

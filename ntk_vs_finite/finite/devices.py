@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Tree = TypeVar("Tree")
 
 _MEMBERS = PartitionSpec("members")
 
@@ -20,7 +22,7 @@ class Devices:
     mesh: Mesh
 
     @classmethod
-    def of(cls, devices: list[Any]) -> "Devices":
+    def of(cls, devices: Sequence[jax.Device]) -> "Devices":
         return cls(Mesh(np.array(devices), ("members",)))
 
     @property
@@ -35,7 +37,7 @@ class Devices:
         numbers = np.arange(self.padded(len(members)), dtype=np.uint32) + members.start
         return jax.make_array_from_callback(numbers.shape, self.by_member, numbers.__getitem__)
 
-    def replicated(self, tree: Any) -> Any:
+    def replicated(self, tree: Tree) -> Tree:
         sharding = NamedSharding(self.mesh, PartitionSpec())
         return jax.tree.map(
             lambda a: jax.make_array_from_callback(a.shape, sharding, np.asarray(a).__getitem__),
@@ -65,9 +67,9 @@ def over_members(
     devices: Devices,
     together: bool,
     function: Callable[..., Any],
-    *static: Any,
+    *static: Hashable,
     donate: bool = False,
-) -> Any:
+) -> jax.stages.Wrapped:
     """Compiles `function(*static, member, *shared)` for members stacked along the first axis.
 
     A device takes its members `together`, vectorised, or else one after another.

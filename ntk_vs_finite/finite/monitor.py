@@ -4,15 +4,13 @@ import contextlib
 import dataclasses
 import signal
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import SupportsFloat
 
 from etils import epath
-from tensorboardX import event_file_writer, summary
-from tensorboardX.proto import event_pb2
 
 from ntk_vs_finite import job
+from ntk_vs_finite.store.events import EventLog
 
 
 @dataclasses.dataclass
@@ -22,20 +20,19 @@ class Monitor:
     folder: epath.Path
     leads: bool
     terminated: bool = False
-    writers: dict[str, Any] = dataclasses.field(default_factory=dict)
+    _logs: dict[str, EventLog] = dataclasses.field(default_factory=dict)
 
-    def write(self, name: str, step: int, scalars: Mapping[str, Any]) -> None:
-        """Writes on this thread, so that a full disk is an error here and not a hang."""
+    def write(self, name: str, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
         if not self.leads:
             return
-        if name not in self.writers:
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
-            self.writers[name] = event_file_writer.EventsWriter(str(self.folder / name / "events"))
-        for tag, value in scalars.items():
-            scalar = summary.scalar(tag, float(value))
-            event = event_pb2.Event(wall_time=time.time(), step=step, summary=scalar)
-            self.writers[name].write_event(event)
-        self.writers[name].flush()
+        if name not in self._logs:
+            self.close()  # Groups train one after another, so the last one's log is complete.
+            self._logs[name] = EventLog(self.folder / name)
+        self._logs[name].write(step, scalars)
+
+    def close(self) -> None:
+        while self._logs:
+            self._logs.popitem()[1].close()
 
 
 @contextlib.contextmanager
@@ -46,5 +43,5 @@ def monitoring(folder: epath.Path) -> Iterator[Monitor]:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda *_: setattr(monitor, "terminated", True))
             stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        stack.callback(lambda: [writer.close() for writer in monitor.writers.values()])
+        stack.callback(monitor.close)
         yield monitor

@@ -4,10 +4,13 @@ A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays.
 checksum for each member, since Orbax reads some damaged arrays back without a word.
 """
 
+import functools
 import json
 import logging
+import operator
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +18,13 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.store import files
+from ntk_vs_finite.errors import UserError, first_line
+from ntk_vs_finite.store import files, lock
 
 log = logging.getLogger(__name__)
+
+Tree = TypeVar("Tree")
+Array = jax.Array | np.ndarray
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 # How TensorStore and Orbax, which raise ValueError for everything, speak of a file's contents.
@@ -27,15 +33,16 @@ _BAD_CONTENTS = re.compile(
 )
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def _named(tree: object) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def _checksum(arrays: dict[str, Any]) -> Any:
+def _checksum(arrays: Mapping[str, Array]) -> Array:
     """`(members,)`: the sum of each member's 32-bit words, which no order of adding can change."""
     words = (a.astype(np.uint32) if a.dtype == bool else a.view(np.uint32) for a in arrays.values())
-    return sum(word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
+    sums = (word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
+    return functools.reduce(operator.add, sums)
 
 
 @jax.jit
@@ -46,8 +53,9 @@ def _intact(arrays: dict[str, jax.Array], checksum: jax.Array, members: int) -> 
 _checksum_on_devices = jax.jit(_checksum)
 
 
-def save(path: epath.Path, tree: Any) -> None:
-    """Every process calls it, and writes its own shards. The folder appears once it is whole."""
+def save(path: epath.Path, tree: object) -> None:
+    """Every process calls it, and writes its own shards. It counts once `files.is_committed`."""
+    lock.confirm(path)
     arrays = _named(tree)
     on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
     arrays["checksum"] = _checksum(arrays) if on_host else _checksum_on_devices(arrays)
@@ -62,14 +70,17 @@ def save(path: epath.Path, tree: Any) -> None:
                 "command resumes."
             ) from None
         # Saving waits for the job's other processes, so the loss of one can also show here.
-        lost = " Another process of the job may have died." * (jax.process_count() > 1)
+        lost = " Another process of the job may have died." if jax.process_count() > 1 else ""
         raise UserError(
-            f"Could not write {path}: {_first_line(error)}.{lost} The same command resumes."
+            f"Could not write {path}: {first_line(error)}.{lost} The same command resumes."
         ) from error
 
 
-def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
+def _load(path: epath.Path, args: ocp.args.PyTreeRestore | None = None) -> dict[str, Any] | None:
     """Reads on this process alone, so that a failure here leaves no other process waiting."""
+    if not files.is_committed(path):
+        _warn_of_damage(path, "its save did not finish")
+        return None
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
@@ -78,10 +89,11 @@ def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
     except Exception as error:
         obstacle = _obstacle_to_reading(path) if _tells_of_damage(error) else error
         if obstacle is None:
-            return _damaged(path, _first_line(error))
+            _warn_of_damage(path, first_line(error))
+            return None
         # Training would go back to an earlier step and remove the later ones, which may be sound.
         raise UserError(
-            f"Could not read {path}: {_first_line(obstacle)}. Nothing was removed, and the same "
+            f"Could not read {path}: {first_line(obstacle)}. Nothing was removed, and the same "
             "command resumes once it can be read. To go on without it, delete it."
         ) from error
 
@@ -113,12 +125,14 @@ def read(path: epath.Path) -> dict[str, np.ndarray] | None:
     arrays = _load(path) if files.is_committed(path) else None
     if arrays is None:
         return None
-    if not np.array_equal(arrays.pop("checksum", None), _checksum(arrays)):
-        return _damaged(path, "its checksum is wrong")
+    checksum = arrays.pop("checksum", None)
+    if not arrays or not np.array_equal(checksum, _checksum(arrays)):
+        _warn_of_damage(path, "its checksum is wrong")
+        return None
     return arrays
 
 
-def restore(path: epath.Path, like: Any, members: int) -> Any:
+def restore(path: epath.Path, like: Tree, members: int) -> Tree | None:
     """A state, in the shapes and the sharding of `like`. None, with a warning, if it is damaged.
 
     Rows past the first `members` are padding, which is cut or filled with zeros to fit.
@@ -138,14 +152,11 @@ def restore(path: epath.Path, like: Any, members: int) -> Any:
         }
     checksum = arrays.pop("checksum")
     if not _intact(arrays, checksum, members) and whole:
-        return _damaged(path, "its checksum is wrong")
+        _warn_of_damage(path, "its checksum is wrong")
+        return None
     leaves = [arrays[name] for name in shapes if name != "checksum"]
     return jax.tree.unflatten(jax.tree.structure(like), leaves) if whole else None
 
 
-def _damaged(path: epath.Path, cause: str) -> Any:
+def _warn_of_damage(path: epath.Path, cause: str) -> None:
     log.warning("The checkpoint %s is damaged (%s), and is passed over.", path, cause)
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

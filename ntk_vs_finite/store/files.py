@@ -2,26 +2,27 @@
 
 import contextlib
 import json
-import os
 import zipfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 from etils import epath
 
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.store import bucket, lock
 
 RESTORE = "Restore it, or use a new folder."
 
 
-def on_bucket(path: epath.PathLike) -> bool:
-    return "://" in os.fspath(path)
-
-
 def write(path: epath.Path, content: bytes | str) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if bucket.holds(path):  # There a file appears only once it is whole.
+        lock.confirm(path)
+        path.write_bytes(data)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.write_bytes(data)
     partial.replace(path)
 
 
@@ -30,7 +31,7 @@ def write_json(path: epath.Path, content: object) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[Any]]:
+def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[bytes]]:
     """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
     try:
         with path.open("rb") as file:
@@ -44,4 +45,4 @@ def is_committed(checkpoint: epath.Path) -> bool:
 
     On a disk it gets its name only then. A bucket cannot rename a folder, so a marker comes last.
     """
-    return (checkpoint / "commit_success.txt" if on_bucket(checkpoint) else checkpoint).exists()
+    return (checkpoint / "commit_success.txt" if bucket.holds(checkpoint) else checkpoint).exists()

@@ -6,10 +6,8 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import numpy as np
 from etils import epath
 
@@ -17,6 +15,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import layers
+from ntk_vs_finite.store import bucket, lock
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
 
 if TYPE_CHECKING:
@@ -85,7 +84,9 @@ class Folder:
     @classmethod
     def at(cls, workdir: str | os.PathLike) -> "Folder":
         name = os.fspath(workdir)
-        return cls(epath.Path(name if "://" in name else os.path.abspath(os.path.expanduser(name))))
+        if bucket.holds(name):
+            return cls(bucket.connect(name))
+        return cls(epath.Path(os.path.abspath(os.path.expanduser(name))))
 
     @property
     def checkpoints(self) -> epath.Path:
@@ -99,25 +100,14 @@ class Folder:
     def report(self) -> epath.Path:
         return self.path / "report.html"
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Holds a local folder for this job. The system lets go if the process dies."""
-        if "://" in os.fspath(self.path):
-            yield
-            return
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(os.fspath(self.path / ".lock")).acquire(timeout=0)
-        except filelock.Timeout:
-            raise UserError(
-                f"{self.path} is in use by another job. Wait for it, or use another --workdir."
-            ) from None
-        with lock:
-            yield
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Holds the folder for this job. A job that dies lets go of it."""
+        return lock.holding(self.path)
 
     def holds_run(self) -> bool:
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file. --workdir needs a folder.")
+        with bucket.explaining_errors(self.path):
+            if self.path.exists() and not self.path.is_dir():
+                raise UserError(f"{self.path} is a file. --workdir needs a folder.")
         if (self.path / "config.json").exists():
             return True
         if found := [name for name in _OURS if (self.path / name).exists()]:
@@ -167,7 +157,7 @@ class Folder:
             write_json(self.path / "notes.json", [_STALE, *notes])
         if header != old:
             write_json(self.path / "config.json", header)
-        self.checkpoints.mkdir(exist_ok=True)
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
 
     def has_data(self) -> bool:
         return (self.path / "data.npz").exists()

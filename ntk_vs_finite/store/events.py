@@ -1,0 +1,58 @@
+"""TensorBoard's event files. They are written on this thread, so a full disk is no hang."""
+
+import pathlib
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import SupportsFloat
+
+from etils import epath
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+
+from ntk_vs_finite.store import bucket, files
+
+UPLOAD_SECONDS = 120.0
+
+
+class EventLog:
+    """The scalars of one TensorBoard run.
+
+    A file in a bucket cannot grow. There the events gather on this machine, and go up as one more
+    file every `UPLOAD_SECONDS`. TensorBoard reads a folder's files in the order of their names.
+    """
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder = folder
+        self._staging = tempfile.TemporaryDirectory() if bucket.holds(folder) else None
+        self._writer: EventsWriter | None = None
+        self._opened_at = 0.0
+
+    def write(self, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
+        if self._writer is None:
+            local = pathlib.Path(self._staging.name if self._staging else self._folder)
+            local.mkdir(parents=True, exist_ok=True)
+            self._writer = EventsWriter(str(local / "events"), f".{time.time_ns()}")
+            self._opened_at = time.monotonic()
+        for tag, value in scalars.items():
+            scalar = summary.scalar(tag, float(value))
+            self._writer.write_event(Event(wall_time=time.time(), step=step, summary=scalar))
+        self._writer.flush()
+        if self._staging and time.monotonic() - self._opened_at > UPLOAD_SECONDS:
+            self._finish_file()
+
+    def close(self) -> None:
+        self._finish_file()
+        if self._staging:
+            self._staging.cleanup()
+
+    def _finish_file(self) -> None:
+        if self._writer is None:
+            return
+        writer, self._writer = self._writer, None
+        writer.close()
+        if self._staging:
+            for path in pathlib.Path(self._staging.name).iterdir():
+                files.write(self._folder / path.name, path.read_bytes())
+                path.unlink()
