@@ -4,10 +4,8 @@ import atexit
 import functools
 import gc
 import logging
-import os
 import pathlib
 import sys
-import time
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -102,7 +100,5 @@ def _unless_abandoned_io(unraisable: "sys.UnraisableHookArgs") -> None:
 def _end(message: str, status: int) -> NoReturn:
     print(message, file=sys.stderr, flush=True)
     if launching.in_a_job():
-        # JAX aborts every process once the first has gone. Let them say their own last words.
-        time.sleep(1)
-        os._exit(status)  # An orderly exit would wait for processes that are waiting for this one.
+        launching.abandon_job(status)
     sys.exit(status)

@@ -6,6 +6,8 @@ These are global settings, so a program that calls `run` makes them for itself.
 import logging
 import os
 import sys
+import time
+from typing import NoReturn
 
 from ntk_vs_finite import job
 from ntk_vs_finite.errors import UserError, first_line
@@ -13,8 +15,11 @@ from ntk_vs_finite.flags import Command
 
 log = logging.getLogger(__name__)
 
+_leads_others = False
+
 
 def start_jax(given: Command) -> None:
+    global _leads_others
     import jax
 
     platforms = jax.config.values["jax_platforms"]
@@ -23,13 +28,21 @@ def start_jax(given: Command) -> None:
     _join_job(given)
     job.check_devices()
     _cache_compilations()
-    if job.size() > 1 and job.leads():
+    _leads_others = job.size() > 1 and job.leads()
+    if _leads_others:
         log.info("A job of %d processes, with %d devices.", job.size(), jax.device_count())
 
 
 def in_a_job() -> bool:
     jax = sys.modules.get("jax")
     return jax is not None and jax.distributed.is_initialized()
+
+
+def abandon_job(status: int) -> NoReturn:
+    """An orderly exit would wait for processes that may be waiting for this one."""
+    if _leads_others:
+        time.sleep(2)  # JAX aborts the others once the first has gone. Let them end on their own.
+    os._exit(status)
 
 
 def _join_job(given: Command) -> None:

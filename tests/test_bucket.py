@@ -9,6 +9,7 @@ from support import ROOT, finish
 
 HOLDER = """
 import os
+import tensorstore
 from ntk_vs_finite import UserError
 from ntk_vs_finite.store import events, files
 from ntk_vs_finite.store.folder import Folder
@@ -20,6 +21,11 @@ def attempt(action):
         print(error, flush=True)
 
 attempt(Folder.at("gs://absent/run").locked().__enter__)
+
+listed = Folder.at("gs://bucket/listed").path
+for name in "ab":
+    tensorstore.KvStore.open(f"{listed}/").result().write(name, "by another client").result()
+    print("Lists", sorted(path.name for path in listed.iterdir()), flush=True)
 
 folder = Folder.at("gs://bucket/lost")
 with folder.locked():
@@ -46,6 +52,10 @@ def aftermath():
 
 def test_a_bucket_that_does_not_exist_is_named(aftermath):
     assert "Could not use gs://absent/run" in aftermath[1]
+
+
+def test_a_listing_shows_what_others_have_written_since_the_last(aftermath):
+    assert "Lists ['a', 'b']" in aftermath[1]
 
 
 def test_a_job_that_has_lost_its_folder_writes_no_more(aftermath):

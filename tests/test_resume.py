@@ -1,7 +1,9 @@
 """A run's folder: resuming, growing, damage, and what it refuses."""
 
+import builtins
 import json
 import math
+import os
 import shutil
 from unittest import mock
 
@@ -309,6 +311,23 @@ def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(copy, monkeypatch, 
     with pytest.raises(UserError, match=rf"Could not read .*{kind}_\d+: .*Nothing was removed"):
         run(KEPT, copy)
     assert contents(copy / "checkpoints") == before
+
+
+def test_a_file_that_may_not_be_opened_is_not_taken_for_a_missing_one(copy, monkeypatch):
+    before, last = contents(copy), saved(copy, "state")[-1]
+    exists, opener = os.path.exists, builtins.open
+
+    def forbidding(path, *args, **kwargs):
+        if str(path).startswith(f"{last}/"):
+            raise PermissionError(13, "Permission denied")
+        return opener(path, *args, **kwargs)
+
+    # As in a folder that may not be entered. File modes would not bind a superuser.
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="Permission denied"):
+        patch.setattr("os.path.exists", lambda p: exists(p) and not str(p).startswith(f"{last}/"))
+        patch.setattr("builtins.open", forbidding)
+        run(KEPT, copy)
+    assert contents(copy) == before
 
 
 def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path, monkeypatch):

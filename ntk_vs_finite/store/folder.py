@@ -62,7 +62,7 @@ class Summary:
         )
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """A config as strict JSON: infinity is text, and a module is only its name."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
@@ -141,7 +141,7 @@ class Folder:
         return Summary(**self.header()["data"])
 
     def write_header(
-        self, settings: config.Settings, summary: Summary, job: dict[str, Any]
+        self, settings: config.Settings, summary: Summary, job: dict[str, object]
     ) -> None:
         """`job` holds the library versions and the devices. Those of earlier jobs are kept."""
         old = self.header() if self.holds_run() else {}
