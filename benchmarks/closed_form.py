@@ -1,6 +1,5 @@
 """The closed form against neural-tangents' `gradient_descent_mse_ensemble`."""
 
-import itertools
 import subprocess
 import sys
 import tempfile
@@ -11,8 +10,6 @@ import numpy as np
 from benchmarks.harness import cost, timed
 from ntk_vs_finite import config, data
 
-MODEL = config.ModelSettings()
-
 
 def gaussian(train: int, test: int) -> data.Dataset:
     return data.load(config.DataSettings(train_size=train, test_size=test))
@@ -20,11 +17,13 @@ def gaussian(train: int, test: int) -> data.Dataset:
 
 def our_moments(points: int, times: int) -> tuple[float, Any]:
     from ntk_vs_finite.infinite import closed_form, kernels, spectrum
+    from ntk_vs_finite.models.layered import Layered
 
     dataset, taus = gaussian(points, points), np.logspace(-2, 10, times)
+    model = Layered.of(config.ModelSettings())
 
     def solve() -> np.ndarray:
-        modes = spectrum.decompose(kernels.Limit(MODEL, 1.5), dataset)
+        modes = spectrum.decompose(kernels.InfiniteNetwork(model, 1.5), dataset)
         moments = closed_form.moments(modes, modes.test, closed_form.flow(modes, taus))
         return np.array([[z.mean[:, 0] for z in moments], [z.variance for z in moments]])
 
@@ -34,12 +33,13 @@ def our_moments(points: int, times: int) -> tuple[float, Any]:
 def their_moments(points: int, times: int) -> tuple[float, Any]:
     import jax
 
-    from ntk_vs_finite.models import kernel, tangents
+    from ntk_vs_finite.models import tangents
 
     jax.config.update("jax_enable_x64", True)
     dataset, taus = gaussian(points, points), np.logspace(-2, 10, times)
-    network = kernel.with_read_out(MODEL.hidden)
-    _, _, kernel_fn = kernel.serial(network, itertools.repeat(1), 1.5**0.5, 0.1)
+    stax = tangents.load("stax")
+    dense = stax.Dense(1, 1.5**0.5, 0.1)
+    _, _, kernel_fn = stax.serial(dense, stax.Relu(), dense, stax.Relu(), dense)
 
     def solve(x: Any, y: Any, x_test: Any, t: Any) -> Any:
         predict = tangents.load("predict").gradient_descent_mse_ensemble(kernel_fn, x, y)

@@ -8,6 +8,7 @@ import ntk_vs_finite
 from ntk_vs_finite import config
 from ntk_vs_finite.analysis import convergence, table
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.study import Study
 
 _LAST = "quantity == 'output_rms' and split == 'test' and tau == 10"
 
@@ -17,7 +18,7 @@ def trained(seed: int, widths: tuple[int, ...], workdir: str) -> pd.DataFrame:
     keys |= {"finite.members": 16, "finite.measure": ()}
     settings = config.parse(ntk_vs_finite.get_config("gaussian"), keys)
     run = ntk_vs_finite.run(config.to_dict(settings), workdir, mode="train")
-    return table.build(settings, run.data.canonical(), Folder.at(workdir))[0]
+    return table.build(Study.of(settings), run.data.canonical(), Folder.at(workdir))[0]
 
 
 def prediction() -> str:

@@ -7,30 +7,31 @@ import numpy as np
 
 from benchmarks.harness import cost, timed
 from ntk_vs_finite import config, data
+from ntk_vs_finite.study import Study
 
 STEPS = 100
 
 
-def problem(points: int, width: int, members: int) -> tuple[config.Settings, data.Dataset]:
+def problem(points: int, width: int, members: int) -> tuple[Study, data.Dataset]:
     settings = config.parse(
         {
             "data": {"train_size": points, "test_size": points},
             "finite": {"widths": width, "members": members, "learning_rate": 1e-4},
         }
     )
-    return settings, data.load(settings.data)
+    return Study.of(settings), data.load(settings.data)
 
 
 def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
     """`STEPS` steps of all members, path length included."""
     import jax
 
-    from ntk_vs_finite.finite import optimizers, schedule, sweep
     from ntk_vs_finite.finite.devices import Devices
+    from ntk_vs_finite.finite.ensemble import Ensemble
 
-    settings, dataset = problem(points, width, members)
-    ensemble = sweep.ensemble(settings, dataset, 1.5, width, Devices.of(jax.devices()))
-    block = optimizers.block(schedule.build(settings, 1e-4), 0, STEPS)
+    study, dataset = problem(points, width, members)
+    ensemble = Ensemble.of(study, dataset, 1.5, width, Devices.of(jax.devices()))
+    block = study.timetable.schedule(1e-4).block(0, STEPS)
     states = [ensemble.init()]
 
     def train() -> None:
@@ -43,10 +44,8 @@ def optax_loop(points: int, width: int, members: int) -> tuple[float, Any]:
     import jax
     import optax
 
-    from ntk_vs_finite.models import network
-
-    settings, dataset = problem(points, width, members)
-    module, optimizer = network.build(settings.model, width, 1, 1.5), optax.sgd(1e-4)
+    study, dataset = problem(points, width, members)
+    module, optimizer = study.model.network(width, 1, 1.5), optax.sgd(1e-4)
     x, y = (jax.numpy.asarray(a, np.float32) for a in (dataset.train.x, dataset.train.y))
 
     @jax.jit
@@ -115,7 +114,7 @@ def slow_problem() -> dict[str, Any]:
 def to_late_time(optimizer: str) -> tuple[float, Any]:
     """Times training alone, with its compilation, watches and checkpoints."""
     import ntk_vs_finite
-    from ntk_vs_finite.finite import schedule, training
+    from ntk_vs_finite.finite import trainer
     from ntk_vs_finite.infinite import kernels, spectrum
 
     given: dict[str, Any] = {
@@ -129,15 +128,16 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
             "max_tau": "inf",
         },
     }
-    settings, arrays = config.parse(given), slow_problem()
-    top = spectrum.largest_eigenvalue(kernels.Limit(settings.model, 1.0), arrays["train"][0])
+    model, arrays = Study.of(config.parse(given)).model.analytic, slow_problem()
+    top = spectrum.largest_eigenvalue(kernels.InfiniteNetwork(model, 1.0), arrays["train"][0])
     given["taus"] = (5e4 / top, 1e5 / top)
     with tempfile.TemporaryDirectory() as workdir:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))
         table = ntk_vs_finite.run(given, workdir, mode="analyze", **arrays).results
-    steps = schedule.build(config.parse(given), schedule.learning_rate(settings.finite, top))
+    study = Study.of(config.parse(given))
+    steps = study.timetable.schedule(study.step_rule.rate(top))
     # A round of power iteration is a gradient and its tangent: about three gradients' work.
-    rounds = training.COLD_ROUNDS + training.WARM_ROUNDS * (len(steps.watches()) - 1)
+    rounds = trainer.COLD_ROUNDS + trainer.WARM_ROUNDS * (len(steps.watches()) - 1)
     figures = table[table.width.notna()].set_index(["ensemble", "quantity", "split", "tau"]).value
     return seconds, (len(steps.rates) + 3 * rounds, figures.sort_index())
 

@@ -6,12 +6,17 @@
 The names below are the public interface, and `docs/api.md` describes them.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ntk_vs_finite import estimators
-from ntk_vs_finite.api import Run, load, run
 from ntk_vs_finite.configs import default_config, get_config
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models.activations import ACTIVATIONS, Nonlinearity
-from ntk_vs_finite.models.layers import Activation, Conv, Dense, Residual
+
+if TYPE_CHECKING:
+    from ntk_vs_finite.api import Run, load, run
+    from ntk_vs_finite.models.activations import ACTIVATIONS, Nonlinearity
+    from ntk_vs_finite.models.layers import Activation, Conv, Dense, Residual
 
 __all__ = [
     "ACTIVATIONS",
@@ -28,3 +33,17 @@ __all__ = [
     "load",
     "run",
 ]
+
+# These need JAX, and are imported on first use. `--help` and the estimators do without it.
+_HOMES = ("models.activations", "models.layers", "api")
+
+
+def __getattr__(name: str) -> object:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,26 +3,27 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
 
+import flax.linen as nn
+import pandas as pd
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config as config_lib
-from ntk_vs_finite import experiment
+from ntk_vs_finite import configs, experiment
+from ntk_vs_finite.analysis.lookup import Lookup, Predictions
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
+from ntk_vs_finite.finite.restore import Restorer
+from ntk_vs_finite.models import layers
+from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.report import contents
+from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from flax.linen import Module
-    from matplotlib.figure import Figure
-    from ml_collections import ConfigDict
-
-    from ntk_vs_finite.analysis.lookup import Predictions
-    from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.study import Study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,26 +31,27 @@ class Run:
     """A run's folder, read on demand. `run` and `load` return one."""
 
     _folder: Folder
-    _settings: config_lib.Settings = dataclasses.field(repr=False)
+    _study: Study = dataclasses.field(repr=False)
 
     @property
     def workdir(self) -> str:
         return os.fspath(self._folder.path)
 
     @property
-    def config(self) -> "ConfigDict":
+    def config(self) -> ConfigDict:
         """A copy of the run's config. Add widths or later times, and `run` it to grow the run."""
-        from ntk_vs_finite import configs
-
-        return configs.editable(self._settings)
+        config = configs.editable(self._study.settings)
+        if config.model.layers is not None:  # A folder holds them as JSON.
+            config.model.layers = layers.read(config.model.layers)
+        return config
 
     @functools.cached_property
-    def results(self) -> "pd.DataFrame":
+    def results(self) -> pd.DataFrame:
         """`results.csv`."""
         return self._folder.results()
 
     @property
-    def convergence(self) -> "pd.DataFrame":
+    def convergence(self) -> pd.DataFrame:
         """`convergence.csv`, with each row's `verdict` in words and the fit behind it."""
         return self._results.verdicts
 
@@ -63,10 +65,8 @@ class Run:
         """The data as the networks saw it: split, subset and standardised."""
         return self._folder.data()
 
-    def plot(self, quantity: str) -> "Figure":
+    def plot(self, quantity: str) -> Figure:
         """A quantity against time, or any other figure by its name, such as `gap_output_rms`."""
-        from ntk_vs_finite.report import contents
-
         figures = {entry.name: entry.draw for entry in contents.entries(self._results)}
         if quantity not in figures:
             raise UserError(f"This run has no figure {quantity!r}. It has {', '.join(figures)}.")
@@ -80,7 +80,7 @@ class Run:
         step: int | None = None,
         split: str = "test",
         weight_variance: float | None = None,
-    ) -> "Predictions":
+    ) -> Predictions:
         """The ensemble's outputs at each point of `data`, in the units of its `y`.
 
         Args:
@@ -99,27 +99,41 @@ class Run:
         tau: float | None = None,
         step: int | None = None,
         weight_variance: float | None = None,
-    ) -> tuple["Module", dict[str, Any]]:
+    ) -> tuple[nn.Module, dict[str, Params]]:
         """One network from its checkpoint, as `module, variables` for `module.apply(variables, x)`.
 
         Any time but the last needs `finite.keep=all`.
         """
-        return self._lookup(weight_variance).member(width, index, tau, step)
+        record, step = self._lookup(weight_variance).measured(width, tau, step)
+        return self._restorer.member(record, index, step)
 
     @functools.cached_property
-    def _results(self) -> "Results":
-        from ntk_vs_finite.report.results import Results
+    def _results(self) -> Results:
+        return Results(self._folder.results(), self._study, self._folder.summary())
 
-        return Results(self._folder.results(), self._settings, self._folder.summary())
+    @functools.cached_property
+    def _restorer(self) -> Restorer:
+        return Restorer(self._study, self.data.canonical())
 
-    def _lookup(self, weight_variance: float | None) -> Any:
-        from ntk_vs_finite.analysis.lookup import Lookup
+    @functools.cached_property
+    def _lookups(self) -> dict[float, Lookup]:
+        """Each keeps its limit once that is solved."""
+        return {
+            variance: Lookup(self._study, self.data, self._folder, variance, self._restorer.measure)
+            for variance in self._study.weight_variances
+        }
 
-        return Lookup.of(self._settings, self.data, self._folder, weight_variance)
+    def _lookup(self, weight_variance: float | None) -> Lookup:
+        swept = tuple(self._lookups)
+        if weight_variance is None and len(swept) == 1:
+            return self._lookups[swept[0]]
+        if weight_variance not in swept:
+            raise UserError(f"weight_variance must be one of this run's: {swept}.")
+        return self._lookups[weight_variance]
 
 
 def run(
-    config: "ConfigDict | dict[str, Any]",
+    config: ConfigDict | Mapping[str, object],
     workdir: str | os.PathLike,
     *,
     train: tuple[ArrayLike, ArrayLike] | None = None,
@@ -137,17 +151,17 @@ def run(
     Raises:
       UserError: For any mistake in the config, the data or the folder.
     """
-    if mode not in experiment.MODES:
-        raise UserError(f"mode must be one of {', '.join(experiment.MODES)}, not {mode!r}.")
-    settings = config_lib.parse(config, {} if train is None else {"data.name": experiment.ARRAYS})
-    folder = Folder.at(workdir)
+    if mode not in config_lib.MODES:
+        raise UserError(f"mode must be one of {', '.join(config_lib.MODES)}, not {mode!r}.")
+    source = {} if train is None else {"data.name": experiment.ARRAYS}
+    study, folder = Study.of(config_lib.parse(config, source)), Folder.at(workdir)
     with explaining_disk_errors():
-        data = experiment.load_data(settings, folder, mode in ("all", "train"), train, test)
-        experiment.execute(settings, folder, mode, data)
-    return Run(folder, settings)
+        data = experiment.load_data(study, folder, mode in ("all", "train"), train, test)
+        experiment.execute(study, folder, mode, data)
+    return Run(folder, study)
 
 
-def load(workdir: str | os.PathLike, *, module: Callable[..., "Module"] | None = None) -> Run:
+def load(workdir: str | os.PathLike, *, module: Callable[..., nn.Module] | None = None) -> Run:
     """Opens a run's folder, and changes nothing in it.
 
     Args:
@@ -155,8 +169,7 @@ def load(workdir: str | os.PathLike, *, module: Callable[..., "Module"] | None =
         holds no code.
     """
     folder = Folder.at(workdir)
-    settings = folder.settings()
-    if module is not None:
-        settings = config_lib.parse(config_lib.to_dict(settings), {"model.module": module})
-        growth.check_settings(folder, settings)
-    return Run(folder, settings)
+    code = {} if module is None else {"model.module": module}
+    study = Study.of(config_lib.parse(folder.header()["config"], code))
+    growth.check_settings(folder, study)
+    return Run(folder, study)

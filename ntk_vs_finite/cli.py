@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ntk_vs_finite import config, configs, experiment, flags, job, launching
+from ntk_vs_finite import config, configs, flags, job, launching
 from ntk_vs_finite.errors import Terminated, UserError, explaining_disk_errors
 from ntk_vs_finite.store.folder import Folder
 
@@ -41,15 +41,20 @@ def _run(given: flags.Command, overrides: dict[str, object]) -> None:
         if given.helpfull:
             print(f"\n{flags.keys()}")
         return
+    # Imported late, so that --help does not wait for JAX.
+    from ntk_vs_finite import experiment
+    from ntk_vs_finite.study import Study
+
     with explaining_disk_errors():
         settings, folder = _settle(given, overrides)
+        study = Study.of(settings)
         if given.mode != "report":
             launching.start_jax(given)
             if not job.leads():
                 log.setLevel(logging.WARNING)
         starts = given.mode in ("all", "train") and given.config is not None
-        data = experiment.load_data(settings, folder, starts)
-        if closing := experiment.execute(settings, folder, given.mode, data):
+        data = experiment.load_data(study, folder, starts)
+        if closing := experiment.execute(study, folder, given.mode, data):
             print(closing)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from absl import flags
 
-from ntk_vs_finite import config, configs, experiment, values
+from ntk_vs_finite import config, configs, values
 from ntk_vs_finite.errors import UserError
 
 _READ_OPTION = "config.data.read_options."
@@ -73,7 +73,7 @@ def _define_command(given: flags.FlagValues) -> None:
         flags.DEFINE_integer(name, None, "See --help.", lower_bound=0, flag_values=given)
     for name, short in (("distributed", None), ("help", "h"), ("helpfull", None)):
         flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=given)
-    flags.DEFINE_enum("mode", "all", experiment.MODES, "See --help.", flag_values=given)
+    flags.DEFINE_enum("mode", "all", config.MODES, "See --help.", flag_values=given)
 
 
 def _define_keys(given: flags.FlagValues) -> None:

@@ -172,3 +172,25 @@ def factory(value: Any) -> Any:
     if not callable(value) and not isinstance(value, str):
         raise ValueError(f"{value!r} cannot be called with a width.")
     return value
+
+
+def name_of(code: object) -> str:
+    """The name under which a run's folder records a function or a class, or a partial of one."""
+    if isinstance(code, str):
+        return code
+    inner = getattr(code, "func", code)
+    keywords = "".join(f" {k}={plain(v)}" for k, v in getattr(code, "keywords", {}).items())
+    return getattr(inner, "__qualname__", type(inner).__qualname__) + keywords
+
+
+def plain(value: Any) -> Any:
+    """A config's value as strict JSON: infinity is text, and code is only its name."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if callable(value):
+        return name_of(value)
+    if hasattr(value, "to_json"):  # A layer.
+        return value.to_json()
+    return "inf" if value == math.inf else value

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-os.environ["JAX_PLATFORMS"] = "cpu"  # JAX then looks for no accelerator and no cluster.
+# The suite runs on the CPU unless asked otherwise, as in `JAX_PLATFORMS=cuda,cpu make test`.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
 # The runs are tiny, so their time goes to compiling, and threads would only wait for each other.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -14,7 +16,8 @@ def compilation_cache(tmp_path_factory):
     """One cache for all tests and the commands that they start, and not the user's own."""
     import jax
 
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    base = tmp_path_factory.getbasetemp()  # Each of xdist's workers has its own, side by side.
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", folder)

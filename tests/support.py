@@ -12,6 +12,7 @@ import pandas as pd
 
 import ntk_vs_finite
 from ntk_vs_finite import config
+from ntk_vs_finite.study import Study
 
 ROOT = pathlib.Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -34,10 +35,18 @@ def settings(keys):
     return config.parse({}, keys)
 
 
+def study(keys):
+    return Study.of(settings(keys))
+
+
+def run_with_figures(keys, workdir, **arguments):
+    return ntk_vs_finite.run(config.to_dict(settings(keys)), workdir, **arguments)
+
+
 def run(keys, workdir, **arguments):
-    """`ntk_vs_finite.run` without the report, whose figures take longer than a small run."""
-    with mock.patch("ntk_vs_finite.report.write"):
-        return ntk_vs_finite.run(config.to_dict(settings(keys)), workdir, **arguments)
+    """A whole run, page and verdicts included. Only the figures, which take longer, are left."""
+    with mock.patch("ntk_vs_finite.report.render", return_value={"png": b"", "pdf": b""}):
+        return run_with_figures(keys, workdir, **arguments)
 
 
 def closed_form(path, workdir, keys=()):
@@ -82,11 +91,11 @@ def flags(keys, workdir):
     return ["--config=from_file", "--config.data.name=gaussian", f"--workdir={workdir}", *named]
 
 
-def start(*arguments, devices=1):
+def start(*arguments, devices=1, platform="cpu"):
     """The command in a process of its own, with that many simulated devices."""
     return subprocess.Popen(
         [sys.executable, ROOT / "launch.py", *arguments],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": platform},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

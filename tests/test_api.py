@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import SMALL, assert_same_table, contents, rows, run, settings, slope
+from support import SMALL, assert_same_table, contents, rows, run, run_with_figures, slope
 
 import ntk_vs_finite
-from ntk_vs_finite import Activation, Dense, Residual, UserError, config, estimators
+from ntk_vs_finite import Activation, Dense, Residual, UserError, estimators
 from ntk_vs_finite.report import words
 
 RNG = np.random.default_rng(0)
@@ -129,7 +129,7 @@ class Gated(nn.Module):
 
 def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
     keys = SMALL | {"model.module": Gated, "taus": 0.3}
-    ntk_vs_finite.run(config.to_dict(settings(keys)), tmp_path)
+    run_with_figures(keys, tmp_path)
     found = ntk_vs_finite.load(tmp_path)
     assert set(found.results.ensemble) == {"trained", "linearized", "gap"}
     assert 0 < rows(found.results, "gap", "output_rms", "test").value.item() < 0.5
@@ -189,7 +189,7 @@ def test_standardised_targets_can_be_converted_back(tmp_path):
 
 def test_a_run_with_no_time_reports_its_linearisation(tmp_path):
     keys = SMALL | {"finite.optimizer": "adam", "finite.steps": (2, 9), "finite.linearized": True}
-    found = ntk_vs_finite.run(config.to_dict(settings(keys | {"finite.measure": ()})), tmp_path)
+    found = run_with_figures(keys | {"finite.measure": ()}, tmp_path)
     early, late = rows(found.results, "gap", "output_rms_drift", "test").value
     assert 0 < early < late
     assert 'id="output_rms_drift"' in (tmp_path / "report.html").read_text()

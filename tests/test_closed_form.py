@@ -3,7 +3,6 @@
 At depth 0 the network is an explicit linear model, whose flow an ODE solver can follow.
 """
 
-import itertools
 import math
 import types
 
@@ -12,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, linalg, stats
-from support import images, rows, run, settings, value
+from support import images, rows, run, study, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import closed_form, kernels, spectrum
-from ntk_vs_finite.models import kernel, tangents
+from ntk_vs_finite.models import layer, tangents
 
 TAUS = (0.05, 1.0, 20.0)
 
@@ -25,15 +24,15 @@ TAUS = (0.05, 1.0, 20.0)
     ("kind", "activation", "classes"), [("mlp", "relu", 2), ("mlp", "erf", 3), ("cnn", "erf", 3)]
 )
 def test_moments_match_neural_tangents(kind, activation, classes):
-    given = settings({"model.kind": kind, "model.activation": activation})
+    given = study({"model.kind": kind, "model.activation": activation})
     data = data_lib.load(
-        given.data, images(14, classes=classes), images(9, classes=classes, seed=1)
+        given.settings.data, images(14, classes=classes), images(9, classes=classes, seed=1)
     )
-    modes = spectrum.decompose(kernels.Limit(given.model, 1.5), data)
+    modes = spectrum.decompose(kernels.InfiniteNetwork(given.model, 1.5), data)
     taus = np.logspace(-2, 6, 40)
 
-    network = kernel.with_read_out(given.model.hidden)
-    _, _, kernel_fn = kernel.serial(network, itertools.repeat(1), 1.5**0.5, 0.1)
+    place = layer.Place(data.train.x.shape[1:], given.model.widths(1, 1))
+    _, _, kernel_fn = layer.in_stax(given.model.layers, place, given.model.scaling(1.5))
     x, x_test = (split.x.astype(np.float64) for split in (data.train, data.test))
 
     @jax.jit
@@ -156,7 +155,7 @@ def gaussian(tmp_path_factory):
 
 @pytest.mark.parametrize("tau", TAUS[:2])
 def test_i_theta_d_lower_is_the_information_of_a_gaussian_channel(gaussian, tau):
-    nngp, ntk, _ = kernels.Limit(settings({}).model, 1.5).train(gaussian.data.train.x)
+    nngp, ntk, _ = kernels.InfiniteNetwork(study({}).model, 1.5).train(gaussian.data.train.x)
     r = linalg.expm(-tau * ntk)
     noise = r @ nngp @ r
     signal = gaussian.data.noise_variance * (np.eye(5) - r) @ (np.eye(5) - r)

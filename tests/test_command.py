@@ -13,6 +13,7 @@ from support import ROOT, SMALL, contents, finish, flags, run, start
 import ntk_vs_finite
 from ntk_vs_finite import cli, config, configs, launching
 from ntk_vs_finite import flags as flags_lib
+from ntk_vs_finite.study import Study
 
 
 @pytest.fixture
@@ -45,9 +46,8 @@ def folder(tmp_path_factory):
         ("--config=absent.py", "There is no config absent.py"),
         ("--config=gaussian:papre", "no variant papre. It has paper"),
         ("--config.finite.width=3", "no config key finite.width. Did you mean finite.widths?"),
-        ("--config.model.activation=swish", "model.activation: 'swish' is not one of relu"),
+        ("--config.finite.optimizer=lion", "finite.optimizer: 'lion' is not one of sgd"),
         ("--config.finite.widths=0", "finite.widths: 0 is too small"),
-        ("--config.finite.widths=((4,4,4),)", "gives 3 widths, but the network has 2"),
         ("--config.finite.members=2", "finite.members: 2 is too small. It must be at least 3"),
         ("--config.taus=-1", "taus: -1 is negative"),
         ("--config.taus=(1,nan)", "taus: nan is not a finite number"),
@@ -77,6 +77,8 @@ def test_a_mistake_is_a_line_or_two_and_loses_nothing(command, folder, mistake, 
         (["--config=gaussian", "--config.model.kind=cnn"], "A convolution needs images"),
         (["--config=gaussian", "--config.finite.objective=cross_entropy"], "needs classes"),
         (["--config=rotations", "--config.finite.widths=()"], "there is no closed form"),
+        (["--config=gaussian", "--config.model.activation=swish"], "'swish' is not one of relu"),
+        (["--config=gaussian", "--config.finite.widths=((4,4,4),)"], "gives 3 widths, but the"),
         (["--mode=analyze"], "holds no run"),
     ],
 )
@@ -129,9 +131,8 @@ def test_a_config_file_registers_its_activation_before_the_folder_is_read(comman
 
 
 def test_a_platform_that_the_machine_lacks_is_named(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    output = finish(start(*flags(SMALL, tmp_path)), 1)
+    output = finish(start(*flags(SMALL, tmp_path), platform="cuda"), 1)
     assert re.search("Error: JAX.*cuda", output)
     assert "Traceback" not in output
     assert not list(tmp_path.iterdir())
@@ -166,7 +167,7 @@ def test_every_config_and_variant_holds_every_key(name):
         given = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
         parsed = config.parse(given)
         assert set(given.finite) == set(config.to_dict(parsed.finite))
-        if variant == "paper" and parsed.closed_form:
+        if variant == "paper" and Study.of(parsed).closed_form:
             assert (parsed.taus[0], parsed.taus[-1], parsed.finite.widths) == (1e-2, 1e10, ())
             assert parsed.data.train_size == parsed.data.test_size == 1000
 

@@ -1,18 +1,18 @@
 """The jackknife, the power law and the verdict."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import study
 
-from ntk_vs_finite import config
-from ntk_vs_finite.analysis import convergence, members, rows
+from ntk_vs_finite.analysis import convergence, rows, scoring
 from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.report import words
+from ntk_vs_finite.report.results import Results
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
@@ -28,7 +28,7 @@ def test_the_jackknife_gives_the_spread_between_ensembles(size):
     rng = np.random.default_rng(size)
     twin = dict.fromkeys(("train", "test"), 0.0)
     found = [
-        members.rms("rms", dict.fromkeys(twin, rng.normal(size=(size, 8, 1))), twin)[Key("rms")]
+        scoring.rms("rms", dict.fromkeys(twin, rng.normal(size=(size, 8, 1))), twin)[Key("rms")]
         for _ in range(600)
     ]
     claimed = math.sqrt(np.mean([e.stderr**2 for e in found]))
@@ -72,7 +72,7 @@ def test_the_width_needed():
 
 
 def test_an_exponent_that_is_not_the_theorys_is_pointed_out():
-    results = SimpleNamespace(variances=[1.0], settings=config.Settings())
+    results = Results(pd.DataFrame(columns=rows.COLUMNS), study({}), None)
     usual, slow = verdict(400 / WIDTHS), verdict(WIDTHS**-0.25)
     assert "not the theory's" in slow.verdict
     assert "with an exponent of −0.25" in words._headline(results, 1.0, slow)

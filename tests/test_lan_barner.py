@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import images, rows, run, settings, value
+from support import images, rows, run, study, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite import estimators
-from ntk_vs_finite.finite import optimizers, schedule, sweep
 from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.infinite import neurons
 
 
@@ -75,43 +75,56 @@ LANGEVIN = {
 }
 
 
-def test_the_langevin_bounds_worked_out_for_logistic_regression(tmp_path):
-    """Only the weights along the way are taken from the trainer. The rest is NumPy."""
+def test_the_langevin_bounds_from_the_densities_of_the_steps(tmp_path):
+    """Only the weights along the way are taken from the trainer, here of logistic regression.
+
+    Each step is a Gaussian about a gradient step. Both bounds come from its divergence from the
+    step that would be taken without one point: for Negrea et al. with that point left out, and for
+    Haghifam et al. with its held-out partner in its place, as far as the path has not told which.
+    """
     data = {"train": images(6, side=2), "test": images(4, side=2, seed=1)}
     table = run(LANGEVIN, tmp_path, **data).results
 
-    given, rate, n = settings(LANGEVIN), 0.002, 6
-    data = data_lib.load(given.data, **data).canonical()
-    ensemble = sweep.ensemble(given, data, 1.5, 1, Devices.of(jax.devices()))
-    state, steps, path = ensemble.init(), schedule.build(given, rate), []
+    given, rate = study(LANGEVIN), 0.002
+    data = data_lib.load(given.settings.data, **data).canonical()
+    ensemble = Ensemble.of(given, data, 1.5, 1, Devices.of(jax.devices()))
+    state, steps, path = ensemble.init(), given.timetable.schedule(rate), []
     for step in range(61):
         start, shift = (jax.device_get(p["read_out"]) for p in (state.start, state.shift))
         kernel, bias = (np.float64(start[name]) + shift[name] for name in ("kernel", "bias"))
         path.append(np.concatenate([kernel, bias[:, None]], axis=1))
         if step < 60:
-            state = ensemble.advance(state, optimizers.block(steps, step, step + 1))
+            state = ensemble.advance(state, steps.block(step, step + 1))
 
-    def gradients(w, split):
-        x = np.column_stack([split.x.reshape(-1, 4), np.ones(len(split))])
-        return x[:, :, None] * (special.softmax(x @ w, 1) - np.eye(2)[split.labels])[:, None]
+    def next_weights(w, step, x, labels):
+        x = np.column_stack([x.reshape(-1, 4), np.ones(len(x))])
+        mean = w - rate * x.T @ (special.softmax(x @ w, 1) - np.eye(2)[labels]) / len(x)
+        return stats.norm(mean, math.sqrt(1e-8 + 2.99e-6 * math.exp(-0.5 * (step // 50))))
 
-    sums, noises = np.zeros(2), []
-    for member, (i, j) in enumerate(np.asarray(state.bounds.points)):
-        evidence = 0.0
+    def divergence(p, q):
+        nodes, weights = np.polynomial.hermite_e.hermegauss(4)
+        at = p.mean() + p.std() * nodes[:, None, None]
+        return np.average((p.logpdf(at) - q.logpdf(at)).sum((1, 2)), weights=weights)
+
+    left_out, swapped, noises = np.zeros(3), np.zeros(3), []
+    for member, (i, j) in enumerate(np.asarray(state.optimizer["bounds"]["points"])):
+        others = data.train.take(np.delete(np.arange(6), i))
+        partner = np.r_[others.x, data.test.x[[j]]], np.r_[others.labels, data.test.labels[j]]
+        log_odds = 0.0
         for step in range(60):
-            w, v = path[step][member], 1e-8 + (3e-6 - 1e-8) * math.exp(-0.5 * (step // 50))
-            beta, each = 2 * rate / v, gradients(w, data.train)
-            noise = (path[step + 1][member] - w + rate * each.mean(0)) / math.sqrt(2 * rate / beta)
-            xi = (each[i] - np.delete(each, i, 0).mean(0)) / n
-            zeta = gradients(w, data.test)[j] - each[i]
-            doubt = 0.5 - 0.5 * math.erf(evidence)
-            sums += beta * rate * np.array([np.sum(xi**2), np.sum(zeta**2) * doubt**2]) / 3
-            evidence += beta * rate * np.sum(zeta**2) / (4 * n**2)
-            evidence += math.sqrt(beta * rate / 2) * np.sum(zeta * noise) / n
-            noises.append(noise)
+            w, reached = path[step][member], path[step + 1][member]
+            real = next_weights(w, step, data.train.x, data.train.labels)
+            other = next_weights(w, step, *partner)
+            guess = stats.norm.cdf(log_odds, scale=0.5**0.5)  # Their θ(Λ).
+            hedged = stats.norm(guess * real.mean() + (1 - guess) * other.mean(), real.std())
+            left_out[member] += divergence(real, next_weights(w, step, others.x, others.labels))
+            swapped[member] += divergence(real, hedged)
+            log_odds += (real.logpdf(reached) - other.logpdf(reached)).sum()
+            noises.append((reached - real.mean()) / real.std())
     assert np.std(noises) == pytest.approx(1, abs=0.05)
     found = [value(table, "trained", f"gen_bound_{by}", step=60) for by in ("negrea", "haghifam")]
-    assert found == pytest.approx([(sums[0] / 8) ** 0.5, (sums[1] / 2) ** 0.5 / n], rel=1e-3)
+    expected = [math.sqrt(left_out.mean() / 2), math.sqrt(2 * swapped.mean())]
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_estimate_and_both_bounds_on_a_langevin_run(tmp_path):

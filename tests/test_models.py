@@ -1,16 +1,19 @@
 """Every architecture and activation is one network in Flax and in stax."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from scipy import special
-from support import images, settings
+from support import images, study
 
 from ntk_vs_finite import ACTIVATIONS, Activation, Conv, Dense, Residual, UserError
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.finite import learner, measure
-from ntk_vs_finite.infinite import kernels
-from ntk_vs_finite.models import activations, kernel, layers, network
+from ntk_vs_finite.finite import measure, task
+from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.models import activations, jacobian, layer, layers
 
 RELU, GELU = Activation("relu"), Activation("gelu")
 OWN = (Conv(3, 1), Residual(RELU, Conv(3, 1)), GELU, Dense(), Residual(GELU, Dense()), RELU)
@@ -26,31 +29,38 @@ def draw(module, x, rng):
     return jax.tree.map(lambda leaf: rng.standard_normal(leaf.shape, np.float32), shapes)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def empirical_ntk(module, params, x):
+    return jacobian.ntk(lambda params, x: module.apply({"params": params}, x), params, x)
+
+
 @pytest.mark.filterwarnings("ignore:Using JAX autodiff", "ignore:`FanIn` layers assume")
 @pytest.mark.parametrize("keys", MODELS.values(), ids=MODELS)
 def test_flax_and_stax_are_one_network(keys):
-    given, rng = settings(keys | {"model.bias_variance": 0.2}), np.random.default_rng(0)
-    model, data = given.model, data_lib.load(given.data, images(6, side=5), images(2, side=5))
+    given, rng = study(keys | {"model.bias_variance": 0.2}), np.random.default_rng(0)
+    model, data = (
+        given.model,
+        data_lib.load(given.settings.data, images(6, side=5), images(2, side=5)),
+    )
     x = data.train.x
 
-    module = network.build(model, 7, 1, 1.5)
+    module = model.network(7, 1, 1.5)
     params = draw(module, x, rng)
-    widths = iter((*layers.spread(7, model.hidden), 1))
-    init, apply, _ = kernel.serial(kernel.with_read_out(model.hidden), widths, 1.5**0.5, 0.2**0.5)
+    place = layer.Place(x.shape[1:], model.widths(7, 1))
+    init, apply, _ = layer.in_stax(model.layers, place, model.scaling(1.5))
     shapes, tree = jax.tree.flatten(
         jax.eval_shape(lambda k: init(k, x.shape)[1], jax.random.key(0))
     )
-    weights = [layer[name] for layer in params.values() for name in ("kernel", "bias")]
+    weights = [affine[name] for affine in params.values() for name in ("kernel", "bias")]
     theirs = tree.unflatten(w.reshape(s.shape) for w, s in zip(weights, shapes, strict=True))
     ours = jax.jit(module.apply)({"params": params}, x)
     np.testing.assert_allclose(ours, jax.jit(apply)(theirs, x), atol=2e-5)
 
-    analytic = kernels.Limit(model, 1.5).train(x).ntk
-    task, errors = jax.device_put(learner.task(data, 1.5, 0, chunk=6)), []
+    analytic = InfiniteNetwork(model, 1.5).train(x).ntk
+    errors = []
     for width in (8, 128):
-        one = learner.Learner.of(given, data, width)
-        ntk = jax.jit(lambda params, one=one: measure.ntk(one, task, params))
-        drawn = [ntk(draw(one.module(1.5), x, rng)) - analytic for _ in range(16)]
+        wide = model.network(width, 1, 1.5)
+        drawn = [empirical_ntk(wide, draw(wide, x, rng), x) - analytic for _ in range(16)]
         errors.append(np.linalg.norm(drawn, axis=(1, 2)).mean() / np.linalg.norm(analytic))
     assert errors[1] < 0.5 * errors[0]
     assert np.linalg.norm(np.mean(drawn, axis=0)) < 0.12 * np.linalg.norm(analytic)
@@ -61,8 +71,8 @@ def test_flax_and_stax_are_one_network(keys):
 def test_each_kernel_against_a_double_integral(name, variance):
     """One hidden layer: `K = σw² E φ(u)φ(v)` and `Θ = K + σw² cov(u, v) E φ′(u)φ′(v)`."""
     x = np.array([[1.0, 1.0], [1.6, -0.4]])
-    model = settings({"model.depth": 1, "model.activation": name, "model.bias_variance": 0}).model
-    found = kernels.Limit(model, variance).train(x)
+    model = study({"model.depth": 1, "model.activation": name, "model.bias_variance": 0}).model
+    found = InfiniteNetwork(model, variance).train(x)
 
     covariance = variance * x @ x.T / 2
     grid = np.linspace(-7, 7, 1200)
@@ -83,38 +93,36 @@ def test_the_erf_mixture_is_tanh():
 
 
 def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian():
-    given = settings({"model.kind": "cnn"})
-    data = data_lib.load(given.data, images(7, classes=3), images(3, classes=3))
-    one, task = (
-        learner.Learner.of(given, data, 4),
-        jax.device_put(learner.task(data, 1.5, 0, chunk=3)),
-    )
-    module = one.module(1.5)
+    given = study({"model.kind": "cnn"})
+    data = data_lib.load(given.settings.data, images(7, classes=3), images(3, classes=3))
+    one = Learner.of(given.model, given.recipe, data, 4)
+    arrays = jax.device_put(task.of(data, given.recipe.objective, 1.5, 0, chunk=3))
+    module = one.network(1.5)
     params = draw(module, data.train.x, np.random.default_rng(0))
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)
-    jacobian = np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
-    ntk, trace = jax.jit(lambda p: (measure.ntk(one, task, p), measure.fisher_trace(one, task, p)))(
-        params
-    )
-    np.testing.assert_allclose(ntk, np.einsum("ikp,jkp->ij", jacobian, jacobian) / 3, rtol=1e-4)
-    assert trace == pytest.approx(np.square(jacobian).sum(), rel=1e-4)
+    full = np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
+    ntk, trace = jax.jit(
+        lambda p: (measure.ntk(one, arrays, p), measure.fisher_trace(one, arrays, p))
+    )(params)
+    np.testing.assert_allclose(ntk, np.einsum("ikp,jkp->ij", full, full) / 3, rtol=1e-4)
+    assert trace == pytest.approx(np.square(full).sum(), rel=1e-4)
 
 
 def test_tiles_of_any_size_give_one_kernel(monkeypatch):
-    limit = kernels.Limit(settings({"model.kind": "cnn", "model.activation": "erf"}).model, 1.5)
+    limit = InfiniteNetwork(study({"model.kind": "cnn", "model.activation": "erf"}).model, 1.5)
     x, x_test = images(11)[0], images(6, seed=1)[0]
     whole = (*limit.train(x), *limit.test(x_test, x), *limit.hidden(x))
-    monkeypatch.setattr(kernels.Limit, "_tile_size", lambda *_: 4)
+    monkeypatch.setattr(InfiniteNetwork, "_tile_size", lambda *_: 4)
     tiled = (*limit.train(x), *limit.test(x_test, x), *limit.hidden(x))
     for ours, theirs in zip(tiled, whole, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-13)
 
 
 def test_the_standard_parameterisation_is_glorot_with_no_hidden_bias():
-    model = settings({"model.parameterization": "standard", "model.bias_variance": 0}).model
-    module = network.build(model, (50, 6), 2, 1.0)
+    model = study({"model.parameterization": "standard", "model.bias_variance": 0}).model
+    module = model.network((50, 6), 2, 1.0)
     params = jax.jit(module.init)(jax.random.key(0), np.ones((1, 100)))["params"]
-    assert [name for name, layer in params.items() if "bias" in layer] == ["read_out"]
+    assert [name for name, affine in params.items() if "bias" in affine] == ["read_out"]
     assert params["layer_2"]["kernel"].shape == (50, 6)
     assert np.abs(params["layer_1"]["kernel"]).max() == pytest.approx((6 / 150) ** 0.5, rel=0.01)
 
@@ -127,10 +135,10 @@ def test_the_standard_parameterisation_is_glorot_with_no_hidden_bias():
         ((Dense(), RELU, Conv()), "no Dense before it"),
         ((Conv(), Residual(RELU, Conv())), "must keep the shape"),
         ((Dense(), Residual(Dense(), RELU)), "must end with a Dense"),
-        ((Dense(), Activation("swish")), "'swish' is not one of relu"),
+        (({"layer": "Conv", "sides": 3},), "does not describe a Conv"),
         (("dense",), "is not a Dense"),
     ],
 )
 def test_layers_with_no_limit_are_refused(given, message):
     with pytest.raises(UserError, match=f"model.layers: .*{message}"):
-        settings({"model.layers": given})
+        study({"model.layers": given})

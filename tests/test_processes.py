@@ -13,12 +13,12 @@ import pandas as pd
 import psutil
 import pytest
 from emulator import free_port, serving
-from support import SMALL, assert_same_table, finish, flags, images, run, settings, start
+from support import SMALL, assert_same_table, finish, flags, images, run, start, study
 
 import ntk_vs_finite
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.finite import optimizers, schedule, sweep
 from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.ensemble import Ensemble
 
 UNEVEN = SMALL | {"data.train_size": 997, "finite.members": 7, "finite.keep": "all"}
 UNEVEN |= {"taus": (0.005, 0.02)}
@@ -204,13 +204,13 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
     ids=["cnn", "flow", "langevin"],
 )
 def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
-    given = settings(keys | {"finite.members": 8})
-    data = data_lib.load(given.data, images(6), images(4))
-    here = sweep.ensemble(given, data, 1.5, 4, Devices.of(jax.devices()))
+    given = study(keys | {"finite.members": 8})
+    data = data_lib.load(given.settings.data, images(6), images(4))
+    here = Ensemble.of(given, data, 1.5, 4, Devices.of(jax.devices()))
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
     pod = dataclasses.replace(here, devices=Devices(mesh), together=True)
     task = jax.tree.map(np.asarray, here.task)
-    block = optimizers.block(schedule.build(given, 0.01), 0, 10)
+    block = given.timetable.schedule(0.01).block(0, 10)
     traced = pod.stepper.trace(pod.abstract(), task, block)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "num_partitions = 4" in text

@@ -15,7 +15,7 @@ from support import DATA, SMALL, assert_same_table, contents, rows, run
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
-from ntk_vs_finite.finite import ensemble, memory, training
+from ntk_vs_finite.finite import ensemble, memory, trainer
 from ntk_vs_finite.store.folder import FORMAT_VERSION, Folder
 
 KEPT = SMALL | {"finite.keep": "all"}
@@ -37,7 +37,7 @@ def updates(monkeypatch):
     taken, advance = [], ensemble.Ensemble.advance
 
     def counting(self, state, block):
-        taken.append(int(block.count))
+        taken.append(int(block.length))
         return advance(self, state, block)
 
     monkeypatch.setattr(ensemble.Ensemble, "advance", counting)
@@ -144,12 +144,12 @@ def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
     advance, last = ensemble.Ensemble.advance, whole.results.step.max()
 
     def interrupted(self, state, block):
-        if sum(updates) + block.count == last:
+        if sum(updates) + block.length == last:
             raise KeyboardInterrupt
         return advance(self, state, block)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "SAVE_SECONDS", 0.0)
+        patch.setattr(trainer, "SAVE_SECONDS", 0.0)
         patch.setattr(ensemble.Ensemble, "advance", interrupted)
         run(KEPT, tmp_path)
     partial = run(KEPT, tmp_path, mode="analyze")

@@ -9,8 +9,9 @@ import pytest
 from support import DATA, SMALL, assert_same_table, closed_form, images, rows, run, slope, value
 
 from ntk_vs_finite import UserError, estimators
-from ntk_vs_finite.finite import memory, schedule, training
-from ntk_vs_finite.store.track import Stop
+from ntk_vs_finite.finite import memory, trainer
+from ntk_vs_finite.store.widths import Stop
+from ntk_vs_finite.training.optimizers import flow as flow_lib
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum", "flow"])
@@ -176,12 +177,12 @@ def test_an_oscillating_run_stops_before_it_reaches_the_table(tmp_path, optimize
 
 
 def test_a_stop_in_a_later_group_leaves_all_members_at_one_step(tmp_path, monkeypatch):
-    def judge(trainer, step, *_):
-        late = trainer.group.members.start and step == max(trainer.schedule.marks)
+    def judge(self, step, *_):
+        late = self.group.members.start and step == max(self.schedule.marks)
         return Stop(step, "curvature", 0.95) if late else None
 
     monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(2, 12, True))
-    monkeypatch.setattr(training.Trainer, "_judge", judge)
+    monkeypatch.setattr(trainer.Trainer, "_judge", judge)
     found = run(SMALL, tmp_path)
     assert rows(found.results, "trained", "loss").tau.max() == 0.3
     module, variables = found.member(16, 0)
@@ -211,7 +212,7 @@ def test_flow_follows_gradient_descent_in_far_fewer_steps(tmp_path, activation):
 @pytest.mark.parametrize("length", [0.01, 1.0, 300.0])
 def test_a_chebyshev_step_is_stable_and_first_order(length):
     curvatures, u, v = np.r_[1e-9, np.linspace(0.001, 50, 2000)], 1.0, 0.0
-    rates, decays = schedule.chebyshev(length, 50.0)
+    rates, decays = flow_lib.chebyshev(length, 50.0)
     for rate, decay in zip(rates, decays, strict=True):
         v = decay * v - rate * curvatures * u
         u = u + v

@@ -1,21 +1,22 @@
-"""Every quantity of the table. One that follows from the outputs is a line and a `View` method."""
+"""Every quantity of the table. One of the outputs is a line here and a `GaussianOutputs` method."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ntk_vs_finite.analysis.view import Value, View
+from ntk_vs_finite.analysis.outputs import GaussianOutputs as Outputs
+from ntk_vs_finite.analysis.outputs import Value
 from ntk_vs_finite.estimators.estimate import Estimate
 
 
 class Key(NamedTuple):
-    """Where a figure stands in the table. Layer 0 means none."""
+    """Where an estimate stands in the table. Layer 0 means none."""
 
     quantity: str
     split: str = "train"
     layer: int = 0
 
 
-Figures = dict[Key, Estimate]
+Estimates = dict[Key, Estimate]
 
 
 class Quantity(NamedTuple):
@@ -24,7 +25,7 @@ class Quantity(NamedTuple):
     label: str
     unit: str
     meaning: str
-    of_outputs: Callable[[View, str], Value] | None = None
+    of_outputs: Callable[[Outputs, str], Value] | None = None
     splits: tuple[str, ...] = ("train",)
     log: bool = False
 
@@ -54,32 +55,33 @@ QUANTITIES = {
         "The Frobenius distance of a member's NTK from its own start, on up to 32 training points.",
         log=True),
     "loss": Quantity(
-        "Loss", _Y2, "A member's mean loss per point.", View.loss, _BOTH, log=True),
+        "Loss", _Y2, "A member's mean loss per point.", Outputs.loss, _BOTH, log=True),
     "accuracy": Quantity(
         "Accuracy", "share", "The chance that a random member names the right class.",
-        View.accuracy, _BOTH),
+        Outputs.accuracy, _BOTH),
     "marginal_log_likelihood": Quantity(
         "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
-        View.marginal_log_likelihood, _BOTH),
+        Outputs.marginal_log_likelihood, _BOTH),
     "i_zx_lower": Quantity(
         "I(Z;X|D), lower", "nats",
         "What the output tells of the input: a lower bound at infinite width, and an estimate for "
-        "real networks. It cannot pass the log of the test size.", View.i_zx_lower, _TEST),
+        "real networks. It cannot pass the log of the test size.", Outputs.i_zx_lower, _TEST),
     "i_zx_upper": Quantity(
         "I(Z;X|D), upper", "nats",
         "What the output tells of the input: an upper bound at infinite width, and an estimate for "
-        "real networks.", View.i_zx_upper, _TEST),
+        "real networks.", Outputs.i_zx_upper, _TEST),
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
         "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
-        "negative.", View.i_zy_lower, _TEST),
+        "negative.", Outputs.i_zy_lower, _TEST),
     "i_zy_fitted": Quantity(
         "I(Z;Y), fitted decoder", "nats",
         "An estimate of what the output tells of the target, with the decoder fitted to the test "
-        "set.", View.i_zy_fitted, _TEST),
+        "set.", Outputs.i_zy_fitted, _TEST),
     "i_zd_upper": Quantity(
         "I(Z;D|X), upper", "nats",
-        "The mean KL divergence of the ensemble from its untrained self.", View.i_zd_upper, _TEST),
+        "The mean KL divergence of the ensemble from its untrained self.", Outputs.i_zd_upper,
+        _TEST),
     "path_length": Quantity(
         "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. At a "
         "kink, as in ReLU, narrow networks zigzag, which adds length that varies with the step."),
@@ -109,10 +111,10 @@ QUANTITIES = {
     "gibbs_i_xbar_t": Quantity(
         "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
     "i_y_yhat": Quantity(
-        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", View.i_y_yhat),
+        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", Outputs.i_y_yhat),
     "i_xbar_yhat": Quantity(
         "I(X̄;Ŷ)", "nats", "What the named class tells of the input beyond its true class.",
-        View.i_xbar_yhat),
+        Outputs.i_xbar_yhat),
     "i_sw_estimate": Quantity(
         "I(S;W), estimate", "nats", "Lan and Barner's estimate: I(X̄;T) of layer 1, plus I(Y;Ŷ)."),
     "gen_gap": Quantity("Generalisation gap", "accuracy", "Training accuracy minus test accuracy."),
@@ -132,10 +134,10 @@ QUANTITIES = {
 NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
 
 
-def score(view: View) -> Figures:
+def score(outputs: Outputs) -> Estimates:
     """Every quantity that follows from the outputs alone."""
     values = {
-        Key(name, split): quantity.of_outputs(view, split)
+        Key(name, split): quantity.of_outputs(outputs, split)
         for name, quantity in QUANTITIES.items()
         for split in quantity.splits
         if quantity.of_outputs
@@ -147,20 +149,18 @@ def score(view: View) -> Figures:
     }
 
 
-def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> Figures:
+def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> Estimates:
     """A layer's I(X;T), I(Y;T) and their difference. The last two need classes."""
     names = ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")[: 3 if classes else 1]
     return {Key(name, layer=layer): value for name, value in zip(names, estimates, strict=False)}
 
 
-def with_derived(figures: Figures, train_size: int) -> Figures:
+def with_derived(found: Estimates, train_size: int) -> Estimates:
     """Adds the quantities that are built from others, where those are present."""
-    derived: Figures = {}
-    if Key("accuracy") in figures:
-        derived[Key("gen_gap", "test")] = (
-            figures[Key("accuracy")] - figures[Key("accuracy", "test")]
-        )
-    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in figures:
-        i_sw = derived[Key("i_sw_estimate")] = figures[first_layer] + figures[Key("i_y_yhat")]
+    derived: Estimates = {}
+    if Key("accuracy") in found:
+        derived[Key("gen_gap", "test")] = found[Key("accuracy")] - found[Key("accuracy", "test")]
+    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in found:
+        i_sw = derived[Key("i_sw_estimate")] = found[first_layer] + found[Key("i_y_yhat")]
         derived[Key("gen_estimate", "test")] = (i_sw * (0.5 / train_size)).sqrt()
-    return figures | derived
+    return found | derived

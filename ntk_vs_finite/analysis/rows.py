@@ -1,4 +1,4 @@
-"""Figures into the tidy table. One that is not finite is left out, and named."""
+"""Estimates into the tidy table. One that is not finite is left out, and named."""
 
 import collections
 import math
@@ -8,27 +8,27 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import Figures
+from ntk_vs_finite.analysis.quantities import Estimates
 
 COLUMNS = "ensemble weight_variance width step tau split layer quantity value stderr".split()  # noqa: SIM905
 
 
 class Rows(NamedTuple):
-    """The figures of one ensemble at one time."""
+    """The estimates of one ensemble at one time."""
 
     ensemble: str
     weight_variance: float
     width: int | None
     step: int | None
     tau: float
-    figures: Figures
+    estimates: Estimates
 
 
 def tabulate(blocks: Iterable[Rows]) -> tuple[pd.DataFrame, list[str]]:
     """The table, and a warning for each quantity that has figures left out."""
     table, left_out = [], collections.defaultdict(list)
     for rows in blocks:
-        for (quantity, split, layer), figure in rows.figures.items():
+        for (quantity, split, layer), figure in rows.estimates.items():
             if np.isfinite(figure.value + figure.members + figure.draws).all():
                 table.append(
                     (*rows[:5], split, layer or None, quantity, figure.value, figure.stderr)
@@ -43,7 +43,7 @@ def _warning(quantity: str, where: list[Rows]) -> str:
     ensembles = ", ".join(dict.fromkeys(rows.ensemble for rows in where))
     timed = not math.isnan(where[0].tau)
     times = sorted({rows.tau if timed else rows.step or 0 for rows in where})
-    span = f"{times[0]:g}" + f" to {times[-1]:g}" * (len(times) > 1)
+    span = f"{times[0]:g} to {times[-1]:g}" if len(times) > 1 else f"{times[0]:g}"
     cause = {
         "i_theta_d_lower": "the NNGP kernel is singular",
         "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",

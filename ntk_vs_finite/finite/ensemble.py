@@ -1,15 +1,24 @@
 """The compiled programs of one width, for a group of members stacked along the first axis."""
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from ntk_vs_finite.finite import measure, member, optimizers
+from ntk_vs_finite import values
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.finite import measure, member, memory
+from ntk_vs_finite.finite import task as task_lib
 from ntk_vs_finite.finite.devices import Devices, over_members
-from ntk_vs_finite.finite.learner import Learner, Task
+from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
+from ntk_vs_finite.finite.task import Task
+from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.store.widths import Group
+from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.schedule import Block
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +29,29 @@ class Ensemble:
     together: bool
     members: range
 
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        data: Dataset,
+        weight_variance: float,
+        width: values.Width,
+        devices: Devices,
+    ) -> Self:
+        """One width on these devices. Its `members` are the first group: as many as fit."""
+        finite, learner = study.settings.finite, Learner.of(study.model, study.recipe, data, width)
+        plan = memory.plan(learner, data, devices, finite.memory_gb, finite.members)
+        # Processes may find different amounts of memory free, and must still run one program.
+        per_device, chunk = (int(-most) for most in devices.most(-plan.members, -plan.chunk))
+        objective, seed = study.recipe.objective, study.settings.seed
+        task = devices.replicated(task_lib.of(data, objective, weight_variance, seed, chunk))
+        members = range(min(per_device * devices.mesh.size, finite.members))
+        return cls(learner, task, devices, plan.together, members)
+
+    def of_group(self, group: Group) -> Self:
+        learner = dataclasses.replace(self.learner, linearized=group.linearized)
+        return dataclasses.replace(self, learner=learner, members=group.members)
+
     def init(self) -> Member:
         # A linearisation starts from the very same numbers as its network.
         learner = dataclasses.replace(self.learner, linearized=False)
@@ -29,18 +61,17 @@ class Ensemble:
     def abstract(self) -> Member:
         """The state's shapes, on these devices, to restore a checkpoint into."""
         size, sharding = self.devices.padded(len(self.members)), self.devices.by_member
-        one = jax.eval_shape(lambda task: member.init(self.learner, np.uint32(0), task), self.task)
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype, sharding=sharding),
-            one,
+            jax.eval_shape(functools.partial(member.init, self.learner), np.uint32(0), self.task),
         )
 
     @property
-    def stepper(self) -> Any:
+    def stepper(self) -> jax.stages.Wrapped:
         """`(state, task, block) → state`, which uses up the state that it is given."""
         return over_members(self.devices, self.together, member.advance, self.learner, donate=True)
 
-    def advance(self, state: Member, block: optimizers.Block) -> Member:
+    def advance(self, state: Member, block: Block) -> Member:
         return self.stepper(state, self.task, block)
 
     def watch(self, state: Member, rounds: int) -> tuple[Member, np.ndarray]:
@@ -49,9 +80,10 @@ class Ensemble:
         probe, curvature = program(state, self.task, np.int32(rounds))
         return state._replace(probe=probe), self.fetch(curvature)
 
-    def measure(self, state: Member, costly: frozenset[str]) -> dict[str, np.ndarray]:
+    def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
         program = over_members(self.devices, False, measure.measure, self.learner, costly)
         return self.fetch(program(state, self.task))
 
-    def fetch(self, tree: Any) -> Any:
+    def fetch(self, tree: object) -> Any:
+        """The same tree, in NumPy arrays and without any padding."""
         return self.devices.fetch(tree, len(self.members))

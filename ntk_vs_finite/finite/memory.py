@@ -3,20 +3,22 @@
 import functools
 import logging
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.models.layer import Shape
+from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.training.optimizers import Start
 
 log = logging.getLogger(__name__)
-
-_SLOTS = {"sgd": 3, "momentum": 4, "flow": 4, "adam": 4, "langevin": 2}  # Copies of θ in a Member.
 
 
 class Plan(NamedTuple):
@@ -27,30 +29,27 @@ class Plan(NamedTuple):
     together: bool
 
 
-def sizes(learner: Learner, data: Dataset) -> tuple[int, int]:
-    """The number of parameters, and of activations for one point. Checks a user's own module."""
-    shape = data.train.x.shape[1:]
+class Sizes(NamedTuple):
+    """Numbers in the parameters, in a member's whole state, and in one point's activations."""
 
-    def trace(x: jax.Array) -> Any:
-        module = learner.module(1.0)
-        variables = module.init(jax.random.key(0), x)
-        return variables, *module.apply(variables, x, capture_intermediates=True)
+    parameters: int
+    state: int
+    activations: int
 
-    with blaming(f"model.module(width={learner.width}) on inputs {(2, *shape)}"):
-        variables, z, seen = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
-    if set(variables) != {"params"}:
-        raise UserError(
-            f"model.module must hold parameters and nothing else, but has {sorted(variables)}."
-        )
-    if not isinstance(z, jax.ShapeDtypeStruct):
-        raise UserError(f"model.module must return one array, but returns a {type(z).__name__}.")
-    if z.shape[:1] != (2,) or z.size != 2 * learner.outputs:
-        raise UserError(
-            f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
-            f"needs ({learner.outputs},)."
-        )
-    parameters, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in (variables, seen))
-    return parameters, activations // 2
+
+def sizes(learner: Learner, shape: Shape) -> Sizes:
+    optimizer = learner.recipe.optimizer
+
+    def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
+        network, key = learner.network(1.0), jax.random.key(0)
+        params = network.init(key, x)["params"]
+        state = optimizer.init(params, Start((key, key), learner.train_size, learner.test_size))
+        return params, state, network.apply({"params": params}, x, capture_intermediates=True)[1]
+
+    traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
+    parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
+    copies = 3 if optimizer.watched else 2  # `start`, `shift` and any `probe`
+    return Sizes(parameters, copies * parameters + state, activations // 2)
 
 
 def budget(devices: Devices, memory_gb: float | None) -> float:
@@ -78,14 +77,14 @@ def plan(
     learner: Learner, data: Dataset, devices: Devices, memory_gb: float | None, members: int
 ) -> Plan:
     """The largest chunk that leaves room for members, then as many of `members` as fit."""
-    parameters, activations = sizes(learner, data)
+    parameters, state, activations = sizes(learner, data.train.x.shape[1:])
     points, available = len(data.train) + len(data.test), budget(devices, memory_gb)
     on_cpu = devices.mesh.local_devices[0].platform == "cpu"
-    together = not on_cpu or (parameters * len(data.train) < 2**20 and not learner.model.convolves)
+    together = not on_cpu or (parameters * len(data.train) < 2**20 and not learner.model.spatial)
 
     shared = 4 * points * (data.train.x[0].size + 2 * learner.outputs)
     # A member's state is held twice while it is replaced or saved.
-    held = 8 * (_SLOTS[learner.optimizer] * parameters + 2 * points * learner.outputs)
+    held = 8 * (state + 2 * points * learner.outputs)
 
     def working(chunk: int) -> int:
         """The watch needs most: gradients and activations, each with its tangent."""
@@ -103,5 +102,6 @@ def plan(
             f"{least / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} GB to "
             "spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
         )
-    fit = 1 + (available - least) // (held + together * working(chunk))
+    each_more = held + working(chunk) if together else held
+    fit = 1 + (available - least) // each_more
     return Plan(int(min(fit, math.ceil(members / devices.mesh.size))), chunk, together)

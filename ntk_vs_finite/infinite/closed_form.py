@@ -1,6 +1,6 @@
 """The infinite ensemble, and each member's twin, at any progress `h` of the modes.
 
-With `a` and `b` the rows of `Points.ntk` and `Points.nngp`, and `P` the spectrum's prior:
+With `a` and `b` the rows of `ModeKernels.ntk` and `.nngp`, and `P` the spectrum's prior:
 
     z(x) = z₀(x) + (a h) · project(Y − z₀(X))
     μ(x) = (a h) · project(Y)
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from ntk_vs_finite.estimators import gaussian
-from ntk_vs_finite.infinite.spectrum import Points, Spectrum, factor
+from ntk_vs_finite.infinite.spectrum import ModeKernels, Spectrum, factor
 
 _ROWS = 1024  # Points at a time, so that no temporary is as large as the kernel.
 
@@ -24,7 +24,9 @@ def flow(spectrum: Spectrum, taus: Sequence[float]) -> np.ndarray:
     return -np.expm1(-np.outer(taus, spectrum.values))
 
 
-def moments(spectrum: Spectrum, points: Points, progress: np.ndarray) -> list[gaussian.Gaussian]:
+def moments(
+    spectrum: Spectrum, points: ModeKernels, progress: np.ndarray
+) -> list[gaussian.Gaussian]:
     """The ensemble's mean and variance for each row of `progress`, `(times, modes)`."""
     progress, row = np.unique(progress, axis=0, return_inverse=True)  # Late times repeat.
     mix, basis = _low_rank(progress)
@@ -69,7 +71,9 @@ def _quadratic_forms(a: np.ndarray, prior: np.ndarray, basis: np.ndarray) -> np.
     return forms
 
 
-def twins(points: Points, start: np.ndarray, residual: np.ndarray, h: np.ndarray) -> np.ndarray:
+def twins(
+    points: ModeKernels, start: np.ndarray, residual: np.ndarray, h: np.ndarray
+) -> np.ndarray:
     """`(members, points, k)` outputs, from those at the `start` and `project(Y − z₀(X))`."""
     return start + np.tensordot(h[:, None] * residual, points.ntk, (1, 1)).swapaxes(1, 2)
 

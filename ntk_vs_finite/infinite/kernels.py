@@ -11,9 +11,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models import kernel, layers
+from ntk_vs_finite.models import kernel
+from ntk_vs_finite.models.layer import Layer
+from ntk_vs_finite.models.layered import Layered
 
 # The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150
@@ -42,20 +43,20 @@ def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Limit:
+class InfiniteNetwork:
     """One network at infinite width."""
 
-    model: config.ModelSettings
+    model: Layered
     weight_variance: float
 
     def train(self, x: np.ndarray) -> Kernels:
         """The kernels among the points `x`. Equal inputs get exactly equal rows."""
-        nngp, ntk = self._square(kernel.with_read_out(self.model.hidden), x, ("nngp", "ntk"))
+        nngp, ntk = self._square(self.model.layers, x, ("nngp", "ntk"))
         return self._checked(Kernels(nngp[0], ntk[0], np.diag(nngp[0]).copy()))
 
     def test(self, x: np.ndarray, train: np.ndarray) -> Kernels:
         first, index = distinct(train)
-        network = kernel.with_read_out(self.model.hidden)
+        network = self.model.layers
         nngp, ntk = np.empty((2, len(x), len(first)))
         variance = np.empty(len(x))
         for rows, columns, tile in self._tiles(network, x, train[first], ("nngp", "ntk", "cov1")):
@@ -64,15 +65,15 @@ class Limit:
 
     def hidden(self, x: np.ndarray) -> Iterator[np.ndarray]:
         """The covariance of each hidden layer's pre-activations: `(positions, N, N)`."""
-        for network in kernel.preactivations(self.model.hidden):
-            yield self._square(network, x, ("nngp",))[0]
+        for hidden in self.model.hidden_layers:
+            yield self._square(hidden.before, x, ("nngp",))[0]
 
     def check_range(self, x: np.ndarray) -> None:
         """Refuses a kernel that leaves float64's range, from the largest input alone."""
         largest = np.argmax(np.square(x.reshape(len(x), -1)).sum(1))
         # The same tile as the whole set's, so that both run one compiled program.
         probe = np.repeat(x[largest][None], self._tile_size(x, len(x)), axis=0)
-        network = kernel.with_read_out(self.model.hidden)
+        network = self.model.layers
         _, _, (nngp, ntk) = next(self._tiles(network, probe, None, ("nngp", "ntk")))
         self._checked(Kernels(nngp, ntk, np.diag(nngp)))
 
@@ -82,13 +83,13 @@ class Limit:
             return kernels
         fault, change = ("vanishes", "raise") if peak < 1 else ("overflows", "lower")
         raise UserError(
-            f"The kernel {fault} at depth {len(layers.activations(self.model.hidden))} with weight "
+            f"The kernel {fault} at depth {len(self.model.hidden_layers)} with weight "
             f"variance {self.weight_variance:g}. Lower model.depth, {change} "
             "model.weight_variances, or standardise the data."
         )
 
     def _square(
-        self, network: tuple[layers.Layer, ...], x: np.ndarray, get: tuple[str, ...]
+        self, network: tuple[Layer, ...], x: np.ndarray, get: tuple[str, ...]
     ) -> list[np.ndarray]:
         """`(positions, N, N)` for each of `get`, from the upper tiles over the distinct inputs."""
         first, index = distinct(x)
@@ -103,12 +104,12 @@ class Limit:
         return whole if n == len(x) else [matrix[:, index[:, None], index] for matrix in whole]
 
     def _tile_size(self, x: np.ndarray, points: int) -> int:
-        entries = 2**21 // math.prod(x.shape[1:-1]) if self.model.convolves else 2**16
+        entries = 2**21 // math.prod(x.shape[1:-1]) if self.model.spatial else 2**16
         return max(1, min(math.isqrt(entries), 2 ** math.ceil(math.log2(max(points, 32)))))
 
     def _tiles(
         self,
-        network: tuple[layers.Layer, ...],
+        network: tuple[Layer, ...],
         x1: np.ndarray,
         x2: np.ndarray | None,
         get: tuple[str, ...],
@@ -121,7 +122,7 @@ class Limit:
         size = self._tile_size(x1, max(len(x1), len(x2)))
         corners = itertools.product(range(0, len(x1), size), range(0, len(x2), size))
         devices = jax.local_devices(backend="cpu" if jax.default_backend() == "tpu" else None)
-        variances = (self.weight_variance, self.model.bias_variance)
+        widths, scaling = self.model.widths(1, 1), self.model.scaling(self.weight_variance)
 
         def launch(
             i: int, j: int, device: jax.Device
@@ -130,7 +131,7 @@ class Limit:
             with jax.enable_x64(True):
                 padded = (np.resize(x, (size, *x.shape[1:])).astype(np.float64) for x in (a, b))
                 left, right = (jax.device_put(x, device) for x in padded)
-                tiles = kernel.evaluate(network, left, right, variances, get)
+                tiles = kernel.evaluate(network, widths, scaling, left, right, get)
             return slice(i, i + len(a)), slice(j, j + len(b)), tiles
 
         def collect() -> tuple[slice, slice, list[np.ndarray]]:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from ntk_vs_finite import config, host
+from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import kernels
-from ntk_vs_finite.models import layers
+from ntk_vs_finite.models import layer
+from ntk_vs_finite.models.layered import Layered
 
 
 def bytes_needed(train: int, test: int, positions: int) -> float:
@@ -15,11 +16,11 @@ def bytes_needed(train: int, test: int, positions: int) -> float:
     return 8 * max(7 * train**2 + 6 * train * test, (positions + 4) * train**2) + 1e9
 
 
-def check_closed_form(model: config.ModelSettings, data: Dataset) -> None:
+def check_closed_form(model: Layered, data: Dataset) -> None:
     """What analysis needs."""
-    first = model.hidden[0] if model.hidden else None
-    pixels = data.train.x.shape[1:3] if isinstance(first, layers.Conv) else ()
-    positions = math.prod(math.ceil(side / getattr(first, "stride", 1)) for side in pixels)
+    place = layer.Place(data.train.x.shape[1:], model.widths(1, 1))
+    shapes = (layer.output_shape(hidden.before, place) for hidden in model.hidden_layers)
+    positions = max(map(math.prod, shapes), default=1)
     train, test, free = len(data.train), len(data.test), host.free_memory()
     needed = bytes_needed(train, test, positions)
     if needed <= free:

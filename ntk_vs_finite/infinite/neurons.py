@@ -4,15 +4,16 @@ Rare neurons carry all the weight once the variance is large, so neurons are dra
 pick an input `j` and a position, tilt `u_j` by `exp φ`, and draw the rest of `u` given it.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 from scipy import interpolate, special
 
+from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators import estimate, gibbs
 from ntk_vs_finite.infinite import kernels, spectrum
+from ntk_vs_finite.models.activations import ACTIVATIONS
 
 Phi = Callable[[np.ndarray], np.ndarray]
 
@@ -20,8 +21,21 @@ _WINDOW = np.linspace(-9, 9, 1025)  # In deviations, about the mode of the tilte
 _BLOCK = 2**19  # Entries of the (draws, inputs) table that are held at once.
 
 
+def of_layers(
+    network: kernels.InfiniteNetwork, data: Dataset, seed: int
+) -> Iterator[tuple[estimate.Estimate, ...]]:
+    """`information` for each hidden layer."""
+    classes, covariances = data.one_hot(data.train), network.hidden(data.train.x)
+    for number, hidden in enumerate(network.model.hidden_layers, start=1):
+        phi = ACTIVATIONS[hidden.activation].function
+        yield information(next(covariances), phi, classes, seed + number)
+
+
 def information(
-    covariance: np.ndarray, activation: Callable[[Any], Any], classes: np.ndarray, seed: int
+    covariance: np.ndarray,
+    activation: Callable[[jax.Array], jax.Array],
+    classes: np.ndarray,
+    seed: int,
 ) -> tuple[estimate.Estimate, ...]:
     """I(X;T), I(Y;T) and their difference.
 
@@ -57,7 +71,7 @@ def information(
     return tuple(estimate.of_draws(term) for term in (i_xt, i_yt, i_xt - i_yt))
 
 
-def _on_host(activation: Callable[[Any], Any]) -> Phi:
+def _on_host(activation: Callable[[jax.Array], jax.Array]) -> Phi:
     """The activation in float64, on blocks of one size, so that it is compiled once."""
     compiled, size = jax.jit(activation), 2**17
 

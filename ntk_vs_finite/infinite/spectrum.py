@@ -15,7 +15,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.infinite import kernels
 
 
-class Points(NamedTuple):
+class ModeKernels(NamedTuple):
     """`Θ(x, X) V Λ^−½` and `K(x, X) V Λ^−½`, `(points, modes)` each, and `K(x, x)`."""
 
     ntk: np.ndarray
@@ -38,10 +38,13 @@ class Spectrum:
     values: np.ndarray
     trace: float
     lost: int
-    train: Points
-    test: Points
+    train: ModeKernels
+    test: ModeKernels
     prior: np.ndarray
     targets: np.ndarray
+
+    def split(self, name: str) -> ModeKernels:
+        return {"train": self.train, "test": self.test}[name]
 
     def project(self, outputs: np.ndarray) -> np.ndarray:
         """`Λ^−½ Vᵀ outputs`, from `(..., N, k)` to `(..., modes, k)`."""
@@ -53,9 +56,9 @@ class Spectrum:
         return self.targets.shape[1] * np.diag(self.prior) + np.square(self.targets).sum(1)
 
 
-def decompose(limit: kernels.Limit, data: Dataset) -> Spectrum:
+def decompose(network: kernels.InfiniteNetwork, data: Dataset) -> Spectrum:
     x, n = data.train.x, len(data.train)
-    nngp, ntk, variance = limit.train(x)
+    nngp, ntk, variance = network.train(x)
     trace = float(np.trace(ntk))
     values, vectors = linalg.eigh(ntk.T, overwrite_a=True, check_finite=False, driver="evd")
 
@@ -69,10 +72,10 @@ def decompose(limit: kernels.Limit, data: Dataset) -> Spectrum:
 
     nngp = nngp @ basis
     prior, targets = basis.T @ nngp, basis.T @ data.train.y
-    cross = limit.test(data.test.x, x)
-    test = Points(cross.ntk @ basis, cross.nngp @ basis, cross.variance)
+    cross = network.test(data.test.x, x)
+    test = ModeKernels(cross.ntk @ basis, cross.nngp @ basis, cross.variance)
     basis *= values
-    train = Points(basis, nngp, variance)
+    train = ModeKernels(basis, nngp, variance)
 
     # A test input that is also a training input takes that one's rows, rounding and all.
     first, index = kernels.distinct(np.concatenate([x, data.test.x]))
@@ -83,10 +86,10 @@ def decompose(limit: kernels.Limit, data: Dataset) -> Spectrum:
     return Spectrum(values, trace, lost, train, test, prior, targets)
 
 
-def largest_eigenvalue(limit: kernels.Limit, x: np.ndarray) -> float:
+def largest_eigenvalue(network: kernels.InfiniteNetwork, x: np.ndarray) -> float:
     """`λmax` alone, which is all that training needs."""
     start = np.random.default_rng(0).standard_normal(len(x))
-    return float(sparse_linalg.eigsh(limit.train(x).ntk, k=1, which="LA", v0=start)[0][0])
+    return float(sparse_linalg.eigsh(network.train(x).ntk, k=1, which="LA", v0=start)[0][0])
 
 
 def factor(covariance: np.ndarray) -> np.ndarray:

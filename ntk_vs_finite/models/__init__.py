@@ -1,1 +1,1 @@
-"""One description of a network, read as a Flax module and as a neural-tangents kernel."""
+"""The networks: one description read as Flax and as stax, or a user's module."""

@@ -3,41 +3,37 @@
 import collections
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy import special
+
+from ntk_vs_finite.models.tangents import StaxLayer
 
 
 class Nonlinearity(NamedTuple):
     """`function` maps a JAX array elementwise. `stax` builds its layer, given that module."""
 
-    function: Callable[[Any], Any]
-    stax: Callable[[Any], Any]
-
-
-def _jax() -> Any:
-    """Imported late, so that checking a config or drawing a report does not wait for it."""
-    import jax
-
-    return jax
+    function: Callable[[jax.Array], jax.Array]
+    stax: Callable[[ModuleType], StaxLayer]
 
 
 @functools.cache
 def erf_mixture() -> tuple[np.ndarray, np.ndarray]:
     """Weights `c` and slopes `a` with `Σ c erf(a u) = tanh(u)` to 1e-7, by least squares."""
-    from scipy import special
-
     slopes = np.geomspace(0.34, 2.0, 8)
     u = np.linspace(0, 20, 2001)
     return np.linalg.lstsq(special.erf(np.outer(u, slopes)), np.tanh(u))[0], slopes
 
 
-def _tanh_kernel(covariance: Any, variance1: Any, variance2: Any) -> Any:
+def _tanh_kernel(covariance: jax.Array, variance1: jax.Array, variance2: jax.Array) -> jax.Array:
     """`E tanh(u) tanh(v)`, from the arcsine law of each pair of terms in `erf_mixture`.
 
     Unlike Gauss–Hermite quadrature, this is positive semi-definite and holds at every variance.
     """
-    jnp = _jax().numpy
     weights, slopes = erf_mixture()
     scale1, scale2 = ((0.5 / slopes**2 + variance) ** -0.5 for variance in (variance1, variance2))
     return 2 / np.pi * weights @ jnp.arcsin(covariance * jnp.outer(scale1, scale2)) @ weights
@@ -46,19 +42,17 @@ def _tanh_kernel(covariance: Any, variance1: Any, variance2: Any) -> Any:
 class _Registry(collections.UserDict[str, Nonlinearity]):
     def __setitem__(self, name: str, nonlinearity: Nonlinearity) -> None:
         if name in self:  # Compiled programs know an activation only by its name.
-            _jax().clear_caches()
+            jax.clear_caches()
         super().__setitem__(name, nonlinearity)
 
 
 ACTIVATIONS = _Registry(
-    relu=Nonlinearity(lambda u: _jax().nn.relu(u), lambda stax: stax.Relu()),
-    erf=Nonlinearity(lambda u: _jax().lax.erf(u), lambda stax: stax.Erf()),
-    gelu=Nonlinearity(lambda u: _jax().nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
-    tanh=Nonlinearity(
-        lambda u: _jax().lax.tanh(u), lambda stax: stax.Elementwise(_jax().lax.tanh, _tanh_kernel)
-    ),
+    relu=Nonlinearity(jax.nn.relu, lambda stax: stax.Relu()),
+    erf=Nonlinearity(jax.lax.erf, lambda stax: stax.Erf()),
+    gelu=Nonlinearity(lambda u: jax.nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
+    tanh=Nonlinearity(jax.lax.tanh, lambda stax: stax.Elementwise(jax.lax.tanh, _tanh_kernel)),
     leaky_relu=Nonlinearity(
-        lambda u: _jax().nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
+        lambda u: jax.nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
     ),
-    sin=Nonlinearity(lambda u: _jax().lax.sin(u), lambda stax: stax.Sin()),
+    sin=Nonlinearity(jax.lax.sin, lambda stax: stax.Sin()),
 )

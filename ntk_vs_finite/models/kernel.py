@@ -1,84 +1,62 @@
-"""A description read as a stax network, and so as its kernels."""
+"""The kernels of a row of layers between two tiles of points, from their stax form."""
 
 import functools
-import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
-from ntk_vs_finite.models import tangents
-from ntk_vs_finite.models.activations import ACTIVATIONS
-from ntk_vs_finite.models.layers import Activation, Conv, Dense, Layer, Residual
-
-stax = tangents.load("stax")
+from ntk_vs_finite.models import layer as layer_lib
+from ntk_vs_finite.models.layer import Layer, Place
+from ntk_vs_finite.models.parameterizations import Parameterization, Scaling
 
 _SEGMENT = 12  # Layers in one compiled program. A deep network reuses a few such programs.
 
-
-def serial(layers: Sequence[Layer], widths: Iterator[int], w_std: Any, b_std: Any) -> Any:
-    """stax's `(init_fn, apply_fn, kernel_fn)`. Each Dense and Conv takes the next of `widths`."""
-
-    def build(layer: Layer) -> Any:
-        match layer:
-            case Dense():
-                return stax.serial(stax.Flatten(), stax.Dense(next(widths), w_std, b_std))
-            case Conv(size, stride):
-                return stax.Conv(next(widths), (size, size), (stride, stride), "SAME", w_std, b_std)
-            case Activation(name):
-                return ACTIVATIONS[name].stax(stax)
-            case Residual(inner):
-                branches = stax.parallel(stax.Identity(), serial(inner, widths, w_std, b_std))
-                return stax.serial(stax.FanOut(2), branches, stax.FanInSum())
-
-    return stax.serial(*map(build, layers))
-
-
-def with_read_out(hidden: Sequence[Layer]) -> tuple[Layer, ...]:
-    return (*hidden, Dense())
-
-
-def preactivations(layers: Sequence[Layer]) -> Iterator[tuple[Layer, ...]]:
-    """For each hidden layer, the network whose output is that layer's pre-activation."""
-    for i, layer in enumerate(layers):
-        if isinstance(layer, Activation):
-            yield tuple(layers[:i])
-        elif isinstance(layer, Residual):
-            yield from ((*layers[:i], *inner) for inner in preactivations(layer.layers))
+State = Any  # A pair of inputs, a stax `Kernel`, or some of its fields.
 
 
 def evaluate(
-    layers: tuple[Layer, ...],
+    layers: Sequence[Layer],
+    widths: tuple[int, ...],
+    scaling: Scaling,
     x1: jax.Array,
     x2: jax.Array,
-    variances: tuple[float, float],
     get: tuple[str, ...],
 ) -> tuple[jax.Array, ...]:
     """The named fields of stax's `Kernel`, such as `nngp`, `ntk` and `cov1`, the diagonal for `x1`.
 
-    After a convolution `nngp` is `(n1, n2, height, width)`: equal positions only. σw² and σb² are
-    arguments of the compiled program, so that a sweep compiles once.
+    After a convolution `nngp` is `(n1, n2, height, width)`: equal positions only.
     """
-    state: Any = (x1, x2)
+    state: State = (x1, x2)
+    shape, (parameterization, *deviations) = x1.shape[1:], scaling
     with warnings.catch_warnings():
         # Both are cautions, and `layers.read` and the tests see to what they ask.
         warnings.filterwarnings("ignore", "`FanIn` layers assume|Using JAX autodiff")
         for start in range(0, len(layers), _SEGMENT):
+            segment = tuple(layers[start : start + _SEGMENT])
+            count = layer_lib.width_count(segment)
+            place = Place(shape, widths[:count], number=2 if start else 1)
             wanted = get if start + _SEGMENT >= len(layers) else None
-            state = _segment(layers[start : start + _SEGMENT], state, variances, wanted)
+            state = _segment(segment, place, parameterization, wanted, state, *deviations)
+            shape, widths = layer_lib.output_shape(segment, place), widths[count:]
     return state
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _segment(
-    layers: tuple[Layer, ...], state: Any, variances: tuple[Any, Any], get: tuple[str, ...] | None
-) -> Any:
-    w_std, b_std = (variance**0.5 for variance in variances)
-    _, _, kernel_fn = serial(layers, itertools.repeat(1), w_std, b_std)
+    layers: tuple[Layer, ...],
+    place: Place,
+    parameterization: Parameterization,
+    get: tuple[str, ...] | None,
+    state: State,
+    w_std: jax.Array,
+    b_std: jax.Array,
+) -> State:
+    _, _, kernel_fn = layer_lib.in_stax(layers, place, Scaling(parameterization, w_std, b_std))
     if not isinstance(state, tuple):
         kernel = kernel_fn(state)
-    elif any(isinstance(layer, Conv) for layer in layers):
+    elif any(layer.spatial for layer in layers):
         kernel = kernel_fn(*state, diagonal_spatial=True)
     else:
         kernel = kernel_fn(*(x.reshape(len(x), -1) for x in state))

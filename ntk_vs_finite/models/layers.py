@@ -1,48 +1,172 @@
-"""The one description of a network. `network.py` reads it as Flax, and `kernel.py` as stax.
-
-A description is the tuple of layers before the read-out. It holds no width and no variance.
-"""
+"""The layers that a network is described with, and the networks that have a name."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ntk_vs_finite import values
-from ntk_vs_finite.errors import UserError
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from ntk_vs_finite.models import layer as layer_lib
+from ntk_vs_finite.models import tangents
 from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape, Signal
+from ntk_vs_finite.models.parameterizations import Affine, Role, Scaling
+from ntk_vs_finite.models.tangents import StaxLayer
 
 
 @dataclasses.dataclass(frozen=True)
-class Dense:
-    """`u = σw/√fan_in · W h + σb · b`, on the flattened input."""
+class Dense(Layer):
+    """An affine map of the flattened input."""
+
+    width_count = 1
+
+    def role(self, place: Place) -> Role:
+        return Role((math.prod(place.shape), *place.widths), first=place.number == 1)
+
+    def flax(self, h: jax.Array, place: Place, scaling: Scaling, owner: nn.Module) -> jax.Array:
+        role = self.role(place)
+        name = "read_out" if role.last else f"layer_{place.number}"
+        return Affine(role, scaling, name=name)(h.reshape(len(h), -1))
+
+    def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
+        stax, options = tangents.load("stax"), scaling.stax_options(self.role(place))
+        return stax.serial(stax.Flatten(), stax.Dense(*place.widths, **options))
+
+    def output_shape(self, place: Place) -> Shape:
+        return place.widths
+
+    def after(self, signal: Signal) -> Signal:
+        return Signal(gaussian=True, flat=True)
+
+
+class ReadOut(Dense):
+    """The last layer, which every network is given. Its width is the number of outputs."""
+
+    def role(self, place: Place) -> Role:
+        return super().role(place)._replace(last=True)
 
 
 @dataclasses.dataclass(frozen=True)
-class Conv:
-    """The same as a `size` × `size` convolution with `SAME` padding. Its width is its channels."""
+class Conv(Layer):
+    """A `size` × `size` convolution with `SAME` padding. Its width is its channels."""
 
     size: int = 5
     stride: int = 2
 
+    spatial = True
+    width_count = 1
+
+    def role(self, place: Place) -> Role:
+        shape = (self.size, self.size, place.shape[-1], *place.widths)
+        return Role(shape, first=place.number == 1)
+
+    def flax(self, h: jax.Array, place: Place, scaling: Scaling, owner: nn.Module) -> jax.Array:
+        seen = self._windows(h)
+        owner.sow("intermediates", "windows", seen)  # So that the memory plan counts them.
+        return Affine(self.role(place), scaling, name=f"layer_{place.number}")(seen)
+
+    def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
+        window, strides = (self.size,) * 2, (self.stride,) * 2
+        options = scaling.stax_options(self.role(place))
+        return tangents.load("stax").Conv(*place.widths, window, strides, "SAME", **options)
+
+    def output_shape(self, place: Place) -> Shape:
+        return (*(math.ceil(side / self.stride) for side in place.shape[:-1]), *place.widths)
+
+    def after(self, signal: Signal) -> Signal:
+        if not all(isinstance(n, int) and n > 0 for n in (self.size, self.stride)):
+            raise ValueError(f"{self} needs one positive integer each for size and stride.")
+        if signal.flat:
+            raise ValueError(f"{self} needs an image, so no Dense before it.")
+        return Signal(gaussian=True)
+
+    def _windows(self, h: jax.Array) -> jax.Array:
+        """`(N, H, W, C)` into `(N, H′, W′, size · size · C)`: what each output position sees.
+
+        On a CPU, XLA's own convolution is over ten times slower in a training loop than a matmul.
+        """
+        size, stride = self.size, self.stride
+        padding = jax.lax.padtype_to_pads(h.shape[1:3], (size, size), (stride, stride), "SAME")
+        h = jnp.pad(h, [(0, 0), *padding, (0, 0)])
+        for axis in (2, 1):
+            span = h.shape[axis] - size + 1
+            shifted = [jax.lax.slice_in_dim(h, i, i + span, stride, axis) for i in range(size)]
+            h = jnp.concatenate(shifted, axis=-1)
+        return h
+
 
 @dataclasses.dataclass(frozen=True)
-class Activation:
+class Activation(Layer):
     """One of `ACTIVATIONS`. Each ends a hidden layer, whose Gibbs information is measured."""
 
     name: str
 
+    def flax(self, h: jax.Array, place: Place, scaling: Scaling, owner: nn.Module) -> jax.Array:
+        h = ACTIVATIONS[self.name].function(h)
+        owner.sow("intermediates", "hidden", h)
+        return h
+
+    def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
+        return ACTIVATIONS[self.name].stax(tangents.load("stax"))
+
+    def after(self, signal: Signal) -> Signal:
+        _require_gaussian(self, signal)
+        return signal._replace(gaussian=False)
+
+    def hidden_layers(self) -> Iterator[HiddenLayer]:
+        yield HiddenLayer((), self.name)
+
 
 @dataclasses.dataclass(frozen=True, init=False)
-class Residual:
+class Residual(Layer):
     """`u + layers(u)`, on pre-activations: `Residual(Activation("relu"), Dense())`."""
 
-    layers: tuple["Layer", ...]
+    layers: tuple[Layer, ...]
 
-    def __init__(self, *layers: "Layer") -> None:
+    def __init__(self, *layers: Layer) -> None:
         object.__setattr__(self, "layers", layers)
 
+    def flax(self, h: jax.Array, place: Place, scaling: Scaling, owner: nn.Module) -> jax.Array:
+        return h + layer_lib.in_flax(self.layers, h, place, scaling, owner)
 
-Layer = Dense | Conv | Activation | Residual
+    def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
+        stax = tangents.load("stax")
+        branches = stax.parallel(stax.Identity(), layer_lib.in_stax(self.layers, place, scaling))
+        return stax.serial(stax.FanOut(2), branches, stax.FanInSum())
+
+    def after(self, signal: Signal) -> Signal:
+        _require_gaussian(self, signal)
+        if not (self.layers and isinstance(self.layers[-1], Dense | Conv)):
+            raise ValueError(f"{self} must end with a Dense or a Conv.")
+        _follow(self.layers, signal)
+        shape = (2,) if signal.flat else (64, 64, 2)
+        if layer_lib.output_shape(self.layers, Place(shape, (2,) * self.width_count)) != shape:
+            raise ValueError(f"{self} must keep the shape: Dense after Dense, else stride 1.")
+        return signal
+
+    @property
+    def width_count(self) -> int:
+        return layer_lib.width_count(self.layers)
+
+    def check_widths(self, widths: tuple[int, ...]) -> None:
+        if len(set(widths)) > 1:
+            raise ValueError(f"skip connections need equal widths, which {widths} are not.")
+
+    def hidden_layers(self) -> Iterator[HiddenLayer]:
+        return layer_lib.hidden_layers(self.layers)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"layer": "Residual", "layers": [inner.to_json() for inner in self.layers]}
+
+    @classmethod
+    def from_json(cls, **fields: Any) -> Layer:
+        return cls(*map(_one, fields["layers"]))
+
+
+LAYERS: tuple[type[Layer], ...] = (Dense, Conv, Activation, Residual)
 
 
 def _resnet(depth: int, phi: Activation) -> tuple[Layer, ...]:
@@ -56,94 +180,32 @@ KINDS: dict[str, Callable[[int, Activation], tuple[Layer, ...]]] = {
 }
 
 
-def leaves(layers: Sequence[Layer]) -> Iterator[Layer]:
-    """The layers in the order in which they run, with residual blocks opened."""
-    for layer in layers:
-        if isinstance(layer, Residual):
-            yield from leaves(layer.layers)
-        else:
-            yield layer
-
-
-def activations(layers: Sequence[Layer]) -> list[str]:
-    """The activation of each hidden layer."""
-    return [layer.name for layer in leaves(layers) if isinstance(layer, Activation)]
-
-
-def spread(width: values.Width, layers: Sequence[Layer]) -> tuple[int, ...]:
-    """An entry of `finite.widths` as the width of each Dense and Conv."""
-    count = sum(isinstance(layer, Dense | Conv) for layer in leaves(layers))
-    if isinstance(width, int):
-        return (width,) * count
-    if len(width) != count:
-        raise UserError(
-            f"finite.widths: {width} gives {len(width)} widths, but the network has {count} hidden "
-            "layers. Give one for each, or change model.depth."
-        )
-    if len(set(width)) > 1 and any(isinstance(layer, Residual) for layer in layers):
-        raise UserError(
-            f"finite.widths: skip connections need equal widths, which {width} are not."
-        )
-    return width
-
-
-def activation_name(name: Any) -> str:
-    return values.choice(*ACTIVATIONS)(name)
-
-
-def to_json(layer: Layer) -> dict[str, Any]:
-    if isinstance(layer, Residual):
-        return {"layer": "Residual", "layers": [to_json(inner) for inner in layer.layers]}
-    return {"layer": type(layer).__name__, **dataclasses.asdict(layer)}
-
-
-def _from_json(layer: Any) -> Layer:
-    match layer:
-        case Dense() | Conv() | Activation() | Residual():
-            return layer
-        case {"layer": "Dense"}:
-            return Dense()
-        case {"layer": "Conv", "size": size, "stride": stride}:
-            return Conv(size, stride)
-        case {"layer": "Activation", "name": name}:
-            return Activation(name)
-        case {"layer": "Residual", "layers": inner}:
-            return Residual(*map(_from_json, inner))
-    raise ValueError(f"{layer!r} is not a Dense, Conv, Activation or Residual.")
-
-
-def read(given: Any) -> tuple[Layer, ...]:
-    """Checks a user's description against what the infinite limit needs."""
-    layers = tuple(map(_from_json, values.listed(given)))
-    gaussian = flat = False
-    for layer in _checked_blocks(layers):
-        if isinstance(layer, Activation):
-            activation_name(layer.name)
-        if isinstance(layer, Activation | Residual) and not gaussian:
-            raise ValueError(f"{layer} must follow a Dense, a Conv or a Residual.")
-        if isinstance(layer, Conv):
-            if not all(isinstance(n, int) and n > 0 for n in (layer.size, layer.stride)):
-                raise ValueError(f"{layer} needs one positive integer each for size and stride.")
-            if flat:
-                raise ValueError(f"{layer} needs an image, so no Dense before it.")
-        if isinstance(layer, Residual):
-            keeps_shape = (
-                isinstance(inner, Dense) == flat and getattr(inner, "stride", 1) == 1
-                for inner in leaves(layer.layers)
-                if not isinstance(inner, Activation)
-            )
-            if not all(keeps_shape):
-                raise ValueError(f"{layer} must keep the shape: Dense after Dense, else stride 1.")
-        gaussian = not isinstance(layer, Activation)
-        flat |= isinstance(layer, Dense)
+def read(given: Sequence[object]) -> tuple[Layer, ...]:
+    """A description, as layers or as their JSON. Raises ValueError if it has no infinite limit."""
+    layers = tuple(map(_one, given))
+    _follow(layers, Signal())
     return layers
 
 
-def _checked_blocks(layers: Sequence[Layer]) -> Iterator[Layer]:
-    """Each layer, and after a residual block its contents."""
+def _one(given: object) -> Layer:
+    named = {kind.__name__: kind for kind in LAYERS}
+    match given:
+        case Layer():
+            return given
+        case {"layer": str(name), **fields} if name in named:
+            try:
+                return named[name].from_json(**{str(k): v for k, v in fields.items()})
+            except (KeyError, TypeError) as error:
+                raise ValueError(f"{given!r} does not describe a {name}: {error}") from None
+    *others, last = named
+    raise ValueError(f"{given!r} is not a {', '.join(others)} or {last}.")
+
+
+def _follow(layers: Sequence[Layer], signal: Signal) -> None:
     for layer in layers:
-        yield layer
-        if isinstance(layer, Residual):
-            if not layer.layers or not isinstance(layer.layers[-1], Dense | Conv):
-                raise ValueError(f"{layer} must end with a Dense or a Conv.")
-            yield from _checked_blocks(layer.layers)
+        signal = layer.after(signal)
+
+
+def _require_gaussian(layer: Layer, signal: Signal) -> None:
+    if not signal.gaussian:
+        raise ValueError(f"{layer} must follow a Dense, a Conv or a Residual.")

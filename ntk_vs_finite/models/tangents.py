@@ -8,6 +8,10 @@ import importlib
 import importlib.util
 import sys
 import types
+from collections.abc import Callable
+from typing import Any
+
+StaxLayer = tuple[Callable[..., Any], ...]  # `init_fn`, `apply_fn` and `kernel_fn`
 
 _ALIAS = "_ntk_vs_finite_neural_tangents"
 

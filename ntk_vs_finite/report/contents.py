@@ -11,6 +11,10 @@ from ntk_vs_finite.report import curves, lan_barner, shwartz_ziv_alemi
 from ntk_vs_finite.report.results import Results
 
 _ERRORS = "standard error over the members, which leaves out the luck of the training and test sets"
+_BOTTLENECK = (
+    " Red is the Gaussian information bottleneck. A curve may seem to pass it, since I(Z;X|D) is a "
+    "lower bound and the test set is finite."
+)
 
 
 class Entry(NamedTuple):
@@ -25,7 +29,7 @@ class Entry(NamedTuple):
 def entries(results: Results) -> Iterator[Entry]:
     yield from _gaps(results)
     yield from _times(results)
-    if results.settings.closed_form:
+    if results.study.closed_form:
         yield from _shwartz_ziv_alemi(results)
     if "i_sw_estimate" in results.quantities:
         yield from _lan_barner(results)
@@ -34,7 +38,7 @@ def entries(results: Results) -> Iterator[Entry]:
 def _gaps(results: Results) -> Iterator[Entry]:
     with_gap = set(results.table.quantity[results.table.ensemble == "gap"])
     for name in results.quantities:
-        if name in with_gap and results.settings.timed:
+        if name in with_gap and results.timed:
             caption = (
                 f"{QUANTITIES[name].meaning} The size of the gap against width, on log axes, "
                 "where a power law is a straight line. Hollow markers are within two errors of "
@@ -66,7 +70,7 @@ def _times(results: Results) -> Iterator[Entry]:
 
 def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
     paper, section = shwartz_ziv_alemi, "Shwartz-Ziv and Alemi (2019)"
-    networks = " Markers are real networks, corrected by their twins." * bool(results.widths)
+    networks = " Markers are real networks, corrected by their twins." if results.widths else ""
     yield Entry(
         section,
         "paper1_loss",
@@ -75,10 +79,7 @@ def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
         f"ensemble. A test loss that rises again is overfitting.{networks}",
     )
     if {"i_zx_lower", "i_zy_fitted"} <= set(results.quantities):
-        optimal = (
-            " Red is the Gaussian information bottleneck. A curve may seem to pass it, since "
-            "I(Z;X|D) is a lower bound and the test set is finite."
-        ) * bool(results.data.noise_variance)
+        optimal = _BOTTLENECK if results.data.noise_variance else ""
         yield Entry(
             section,
             "paper1_information_plane",
@@ -97,8 +98,8 @@ def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
 
 def _lan_barner(results: Results) -> Iterator[Entry]:
     section = "Lan and Barner (2021)"
-    at = f", at σw² = {results.variances[0]:g}" * (len(results.variances) > 1)
-    bands = f" Bands are ±1 {_ERRORS}." * bool(results.widths)
+    at = results.if_swept(", at σw² = {:g}", results.variances[0])
+    bands = f" Bands are ±1 {_ERRORS}." if results.widths else ""
     yield Entry(
         section,
         "paper2_information_flow",

@@ -35,7 +35,7 @@ def against_time(results: Results, quantity: str) -> Figure:
             if QUANTITIES[key.quantity].log:
                 style.log_y(ax, decades=6 if key.quantity == "loss" else 30)
             title = _title(results, key, variances[0]) if len(variances) == 1 else place(key)
-            x_label = style.time_axis(ax, results.settings.timed)
+            x_label = style.time_axis(ax, results.timed)
             style.finish(ax, x_label, results.label(key.quantity), title)
         if quantity == "gen_estimate":
             limits = [limit for ax in row for limit in ax.get_ylim()]
@@ -113,7 +113,7 @@ def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
     ax.plot(ends, fitted, label="fitted law", color="black", linewidth=1.0, zorder=3)
     slope = fitted[0] * (ends / ends[0]) ** verdict.theory
     ax.plot(ends, slope, linestyle="--", label=f"theory, −{-verdict.theory:g}", **style.FAINT)
-    share = results.settings.report.tolerance
+    share = results.tolerance
     if share * verdict.scale < 5 * fitted[0]:
         level = [share * verdict.scale] * 2
         ax.plot(ends, level, ":", color="tab:green", label=f"{100 * share:g}% tolerance")
@@ -124,4 +124,4 @@ _CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8, "family": 
 
 
 def _title(results: Results, key: Key, variance: float) -> str:
-    return place(key) + f",  σw² = {variance:g}" * (len(results.variances) > 1)
+    return place(key) + results.if_swept(",  σw² = {:g}", variance)

@@ -21,7 +21,7 @@ def information_flow(results: Results) -> Figure:
         curves.draw_widths(ax, results, key, results.variances[0], _BITS if bits else 1.0)
         label = f"{QUANTITIES[key.quantity].label}  [bits]" if bits else results.label("loss")
         title = f"layer {key.layer}" if key.layer else ""
-        style.finish(ax, style.time_axis(ax, results.settings.timed), label, title)
+        style.finish(ax, style.time_axis(ax, results.timed), label, title)
     for ax in axes.flat[len(keys) :]:
         ax.remove()
     return style.legend(figure)
@@ -30,7 +30,7 @@ def information_flow(results: Results) -> Figure:
 def generalisation(results: Results) -> Figure:
     """Their figure 5: the measured gap with its estimate, then I(S;W), then any Langevin bounds."""
     variance, bounded = results.variances[0], "gen_bound_negrea" in results.quantities
-    figure, [row] = style.panels(1, 2 + bounded)
+    figure, [row] = style.panels(1, 3 if bounded else 2)
     lines = {"gen_gap": ("-", "measured gap"), "gen_estimate": ("--", "its estimate")}
     bounds = {
         "gen_bound_negrea": (":", "Negrea et al."),
@@ -38,7 +38,7 @@ def generalisation(results: Results) -> Figure:
     }
 
     curves.draw_widths(row[1], results, Key("i_sw_estimate"), variance, _BITS)
-    time = style.time_axis(row[1], results.settings.timed)
+    time = style.time_axis(row[1], results.timed)
     style.finish(row[1], time, f"{QUANTITIES['i_sw_estimate'].label}  [bits]")
     for ax, drawn in zip(row[::2], (lines, lines | bounds), strict=False):
         for name, (dashes, label) in drawn.items():
@@ -46,5 +46,5 @@ def generalisation(results: Results) -> Figure:
             ax.plot([], [], linestyle=dashes, label=label, **style.FAINT)
         if drawn is not lines:
             style.log_y(ax)
-        style.finish(ax, style.time_axis(ax, results.settings.timed), results.label("gen_gap"))
+        style.finish(ax, style.time_axis(ax, results.timed), results.label("gen_gap"))
     return style.legend(figure)

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from ntk_vs_finite import config
 from ntk_vs_finite.analysis import convergence
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
 from ntk_vs_finite.store.folder import Summary
+from ntk_vs_finite.study import Study
 
 _MOST_LAYERS = 4
 
@@ -20,18 +20,26 @@ class Results:
     """Here a missing width, layer or weight variance is 0, so that each can be a key."""
 
     table: pd.DataFrame
-    settings: config.Settings
+    study: Study
     data: Summary
+
+    @property
+    def timed(self) -> bool:
+        return self.study.timetable.timed
+
+    @property
+    def tolerance(self) -> float:
+        return self.study.settings.report.tolerance
 
     @functools.cached_property
     def verdicts(self) -> pd.DataFrame:
-        members, tolerance = self.settings.finite.members, self.settings.report.tolerance
-        return convergence.verdicts(self.table, members, tolerance, self.data.target_rms)
+        members = self.study.settings.finite.members
+        return convergence.verdicts(self.table, members, self.tolerance, self.data.target_rms)
 
     @functools.cached_property
     def _series(self) -> dict[Any, pd.DataFrame]:
         table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
-        table["time"] = table.tau if self.settings.timed else table.step.astype(float)
+        table["time"] = table[self.study.timetable.column].astype(float)
         by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
         return dict(iter(table.sort_values("time").groupby(by)))
 
@@ -75,7 +83,7 @@ class Results:
     def last_tau(self, variance: float) -> float:
         """The last time that the most widths reached. NaN if nothing has a gap."""
         gaps = self.gaps(Key("output_rms", "test"), variance)
-        if gaps is None or not self.settings.timed:
+        if gaps is None or not self.timed:
             return math.nan
         return gaps.tau.value_counts().sort_index()[::-1].idxmax()
 
@@ -88,13 +96,12 @@ class Results:
             key: found[key] for name in self.quantities for key in self.keys(name) if key in found
         }
 
+    def if_swept(self, text: str, variance: float) -> str:
+        """`text` with the weight variance put in, where the run has several. Otherwise nothing."""
+        return text.format(variance) if len(self.variances) > 1 else ""
+
     def unit(self, quantity: str) -> str:
-        if self.settings.finite.objective == "cross_entropy" and quantity in (
-            "loss",
-            "path_length",
-        ):
-            return "nats" if quantity == "loss" else "radians"
-        unit = QUANTITIES[quantity].unit
+        unit = self.study.recipe.objective.units.get(quantity, QUANTITIES[quantity].unit)
         return unit.replace("target units", "target SD") if self.data.target_deviation else unit
 
     def label(self, quantity: str) -> str:

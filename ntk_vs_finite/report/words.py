@@ -7,7 +7,6 @@ import pandas as pd
 
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
 from ntk_vs_finite.report.results import Results, place
-from ntk_vs_finite.store.folder import plain
 
 _IN_TERMINAL = (
     Key("output_rms", "test"),
@@ -28,19 +27,34 @@ class Verdicts(NamedTuple):
 
 
 def setting(results: Results) -> str:
-    data, model, finite = results.data, results.settings.model, results.settings.finite
-    network = f"{model.activation} {model.kind.upper()} of depth {model.depth}"
-    if model.layers is not None or model.module is not None:
-        network = f"Flax module {plain(model.module)}" if model.module else "your own layers"
-    target = f", predicting “{'”, “'.join(data.targets)}”" * bool(data.targets)
-    target += " in standard deviations (SD)" * bool(data.target_deviation)
-    classes = f", classes {', '.join(data.classes[:12])}" * bool(data.classes)
-    classes += ", …" * (len(data.classes) > 12)
-    training = f"; {finite.members} members trained by {finite.optimizer}" * bool(finite.widths)
-    return (
-        f"{data.name}: {data.train_size:,} training and {data.test_size:,} test points{target}"
-        f"{classes}; {network}{training}."
-    )
+    data, finite = results.data, results.study.settings.finite
+    task = f"{data.name}: {data.train_size:,} training and {data.test_size:,} test points"
+    if data.targets:
+        task += f", predicting “{'”, “'.join(data.targets)}”"
+    if data.target_deviation:
+        task += " in standard deviations (SD)"
+    if data.classes:
+        shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
+        task += f", classes {', '.join(shown)}"
+    parts = [task, results.study.model.description]
+    if finite.widths:
+        parts.append(f"{finite.members} members trained by {finite.optimizer}")
+    return "; ".join(parts) + "."
+
+
+def compared(results: Results) -> str:
+    """What the networks are compared with, unless that is their infinite limit."""
+    if not results.timed:
+        return (
+            "This run has no closed form, so it shows trained networks against the step, with no "
+            "limit."
+        )
+    if not results.study.closed_form:
+        return (
+            "This module has no analytic kernel, so each network is compared with its own "
+            "linearisation and not with an infinite limit."
+        )
+    return ""
 
 
 def verdicts(results: Results, variance: float) -> Verdicts | None:
@@ -70,9 +84,9 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
 
 
 def _headline(results: Results, variance: float, row: Any) -> str:
-    when = f"At τ = {row.tau:g}" + f" and σw² = {variance:g}" * (len(results.variances) > 1)
-    other = "its infinite twin's" if results.settings.closed_form else "its linearisation's"
-    share = f"{100 * results.settings.report.tolerance:g}% of the targets' RMS"
+    when = f"At τ = {row.tau:g}" + results.if_swept(" and σw² = {:g}", variance)
+    other = "its infinite twin's" if results.study.closed_form else "its linearisation's"
+    share = f"{100 * results.tolerance:g}% of the targets' RMS"
     if math.isnan(row.exponent):
         return (
             f"{when} no width can be named for a network's outputs to match {other}. {row.verdict}"
@@ -96,8 +110,10 @@ def _width(width: float) -> str:
 
 def with_error(value: float, error: float) -> str:
     """The error to two digits, and the value to the same decimal place."""
-    if not error > 1e-6:
-        return f"{value:.3g}" + f" ± {error:.2g}" * (not math.isnan(error))
+    if math.isnan(error):
+        return f"{value:.3g}"
+    if error <= 1e-6:
+        return f"{value:.3g} ± {error:.2g}"
     places = max(1 - math.floor(math.log10(error)), 0)
     return f"{value:z,.{places}f} ± {error:,.{places}f}"
 
@@ -106,7 +122,7 @@ def terminal(results: Results) -> str:
     """The gaps by width or, where there are none, the last values."""
     blocks, limits = [setting(results)], {}
     for variance in results.variances:
-        at = f", σw² = {variance:g}" * bool(variance)
+        at = f", σw² = {variance:g}" if variance else ""
         if found := verdicts(results, variance):
             tau = results.last_tau(variance)
             rows = {width: _cells(results, "gap", variance, width, tau) for width in results.widths}

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import io
 import json
-import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +13,9 @@ from etils import epath
 from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models import layers
 from ntk_vs_finite.store import bucket, lock
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
+from ntk_vs_finite.values import plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,21 +59,6 @@ class Summary:
             list(data.target_deviation),
             list(data.notes),
         )
-
-
-def plain(value: object) -> object:
-    """A config as strict JSON: infinity is text, and a module is only its name."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
-    if isinstance(value, layers.Layer):
-        return layers.to_json(value)
-    if callable(value):
-        inner = getattr(value, "func", value)  # The function inside a functools.partial.
-        keywords = "".join(f" {k}={plain(v)}" for k, v in getattr(value, "keywords", {}).items())
-        return getattr(inner, "__qualname__", type(inner).__qualname__) + keywords
-    return "inf" if value == math.inf else value
 
 
 @dataclasses.dataclass(frozen=True)

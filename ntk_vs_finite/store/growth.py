@@ -7,20 +7,22 @@ import numpy as np
 from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.store.folder import Folder, plain
+from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.study import Study
+from ntk_vs_finite.values import plain
 
 # These change no number that the folder holds. The data is compared by its contents instead.
 _FREE = {"data.path", "data.test_path", "finite.measure", "finite.memory_gb", "report.tolerance"}
 _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
 
 
-def check_settings(folder: Folder, new: config.Settings) -> None:
+def check_settings(folder: Folder, study: Study) -> None:
     """Allows more widths, more weight variances and later times, and refuses the rest by name."""
-    old = folder.settings()
+    old, new = folder.settings(), study.settings
     changes = [
         f"{name} was {_show(before)} and is now {_show(after)}"
         for (name, before, _), (_, after, _) in zip(config.walk(old), config.walk(new), strict=True)
-        if not _allowed(name, before, after, old, new)
+        if not _allowed(name, before, after, old, study)
     ]
     if changes:
         raise UserError(
@@ -29,9 +31,7 @@ def check_settings(folder: Folder, new: config.Settings) -> None:
         )
 
 
-def _allowed(
-    name: str, before: Any, after: Any, old: config.Settings, new: config.Settings
-) -> bool:
+def _allowed(name: str, before: Any, after: Any, old: config.Settings, new: Study) -> bool:
     if name in _FREE or plain(before) == plain(after):
         return True
     if name == "finite.max_tau":
@@ -39,13 +39,14 @@ def _allowed(
     if name not in _GROWING or not set(before) <= set(after):
         return False
     # An earlier time would change the steps that lead to it, and its parameters are gone.
-    if name == "taus" and old.finite.widths and old.timed:
-        return new.trained_taus[: len(old.trained_taus)] == old.trained_taus
+    if name == "taus" and old.finite.widths and new.timetable.timed:
+        return new.settings.trained_taus[: len(old.trained_taus)] == old.trained_taus
     return name != "finite.steps" or after[: len(before)] == before
 
 
 def _show(value: Any) -> str:
-    return f"({', '.join(map(str, value))})" if isinstance(value, tuple) else str(plain(value))
+    shown = plain(value)
+    return f"({', '.join(map(str, shown))})" if isinstance(shown, list) else str(shown)
 
 
 def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:

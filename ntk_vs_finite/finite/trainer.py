@@ -9,15 +9,14 @@ import time
 import numpy as np
 import tqdm
 
-from ntk_vs_finite import config, job
+from ntk_vs_finite import job
 from ntk_vs_finite.errors import Terminated
-from ntk_vs_finite.finite import measure, optimizers
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.monitor import Monitor
-from ntk_vs_finite.finite.schedule import Schedule
-from ntk_vs_finite.store import checkpoints
-from ntk_vs_finite.store.track import Group, Stop
+from ntk_vs_finite.store import checkpoints, fields
+from ntk_vs_finite.store.widths import Group, Stop
+from ntk_vs_finite.training.schedule import BLOCK, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,17 @@ COLD_ROUNDS, WARM_ROUNDS = 12, 3
 
 @dataclasses.dataclass
 class Trainer:
-    """Takes one group of members through a schedule. Every process runs it in step."""
+    """Takes one group of members through a schedule. Every process runs it in step.
 
-    settings: config.Settings
+    `costly` names the costly measurements, and `keep_all` keeps the parameters of each.
+    """
+
     ensemble: Ensemble
     schedule: Schedule
     group: Group
     monitor: Monitor
+    costly: frozenset[str]
+    keep_all: bool
 
     def train(self, marks: list[int]) -> Stop | None:
         """Measures at each of `marks`, which start at 0. Returns why it could not, if so."""
@@ -55,7 +58,7 @@ class Trainer:
             while step < marks[-1]:
                 began = time.monotonic()
                 target = min(events[bisect.bisect_right(events, step)], step + pace)
-                state = self.ensemble.advance(state, optimizers.block(self.schedule, step, target))
+                state = self.ensemble.advance(state, self.schedule.block(step, target))
                 losses, rose = self.ensemble.fetch((state.losses[:, -1], state.rose))
                 each, step = (time.monotonic() - began) / (target - step), target
                 scalars = {"objective": losses.mean()}
@@ -75,7 +78,7 @@ class Trainer:
                 each, waited, terminated = self.ensemble.devices.most(
                     each, time.monotonic() - saved_at, self.monitor.terminated
                 )
-                pace = int(np.clip(_CALL_SECONDS / each, 1, optimizers.BLOCK))
+                pace = int(np.clip(_CALL_SECONDS / each, 1, BLOCK))
                 if step in marks or waited > SAVE_SECONDS or terminated:
                     self._save(state, step, marks)
                     saved_at = time.monotonic()
@@ -93,22 +96,21 @@ class Trainer:
         if sharpest > _UNSTABLE:
             return Stop(step, "curvature", float(sharpest))
         # Stable descent never climbs, so a rise betrays an instability that came and went.
-        if rose.any() and self.settings.finite.optimizer in ("sgd", "flow"):
+        if rose.any() and self.ensemble.learner.recipe.optimizer.monotone:
             return Stop(step, "rose", float(sharpest))
         return None
 
     def _record(self, state: Member, step: int) -> Stop | None:
-        costly = measure.wanted(self.settings, self.ensemble.learner.linearized)
-        record = self.ensemble.measure(state, costly)
+        record = self.ensemble.measure(state, self.costly)
         if not all(np.isfinite(array).all() for array in record.values()):
             return Stop(step, "diverged", 0.0)
-        checkpoints.save(self.group.measurement(step), record)
+        fields.save_measurement(self.group.measurement(step), record)
         scalars = {name: array.mean() for name, array in record.items() if array.ndim == 1}
         self.monitor.write(self.group.name, step, scalars)
         return None
 
     def _save(self, state: Member, step: int, marks: list[int]) -> None:
-        checkpoints.save(self.group.state(step), state)
+        fields.save_state(self.group.state(step), state)
         self._prune(step, marks)
 
     def _prune(self, step: int, marks: list[int]) -> None:
@@ -117,7 +119,7 @@ class Trainer:
         def prune() -> None:
             measured = [mark for mark in marks if mark <= step]
             earlier = [saved for saved in self.group.states() if saved < step]
-            keep = {step, *(measured if self.settings.finite.keep == "all" else measured[-1:])}
+            keep = {step, *(measured if self.keep_all else measured[-1:])}
             self.group.keep_states(keep | set(earlier[-1:] if step < marks[-1] else ()))
 
         job.on_first(prune)
@@ -127,7 +129,7 @@ class Trainer:
         ensemble, group = self.ensemble, self.group
         # One process looks and tells the others, whose view of a shared folder may lag.
         for step in reversed(job.on_first(lambda: self._resumable_steps(marks))):
-            state = checkpoints.restore(
+            state = fields.restore_state(
                 group.state(step), ensemble.abstract(), len(ensemble.members)
             )
             if not ensemble.devices.anywhere(state is None):

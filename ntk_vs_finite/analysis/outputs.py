@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,7 +16,7 @@ Value = Estimate | float | None  # None where the quantity does not apply to thi
 
 
 @dataclasses.dataclass(frozen=True)
-class View:
+class GaussianOutputs:
     """The ensemble on each split, and on the test split before training.
 
     Each public method is a quantity. What several of them need is computed once.
@@ -23,7 +24,7 @@ class View:
 
     data: Dataset
     seed: int
-    z: dict[str, Gaussian]
+    z: Mapping[str, Gaussian]
     untrained: Gaussian
 
     def loss(self, split: str) -> Value:

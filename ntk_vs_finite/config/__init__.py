@@ -1,0 +1,124 @@
+"""Every config key, once: its default, how it is read, and what it means.
+
+Users edit an `ml_collections.ConfigDict`. `parse` checks each value and returns frozen `Settings`,
+whose names `Study.of` then turns into objects. `docs/config.md` is written from the keys' fields.
+"""
+
+import contextlib
+import dataclasses
+import difflib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from ntk_vs_finite import values
+from ntk_vs_finite.config.data import DataSettings
+from ntk_vs_finite.config.finite import FiniteSettings
+from ntk_vs_finite.config.key import key
+from ntk_vs_finite.config.model import ModelSettings
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.values import choice, many, real
+
+T = TypeVar("T")
+
+MODES = ("all", "train", "analyze", "report")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportSettings:
+    tolerance: float = key(
+        0.05, real(above=0, below=1), "The gap that counts as wide enough, as a share of the limit."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: int = key(0, values.seed, "Fixes initialisations and draws.")
+    taus: tuple[float, ...] = key(
+        (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, math.inf),
+        many(real(at_least=0, infinite=True), at_least=1),
+        "Times to report; `inf` or `1e999` is infinity.",
+    )
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    finite: FiniteSettings = FiniteSettings()
+    report: ReportSettings = ReportSettings()
+
+    @property
+    def trained_taus(self) -> tuple[float, ...]:
+        last = self.finite.max_tau * (1 + 1e-12)  # A time from `logspace` may be an ulp over.
+        return tuple(tau for tau in self.taus if tau <= last and tau < math.inf)
+
+
+def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:
+    """Each key's dotted name, value and field."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if field.metadata:
+            yield prefix + field.name, value, field
+        else:
+            yield from walk(value, f"{prefix}{field.name}.")
+
+
+KEYS = {name: field for name, _, field in walk(Settings())}
+
+
+def unknown_key(name: str) -> UserError:
+    close = difflib.get_close_matches(name, KEYS, n=1)
+    cure = f"Did you mean {close[0]}?" if close else "--helpfull lists the keys."
+    return UserError(f"There is no config key {name}. {cure}")
+
+
+def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Checks a nested config, with `overrides` by dotted key. Other keys take their defaults."""
+    settings = _read(Settings(), config, "")
+    for name, value in (overrides or {}).items():
+        path = name.split(".")
+        if len(path) == 3:  # One entry of data.read_options.
+            value = {**dict(settings.data.read_options), path.pop(): value}
+        for part in reversed(path):
+            value = {part: value}
+        settings = _read(settings, value, "")
+    return settings
+
+
+def _read(defaults: Any, given: Any, prefix: str) -> Any:
+    if not hasattr(given, "items"):
+        raise UserError(f"{prefix[:-1] or 'A config'} must hold keys, but it is {given!r}.")
+    changes = {}
+    for name, value in given.items():
+        dotted = prefix + name
+        if dotted in KEYS:
+            with about(dotted):
+                changes[name] = KEYS[dotted].metadata["read"](value)
+        elif dataclasses.is_dataclass(getattr(defaults, name, None)):
+            changes[name] = _read(getattr(defaults, name), value, dotted + ".")
+        else:
+            raise unknown_key(dotted)
+    return dataclasses.replace(defaults, **changes)
+
+
+@contextlib.contextmanager
+def about(name: str) -> Iterator[None]:
+    """Blames a ValueError on that key."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def chosen(name: str, value: str, known: Mapping[str, T]) -> T:
+    """What the value of that key stands for."""
+    with about(name):
+        return known[choice(*known)(value)]
+
+
+def to_dict(settings: Any) -> dict[str, Any]:
+    """The inverse of `parse`."""
+    nested = {}
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        nested[field.name] = value if field.metadata else to_dict(value)
+    if "read_options" in nested:
+        nested["read_options"] = dict(settings.read_options)
+    return nested

@@ -1,0 +1,57 @@
+"""The keys under `finite`."""
+
+import dataclasses
+
+from ntk_vs_finite import values
+from ntk_vs_finite.config.key import key
+from ntk_vs_finite.values import choice, integer, many, optional, real
+
+
+@dataclasses.dataclass(frozen=True)
+class FiniteSettings:
+    widths: tuple[values.Width, ...] = key(
+        (32, 64, 128, 256),
+        many(values.width, order=values.first_width),
+        "One ensemble each; `()` means closed form only. An entry may give each layer's width: "
+        "`((11,6),(7,6))`.",
+    )
+    members: int = key(16, integer(3), "Networks in an ensemble. Standard errors need 3.")
+    objective: str = key("squared", values.text, "`squared` or `cross_entropy`.")
+    optimizer: str = key(
+        "sgd",
+        values.text,
+        "`sgd`, `momentum`, `flow`, `adam` or `langevin`. All are full-batch.",
+    )
+    momentum: float = key(0.9, real(at_least=0, below=1), "β of the `momentum` optimiser.")
+    headroom: float = key(
+        8.0, real(above=1), "Steps are stable up to this multiple of the initial curvature."
+    )
+    learning_rate: float | None = key(
+        None, optional(real(above=0)), "Unset, the headroom sets it; for `adam` it is then 0.001."
+    )
+    max_tau: float = key(
+        1.0,
+        real(at_least=0, infinite=True),
+        "Finite networks are measured at each finite one of `taus` up to this time.",
+    )
+    steps: tuple[int, ...] = key(
+        (1, 3, 10, 30, 100, 300, 1000),
+        many(integer(0), at_least=1),
+        "When to measure a run that has no closed form.",
+    )
+    linearized: bool = key(
+        False, values.boolean, "Also train each member's linearisation, and measure its NTK."
+    )
+    measure: tuple[str, ...] = key(
+        ("fisher_trace", "gibbs"),
+        many(choice("fisher_trace", "gibbs", "ntk")),
+        "Costly measurements to take from the parameters: `fisher_trace`, `gibbs`, `ntk`.",
+    )
+    keep: str = key(
+        "last", choice("last", "all"), "Which measured parameters stay on disk: `last` or `all`."
+    )
+    memory_gb: float | None = key(
+        None,
+        optional(real(above=0)),
+        "Memory to train in, per device. Unset, most of what is free.",
+    )

@@ -1,0 +1,33 @@
+"""The keys under `model`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from ntk_vs_finite import values
+from ntk_vs_finite.config.key import key
+from ntk_vs_finite.values import integer, many, optional, real
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSettings:
+    kind: str = key("mlp", values.text, "`mlp`, `cnn` or `resnet`.")
+    depth: int = key(2, integer(0), "Hidden layers. Depth 0 is a linear model.")
+    activation: str = key(
+        "relu", values.text, "`relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`."
+    )
+    weight_variances: tuple[float, ...] = key(
+        (1.5,), many(real(above=0), at_least=1), "The σw² to sweep."
+    )
+    bias_variance: float = key(0.01, real(at_least=0), "σb².")
+    parameterization: str = key("ntk", values.text, "`ntk` or `standard`.")
+    layers: tuple[object, ...] | None = key(
+        None,
+        optional(values.listed),
+        "Your own hidden layers, in place of `kind`, `depth` and `activation`.",
+    )
+    module: Callable[..., Any] | str | None = key(
+        None,
+        optional(values.factory),
+        "Your own Flax module, called as `module(width=…)`, in place of all other `model` keys.",
+    )

@@ -1,0 +1,79 @@
+"""What analysis may ask of a limit, whichever way it is solved."""
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.gaussian import Gaussian
+from ntk_vs_finite.training.schedule import Schedule
+
+Outputs = Mapping[str, np.ndarray]  # `(networks, points, k)` for each split.
+
+
+class Moments(NamedTuple):
+    """The infinite ensemble at one time, where it is Gaussian.
+
+    Attributes:
+      outputs: On each split. Times at which nothing has moved share this very object.
+      untrained: On the test split, before training.
+      totals: The quantities that do not follow from the outputs.
+    """
+
+    outputs: Mapping[str, Gaussian]
+    untrained: Gaussian
+    totals: Mapping[str, Estimate]
+
+
+class Networks(NamedTuple):
+    """Some infinitely wide networks at one time. Each array's first axis is the networks."""
+
+    train: np.ndarray
+    test: np.ndarray
+    path_length: np.ndarray
+    param_distance_sq: np.ndarray
+
+    def part(self, networks: slice) -> "Networks":
+        return Networks(*(array[networks] for array in self))
+
+
+class Reached(NamedTuple):
+    """Where some steps have led the whole infinite ensemble, and the twins."""
+
+    ensemble: Moments
+    twins: Networks
+
+
+class Limit(abc.ABC):
+    """One infinitely wide network, on one data set, under one recipe."""
+
+    @abc.abstractmethod
+    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+        """At each of the schedule's marks. A twin is the network that begins at one of `starts`."""
+
+    @abc.abstractmethod
+    def ntk(self, rows: np.ndarray) -> np.ndarray:
+        """Θ among those training points."""
+
+    @property
+    @abc.abstractmethod
+    def fisher_trace(self) -> float:
+        """`k Tr Θ`."""
+
+
+class FlowLimit(Limit):
+    """A limit that is also known under gradient flow, at any τ."""
+
+    @abc.abstractmethod
+    def flow(self, taus: Sequence[float]) -> Iterator[Moments]:
+        """At each of the rising `taus`. What diverges with τ is absent at infinity."""
+
+    @abc.abstractmethod
+    def predict(self, tau: float, split: str) -> Gaussian: ...
+
+    @property
+    @abc.abstractmethod
+    def lost_modes(self) -> int:
+        """How many modes, beyond those of repeated inputs, are rounding and never train."""

@@ -1,0 +1,48 @@
+"""What a linear optimiser does to each mode: it is run on `½λ(h − 1)²` from `h = 0`, in float64."""
+
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ntk_vs_finite.infinite.kernels import on_host
+from ntk_vs_finite.training.optimizers import Update
+from ntk_vs_finite.training.recipe import Recipe
+from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
+
+Carry = tuple[jax.Array, optax.OptState]
+
+
+def visits(
+    recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each step reached, marks included, and `h` at the points of the path since the last one.
+
+    That `h`, `(points, modes)`, is each mode's progress `λ g(λ)`.
+    """
+    with on_host():
+        h = jnp.zeros(len(eigenvalues))
+        carry = (h, recipe.optimizer.init(h))
+    for start, stop in schedule.spans():
+        with on_host():
+            carry, trail = _block(
+                recipe, carry, eigenvalues, schedule.block(start, stop, np.float64)
+            )
+        yield stop, np.asarray(trail)[: stop - start][schedule.on_path[start + 1 : stop + 1]]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _block(
+    recipe: Recipe, carry: Carry, eigenvalues: jax.Array, block: Block
+) -> tuple[Carry, jax.Array]:
+    def update(i: jax.Array, both: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
+        (h, state), trail = both
+        rule = recipe.optimizer.transformation(Update(block.rates[i], block.decays[i]))
+        move, state = rule.update(eigenvalues * (h - 1), state)
+        return (h + move, state), trail.at[i].set(h + move)
+
+    trail = jnp.zeros((BLOCK, len(eigenvalues)))
+    return jax.lax.fori_loop(0, block.length, update, (carry, trail))

@@ -1,0 +1,102 @@
+"""The limit from one eigendecomposition: the squared loss, full batches and a linear optimiser."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ntk_vs_finite.data.dataset import SPLITS, Dataset
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.gaussian import Gaussian
+from ntk_vs_finite.infinite import closed_form, paths, replay, spectrum
+from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.limit import FlowLimit, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.training.recipe import Recipe
+from ntk_vs_finite.training.schedule import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Spectral(FlowLimit):
+    network: InfiniteNetwork
+    data: Dataset
+    recipe: Recipe
+    seed: int
+
+    @functools.cached_property
+    def modes(self) -> spectrum.Spectrum:
+        return spectrum.decompose(self.network, self.data)
+
+    @property
+    def lost_modes(self) -> int:
+        return self.modes.lost
+
+    @property
+    def fisher_trace(self) -> float:
+        return closed_form.fisher_trace(self.modes)
+
+    def ntk(self, rows: np.ndarray) -> np.ndarray:
+        features = self.modes.train.ntk[rows]
+        return features @ features.T
+
+    def predict(self, tau: float, split: str) -> Gaussian:
+        progress = closed_form.flow(self.modes, [tau])
+        return closed_form.moments(self.modes, self.modes.split(split), progress)[0]
+
+    def flow(self, taus: Sequence[float]) -> Iterator[Moments]:
+        modes, noise = self.modes, self.data.noise_variance
+        walked = list(paths.under_flow(self._unmoved, modes.values, taus))
+        finite = [tau for tau in taus if tau < math.inf]
+        lower = closed_form.i_theta_d_lower(modes, finite, noise) if noise else []
+        for i, moments in enumerate(self._moments(closed_form.flow(modes, taus), walked)):
+            own = {
+                "path_length_bound": walked[i].bound,
+                "path_energy": closed_form.path_energy(modes, taus[i]),
+                "i_theta_d_rate": closed_form.i_theta_d_rate(modes, taus[i]),
+            }
+            if i < len(finite):
+                own["i_theta_d_estimate"] = closed_form.i_theta_d_estimate(modes, taus[i])
+            if i < len(lower):
+                own["i_theta_d_lower"] = lower[i]
+            exact = {name: Estimate(value) for name, value in own.items()}
+            yield moments._replace(totals={**moments.totals, **exact})
+
+    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+        modes = self.modes
+        residual = modes.project(self.data.train.y - starts["train"])
+        power = np.square(residual).sum(-1)
+        progress, walked = self._walk(schedule, self._unmoved.with_twins(power * modes.values))
+        for moments, h, path in zip(self._moments(progress, walked), progress, walked, strict=True):
+            train, test = (
+                closed_form.twins(modes.split(s), starts[s], residual, h) for s in SPLITS
+            )
+            distance = closed_form.param_distance_sq(power, h)
+            yield Reached(moments, Networks(train, test, path.twins, distance))
+
+    @functools.cached_property
+    def _unmoved(self) -> paths.Paths:
+        return paths.start(self.modes, self.seed)
+
+    def _walk(self, schedule: Schedule, path: paths.Paths) -> tuple[np.ndarray, list[paths.Paths]]:
+        """The modes' progress, `(marks, modes)`, and the paths at each mark."""
+        h = np.zeros(len(self.modes.values))
+        reached = {0: (h, path)}
+        for step, visited in replay.visits(self.recipe, schedule, self.modes.values):
+            if len(visited):
+                path, h = path.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
+            if step in schedule.marks:
+                reached[step] = (h, path)
+        progress, walked = zip(*(reached[mark] for mark in schedule.marks), strict=True)
+        return np.array(progress), list(walked)
+
+    def _moments(self, progress: np.ndarray, walked: Sequence[paths.Paths]) -> Iterator[Moments]:
+        modes = self.modes
+        train, test = (closed_form.moments(modes, modes.split(s), progress) for s in SPLITS)
+        untrained = Gaussian(np.zeros_like(self.data.test.y), modes.test.variance)
+        for i, (h, path) in enumerate(zip(progress, walked, strict=True)):
+            if i == 0 or not np.array_equal(h, progress[i - 1]):
+                outputs = {"train": train[i], "test": test[i]}
+            distance = Estimate(float(closed_form.param_distance_sq(modes.power, h)))
+            totals = {"path_length": path.length, "param_distance_sq": distance}
+            yield Moments(outputs, untrained, totals)

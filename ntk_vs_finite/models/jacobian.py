@@ -1,0 +1,50 @@
+"""What a finite network's Jacobian gives: its empirical NTK, and the trace of that."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ntk_vs_finite.models.model import Params
+
+Outputs = Callable[[Params, jax.Array], jax.Array]  # Parameters and a batch give `(points, k)`.
+
+NTK_POINTS = 32
+
+
+def evenly_spaced(points: int, most: int) -> np.ndarray:
+    """At most that many of the rows."""
+    return np.linspace(0, points - 1, min(points, most)).round().astype(int)
+
+
+def ntk_rows(points: int) -> np.ndarray:
+    """The training points on which empirical NTKs are recorded."""
+    return evenly_spaced(points, NTK_POINTS)
+
+
+def ntk(outputs: Outputs, params: Params, x: jax.Array) -> jax.Array:
+    """`(n, n)`: `JJᵀ` among the points `x`, averaged over the outputs. A column is `J (Jᵀe)`."""
+    z, push = jax.linearize(lambda params: outputs(params, x), params)
+    n, k = z.shape
+
+    def column(entry: jax.Array) -> jax.Array:
+        point, output = jnp.divmod(entry, k)
+        row = jax.grad(lambda params: outputs(params, x[point][None])[0, output])(params)
+        return push(row)[:, output]
+
+    return jax.lax.map(column, jnp.arange(n * k)).reshape(n, k, n).mean(1)
+
+
+def traces(outputs: Outputs, params: Params, x: jax.Array, k: int) -> jax.Array:
+    """`(n,)`: each point's term of `Tr JᵀJ`, from a few rows of the Jacobian at a time."""
+
+    def of_point(point: jax.Array) -> jax.Array:
+        rows = jax.jacrev(lambda params: outputs(params, point[None]))(params)
+        return optax.tree.norm(rows, squared=True)
+
+    most = max(1, min(2**23 // (optax.tree.size(params) * k), 32))
+    return jax.lax.map(
+        of_point, x, batch_size=max(b for b in range(1, most + 1) if len(x) % b == 0)
+    )

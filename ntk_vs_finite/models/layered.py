@@ -1,0 +1,115 @@
+"""A model that is described in layers, and so has a Flax form and a stax form."""
+
+import dataclasses
+import functools
+from typing import Self
+
+import flax.linen as nn
+import jax
+
+from ntk_vs_finite import config, values
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.models import layer as layer_lib
+from ntk_vs_finite.models import layers
+from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape
+from ntk_vs_finite.models.model import Model
+from ntk_vs_finite.models.parameterizations import (
+    PARAMETERIZATIONS,
+    Parameterization,
+    Scalar,
+    Scaling,
+)
+
+
+class Network(nn.Module):
+    """The last of `layers` is the read-out, and the last of `widths` the number of outputs."""
+
+    layers: tuple[Layer, ...]
+    widths: tuple[int, ...]
+    scaling: Scaling
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        place = Place(x.shape[1:], self.widths)
+        return layer_lib.in_flax(self.layers, x, place, self.scaling, self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layered(Model):
+    """The `hidden` layers, then a linear read-out."""
+
+    hidden: tuple[Layer, ...]
+    parameterization: Parameterization
+    bias_variance: float
+    name: str
+
+    @classmethod
+    def of(cls, settings: config.ModelSettings) -> Self:
+        kind = config.chosen("model.kind", settings.kind, layers.KINDS)
+        rule = config.chosen("model.parameterization", settings.parameterization, PARAMETERIZATIONS)
+        if settings.layers is None:
+            hidden = kind(settings.depth, layers.Activation(settings.activation))
+            name = f"{settings.activation} {settings.kind.upper()} of depth {settings.depth}"
+        else:
+            with config.about("model.layers"):
+                hidden, name = layers.read(settings.layers), "your own layers"
+        return cls(hidden, rule.of(settings), settings.bias_variance, name)
+
+    @property
+    def description(self) -> str:
+        return self.name
+
+    @property
+    def timed(self) -> bool:
+        return self.parameterization.timed
+
+    @property
+    def spatial(self) -> bool:
+        return any(layer.spatial for layer in self.hidden)
+
+    @property
+    def analytic(self) -> Self | None:
+        return self if self.parameterization.has_kernel else None
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return (*self.hidden, layers.ReadOut())
+
+    @functools.cached_property
+    def hidden_layers(self) -> tuple[HiddenLayer, ...]:
+        return tuple(layer_lib.hidden_layers(self.hidden))
+
+    def widths(self, width: values.Width, outputs: int) -> tuple[int, ...]:
+        """An entry of `finite.widths` as the width of each of `layers` that takes one."""
+        count = layer_lib.width_count(self.hidden)
+        widths = (width,) * count if isinstance(width, int) else width
+        with config.about("finite.widths"):
+            if len(widths) != count:
+                raise ValueError(
+                    f"{width} gives {len(widths)} widths, but the network has {count} hidden "
+                    "layers. Give one for each, or change model.depth."
+                )
+            for layer in self.hidden:
+                layer.check_widths(widths)
+        return (*widths, outputs)
+
+    def scaling(self, weight_variance: Scalar) -> Scaling:
+        return Scaling(self.parameterization, weight_variance**0.5, self.bias_variance**0.5)
+
+    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
+        return Network(self.layers, self.widths(width, outputs), self.scaling(weight_variance))
+
+    def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
+        return weight_variances
+
+    def check_code(self) -> None:
+        for hidden in self.hidden_layers:
+            if hidden.activation not in ACTIVATIONS:
+                raise UserError(
+                    f"The activation {hidden.activation!r} is not one of {', '.join(ACTIVATIONS)}. "
+                    "If it is your own, add it to ACTIVATIONS, or give the --config that does."
+                )
+
+    def check(self, width: values.Width, shape: Shape, outputs: int) -> None:
+        self.widths(width, outputs)

@@ -1,0 +1,61 @@
+"""What the rest of the package may ask of a model."""
+
+import abc
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import flax.linen as nn
+
+from ntk_vs_finite import values
+from ntk_vs_finite.models.layer import Shape
+from ntk_vs_finite.models.parameterizations import Scalar
+
+if TYPE_CHECKING:
+    from ntk_vs_finite.models.layered import Layered
+
+Params = Any  # A tree of arrays.
+
+
+class Model(abc.ABC):
+    """A family of networks, one for each width. Compiled programs depend on it, so it is hashable.
+
+    Attributes:
+      own_reference: Whether, for want of a kernel, it is compared with its own linearisation.
+    """
+
+    own_reference: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> str:
+        """What the report calls it."""
+
+    @property
+    @abc.abstractmethod
+    def timed(self) -> bool:
+        """Whether its training can be measured at a time τ."""
+
+    @property
+    def spatial(self) -> bool:
+        """Whether it is known to need images."""
+        return False
+
+    @property
+    def analytic(self) -> "Layered | None":
+        """Its description in layers, if wide networks follow the kernel of that."""
+        return None
+
+    @abc.abstractmethod
+    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
+        """Maps a batch to `outputs` values for each point, and sows its hidden layers."""
+
+    @abc.abstractmethod
+    def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
+        """The weight variances that it takes, of those in the config."""
+
+    @abc.abstractmethod
+    def check_code(self) -> None:
+        """Raises UserError unless all its code is at hand. A run's folder holds none."""
+
+    @abc.abstractmethod
+    def check(self, width: values.Width, shape: Shape, outputs: int) -> None:
+        """Raises UserError unless that network suits data of this shape."""

@@ -1,0 +1,121 @@
+"""How a layer's weights start, and how they are scaled as they are used."""
+
+import abc
+import dataclasses
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from ntk_vs_finite import config
+
+Scalar = float | jax.Array  # σw is an argument of the compiled programs, so a sweep compiles once.
+
+
+class Role(NamedTuple):
+    """An affine map: the shape of its weights, `(..., inputs, outputs)`, and where it stands."""
+
+    shape: tuple[int, ...]
+    first: bool = False
+    last: bool = False
+
+    @property
+    def fan_in(self) -> int:
+        return math.prod(self.shape[:-1])
+
+
+class Scale(NamedTuple):
+    """A parameter is drawn by `init`, and enters its layer times `multiplier`."""
+
+    init: nn.initializers.Initializer
+    multiplier: Scalar = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameterization(abc.ABC):
+    """One rule for every layer. `std` is σw for the weights, and σb for the bias.
+
+    Attributes:
+      has_kernel: Whether wide networks follow a kernel, which `stax_options` then describes.
+      timed: Whether a time τ means the same at every width.
+    """
+
+    has_kernel: ClassVar[bool] = False
+    timed: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, settings: config.ModelSettings) -> Self:
+        return cls()
+
+    @abc.abstractmethod
+    def weights(self, role: Role, std: Scalar) -> Scale: ...
+
+    @abc.abstractmethod
+    def bias(self, role: Role, std: Scalar) -> Scale | None:
+        """None for a layer without one."""
+
+    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+        """The keywords that make stax's `Dense` or `Conv` this layer."""
+        raise NotImplementedError
+
+
+class Ntk(Parameterization):
+    """`σw/√fan_in · W h + σb · b`, with `W` and `b` drawn from N(0, 1): Jacot et al. (2018)."""
+
+    has_kernel = timed = True
+
+    def weights(self, role: Role, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(1.0), std / math.sqrt(role.fan_in))
+
+    def bias(self, role: Role, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(1.0), std)
+
+    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+        return {"W_std": w_std, "b_std": b_std}
+
+
+class Glorot(Parameterization):
+    """`W h + b`, from σw times Glorot's uniform weights. At σb = 0 only the read-out has a bias."""
+
+    def weights(self, role: Role, std: Scalar) -> Scale:
+        glorot = nn.initializers.glorot_uniform()
+        return Scale(lambda *arguments, **options: std * glorot(*arguments, **options))
+
+    def bias(self, role: Role, std: Scalar) -> Scale | None:
+        return Scale(nn.initializers.normal(std)) if std or role.last else None
+
+
+PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
+    "ntk": Ntk,
+    "standard": Glorot,
+}
+
+
+class Scaling(NamedTuple):
+    """A parameterisation at one σw and σb."""
+
+    parameterization: Parameterization
+    w_std: Scalar
+    b_std: Scalar
+
+    def stax_options(self, role: Role) -> dict[str, Scalar | str]:
+        return self.parameterization.stax_options(role, self.w_std, self.b_std)
+
+
+class Affine(nn.Module):
+    """The weights and the bias of one layer, applied along the last axis, of length `fan_in`."""
+
+    role: Role
+    scaling: Scaling
+
+    @nn.compact
+    def __call__(self, h: jax.Array) -> jax.Array:
+        role, (parameterization, w_std, b_std) = self.role, self.scaling
+        weights = parameterization.weights(role, w_std)
+        kernel = self.param("kernel", weights.init, role.shape, jnp.float32)
+        u = weights.multiplier * jnp.matmul(h, kernel.reshape(role.fan_in, -1), precision="highest")
+        if bias := parameterization.bias(role, b_std):
+            u += bias.multiplier * self.param("bias", bias.init, role.shape[-1:], jnp.float32)
+        return u

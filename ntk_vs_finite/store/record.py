@@ -1,0 +1,100 @@
+"""The record of one width: which measurements are due, and those that the folder holds."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
+from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.schedule import Schedule
+
+# Measures a group at a step, with those costly measurements. None if its parameters are gone.
+Remeasure = Callable[[Group, int, frozenset[str]], Measurement | None]
+
+_FAULTS = {
+    "curvature": "a member's curvature reached {sharpest:.0%} of the stable limit",
+    "rose": "a member's loss rose, which stable steps never do",
+    "diverged": "a member's numbers left the range of float32",
+}
+
+
+def never(group: Group, step: int, costly: frozenset[str]) -> None:
+    """The `Remeasure` of a reader that has no networks."""
+
+
+@dataclasses.dataclass(frozen=True)
+class WidthRecord:
+    """`notes` gathers what a reader of its measurements should be warned of."""
+
+    study: Study
+    folder: WidthFolder
+    header: WidthHeader
+    remeasure: Remeasure = never
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        return self.study.timetable.schedule(self.header.learning_rate)
+
+    @property
+    def marks(self) -> list[int]:
+        """The steps at which sound measurements are due."""
+        return self.header.sound(list(self.schedule.marks))
+
+    def groups(self, linearized: bool = False) -> list[Group]:
+        members, size = self.study.settings.finite.members, self.header.group_size
+        return [
+            Group(self.folder, range(first, min(first + size, members)), members, linearized)
+            for first in range(0, members, size)
+        ]
+
+    def measurement(self, step: int, linearized: bool = False) -> Measurement | None:
+        """All members at `step`, in float64. None unless every group has reached it."""
+        parts = []
+        for group in self.groups(linearized):
+            if (part := self._of_group(group, step)) is None:
+                return None
+            parts.append(part)
+        shared = [name for name in parts[0] if all(name in part for part in parts)]
+        return {name: np.concatenate([p[name] for p in parts], dtype=np.float64) for name in shared}
+
+    def why_stopped(self) -> str:
+        """And what to try."""
+        assert self.header.stop is not None
+        (step, cause, sharpest), timetable = self.header.stop, self.study.timetable
+        kept = "It has no sound measurement"
+        if self.marks:
+            last = timetable.time(self.marks[-1], self.schedule.marks[self.marks[-1]])
+            kept = f"Its last sound measurement is at {timetable.describe(last)}"
+        cure = self.study.step_rule.shorter(self.header.learning_rate, sharpest)
+        if step == 0:
+            cure = "standardised data, a lower model.depth or a lower weight variance"
+        fault = _FAULTS[cause].format(sharpest=sharpest)
+        return (
+            f"{self.folder.title} stopped at step {step}: {fault}. {kept}. Try {cure} in a new "
+            "folder."
+        )
+
+    def _of_group(self, group: Group, step: int) -> Measurement | None:
+        """The saved measurement, with whatever it lacks measured from the saved parameters."""
+        saved = checkpoints.read(group.measurement(step))
+        lacking = self.study.costly(group.linearized) - set(saved or ())
+        if saved is not None and not lacking:
+            return saved
+        if (anew := self.remeasure(group, step, lacking)) is not None:
+            return anew | (saved or {})
+        if saved is not None:
+            self.notes.append(
+                f"{self.folder.title}: {', '.join(sorted(lacking))} was not recorded, and is left "
+                "out wherever the parameters are gone. finite.keep=all would have kept them."
+            )
+        elif group.measurement(step).exists():
+            self.notes.append(
+                f"The checkpoint {group.name}/{group.measurement(step).name} is damaged, so its "
+                "rows are left out. Run the training command again to replace it."
+            )
+        return saved

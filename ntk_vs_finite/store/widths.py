@@ -1,0 +1,125 @@
+"""Where one width's checkpoints lie, and what was settled about its training."""
+
+import dataclasses
+import json
+import math
+import re
+from typing import NamedTuple
+
+from etils import epath
+
+from ntk_vs_finite import values
+from ntk_vs_finite.store import files
+from ntk_vs_finite.store.folder import Folder
+
+
+class Stop(NamedTuple):
+    """Training was found unsound at `step`. `sharpest` is the curvature over its stable limit."""
+
+    step: int
+    cause: str
+    sharpest: float
+
+
+@dataclasses.dataclass(frozen=True)
+class WidthHeader:
+    """`setup.json`: fixed when a width first trains, so that it resumes on the same steps."""
+
+    learning_rate: float
+    group_size: int
+    stop: Stop | None = None
+
+    def sound(self, marks: list[int]) -> list[int]:
+        return [mark for mark in marks if self.stop is None or mark < self.stop.step]
+
+
+@dataclasses.dataclass(frozen=True)
+class WidthFolder:
+    """One width at one weight variance."""
+
+    run: Folder
+    weight_variance: float
+    width: values.Width
+
+    @property
+    def name(self) -> str:
+        return f"variance_{self.weight_variance!r}/width_{values.first_width(self.width)}"
+
+    @property
+    def title(self) -> str:
+        scale = "" if math.isnan(self.weight_variance) else f" at σw² = {self.weight_variance:g}"
+        return f"Width {values.first_width(self.width)}{scale}"
+
+    def header(self) -> WidthHeader | None:
+        """None until training has begun."""
+        if not self._header_path.exists():
+            return None
+        with files.reading(self._header_path) as file:
+            saved = json.load(file)
+            stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
+            return WidthHeader(saved["learning_rate"], saved["group_size"], stop)
+
+    def write_header(self, header: WidthHeader) -> None:
+        saved = {
+            "learning_rate": header.learning_rate,
+            "group_size": header.group_size,
+            "stop": header.stop and dict(zip(_STOP, header.stop, strict=True)),
+        }
+        files.write_json(self._header_path, saved)
+
+    @property
+    def _header_path(self) -> epath.Path:
+        return self.run.checkpoints / self.name / "setup.json"
+
+
+_STOP = ("step", "cause", "sharpest")
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Members that are trained and saved together, out of an ensemble of `ensemble_size`."""
+
+    folder: WidthFolder
+    members: range
+    ensemble_size: int
+    linearized: bool
+
+    @property
+    def name(self) -> str:
+        kind = "linearized" if self.linearized else "trained"
+        return f"{self.folder.name}/{kind}_{self.members.start}"
+
+    @property
+    def title(self) -> str:
+        parts = [self.folder.title]
+        if self.linearized:
+            parts.append("linearized")
+        if len(self.members) < self.ensemble_size:
+            parts.append(f"members {self.members[0]}–{self.members[-1]}")
+        return ", ".join(parts)
+
+    def measurement(self, step: int) -> epath.Path:
+        return self._path / f"measurement_{step}"
+
+    def state(self, step: int) -> epath.Path:
+        return self._path / f"state_{step}"
+
+    def states(self) -> list[int]:
+        """The steps whose state was saved to the end."""
+        found = (re.fullmatch(r"state_(\d+)", path.name) for path in self._contents())
+        steps = sorted(int(match[1]) for match in found if match)
+        return [step for step in steps if files.is_committed(self.state(step))]
+
+    def keep_states(self, steps: set[int]) -> None:
+        """Removes every other state, and whatever an interrupted save left behind."""
+        kept = {self.state(step).name for step in steps}
+        for path in self._contents():
+            if path.name not in kept and re.fullmatch(r"state_\d+|.*checkpoint-tmp.*", path.name):
+                path.rmtree()
+
+    @property
+    def _path(self) -> epath.Path:
+        return self.folder.run.checkpoints / self.name
+
+    def _contents(self) -> list[epath.Path]:
+        return list(self._path.iterdir()) if self._path.exists() else []

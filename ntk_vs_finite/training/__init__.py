@@ -1,0 +1,1 @@
+"""The recipe that finite networks and their limit both follow: objective, optimiser, steps."""

@@ -1,0 +1,117 @@
+"""What training, the schedule and the limit may ask of an optimiser."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+import optax
+
+from ntk_vs_finite import config
+
+Scalar = float | jax.Array
+
+
+class Start(NamedTuple):
+    """What a random optimiser may use of the member that it is to train."""
+
+    keys: Sequence[jax.Array]  # Two.
+    train_size: int
+    test_size: int
+
+
+class SinglePoints(NamedTuple):
+    """`gradient(split, row)` is that of one point's loss, at the parameters before the update."""
+
+    gradient: Callable[[str, jax.Array], optax.Updates]
+    train_size: int
+
+
+class Update(NamedTuple):
+    """One entry of a `Schedule`. Only a finite network has `points`."""
+
+    rate: Scalar
+    decay: Scalar = 0.0
+    points: SinglePoints | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer(abc.ABC):
+    """An Optax transformation, with what must be known to choose and to trust its steps.
+
+    Attributes:
+      default_rate: Its learning rate if the config sets none. None to let the headroom set it.
+      averaged: Whether it wants the mean loss, even of an objective that is a sum.
+      needs_time: Whether it works only in a run that is measured at times τ.
+    """
+
+    default_rate: ClassVar[float | None] = None
+    averaged: ClassVar[bool] = False
+    needs_time: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, settings: config.FiniteSettings) -> Self:
+        return cls()
+
+    @abc.abstractmethod
+    def transformation(self, update: Update) -> optax.GradientTransformation:
+        """That update's. Its state must have the same form for all updates."""
+
+    def init(self, params: optax.Params, start: Start | None = None) -> optax.OptState:
+        return self.transformation(Update(0.0)).init(params)
+
+    @property
+    def stability(self) -> float:
+        """The largest stable product of learning rate and curvature."""
+        return 2.0
+
+    @property
+    def watched(self) -> bool:
+        """Whether a curvature past that makes training unsound."""
+        return False
+
+    @property
+    def monotone(self) -> bool:
+        """Whether stable steps on the whole training set never raise the objective."""
+        return False
+
+    def limit(self, rate: float) -> float:
+        """The curvature to watch for."""
+        return self.stability / rate if self.watched else math.inf
+
+    def totals(self, state: optax.OptState) -> dict[str, jax.Array]:
+        """What it adds to each measurement."""
+        return {}
+
+
+class Stride(NamedTuple):
+    """A step of one or more updates, `(stages,)` each, to be taken several times."""
+
+    rates: np.ndarray
+    decays: np.ndarray
+    repeats: int
+
+
+class Descent(Optimizer):
+    """An optimiser that follows gradient flow as its steps get short, and so has a time τ."""
+
+    fewer_steps: ClassVar[str] = (
+        "Lower finite.max_tau, or set finite.optimizer=flow, which needs far fewer."
+    )
+
+    @property
+    def watched(self) -> bool:
+        return True
+
+    @property
+    def friction(self) -> float:
+        """A step's learning rate over the time that it covers."""
+        return 1.0
+
+    def strides(self, start: float, end: float, rate: float) -> Iterator[Stride]:
+        """The steps from τ = `start` exactly to `end`, each as stable as one of that rate."""
+        repeats = math.ceil((end - start) / (rate / self.friction) * (1 - 1e-12))
+        yield Stride(np.array([(end - start) / repeats * self.friction]), np.zeros(1), repeats)

@@ -1,0 +1,45 @@
+"""The optimisers that Optax has."""
+
+import dataclasses
+from typing import Self
+
+import optax
+
+from ntk_vs_finite import config
+from ntk_vs_finite.training.optimizers.base import Descent, Optimizer, Update
+
+
+class Sgd(Descent):
+    monotone = True
+
+    def transformation(self, update: Update) -> optax.GradientTransformation:
+        return optax.sgd(update.rate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Momentum(Descent):
+    """Polyak's heavy ball: `v ← β v + ∇L`, then `θ ← θ − rate · v`."""
+
+    beta: float
+
+    @classmethod
+    def of(cls, settings: config.FiniteSettings) -> Self:
+        return cls(settings.momentum)
+
+    def transformation(self, update: Update) -> optax.GradientTransformation:
+        return optax.sgd(update.rate, self.beta)
+
+    @property
+    def stability(self) -> float:
+        return 2 * (1 + self.beta)
+
+    @property
+    def friction(self) -> float:
+        return 1 - self.beta
+
+
+class Adam(Optimizer):
+    default_rate = 1e-3
+
+    def transformation(self, update: Update) -> optax.GradientTransformation:
+        return optax.adam(update.rate)

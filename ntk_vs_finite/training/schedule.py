@@ -1,0 +1,74 @@
+"""Every update of a run, laid out before the first is taken."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ntk_vs_finite.errors import UserError
+
+MAX_STEPS = 20_000_000
+BLOCK = 256  # The most updates in one call of a compiled program.
+
+
+class Block(NamedTuple):
+    """The next `length` updates, in arrays padded to `(BLOCK,)`. `on_path` is before each."""
+
+    rates: np.ndarray
+    decays: np.ndarray
+    on_path: np.ndarray
+    length: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The same for every member, twin and linearisation of a width.
+
+    Attributes:
+      rates, decays: `(steps,)`, each update's learning rate, and its momentum under `flow`.
+      on_path: `(steps + 1,)`, whether the parameters after that many updates are a point of the
+        path. The stages inside a `flow` step are not.
+      marks: The steps at which to measure, each with its τ, or with NaN in a run that has none.
+      limit: The curvature up to which the steps are stable. Infinite where none applies.
+    """
+
+    rates: np.ndarray
+    decays: np.ndarray
+    on_path: np.ndarray
+    marks: dict[int, float]
+    limit: float
+
+    def watches(self) -> list[int]:
+        """When to look at the curvature: often while it moves fast, and at every mark."""
+        if math.isinf(self.limit):
+            return []
+        steps, whole = [0], np.flatnonzero(self.on_path)
+        for mark in self.marks:
+            while steps[-1] < mark:
+                due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
+                steps.append(int(whole[np.searchsorted(whole, due)]))
+        return steps
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """The first and the last step of blocks that lead through every mark."""
+        step = 0
+        for mark in self.marks:
+            while step < mark:
+                start, step = step, min(mark, step + BLOCK)
+                yield start, step
+
+    def block(self, start: int, stop: int, dtype: DTypeLike = np.float32) -> Block:
+        def padded(array: np.ndarray) -> np.ndarray:
+            return np.pad(array[start:stop], (0, BLOCK - (stop - start)))
+
+        rates, decays = padded(self.rates).astype(dtype), padded(self.decays).astype(dtype)
+        return Block(rates, decays, padded(self.on_path), np.asarray(stop - start, np.int32))
+
+
+def allowed(steps: float, cure: str) -> int:
+    if steps > MAX_STEPS:
+        raise UserError(f"Training would take more than the limit of {MAX_STEPS:,} steps. {cure}")
+    return int(steps)

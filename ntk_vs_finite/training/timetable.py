@@ -1,0 +1,77 @@
+"""When a run is measured: at times τ, or at steps."""
+
+import abc
+import dataclasses
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from ntk_vs_finite.training.optimizers import Descent, Optimizer
+from ntk_vs_finite.training.schedule import Schedule, allowed
+
+
+class Timetable(abc.ABC):
+    """`column` is the table's column for its time, and `symbol` stands before a value of that."""
+
+    timed: ClassVar[bool]
+    column: ClassVar[str]
+    symbol: ClassVar[str]
+
+    @abc.abstractmethod
+    def schedule(self, rate: float) -> Schedule:
+        """The updates that reach every measurement, at no more than that learning rate."""
+
+    @abc.abstractmethod
+    def time(self, step: int, tau: float) -> float:
+        """Whichever of the two it goes by."""
+
+    def describe(self, *times: float) -> str:
+        return f"{self.symbol} {', '.join(f'{time:.12g}' for time in times)}"
+
+
+@dataclasses.dataclass(frozen=True)
+class AtSteps(Timetable):
+    optimizer: Optimizer
+    steps: tuple[int, ...]
+
+    timed, column, symbol = False, "step", "step"
+
+    def schedule(self, rate: float) -> Schedule:
+        steps = allowed(self.steps[-1], "Lower finite.steps.")
+        marks, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
+        return Schedule(
+            np.full(steps, rate), np.zeros(steps), np.ones(steps + 1, bool), marks, limit
+        )
+
+    def time(self, step: int, tau: float) -> float:
+        return step
+
+
+@dataclasses.dataclass(frozen=True)
+class AtTimes(Timetable):
+    """Steps are shortened evenly, so that each τ is hit exactly."""
+
+    optimizer: Descent
+    taus: tuple[float, ...]
+
+    timed, column, symbol = True, "tau", "τ ="
+
+    def schedule(self, rate: float) -> Schedule:
+        rates, decays, on_path = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
+        marks, steps, now = {}, 0, 0.0
+        for tau in self.taus:
+            for stride in self.optimizer.strides(now, tau, rate) if tau > now else ():
+                stages = len(stride.rates)
+                steps = allowed(steps + stages * stride.repeats, self.optimizer.fewer_steps)
+                rates.append(np.tile(stride.rates, stride.repeats))
+                decays.append(np.tile(stride.decays, stride.repeats))
+                on_path.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
+            marks[steps], now = tau, tau
+        limit = self.optimizer.limit(rate)
+        return Schedule(
+            np.concatenate(rates), np.concatenate(decays), np.concatenate(on_path), marks, limit
+        )
+
+    def time(self, step: int, tau: float) -> float:
+        return tau
