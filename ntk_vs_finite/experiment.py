@@ -14,7 +14,7 @@ from ntk_vs_finite import job, preflight, report
 from ntk_vs_finite.analysis import table
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.finite import restore, sweep
+from ntk_vs_finite.finite import identity, restore, sweep
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.study import Study
@@ -139,7 +139,7 @@ def _claimed(study: Study, folder: Folder, data: Dataset) -> Iterator[Dataset]:
         if job.on_first(folder.holds_run):
             growth.check_settings(folder, study)
             data = _agreed_data(folder, data)
-        job.on_first(lambda: restore.check_module(study, data.canonical(), folder))
+        job.on_first(lambda: identity.check(study, data.canonical(), folder))
         yield data
 
 

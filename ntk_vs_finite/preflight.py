@@ -51,9 +51,9 @@ def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
     if not finite.widths:
         return {}
     study.model.check_code()
+    study.model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
     for width in finite.widths:
         learner = Learner.of(study.model, study.recipe, data, width)
-        study.model.check(width, data.train.x.shape[1:], learner.outputs)
         device_memory.plan(learner, data, devices, finite.memory_gb, 1)
 
     curvatures = job.on_first(lambda: _curvatures(study, data))

@@ -39,14 +39,14 @@ def study(keys):
     return Study.of(settings(keys))
 
 
-def run_with_figures(keys, workdir, **arguments):
-    return ntk_vs_finite.run(config.to_dict(settings(keys)), workdir, **arguments)
+def without_figures():
+    """The page and the verdicts are still made. The figures take longer than a small run."""
+    return mock.patch("ntk_vs_finite.report.render", return_value={"png": b"", "pdf": b""})
 
 
 def run(keys, workdir, **arguments):
-    """A whole run, page and verdicts included. Only the figures, which take longer, are left."""
-    with mock.patch("ntk_vs_finite.report.render", return_value={"png": b"", "pdf": b""}):
-        return run_with_figures(keys, workdir, **arguments)
+    with without_figures():
+        return ntk_vs_finite.run(config.to_dict(settings(keys)), workdir, **arguments)
 
 
 def closed_form(path, workdir, keys=()):

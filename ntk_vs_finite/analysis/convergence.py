@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ntk_vs_finite.analysis.quantities import DISTANCES
 from ntk_vs_finite.estimators.estimate import MAX_GROUPS
 
 PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
@@ -31,9 +32,26 @@ class Fit(NamedTuple):
     amplitude: float = math.nan
 
 
-def theory(quantity: str) -> float:
-    """−½ for a member's distance from its twin, −1 for an average over the ensemble."""
-    return -0.5 if quantity.startswith("output_rms") else -1.0
+class Theory(NamedTuple):
+    """The exponent with which a gap falls, or else only one that it must reach."""
+
+    exponent: float
+    or_faster: bool = False
+
+    def allows(self, law: Fit) -> bool:
+        return law.exponent_low <= self.exponent and (
+            self.or_faster or self.exponent <= law.exponent_high
+        )
+
+
+def theory(quantity: str, twins: bool) -> Theory:
+    """−½ for a member's distance from its twin, and −1 for an average over the ensemble.
+
+    The distance from its own linearisation is only bounded by −½ (Lee et al. 2019).
+    """
+    if quantity not in DISTANCES:
+        return Theory(-1.0)
+    return Theory(-0.5, or_faster=quantity == "output_rms_drift" or not twins)
 
 
 def fit(widths: np.ndarray, gaps: np.ndarray, errors: np.ndarray, members: int) -> Fit:
@@ -66,12 +84,12 @@ def fit(widths: np.ndarray, gaps: np.ndarray, errors: np.ndarray, members: int) 
 def verdicts(
     table: pd.DataFrame, members: int, tolerance: float, target_rms: float
 ) -> pd.DataFrame:
-    """`COLUMNS`, then `theory`, `amplitude`, `scale`, `extrapolated`, `step_error` and `verdict`.
+    """`COLUMNS`, then the `Theory`, `amplitude`, `scale`, `extrapolated`, `step_error`, `verdict`.
 
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
     that exceeds the widest gap.
     """
-    extra = ["theory", "amplitude", "scale", "extrapolated", "step_error", "verdict"]
+    extra = ["theory", "or_faster", "amplitude", "scale", "extrapolated", "step_error", "verdict"]
     return pd.DataFrame(_verdicts(table, members, tolerance, target_rms), columns=COLUMNS + extra)
 
 
@@ -79,6 +97,7 @@ def _verdicts(
     table: pd.DataFrame, members: int, tolerance: float, target_rms: float
 ) -> Iterator[dict]:
     table = table[table.tau.notna()].sort_values(["tau", "width"])
+    twins = "linearized" not in set(table.ensemble) or "twin" in set(table.ensemble)
     compared = table[table.quantity.isin(table.quantity[table.ensemble == "gap"])]
     for _, series in compared.groupby([c for c in PLACE if c != "tau"], dropna=False, sort=False):
         # With no closed form the widest linearisation stands in for the limit.
@@ -102,8 +121,8 @@ def _verdicts(
             outside = needed < widths[0] or needed > widths[-1]
 
             verdict = law.verdict or ("Extrapolation." if outside else "Within the trained widths.")
-            expected = theory(widest.quantity)
-            if outside and not law.exponent_low <= expected <= law.exponent_high:
+            expected = theory(widest.quantity, twins)
+            if outside and not expected.allows(law):
                 verdict += " The exponent is not the theory's, and may still change with width."
             if law.verdict and abs(widest.value) + 2 * widest.stderr < tolerance * scale:
                 verdict += f" Width {widest.width} is within the tolerance."
@@ -116,7 +135,8 @@ def _verdicts(
                 **widest[PLACE],
                 **law._asdict(),
                 "width_needed": needed,
-                "theory": expected,
+                "theory": expected.exponent,
+                "or_faster": expected.or_faster,
                 "scale": scale,
                 "extrapolated": outside,
                 "step_error": step_error,

@@ -1,5 +1,6 @@
 """Every quantity of the table. One of the outputs is a line here and a `GaussianOutputs` method."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,7 +21,10 @@ Estimates = dict[Key, Estimate]
 
 
 class Quantity(NamedTuple):
-    """How the report names, draws and explains it, and how it follows from the outputs, if so."""
+    """How the report names, draws and explains it, and how it follows from the outputs, if so.
+
+    `least` and `most` are the values that it can take on any data.
+    """
 
     label: str
     unit: str
@@ -28,6 +32,8 @@ class Quantity(NamedTuple):
     of_outputs: Callable[[Outputs, str], Value] | None = None
     splits: tuple[str, ...] = ("train",)
     log: bool = False
+    least: float = 0.0
+    most: float = math.inf
 
 
 _BOTH, _TEST = ("train", "test"), ("test",)
@@ -58,10 +64,10 @@ QUANTITIES = {
         "Loss", _Y2, "A member's mean loss per point.", Outputs.loss, _BOTH, log=True),
     "accuracy": Quantity(
         "Accuracy", "share", "The chance that a random member names the right class.",
-        Outputs.accuracy, _BOTH),
+        Outputs.accuracy, _BOTH, most=1),
     "marginal_log_likelihood": Quantity(
         "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
-        Outputs.marginal_log_likelihood, _BOTH),
+        Outputs.marginal_log_likelihood, _BOTH, least=-math.inf),
     "i_zx_lower": Quantity(
         "I(Z;X|D), lower", "nats",
         "What the output tells of the input: a lower bound at infinite width, and an estimate for "
@@ -73,7 +79,7 @@ QUANTITIES = {
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
         "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
-        "negative.", Outputs.i_zy_lower, _TEST),
+        "negative.", Outputs.i_zy_lower, _TEST, least=-math.inf),
     "i_zy_fitted": Quantity(
         "I(Z;Y), fitted decoder", "nats",
         "An estimate of what the output tells of the target, with the decoder fitted to the test "
@@ -117,7 +123,9 @@ QUANTITIES = {
         Outputs.i_xbar_yhat),
     "i_sw_estimate": Quantity(
         "I(S;W), estimate", "nats", "Lan and Barner's estimate: I(X̄;T) of layer 1, plus I(Y;Ŷ)."),
-    "gen_gap": Quantity("Generalisation gap", "accuracy", "Training accuracy minus test accuracy."),
+    "gen_gap": Quantity(
+        "Generalisation gap", "accuracy", "Training accuracy minus test accuracy.",
+        least=-1, most=1),
     "gen_estimate": Quantity(
         "Estimate of the gap", "accuracy",
         "Lan and Barner's estimate √(I(S;W)/2N), beside the measured gap, which can exceed it."),
@@ -130,6 +138,7 @@ QUANTITIES = {
 }
 # fmt: on
 
+DISTANCES = ("output_rms", "output_rms_init", "output_rms_drift")
 # Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
 NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
 

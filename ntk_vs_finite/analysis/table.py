@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import rows
+from ntk_vs_finite.analysis import ranges, rows
 from ntk_vs_finite.analysis.comparison import Begun, Comparison
 from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.analysis.rows import Rows
@@ -34,6 +34,8 @@ def build(
         begun = list(_begun(study, folders, remeasure, notes))
         blocks += Comparison(limits, scorer, notes).rows(begun)
     table, left_out = rows.tabulate(blocks)
+    if (outside := ranges.outside(table, len(data.test), len(data.classes))).any():
+        notes.append(ranges.warning(table[outside]))
     return table, list(dict.fromkeys([*notes, *left_out]))
 
 

@@ -10,6 +10,7 @@ import optax
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
+from ntk_vs_finite.models import hidden
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Scalar
 from ntk_vs_finite.training.recipe import Recipe
@@ -41,11 +42,8 @@ class Learner:
 
     def apply(self, task: Task, params: Params, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         """`(rows, k)` outputs, and the hidden layers that the network sows."""
-        with jax.default_matmul_precision("highest"):
-            z, sown = self.network(task.weight_variance).apply(
-                {"params": params}, x, mutable="intermediates"
-            )
-        return z.reshape(len(x), self.outputs), sown.get("intermediates", {}).get("hidden", ())
+        z, layers = hidden.apply(self.network(task.weight_variance), params, x)
+        return z.reshape(len(x), self.outputs), layers
 
     def predict(self, task: Task, start: Params, shift: Params, x: jax.Array) -> jax.Array:
         if not self.linearized:

@@ -4,20 +4,17 @@ import dataclasses
 
 import flax.linen as nn
 import jax
-import numpy as np
 
-from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.store import checkpoints, fields
+from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
-from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
-from ntk_vs_finite.store.widths import Group, WidthFolder
+from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.study import Study
 
 
@@ -64,26 +61,3 @@ class Restorer:
                 self.study, self.data, folder.weight_variance, folder.width, devices
             )
         return self._ensembles[folder.name].of_group(group)
-
-
-def check_module(study: Study, data: Dataset, run: Folder) -> None:
-    """Refuses a `model.module` that starts otherwise than the one that the folder was begun with.
-
-    A folder holds no code, so the first member is started again and compared with its record.
-    """
-    if not study.model.own_reference:
-        return
-    for width in study.settings.finite.widths:
-        folder = WidthFolder(run, study.weight_variances[0], width)
-        if not (header := folder.header()):
-            continue
-        group = WidthRecord(study, folder, header).groups()[0]
-        if (saved := checkpoints.read(group.measurement(0))) is None:
-            continue
-        first = dataclasses.replace(Restorer(study, data).ensemble(group), members=range(1))
-        now, then = first.measure(first.init(), frozenset())["train"][0], saved["train"][0]
-        if np.linalg.norm(now - then) > 1e-4 * np.linalg.norm(then):
-            raise UserError(
-                f"model.module is not the network that {run.path} was begun with: at width "
-                f"{values.first_width(width)} its initial outputs differ. Use a new --workdir."
-            )

@@ -11,7 +11,7 @@ import jax
 from ntk_vs_finite import job, values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated, UserError
-from ntk_vs_finite.finite import trainer
+from ntk_vs_finite.finite import identity, trainer
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.monitor import Monitor, monitoring
@@ -19,7 +19,6 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Stop, WidthFolder, WidthHeader
 from ntk_vs_finite.study import Study
-from ntk_vs_finite.training.recipe import StepRule
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +34,14 @@ def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> N
                 first = Ensemble.of(study, data, weight_variance, width, devices)
                 folder = WidthFolder(run, weight_variance, width)
                 curvature = curvatures.get((weight_variance, width))
-                header = _header(folder, first, study.step_rule, curvature)
+                header = _header(study, data, folder, first, curvature)
                 _train_width(WidthRecord(study, folder, header), first, monitor)
                 if devices.anywhere(monitor.terminated):
                     raise Terminated(143)
 
 
 def _header(
-    folder: WidthFolder, first: Ensemble, rule: StepRule, curvature: float | None
+    study: Study, data: Dataset, folder: WidthFolder, first: Ensemble, curvature: float | None
 ) -> WidthHeader:
     """The saved one, or else a new one."""
     if (saved := job.on_first(folder.header)) is not None:
@@ -52,10 +51,15 @@ def _header(
                 f"{len(first.members)} fit here. Resume it with more memory or more devices."
             )
         return saved
-    rate = rule.fixed or rule.rate(curvature or _initial_curvature(first))
-    header = WidthHeader(job.on_first(lambda: rate), len(first.members))
-    job.on_first(lambda: folder.write_header(header))
-    return header
+    rate = study.step_rule.fixed or study.step_rule.rate(curvature or _initial_curvature(first))
+
+    def write() -> WidthHeader:
+        own = identity.fingerprint(study, data, folder) if study.model.has_own_code else None
+        header = WidthHeader(rate, len(first.members), fingerprint=own)
+        folder.write_header(header)
+        return header
+
+    return job.on_first(write)
 
 
 def _initial_curvature(ensemble: Ensemble) -> float:

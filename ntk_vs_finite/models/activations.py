@@ -56,3 +56,4 @@ ACTIVATIONS = _Registry(
     ),
     sin=Nonlinearity(jax.lax.sin, lambda stax: stax.Sin()),
 )
+BUILT_IN = dict(ACTIVATIONS)

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Self
 
 import flax.linen as nn
 import jax
+import numpy as np
 
 from ntk_vs_finite import config, values
-from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import layer as layer_lib
 from ntk_vs_finite.models import layers
-from ntk_vs_finite.models.activations import ACTIVATIONS
-from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape
+from ntk_vs_finite.models.activations import ACTIVATIONS, BUILT_IN
+from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
@@ -103,13 +104,20 @@ class Layered(Model):
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         return weight_variances
 
-    def check_code(self) -> None:
+    @property
+    def has_own_code(self) -> bool:
+        names = {hidden.activation for hidden in self.hidden_layers}
+        return any(ACTIVATIONS.get(name) is not BUILT_IN.get(name) for name in names)
+
+    def missing_code(self) -> str | None:
         for hidden in self.hidden_layers:
             if hidden.activation not in ACTIVATIONS:
-                raise UserError(
+                return (
                     f"The activation {hidden.activation!r} is not one of {', '.join(ACTIVATIONS)}. "
                     "If it is your own, add it to ACTIVATIONS, or give the --config that does."
                 )
+        return None
 
-    def check(self, width: values.Width, shape: Shape, outputs: int) -> None:
-        self.widths(width, outputs)
+    def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
+        for width in widths:
+            self.widths(width, outputs)

@@ -1,12 +1,14 @@
 """What the rest of the package may ask of a model."""
 
 import abc
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import flax.linen as nn
+import numpy as np
 
 from ntk_vs_finite import values
-from ntk_vs_finite.models.layer import Shape
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.parameterizations import Scalar
 
 if TYPE_CHECKING:
@@ -52,10 +54,19 @@ class Model(abc.ABC):
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         """The weight variances that it takes, of those in the config."""
 
+    @property
     @abc.abstractmethod
-    def check_code(self) -> None:
-        """Raises UserError unless all its code is at hand. A run's folder holds none."""
+    def has_own_code(self) -> bool:
+        """Whether it has code of the user's, which can change from one command to the next."""
 
     @abc.abstractmethod
-    def check(self, width: values.Width, shape: Shape, outputs: int) -> None:
-        """Raises UserError unless that network suits data of this shape."""
+    def missing_code(self) -> str | None:
+        """What to tell the user if some of its code is not at hand. A run's folder holds none."""
+
+    def check_code(self) -> None:
+        if missing := self.missing_code():
+            raise UserError(missing)
+
+    @abc.abstractmethod
+    def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
+        """Raises UserError unless its networks of those widths suit the training inputs `x`."""

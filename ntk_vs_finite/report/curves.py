@@ -7,10 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis import convergence
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
-from ntk_vs_finite.report import style
+from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES, Key
+from ntk_vs_finite.report import style, words
 from ntk_vs_finite.report.results import Results, place
+
+_OUTSIDE: dict[str, Any] = {"marker": "x", "color": "red", "s": 18, "zorder": 4}
+_OUTSIDE["label"] = "out of range"
 
 
 def against_time(results: Results, quantity: str) -> Figure:
@@ -52,6 +54,8 @@ def draw_widths(
         if (series := results.best(key, variance, width)) is not None:
             label = None if line else f"width {width}"
             style.band(ax, series, scale, color=color, label=label, **(line or {"marker": "o"}))
+            if len(outside := series[series.outside]):
+                ax.scatter(outside.time, outside.value * scale, **_OUTSIDE)
     if (series := results.series("infinite", key, variance)) is not None:
         style.band(ax, series, scale, label=None if line else "infinite", **style.LIMIT, **line)
 
@@ -82,7 +86,7 @@ def against_width(results: Results, quantity: str) -> Figure:
                 _draw_verdict(ax, verdicts[key], results)
             style.log_y(ax, decades=4)
             name = QUANTITIES[quantity].label
-            name = name if convergence.theory(quantity) == -0.5 else f"|gap| in {name}"
+            name = name if quantity in DISTANCES else f"|gap| in {name}"
             label = f"{name}\n[{results.unit(quantity)}]"
             style.finish(
                 ax, style.width_axis(ax, results.widths), label, _title(results, key, variance)
@@ -112,7 +116,7 @@ def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
     fitted = abs(verdict.amplitude) * ends**verdict.exponent
     ax.plot(ends, fitted, label="fitted law", color="black", linewidth=1.0, zorder=3)
     slope = fitted[0] * (ends / ends[0]) ** verdict.theory
-    ax.plot(ends, slope, linestyle="--", label=f"theory, −{-verdict.theory:g}", **style.FAINT)
+    ax.plot(ends, slope, linestyle="--", label=f"theory, {words.theory(verdict)}", **style.FAINT)
     share = results.tolerance
     if share * verdict.scale < 5 * fitted[0]:
         level = [share * verdict.scale] * 2

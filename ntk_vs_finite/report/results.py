@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import convergence
+from ntk_vs_finite.analysis import convergence, ranges
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
 from ntk_vs_finite.store.folder import Summary
 from ntk_vs_finite.study import Study
@@ -40,6 +40,7 @@ class Results:
     def _series(self) -> dict[Any, pd.DataFrame]:
         table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
         table["time"] = table[self.study.timetable.column].astype(float)
+        table["outside"] = ranges.outside(table, self.data.test_size, len(self.data.classes))
         by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
         return dict(iter(table.sort_values("time").groupby(by)))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ntk_vs_finite.analysis.convergence import Theory
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
 from ntk_vs_finite.report.results import Results, place
 
@@ -75,7 +76,7 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
                 "quantity": f"{QUANTITIES[key.quantity].label}, {place(key)}",
                 "gap": _minus(f"{gap} at {widest.width}"),
                 "exponent": _minus(interval) if fitted else "",
-                "theory": "−½" if row.theory == -0.5 else "−1",
+                "theory": theory(row),
                 "needed": _width(row.width_needed) if fitted else "",
                 "verdict": row.verdict,
             }
@@ -92,12 +93,19 @@ def _headline(results: Results, variance: float, row: Any) -> str:
             f"{when} no width can be named for a network's outputs to match {other}. {row.verdict}"
         )
     how = ", by extrapolation"
-    if not row.exponent_low <= row.theory <= row.exponent_high:
-        how += f" with an exponent of {_minus(f'{row.exponent:.2f}')}, where theory has −½"
+    if not Theory(row.theory, row.or_faster).allows(row):
+        how += (
+            f" with an exponent of {_minus(f'{row.exponent:.2f}')}, where theory has {theory(row)}"
+        )
     return (
         f"{when} a network's test outputs come within {share} of {other} at a width of about "
         f"{_width(row.width_needed)}{how if row.extrapolated else ''}."
     )
+
+
+def theory(row: Any) -> str:
+    exponent = "−½" if row.theory == -0.5 else "−1"
+    return f"{exponent} or faster" if row.or_faster else exponent
 
 
 def _minus(text: str) -> str:

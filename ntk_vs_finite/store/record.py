@@ -15,6 +15,7 @@ from ntk_vs_finite.training.schedule import Schedule
 # Measures a group at a step, with those costly measurements. None if its parameters are gone.
 Remeasure = Callable[[Group, int, frozenset[str]], Measurement | None]
 
+_LARGE_TARGETS = 30  # An RMS, against initial outputs of about 1.
 _FAULTS = {
     "curvature": "a member's curvature reached {sharpest:.0%} of the stable limit",
     "rose": "a member's loss rose, which stable steps never do",
@@ -73,6 +74,11 @@ class WidthRecord:
         cure = self.study.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
             cure = "standardised data, a lower model.depth or a lower weight variance"
+        if (rms := self.folder.run.summary().target_rms) > _LARGE_TARGETS:
+            kept += (
+                f". The targets' RMS is {rms:.3g}, and a network that reaches it grows far sharper"
+            )
+            cure = "data.standardize=True, or targets of order 1,"
         fault = _FAULTS[cause].format(sharpest=sharpest)
         return (
             f"{self.folder.title} stopped at step {step}: {fault}. {kept}. Try {cure} in a new "

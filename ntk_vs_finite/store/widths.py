@@ -9,6 +9,7 @@ from typing import NamedTuple
 from etils import epath
 
 from ntk_vs_finite import values
+from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
 
@@ -23,11 +24,15 @@ class Stop(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WidthHeader:
-    """`setup.json`: fixed when a width first trains, so that it resumes on the same steps."""
+    """`setup.json`: fixed when a width first trains, so that it resumes on the same steps.
+
+    `fingerprint` tells the user's code from other code. It is None where a run has none.
+    """
 
     learning_rate: float
     group_size: int
     stop: Stop | None = None
+    fingerprint: Fingerprint | None = None
 
     def sound(self, marks: list[int]) -> list[int]:
         return [mark for mark in marks if self.stop is None or mark < self.stop.step]
@@ -57,13 +62,15 @@ class WidthFolder:
         with files.reading(self._header_path) as file:
             saved = json.load(file)
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
-            return WidthHeader(saved["learning_rate"], saved["group_size"], stop)
+            rate, group_size = saved["learning_rate"], saved["group_size"]
+            return WidthHeader(rate, group_size, stop, saved.get("fingerprint"))
 
     def write_header(self, header: WidthHeader) -> None:
         saved = {
             "learning_rate": header.learning_rate,
             "group_size": header.group_size,
             "stop": header.stop and dict(zip(_STOP, header.stop, strict=True)),
+            "fingerprint": header.fingerprint,
         }
         files.write_json(self._header_path, saved)
 

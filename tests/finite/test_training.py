@@ -197,6 +197,32 @@ def test_a_run_with_no_closed_form_stops_when_it_diverges(tmp_path):
     assert any("stopped" in note and "finite.learning_rate=" in note for note in found.notes)
 
 
+def test_large_targets_are_told_to_be_standardised(tmp_path):
+    x = np.random.default_rng(0).normal(size=(21, 30))
+    data = {"train": (x[:12], 1e6 * x[:12, 0]), "test": (x[12:], 1e6 * x[12:, 0])}
+    found = run(SMALL | {"data.standardize": False}, tmp_path, **data)
+    [note] = [note for note in found.notes if "stopped" in note]
+    assert "data.standardize=True" in note
+    assert "headroom" not in note
+
+
+def test_a_corrected_value_out_of_its_range_is_kept_and_marked(tmp_path):
+    data = {"train": images(12, side=2), "test": images(9, side=2, seed=1)}
+    found = run(SMALL | {"finite.widths": 2, "finite.members": 3}, tmp_path, **data)
+    corrected = found.results[found.results.ensemble == "corrected"]
+    wrong = corrected[corrected.quantity.isin(["accuracy", "i_zx_lower", "i_xbar_yhat", "loss"])]
+    wrong = wrong[(wrong.value < 0) | ((wrong.value > 1) & (wrong.quantity == "accuracy"))]
+    [note] = [note for note in found.notes if "outside their quantity's range" in note]
+    assert len(wrong)
+    assert all(name in note for name in [*wrong.quantity, "finite.members"])
+    name = wrong.quantity.iloc[0]
+    crosses = [
+        c for ax in found.plot(name).axes for c in ax.collections if "range" in c.get_label()
+    ]
+    crossed = np.concatenate([c.get_offsets()[:, 1] for c in crosses])
+    assert set(crossed) >= set(wrong.value[wrong.quantity == name])
+
+
 @pytest.mark.parametrize("activation", ["erf", "relu"])
 def test_flow_follows_gradient_descent_in_far_fewer_steps(tmp_path, activation):
     keys = SMALL | {"model.activation": activation, "model.weight_variances": 0.25}

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from support import DATA, SMALL, assert_same_table, contents, rows, run
+from support import DATA, SMALL, assert_same_table, contents, rows, run, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
@@ -240,7 +240,8 @@ def test_a_folder_of_each_format_opens_and_resumes(version, tmp_path, updates):
     np.testing.assert_allclose(module.apply(variables, old.data.test.x), outputs, atol=1e-5)
 
     config.taus, config.finite.max_tau = (0.3, 1.0, 2.0, math.inf), 2.0
-    grown = ntk_vs_finite.run(config, tmp_path).results
+    with without_figures():
+        grown = ntk_vs_finite.run(config, tmp_path).results
     assert sum(updates) == 2 * (grown.step.max() - table.step.max())  # With the linearisations.
     place = list(table.columns[:-2])
     both = table.merge(grown, on=place, suffixes=("", "_now"))

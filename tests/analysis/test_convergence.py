@@ -52,9 +52,9 @@ def test_pure_noise_is_not_fitted():
     assert fits[0].verdict == "Lost in its noise: raise finite.members."
 
 
-def verdict(gaps, limit=2.0, step_error=0.0, earlier=2.0):
+def verdict(gaps, limit=2.0, step_error=0.0, earlier=2.0, quantity="loss"):
     def block(ensemble, width, tau, found):
-        return rows.Rows(ensemble, 1.0, width, None, tau, {Key("loss"): found})
+        return rows.Rows(ensemble, 1.0, width, None, tau, {Key(quantity): found})
 
     blocks = [
         block("infinite", None, *at) for at in ((0.1, Estimate(earlier)), (1, Estimate(limit)))
@@ -77,6 +77,15 @@ def test_an_exponent_that_is_not_the_theorys_is_pointed_out():
     assert "not the theory's" in slow.verdict
     assert "with an exponent of −0.25" in words._headline(results, 1.0, slow)
     assert words._headline(results, 1.0, usual).endswith("by extrapolation.")
+
+
+def test_the_distance_from_the_linearisation_may_fall_faster_than_its_bound():
+    def doubted(quantity, exponent):
+        return "not the theory's" in verdict(1e3 * WIDTHS**exponent, quantity=quantity).verdict
+
+    assert not doubted("output_rms_drift", -0.8)
+    assert doubted("output_rms_drift", -0.3)
+    assert doubted("output_rms", -0.8)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,54 @@
+"""The estimators on a user's own arrays."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from ntk_vs_finite import UserError, estimators
+
+
+def test_i_zx_against_adaptive_integration():
+    """Components of very different widths, one of them far from the rest."""
+    mean, deviation = np.array([0.0, 0.01, 1.0, 9.0]), np.array([0.004, 1.0, 0.3, 2.0])
+    outputs = mean + deviation * np.array([[-1.0], [0], [1]])
+
+    def term(t, i, others):
+        log_p = stats.norm.logpdf(mean[i] + deviation[i] * t, mean, deviation)
+        mixture = np.logaddexp.reduce(log_p[others]) - math.log(len(others))
+        return stats.norm.pdf(t) * (log_p[i] - mixture)
+
+    def bound(leave_out):
+        spike = [(mean[0] + s * deviation[0] - mean) / deviation for s in (-5, 5)]
+        return sum(
+            integrate.quad(term, -9, 9, (i, others), points=[s[i] for s in spike], limit=200)[0] / 4
+            for i in range(4)
+            for others in [[j for j in range(4) if j != i or not leave_out]]
+        )
+
+    assert estimators.i_zx(outputs) == pytest.approx((bound(False), bound(True)), rel=1e-3)
+
+
+def test_path_length_of_known_curves():
+    angle = np.linspace(0, math.pi / 2, 2000)
+    circle = np.column_stack([np.cos(angle), np.sin(angle)])
+    np.testing.assert_allclose(estimators.path_length(3 * circle), 3 * angle, atol=1e-6)
+    certain_to_certain = estimators.path_length(circle[:, None] ** 2, probabilities=True)
+    assert certain_to_certain[-1] == pytest.approx(math.pi)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: estimators.i_zx(np.ones(5)), r"shape \(members, points"),
+        (lambda: estimators.i_zx([[1, 2], [3]]), "Reading outputs as an array"),
+        (lambda: estimators.i_zx(np.ones((5, 3))), "All members agree at point 0"),
+        (lambda: estimators.path_length([[0, 1], [2, math.nan]]), r"trajectory\[1, 1\] is not"),
+        (lambda: estimators.path_length(np.ones((3, 2, 2)), probabilities=True), "sum to 1"),
+        (lambda: estimators.gibbs_information(np.ones((3, 2)), [0, 1]), r"shape \(3,\)"),
+    ],
+)
+def test_the_estimators_name_bad_arrays(call, message):
+    with pytest.raises(UserError, match=message):
+        call()
