@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import closed_form, prediction, training
+from benchmarks import closed_form, prediction, tables, training
 
 ALL = (
     closed_form.sweep,
@@ -15,6 +15,7 @@ ALL = (
     closed_form.scaling,
     closed_form.large,
     prediction.prediction,
+    tables.tables,
 )
 
 if __name__ == "__main__":

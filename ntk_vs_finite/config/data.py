@@ -8,6 +8,13 @@ from ntk_vs_finite.config.key import key
 from ntk_vs_finite.values import choice, integer, optional
 
 
+def _image_shape(value: Any) -> tuple[int, ...]:
+    sizes = values.listed(value)
+    if len(sizes) not in (2, 3):
+        raise ValueError(f"{value!r} is not height,width or height,width,channels, as 28,28 is.")
+    return tuple(integer(1)(size) for size in sizes)
+
+
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     name: str = key(
@@ -16,16 +23,16 @@ class DataSettings:
     path: str | None = key(
         None,
         optional(values.path),
-        "For `file`: a table, an `.npz` or a folder of IDX files. For a tensorflow-datasets name: "
-        "its data folder, or that data set's IDX folder.",
+        "For `file`: a table, a file of arrays, or a folder of arrays or images. For a "
+        "tensorflow-datasets name: its data folder, or that set's IDX or CIFAR folder.",
     )
     test_path: str | None = key(
         None, optional(values.path), "The test set. Unset, a seeded fifth of the rows becomes one."
     )
     target: tuple[str, ...] = key(
-        (), values.names, "The target columns of a table. Unset, the last one."
+        (), values.names, "The target columns, or arrays. Unset, a table's last column."
     )
-    drop: tuple[str, ...] = key((), values.names, "Columns to leave out, such as an id.")
+    drop: tuple[str, ...] = key((), values.names, "Columns or arrays to leave out, such as an id.")
     read_options: tuple[tuple[str, Any], ...] = key(
         (), values.options, "Passed to pandas' reader, as in `{'sep': ';', 'skiprows': 2}`."
     )
@@ -46,3 +53,17 @@ class DataSettings:
     )
     random_labels: bool = key(False, values.boolean, "Shuffle the targets within each split.")
     seed: int = key(0, values.seed, "Fixes generated data, the split and the subsets.")
+    missing: str = key(
+        "error",
+        choice("error", "drop", "mean"),
+        "What a missing value does: `error`, `drop` (its row) or `mean` (of the training set; a "
+        "text column gets one more category).",
+    )
+    categorical: tuple[str, ...] = key(
+        (), values.names, "Columns that hold categories, exactly as spelled, even as numbers."
+    )
+    image_shape: tuple[int, ...] | None = key(
+        None,
+        optional(_image_shape),
+        "Read each row as an image of `(height, width)` or `(height, width, channels)`.",
+    )

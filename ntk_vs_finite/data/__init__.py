@@ -7,7 +7,7 @@ task, the split, the subsets and the standardisation.
 from pathlib import Path
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import arrays, generated, idx
+from ntk_vs_finite.data import arrays, cifar, generated, idx
 from ntk_vs_finite.data.dataset import Dataset, Split
 from ntk_vs_finite.data.generated import GENERATED
 from ntk_vs_finite.data.prepare import prepare
@@ -30,14 +30,20 @@ def load(
         return generated.load(settings)
 
     # pandas and tensorflow-datasets are slow to import, so only the source in use is imported.
-    if settings.name == "file":
+    if settings.name == "file" or _is_download(settings):
         from ntk_vs_finite.data import files
 
         return prepare(files.read(settings), settings)
-    if settings.path and idx.files_in(folder := Path(settings.path).expanduser()):
-        return prepare(idx.read(folder, settings.name, settings), settings)
 
     from ntk_vs_finite.data import tfds
 
     with tfds.opened(settings) as source:
         return prepare(source, settings)
+
+
+def _is_download(settings: DataSettings) -> bool:
+    """Whether a named set's folder holds its makers' own files."""
+    if not settings.path:
+        return False
+    folder = Path(settings.path).expanduser()
+    return bool(idx.files_in(folder)) or cifar.is_download(folder, settings.name)

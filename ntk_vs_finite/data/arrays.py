@@ -1,14 +1,17 @@
 """Arrays `x` and `y`, from memory or from a file, as examples."""
 
-from typing import TYPE_CHECKING, TypeGuard
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import cells, tables
+from ntk_vs_finite.data import checking, tables
 from ntk_vs_finite.data.cells import Column
-from ntk_vs_finite.data.examples import Examples, Origin, Source, refuse_unused
+from ntk_vs_finite.data.checking import Part
+from ntk_vs_finite.data.examples import Origin, Source, check_alike, refuse_unused
 from ntk_vs_finite.errors import UserError
 
 if TYPE_CHECKING:
@@ -17,44 +20,75 @@ if TYPE_CHECKING:
 Pair = tuple[ArrayLike, ArrayLike]
 
 
+class Arrays(NamedTuple):
+    """One split, not yet checked. `nominal` declares that `y` names classes."""
+
+    x: ArrayLike
+    y: ArrayLike
+    origin: Origin
+    nominal: bool = False
+
+
 def from_memory(train: Pair, test: Pair | None, settings: DataSettings) -> Source:
     """Two DataFrames' columns are matched by name, as two files' are."""
     for pair in (train, test):
         if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise UserError("Data in memory is a pair of arrays: pass (x, y).")
     refuse_unused(settings, ("target", "read_options"), "the data is given as arrays (x, y)")
-    train_origin, test_origin = Origin("the training data"), Origin("the test data")
-    notes = _index_notes(train, train_origin) + (_index_notes(test, test_origin) if test else ())
-    if _is_frame(train[0]):
-        table = tables.from_frame(train[0], train_origin)
-        features, left_out = tables.kept_columns(table, settings.drop)
-        notes += left_out
-        if not features:
-            raise UserError("The training data has no input column left. Check data.drop.")
-        if test is not None and _is_frame(test[0]):
-            test_table = tables.from_frame(test[0], test_origin)
+    splits = [Arrays(*train, Origin("the training data"))]
+    if test is not None:
+        splits.append(Arrays(*test, Origin("the test data")))
+    notes = tuple(note for split in splits for note in _index_notes(split))
+    if not _is_frame(train[0]):
+        refuse_unused(settings, ("drop", "categorical"), "x has no named columns")
+        return to_source("arrays", splits, settings).noting(notes)
+
+    table = tables.declare(tables.from_frame(train[0], splits[0].origin), settings.categorical)
+    features, left_out, problems = tables.kept_columns(table, settings)
+    if not features:
+        raise UserError("The training data has no input column left. Check data.drop.")
+    xs: list[list[Column] | np.ndarray] = [tables.select(table, features)]
+    for x, _, origin, _ in splits[1:]:
+        if _is_frame(x):
+            test_table = tables.from_frame(x, origin)
             notes += tables.surplus(test_table, table)
-            test = (tables.inputs(tables.select(test_table, features)), test[1])
-        train = (tables.inputs(tables.select(table, features)), train[1])
-    else:
-        refuse_unused(settings, ("drop",), "x has no named columns")
-    examples = to_examples(train, train_origin, settings.task)
-    test_examples = to_examples(test, test_origin, settings.task, like=examples) if test else None
-    return Source("arrays", examples, test_examples, notes=notes)
+            xs.append(tables.like(table, test_table, features))
+        else:
+            array = _inputs(x, origin)
+            check_alike("inputs", (len(features),), array.shape[1:], table.origin, origin)
+            xs.append(_columns(array, origin))
+    source = checking.to_source("arrays", _parts(xs, splits), settings, problems)
+    return source.noting(notes + left_out)
 
 
-def to_examples(
-    pair: Pair, origin: Origin, task: str | None, like: Examples | None = None
-) -> Examples:
-    """Checks `(x, y)`. A test set is read `like` its training set."""
-    x, columns = _inputs(pair[0], origin), _target_columns(pair[1], origin, like)
-    if len(x) != len(columns[0].cells):
-        raise UserError(
-            f"{origin.name}: x has {len(x)} rows and y has {len(columns[0].cells)}. "
-            "Each needs one row for each point."
-        )
-    y = cells.targets(columns, task, None if like is None else like.has_text_labels)
-    return Examples(x, y, origin, tuple(column.name for column in columns))
+def to_source(name: str, splits: Sequence[Arrays], settings: DataSettings) -> Source:
+    """`splits` is the training set, and perhaps a test set."""
+    xs = [_inputs(split.x, split.origin) for split in splits]
+    shape = xs[0].shape[1:]
+    check_alike("inputs", shape, xs[-1].shape[1:], splits[0].origin, splits[-1].origin)
+    if all(x.dtype.kind in "biu" or (x.dtype.kind == "f" and np.isfinite(x).all()) for x in xs):
+        return checking.to_source(name, _parts(xs, splits), settings)
+    columns = [_columns(x, split.origin) for x, split in zip(xs, splits, strict=True)]
+    source = checking.to_source(name, _parts(columns, splits), settings)
+    return source if len(shape) == 1 else source.as_images(shape)
+
+
+def _parts(xs: Sequence[list[Column] | np.ndarray], splits: Sequence[Arrays]) -> list[Part]:
+    parts: list[Part] = []
+    for x, (_, y, origin, nominal) in zip(xs, splits, strict=True):
+        names = [column.name for column in parts[0].y] if parts else []
+        targets = _target_columns(y, origin, names)
+        targets = [dataclasses.replace(column, nominal=nominal) for column in targets]
+        rows = len(x[0].cells) if isinstance(x, list) else len(x)
+        if rows != len(targets[0].cells):
+            raise UserError(
+                f"{origin.name}: x has {rows} rows and y has {len(targets[0].cells)}. "
+                "Each needs one row for each point."
+            )
+        if parts:
+            check_alike("targets", (len(names),), (len(targets),), parts[0].origin, origin)
+        parts.append(Part(x, targets, origin))
+    return parts
 
 
 def _is_pandas(value: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
@@ -66,8 +100,8 @@ def _is_frame(value: object) -> "TypeGuard[pd.DataFrame]":
     return _is_pandas(value) and hasattr(value, "columns")
 
 
-def _index_notes(pair: Pair, origin: Origin) -> tuple[str, ...]:
-    x, y = pair
+def _index_notes(split: Arrays) -> tuple[str, ...]:
+    x, y, origin, _ = split
     if _is_pandas(x) and _is_pandas(y) and not x.index.equals(y.index):
         return (f"In {origin.name}, x and y have different indexes. Rows are paired by position.",)
     return ()
@@ -99,22 +133,22 @@ def _inputs(value: ArrayLike, origin: Origin) -> np.ndarray:
             f"{origin.name}: x has shape {x.shape}, which looks like channels first. Images are "
             "(N, height, width, channels): use x.transpose(0, 2, 3, 1)."
         )
-    if x.dtype.kind not in "biuf" or (x.dtype.kind == "f" and not np.isfinite(x).all()):
-        columns = [
-            Column(f"x[{', '.join(map(str, (':', *index)))}]", x[:, *index], origin)
-            for index in np.ndindex(x.shape[1:])
-        ]
-        found = [cells.numbers(column, "Inputs must be numbers.") for column in columns]
-        x = np.stack(found, axis=1).reshape(x.shape)
     return x[..., None] if x.ndim == 3 else x
 
 
-def _target_columns(value: ArrayLike, origin: Origin, like: Examples | None) -> list[Column]:
+def _columns(x: np.ndarray, origin: Origin) -> list[Column]:
+    return [
+        Column(f"x[{', '.join(map(str, (':', *index)))}]", x[:, *index], origin)
+        for index in np.ndindex(x.shape[1:])
+    ]
+
+
+def _target_columns(value: ArrayLike, origin: Origin, in_training: list[str]) -> list[Column]:
     if _is_pandas(value) and value.size:
         frame = value if _is_frame(value) else value.to_frame(value.name or "y")
         table = tables.from_frame(frame, origin)
-        if like is not None and len(like.targets) > 1:
-            return tables.select(table, like.targets)
+        if len(in_training) > 1:
+            return tables.select(table, in_training)
         return list(table.columns.values())
     y = _array(value, "y", origin, range(1, 3))
     names = ["y"] if y.shape[1] == 1 else [f"y{i}" for i in range(y.shape[1])]

@@ -1,17 +1,20 @@
-"""Columns of cells as numbers or labels, with an error that names the first cell at fault."""
+"""Columns of cells as numbers or labels, and the words for the cells at fault."""
 
 import contextlib
 import dataclasses
+import functools
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 
 import numpy as np
 
 from ntk_vs_finite.data.examples import Origin
-from ntk_vs_finite.errors import UserError
 
-MISSING = {"", "na", "n/a", "<na>", "nan", "none", "null", "?", "-", ".", "#n/a", "#div/0!"}
+MISSING_ANYWHERE = {"", "na", "n/a", "<na>", "nan", "null", "?", "#n/a", "#div/0!"}
+MISSING = MISSING_ANYWHERE | {"none", "-", "."}  # Among words, these three may well be meant.
+NOMINAL_MISSING = {"", "?"}
 TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -19,6 +22,11 @@ def tidy(cell: object) -> str:
     """Text with no spaces around it, and one spelling for each accented letter."""
     text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
     return unicodedata.normalize("NFC", text).strip()
+
+
+def letters(text: str) -> str:
+    """What is left of a name without its case, its spaces and a last full stop."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def means_missing(text: str) -> bool:
@@ -52,16 +60,31 @@ class Notation:
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """`cells` is `(N,)`, of numbers or of objects, among which None is an empty cell."""
+    """`cells` is `(N,)`, of numbers or of objects, among which None is an empty cell.
+
+    A `nominal` column is declared to hold categories, whatever its cells look like.
+    """
 
     name: str
     cells: np.ndarray
     origin: Origin
     notation: Notation = Notation()
+    nominal: bool = False
 
-    def texts(self) -> list[str]:
-        return ["" if cell is None else tidy(cell) for cell in self.cells]
+    @functools.cached_property
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The different texts, and `(N,)` the place of each cell among them."""
+        places: dict[str, int] = {}
+        texts = ("" if cell is None else tidy(cell) for cell in self.cells)
+        codes = np.fromiter((places.setdefault(text, len(places)) for text in texts), np.int32)
+        return list(places), codes
 
+    def each(self, function: Callable[[str], object], dtype: type = bool) -> np.ndarray:
+        """`(N,)`: a function of each cell's text, called once for each different text."""
+        texts, codes = self.distinct
+        return np.array([function(text) for text in texts], dtype)[codes]
+
+    @functools.cached_property
     def parsed(self) -> np.ndarray:
         """`(N,)` float64, with NaN wherever there is no number."""
         if self.cells.dtype.kind in "biuf":
@@ -71,75 +94,80 @@ class Column:
             with contextlib.suppress(TypeError, ValueError):
                 if "_" not in "".join(self.cells):
                     return self.cells.astype(np.float64)
-        return np.array([self.notation.parse(text) for text in self.texts()], np.float64)
+        return self.each(self.notation.parse, np.float64)
 
-    def fault(self, row: int, cure: str) -> UserError:
-        text = self.texts()[row]
+    def numbers(self) -> np.ndarray:
+        """As `parsed`, but a column of True and False is one of 1 and 0."""
+        if np.isnan(self.parsed).all():
+            return self.each(lambda text: TRUTH.get(text.lower()), np.float64)
+        return self.parsed
+
+    def missing(self, among_words: bool) -> np.ndarray:
+        """`(N,)`: whether each cell stands for no value."""
+        if self.cells.dtype.kind in "biuf" or not np.isnan(self.parsed).any():
+            return np.isnan(self.parsed)
+        if among_words and self.nominal:
+            return self.each(lambda text: text in NOMINAL_MISSING)
+        marks = MISSING_ANYWHERE if among_words else MISSING
+        return self.each(lambda text: text.casefold() in marks)
+
+    def take(self, rows: np.ndarray, origin: Origin) -> "Column":
+        return dataclasses.replace(self, cells=self.cells[rows], origin=origin)
+
+    def faults(self, at_fault: np.ndarray, cure: str) -> list[str]:
+        """One line on the first cell that `at_fault`, `(N,)`, marks; none if it marks none."""
+        if not at_fault.any():
+            return []
+        row, count = int(at_fault.argmax()), int(at_fault.sum())
+        text = "" if self.cells[row] is None else tidy(self.cells[row])
         if not text:
-            problem = "the cell is empty. Fill it in, or remove the row."
-        elif means_missing(text) or self.notation.parse(text) is not None:
-            problem = f"{text!r} is not a finite number. Give the value, or remove the row."
+            problem = "the cell is empty"
+        elif means_missing(text):
+            among_words = np.isnan(self.parsed).all() and self.notation.parse(text) is None
+            no_number = "" if among_words else "is not a finite number, and "
+            problem = f"{text!r} {no_number}counts as missing"
+        elif self.notation.parse(text) is not None:
+            problem, cure = f"{text!r} is not a finite number", "Give the value, or remove the row."
         elif re.fullmatch(r"[-+]?\d[\d.,' \xa0\u202f]*\d", text):
-            problem = (
-                f"{text!r} is not a number with {self.notation.decimal!r} as its decimal mark. "
-                "Mend it, or set 'decimal' and 'thousands' in data.read_options."
-            )
+            problem = f"{text!r} is not a number with {self.notation.decimal!r} as its decimal mark"
+            cure = "Mend it, or set 'sep', 'decimal' or 'thousands' in data.read_options."
         else:
-            problem = f"{text[:40]!r} is not a number. {cure}"
-        return UserError(f"{self.origin.cell(row, self.name)}: {problem}")
+            problem = f"{text[:40]!r} is not a number"
+        more = f" (the first of {count} such cells)" if count > 1 else ""
+        return [f"{self.origin.cell(row, self.name)}: {problem}{more}. {cure}"]
 
 
-def numbers(column: Column, cure: str) -> np.ndarray:
-    """`(N,)` finite float64. A column of True and False is one of 1 and 0."""
-    parsed = column.parsed()
-    if np.isnan(parsed).all():
-        parsed = np.array([TRUTH.get(text.lower()) for text in column.texts()], np.float64)
-    finite = np.isfinite(parsed)
-    if not finite.all():
-        raise column.fault(int(finite.argmin()), cure)
-    return parsed
-
-
-def labels(column: Column) -> np.ndarray:
-    """`(N,)` text. `NA` or `None` can name a class among words, but not among numbers."""
-    texts = column.texts()
-    parsed = {text: column.notation.parse(text) for text in set(texts)}
+def bad_labels(column: Column) -> np.ndarray:
+    """`(N,)`. `NA` or `None` can name a class among words, but not among numbers."""
+    if column.nominal:
+        return column.missing(among_words=True)
+    parsed = {text: column.notation.parse(text) for text in column.distinct[0]}
     words = [text for text in parsed if parsed[text] is None and not means_missing(text)]
     among_numbers = not words and any(number is not None for number in parsed.values())
-    for row, text in enumerate(texts):
+
+    def is_bad(text: str) -> bool:
         number = parsed[text]
-        is_label = not among_numbers if number is None else math.isfinite(number)
-        if not text or not is_label:
-            raise column.fault(row, "")
-    return np.array(texts, str)
+        return not text or (among_numbers if number is None else not math.isfinite(number))
+
+    return column.each(is_bad)
 
 
-def targets(columns: list[Column], task: str | None, as_text: bool | None) -> np.ndarray:
-    """`(N, k)` numbers or `(N, 1)` text. A test set follows its training set, by `as_text`."""
-    can_be_text = len(columns) == 1 and task in (None, "classification")
-    if as_text is None:
-        as_text = can_be_text and _holds_labels(columns[0], task)
-    if as_text:
-        return labels(columns[0])[:, None]
-    may_be_classes = len(columns) == 1 and task != "classification"
-    cure = (
-        "Mend it or, for classes, set data.task=classification." if may_be_classes else "Mend it."
-    )
-    return np.stack([numbers(column, cure) for column in columns], axis=1)
-
-
-def _holds_labels(column: Column, task: str | None) -> bool:
+def holds_labels(column: Column, task: str | None) -> bool:
     """Text among numbers is a fault, unless the user asked for classes and it is no stray."""
     if column.cells.dtype.kind == "b":
         return True
-    is_number = np.isfinite(column.parsed())
+    is_number = np.isfinite(column.parsed)
+    if column.nominal:  # Names stay text, as 007 does, unless numbers would say the same.
+        texts = [text for text in column.distinct[0] if text not in NOMINAL_MISSING]
+        padded = any(re.match(r"0\d", text) for text in texts)
+        return padded or len(np.unique(column.parsed[is_number])) < len(texts)
     if is_number.all():
         return False
     if task == "classification":
         return bool(np.sum(~is_number) > 1)
-    return not is_number.any() and not any(map(_resembles_number, column.texts()))
+    return not is_number.any() and not any(map(resembles_number, column.distinct[0]))
 
 
-def _resembles_number(text: str) -> bool:
+def resembles_number(text: str) -> bool:
     """As `1,5`, `12%` and `$3.10` do. Each would otherwise quietly become a class."""
     return re.fullmatch(r"[-+$€£ ]*\d[\d.,' \xa0\u202f]*[%$€£]?", text) is not None

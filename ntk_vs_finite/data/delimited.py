@@ -1,9 +1,10 @@
-"""CSV and TSV files.
+"""Text tables: CSV, TSV, and columns aligned with spaces.
 
 pandas cuts them into cells, and is left to guess nothing. `csv` goes over the rows first, since
 pandas pads or shifts a ragged row without a word, and does not tell a row's line.
 """
 
+import contextlib
 import csv
 import dataclasses
 import io
@@ -16,8 +17,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.data import disk, layout, tables
-from ntk_vs_finite.data.examples import Origin
+from ntk_vs_finite.data import disk, layout, tables, unread
+from ntk_vs_finite.data.examples import Origin, refuse_all
 from ntk_vs_finite.data.tables import ReadOptions
 from ntk_vs_finite.errors import UserError
 
@@ -36,14 +37,25 @@ class Header(NamedTuple):
 
 
 def read(path: Path, options: ReadOptions) -> tables.Table:
+    with _explaining(path):
+        return from_lines(lines_of(path, options), path, options)
+
+
+def from_lines(lines: Lines, path: Path, options: ReadOptions) -> tables.Table:
     for key in REFUSED:
         if key in options:
             raise UserError(
                 f"data.read_options cannot set {key!r}: every row is checked. Unset it."
             )
     options = {"sep" if key == "delimiter" else key: value for key, value in options.items()}
+    with _explaining(path):
+        return _read(lines, path, options)
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
     try:
-        return _read(path, options)
+        yield
     except UserError:
         raise
     except (TypeError, ValueError, LookupError, csv.Error, re.error) as error:
@@ -53,12 +65,14 @@ def read(path: Path, options: ReadOptions) -> tables.Table:
         ) from None
 
 
-def _read(path: Path, options: ReadOptions) -> tables.Table:
-    lines, line_notes = _filled(_unskipped(_lines(path, options), options), path)
+def _read(lines: Lines, path: Path, options: ReadOptions) -> tables.Table:
+    lines, line_notes = _filled(_unskipped(lines, options), path)
     if not lines:
         raise UserError(f"{path} holds no table. It needs a header and rows of data.")
-    sep = options.get("sep") or layout.separator(list(itertools.islice(lines.values(), SAMPLE)))
-    options = {**options, "sep": sep}
+    if not options.get("sep"):
+        start = list(itertools.islice(lines.values(), SAMPLE))
+        unread.refuse_text(path, start)
+        options = {**options, "sep": layout.separator(start)}
     sample = dict(itertools.islice(_rows(lines, options), SAMPLE))
     header = _header(sample, path, options)
     body = {number: line for number, line in lines.items() if number >= header.first_data_line}
@@ -77,7 +91,7 @@ def _read(path: Path, options: ReadOptions) -> tables.Table:
     return dataclasses.replace(table, notes=notes)
 
 
-def _lines(path: Path, options: ReadOptions) -> Lines:
+def lines_of(path: Path, options: ReadOptions) -> Lines:
     data = io.BytesIO(disk.contents(path))
     encoding = options.get("encoding", "utf-8-sig")
     try:
@@ -100,7 +114,7 @@ def _unskipped(lines: Lines, options: ReadOptions) -> Lines:
     """pandas' options that remove lines are applied here, so that the rest keep their numbers."""
     skip = options.get("skiprows") or 0
     skipped = range(skip) if isinstance(skip, int) else set(skip)
-    last = len(lines) - options.get("skipfooter", 0)
+    last = max(lines, default=0) - options.get("skipfooter", 0)
     comment = options.get("comment") or ()
     return {
         number: line.removeprefix("\ufeff")
@@ -122,6 +136,8 @@ def _rows(lines: Lines, options: ReadOptions) -> Iterator[tuple[int, list[str]]]
     """Each row's first line and cells."""
     sep, comment = options["sep"], options.get("comment")
     texts = (line.partition(comment)[0] if comment else line for line in lines.values())
+    if sep == layout.SPACES:
+        sep, texts = " ", (layout.spaced(text) for text in texts)
     if len(sep) > 1:
         yield from zip(lines, (re.split(sep, text.strip()) for text in texts), strict=True)
         return
@@ -143,7 +159,7 @@ def _header(sample: dict[int, list[str]], path: Path, options: ReadOptions) -> H
         return Header(tables.column_names(names, str(path)), numbers[0])
     if at == "infer":
         at = layout.title_rows(rows[:-1])
-        if not layout.is_header(rows[at], rows[at + 1]):
+        if not layout.is_header(rows[at], rows[at + 1 :]):
             raise _no_header(path, numbers, rows, at)
         if at or any(map(layout.is_number, rows[at])):
             above = ", and what is above it as a title" if at else ""
@@ -160,26 +176,28 @@ def _no_header(path: Path, numbers: list[int], rows: list[list[str]], at: int) -
             "column a name in a header, or set 'skiprows' and 'names' in data.read_options."
         )
     return UserError(
-        f"{path} has no header: line {numbers[0]} holds numbers. Add one, or set data.read_options "
-        "to {'header': None} if there is none, or to {'header': 0} if those numbers are names."
+        f"{path} has no header: line {numbers[0]} looks like data. Add one, or set "
+        "data.read_options to {'header': None} if there is none, or to {'header': 0} if that line "
+        "holds names."
     )
 
 
 def _check_rows(body: Lines, names: list[str], path: Path, options: ReadOptions) -> dict[int, int]:
     """Each row's length, by its first line. It must have a cell for each name, and no more."""
     named = layout.width(["" if tables.is_unnamed(name) else name for name in names])
-    lengths, last = {}, max(body)
+    lengths, problems, last = {}, [], max(body)
     for line, row in itertools.islice(_rows(body, options), options.get("nrows")):
         if len(row) < named or layout.width(row[len(names) :]):
             short = f", and ends before column {names[len(row)]!r}" if len(row) < named else ""
             cure = "Mend it, or set 'sep' or 'skiprows' in data.read_options."
             if short and line == last:
                 cure = "The file may be truncated. If that line is a footer, remove it."
-            raise UserError(
+            problems.append(
                 f"{path}, line {line}: the row has {len(row)} cell(s) where the header has "
                 f"{named}{short}. {cure}"
             )
         lengths[line] = len(row)
+    refuse_all(problems, at_most=5)
     return lengths
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from ntk_vs_finite.errors import UserError
 
 SIZE_LIMIT = 2 * 2**30
+# zipfile raises RuntimeError for an archive that has a password, or whose damage looks so.
+DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def is_remote(path: str) -> bool:
@@ -19,16 +21,18 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
-def check_size(path: Path, size: int, verb: str = "unpacks to") -> None:
+def check_size(
+    what: Path | str, size: int, verb: str = "unpacks to", cure: str = "Save a subset of its rows."
+) -> None:
     if size > SIZE_LIMIT:
         raise UserError(
-            f"{path} {verb} {size / 2**30:.2f} GiB, which is over the limit of "
-            f"{SIZE_LIMIT / 2**30:g} GiB. Save a subset of its rows."
+            f"{what} {verb} {size / 2**30:.2f} GiB, which is over the limit of "
+            f"{SIZE_LIMIT / 2**30:g} GiB. {cure}"
         )
 
 
 @contextlib.contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, *own_errors: type[Exception]) -> Iterator[None]:
     """Refuses a file over the limit, and words the errors of whatever library then reads it."""
     try:
         check_size(path, path.stat().st_size, "takes")
@@ -37,8 +41,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except PermissionError:
         raise UserError(f"{path} may not be read. Check its permissions.") from None
-    # zipfile raises RuntimeError for an archive that has a password, or whose damage looks so.
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE + own_errors as error:
         raise UserError(
             f"{path} is truncated, damaged or not {kind} ({first_line(error)}). "
             "Save or copy it again."
@@ -64,3 +67,8 @@ def contents(path: Path) -> bytes:
         while data.write(file.read(2**24)):
             check_size(path, data.tell(), "unpacks to at least")  # The stated size wraps at 4 GiB.
     return data.getvalue()
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, in order, but for what systems and tools hide in it."""
+    return sorted(path for path in folder.glob("*") if not path.name.startswith((".", "__MACOSX")))

@@ -1,25 +1,23 @@
 """Columns that name the rows, and say nothing about them."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from ntk_vs_finite.data.cells import Column
 from ntk_vs_finite.data.examples import Examples
 
 FEWEST_ROWS = 5  # In fewer, any column may look like an id by chance.
 ID_NAME = re.compile(r"(?i:(\b|_)(id|idx|index|key|no|nr|row)\W*$)|[a-z]I[dD]$")
 
 
-def among_inputs(names: Sequence[str], examples: Examples) -> tuple[str, ...]:
+def among_inputs(columns: Sequence[Column]) -> tuple[str, ...]:
     """A note for each input that counts the rows."""
-    if len(examples) < FEWEST_ROWS:
-        return ()
-    counts_rows = np.all(np.diff(np.asarray(examples.x), axis=0) == 1, axis=0)
     return tuple(
-        f"The input {name!r} counts the rows. If it is an id, leave it out with data.drop."
-        for name in itertools.compress(names, counts_rows)
+        f"The input {column.name!r} counts the rows. If it is an id, leave it out with data.drop."
+        for column in columns
+        if len(column.cells) >= FEWEST_ROWS and np.all(np.diff(column.parsed) == 1)
     )
 
 

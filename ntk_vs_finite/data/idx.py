@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import arrays, disk
-from ntk_vs_finite.data.examples import TABLE_KEYS, Examples, Origin, Source, listing, refuse_unused
+from ntk_vs_finite.data.examples import Origin, listing
+from ntk_vs_finite.data.named import Found
 from ntk_vs_finite.errors import UserError
 
 NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?$", re.I)
@@ -23,17 +23,14 @@ def files_in(folder: Path) -> list[Path]:
     )
 
 
-def read(folder: Path, name: str, settings: DataSettings) -> Source:
-    refuse_unused(settings, ("test_path",), f"the IDX folder {folder} holds its own test set")
-    refuse_unused(settings, TABLE_KEYS, f"{folder} holds images and no table")
-    train = _examples(folder, ("train",), settings.task)
-    return Source(name, train, _examples(folder, ("t10k", "test"), settings.task))
+def read(folder: Path) -> Found:
+    return Found([_split(folder, ("train",)), _split(folder, ("t10k", "test"))])
 
 
-def _examples(folder: Path, prefixes: tuple[str, ...], task: str | None) -> Examples:
+def _split(folder: Path, prefixes: tuple[str, ...]) -> arrays.Arrays:
     images, labels = (_find(folder, prefixes, part) for part in ("images", "labels"))
-    x, y = _read_array(images), _read_array(labels)
-    return arrays.to_examples((x, y), Origin(f"{images} with {labels.name}"), task)
+    origin = Origin(f"{images} with {labels.name}")
+    return arrays.Arrays(_read_array(images), _read_array(labels), origin)
 
 
 def _find(folder: Path, prefixes: tuple[str, ...], part: str) -> Path:

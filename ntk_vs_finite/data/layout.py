@@ -11,19 +11,38 @@ from ntk_vs_finite.data.tables import ReadOptions
 from ntk_vs_finite.errors import UserError
 
 SEPARATORS = ("\t", ";", ",", "|")  # On a tie the first wins: commas may be decimal marks.
+SPACES = r"\s+"
+DECIMAL_COMMA = re.compile(r"(?<!\S)([-+−]?\d+),(\d+([eE][-+]?\d+)?)(?!\S)")
 
 
 def separator(lines: Sequence[str]) -> str:
-    """The one that cuts the most lines into the same number of cells.
+    """The one that cuts the most lines into the same number of cells, or else spaces.
 
     `csv.Sniffer` finds none in a short table with a title, or with a trailing comma on some rows.
     """
+    best = max(SEPARATORS, key=lambda sep: _agreement(lines, sep))
+    in_spaces = _agreement([spaced(line) for line in lines], " ", skipinitialspace=True)
+    # Between spaces, the comma of 1,5 is a decimal mark, and a tab may be only more padding.
+    plain = [DECIMAL_COMMA.sub(r"\1.\2", line) if " " in line.strip() else line for line in lines]
+    in_best = _agreement(plain, best)
+    padded = sum(bool(re.search(r"(?<!\S)[-\d.]+  +[-\d.]+\s", line)) for line in lines)
+    if best == "\t" and in_spaces >= in_best and 2 * padded > len(lines):
+        return SPACES
+    return SPACES if in_spaces > in_best and 2 * in_best <= len(lines) else best
 
-    def agreement(sep: str) -> int:
-        widths = [len(row) for row in csv.reader(lines, delimiter=sep) if len(row) > 1]
-        return max(collections.Counter(widths).values(), default=0)
 
-    return max(SEPARATORS, key=agreement)
+def _agreement(lines: Sequence[str], sep: str, skipinitialspace: bool = False) -> int:
+    rows = csv.reader(lines, delimiter=sep, skipinitialspace=skipinitialspace)
+    try:
+        widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+    except csv.Error:  # The wrong separator makes one huge cell of a wide table's row.
+        return 0
+    return max(widths.values(), default=0)
+
+
+def spaced(line: str) -> str:
+    """An aligned line as `csv` can cut it."""
+    return line.replace("\t", " ").strip()
 
 
 def width(row: Sequence[str]) -> int:
@@ -41,12 +60,20 @@ def is_number(cell: str) -> bool:
     return any(Notation(mark).parse(cell.strip()) is not None for mark in ".,")
 
 
-def is_header(row: Sequence[str], below: Sequence[str]) -> bool:
-    """A header holds no number, or else has a word above a number, as `0,1,2,y` has."""
-    return not any(map(is_number, row)) or any(
+def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A header has a word above a number, as `0,1,2,y` has, or else holds no number.
+
+    In a table of words alone, a first row whose words mostly come again below it is data.
+    """
+    if any(
         is_number(under) and not is_number(cell) and not means_missing(cell.strip())
-        for cell, under in zip(row, below, strict=False)
-    )
+        for cell, under in zip(row, below[0], strict=False)
+    ):
+        return True
+    again = {
+        i for other in below for i, cell in enumerate(other[: len(row)]) if cell == row[i] != ""
+    }
+    return not any(map(is_number, row)) and 2 * len(again) <= width(row)
 
 
 def notation(rows: dict[int, list[str]], options: ReadOptions, name: str) -> Notation:

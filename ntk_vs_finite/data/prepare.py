@@ -2,21 +2,26 @@
 
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import sampling, scaling, tasks
+from ntk_vs_finite.data import encoding, sampling, scaling, tasks
 from ntk_vs_finite.data.dataset import Dataset, Split
-from ntk_vs_finite.data.examples import Examples, Source, listing
+from ntk_vs_finite.data.examples import Examples, Source, check_alike, listing
 from ntk_vs_finite.errors import UserError
 
 
 def prepare(source: Source, settings: DataSettings) -> Dataset:
+    _check_sizes(source)
+    if settings.image_shape:
+        source = _as_images(source, settings.image_shape)
+    if settings.task == "classification" and len(source.train.targets) > 1:
+        source = tasks.from_one_hot(source)
     train = source.train
     test = train if source.test is None else source.test
-    _check_sizes(source)
-    _check_alike(train, test)
+    check_alike("inputs", train.x.shape[1:], test.x.shape[1:], train.origin, test.origin)
     labels = tasks.assign(source, settings.task)
     train_rows, test_rows = _choose_rows(source, labels, settings)
     notes = source.notes + labels.notes
@@ -24,7 +29,10 @@ def prepare(source: Source, settings: DataSettings) -> Dataset:
         notes += _check_targets_vary(train, train_rows)
 
     standardize = settings.standardize is not False
-    train_x, test_x = scaling.to_float(train.x[train_rows], test.x[test_rows], standardize)
+    train_x, test_x, input_notes = encoding.encode(
+        train.inputs, train.x[train_rows], test.x[test_rows], standardize
+    )
+    notes += input_notes
     if settings.random_labels:
         train_rows = sampling.stream(settings.seed, "train labels").permutation(train_rows)
         test_rows = sampling.stream(settings.seed, "test labels").permutation(test_rows)
@@ -41,6 +49,21 @@ def prepare(source: Source, settings: DataSettings) -> Dataset:
         return data
     mean, deviation, _ = (tuple(a.tolist()) for a in scaling.fit_columns(train.y[train_rows]))
     return dataclasses.replace(data, target_mean=mean, target_deviation=deviation)
+
+
+def _as_images(source: Source, image_shape: tuple[int, ...]) -> Source:
+    shape, own = (*image_shape, 1)[:3], source.train.x.shape[1:]
+    if own == shape:
+        return source
+    name = source.train.origin.name
+    if len(own) > 1:
+        raise UserError(f"{name} already holds images, of shape {own}. Unset data.image_shape.")
+    if own[0] != math.prod(shape):
+        raise UserError(
+            f"data.image_shape={image_shape} takes {math.prod(shape)} inputs, but {name} has "
+            f"{own[0]}. Mend it, or name the other columns in data.drop or data.target."
+        )
+    return source.as_images(shape)
 
 
 def _labelled(x: np.ndarray, labels: np.ndarray, classes: int) -> Split:
@@ -86,15 +109,3 @@ def _check_targets_vary(train: Examples, rows: np.ndarray) -> tuple[str, ...]:
     if constant.all():
         raise UserError(f"{problem}, so there is nothing to learn. {cure}")
     return (f"{problem}, so only the others can be learned. {cure}",)
-
-
-def _check_alike(train: Examples, test: Examples) -> None:
-    for what, in_train, in_test in (
-        ("inputs of shape", train.x.shape[1:], test.x.shape[1:]),
-        ("targets of shape", train.y.shape[1:], test.y.shape[1:]),
-    ):
-        if in_train != in_test:
-            raise UserError(
-                f"{test.origin.name} has {what} {in_test}, but {train.origin.name} has {in_train}. "
-                "The test set must be of the same kind as the training set."
-            )

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import cells, ids
+from ntk_vs_finite.data import cells, checking, ids
 from ntk_vs_finite.data.cells import Column, Notation
-from ntk_vs_finite.data.examples import Examples, Origin, Source, listing
+from ntk_vs_finite.data.checking import Part
+from ntk_vs_finite.data.examples import Origin, Source, listing, refuse_all
 from ntk_vs_finite.errors import UserError
 
 if TYPE_CHECKING:
@@ -35,14 +36,14 @@ class Table:
             return [name]
         return [own for own in self.columns if _fold(own) == _fold(name)]
 
-    def find(self, name: str, wanted_by: str) -> str:
-        found = self.matching(name)
-        if len(found) != 1:
+    def find(self, names: Sequence[str], wanted_by: str) -> list[str]:
+        found = [self.matching(name) for name in names]
+        if lacking := [name for name, own in zip(names, found, strict=True) if len(own) != 1]:
             raise UserError(
-                f"{self.origin.name} has no column {name!r}, which {wanted_by}. Its columns are "
-                f"{listing(found or list(self.columns))}."
+                f"{self.origin.name} has no column {listing(lacking)}, which {wanted_by}. Its "
+                f"columns are {listing(list(self.columns))}."
             )
-        return found[0]
+        return [own for [own] in found]
 
 
 def _fold(name: str) -> str:
@@ -74,12 +75,14 @@ def _cells(series: "pd.Series") -> np.ndarray:
 
 def to_source(name: str, train: Table, test: Table | None, settings: DataSettings) -> Source:
     """Chooses inputs and targets in the training table, and finds them by name in the other."""
-    kept, notes = kept_columns(train, settings.drop)
-    targets = [train.find(target, "data.target names") for target in settings.target] or kept[-1:]
+    kept, notes, problems = kept_columns(train, settings)
+    targets = train.find(settings.target, "data.target names") or kept[-1:]
     if len(set(targets)) < len(targets) or not set(targets) <= set(kept):
+        refuse_all(problems)
         raise UserError("data.target names a column twice, or one that is left out. Mend it.")
     features = [column for column in kept if column not in targets]
     if not features:
+        refuse_all(problems)
         raise UserError(
             f"{train.origin.name} has no input column beside {listing(targets)}. Check data.drop "
             "and data.target or, if the columns ran together, set 'sep' in data.read_options."
@@ -87,25 +90,40 @@ def to_source(name: str, train: Table, test: Table | None, settings: DataSetting
     chosen_by = "as data.target says" if settings.target else "its last column; see data.target"
     log.info(f"{name}: predicting {listing(targets)} ({chosen_by}) from {listing(features)}.")
 
-    def examples(table: Table, as_text: bool | None) -> Examples:
-        found = select(table, features + targets)
-        x = inputs(found[: len(features)])
-        y = cells.targets(found[len(features) :], settings.task, as_text)
-        return Examples(x, y, table.origin, tuple(targets))
-
-    train_examples = examples(train, None)
-    notes += train.notes + ids.among_inputs(features, train_examples)
+    train = declare(train, settings.categorical)
+    found = [like(train, table, features + targets) for table in (train, test) if table]
+    parts = [Part(each[: len(features)], each[len(features) :], each[0].origin) for each in found]
+    source = checking.to_source(name, parts, settings, problems)
+    notes += train.notes + ids.among_inputs(found[0][: len(features)])
     if not settings.target:
-        notes += ids.as_target(train_examples)
-    if test is None:
-        return Source(name, train_examples, notes=notes)
-    test_examples = examples(test, train_examples.has_text_labels)
-    notes += test.notes + surplus(test, train)
-    return Source(name, train_examples, test_examples, notes=notes)
+        notes += ids.as_target(source.train)
+    if test:
+        notes += test.notes + surplus(test, train)
+    return source.noting(notes)
+
+
+def declare(table: Table, categorical: Sequence[str]) -> Table:
+    """The table, in which those columns hold categories."""
+    declared = {
+        name: dataclasses.replace(table.columns[name], nominal=True)
+        for name in table.find(categorical, "data.categorical names")
+    }
+    return dataclasses.replace(table, columns=table.columns | declared)
+
+
+def like(train: Table, table: Table, names: Sequence[str]) -> list[Column]:
+    """Those columns of `table`, nominal where the training table's are."""
+    columns = select(table, names)
+    if table is train:
+        return columns
+    return [
+        dataclasses.replace(column, nominal=train.columns[name].nominal)
+        for name, column in zip(names, columns, strict=True)
+    ]
 
 
 def select(table: Table, names: Sequence[str]) -> list[Column]:
-    found = [table.find(name, "the training set has") for name in names]
+    found = table.find(names, "the training set has")
     if len(set(found)) < len(found):
         raise UserError(
             f"{table.origin.name} has one column for two of the training set's, whose names "
@@ -114,17 +132,12 @@ def select(table: Table, names: Sequence[str]) -> list[Column]:
     return [table.columns[name] for name in found]
 
 
-def inputs(columns: Sequence[Column]) -> np.ndarray:
-    """`(N, columns)` in float64, or in float32 if all are: scaling must know their rounding."""
-    cure = "Inputs must be numbers: mend it, or name the column in data.drop or data.target."
-    x = np.stack([cells.numbers(column, cure) for column in columns], axis=1)
-    return x.astype(np.float32) if all(c.cells.dtype == np.float32 for c in columns) else x
-
-
-def kept_columns(table: Table, drop: Sequence[str]) -> tuple[list[str], tuple[str, ...]]:
-    """All but the dropped columns, empty margins, and the index that `to_csv` writes."""
-    dropped = {table.find(name, "data.drop names") for name in drop}
-    kept, notes = [], []
+def kept_columns(
+    table: Table, settings: DataSettings
+) -> tuple[list[str], tuple[str, ...], list[str]]:
+    """All but the dropped columns, margins and the index that `to_csv` writes; notes; problems."""
+    dropped = table.find(settings.drop, "data.drop names")
+    kept, notes, problems = [], [], []
     for position, (name, column) in enumerate(table.columns.items()):
         if name in dropped or _is_margin(column):
             continue
@@ -133,11 +146,11 @@ def kept_columns(table: Table, drop: Sequence[str]) -> tuple[list[str], tuple[st
         elif position == 0 and _is_index(column):
             notes.append(f"{table.origin.name}: the unnamed first column, an index, is left out.")
         else:
-            raise UserError(
+            problems.append(
                 f"{table.origin.name}: column {position + 1} has no name. Name it in the header, "
                 f"or leave it out with data.drop={name!r}."
             )
-    return kept, tuple(notes)
+    return kept, tuple(notes), problems
 
 
 def surplus(test: Table, train: Table) -> tuple[str, ...]:
@@ -155,10 +168,10 @@ def is_unnamed(name: str) -> bool:
 
 
 def _is_margin(column: Column) -> bool:
-    return is_unnamed(column.name) and not any(column.texts())
+    return is_unnamed(column.name) and not any(column.distinct[0])
 
 
 def _is_index(column: Column) -> bool:
     """A different word or whole number in each row."""
-    texts = column.texts()
-    return len(set(texts)) == len(texts) and not np.any(np.nan_to_num(column.parsed()) % 1)
+    all_differ = len(column.distinct[0]) == len(column.cells)
+    return all_differ and not np.any(np.nan_to_num(column.parsed) % 1)

@@ -1,7 +1,7 @@
 """From the targets that a source holds to a task, its classes and their outputs."""
 
 import collections
-import unicodedata
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,25 @@ def assign(source: Source, task: str | None) -> Labels:
     return _classify(source, test, parity=task == "parity")
 
 
+def from_one_hot(source: Source) -> Source:
+    """Several targets, of which one is 1 in each row and the rest are 0, as one label."""
+    names = source.train.targets
+    numbered = names == tuple(f"y{i}" for i in range(len(names)))
+
+    def labelled(part: Examples) -> Examples:
+        one_hot = np.isin(part.y, (0, 1)).all(axis=1) & (part.y.sum(axis=1) == 1)
+        if not one_hot.all():
+            row = part.origin.row(int(one_hot.argmin()))
+            raise UserError(
+                f"{part.origin.name} has {len(names)} targets, and {row} is not one-hot: a single "
+                "1 among zeros. Mend it, give one column of labels, or set data.task=regression."
+            )
+        y = part.y.argmax(axis=1)[:, None].astype(np.float64)
+        return dataclasses.replace(part, y=y, targets=("y" if numbered else "/".join(names),))
+
+    return dataclasses.replace(source.with_each(labelled), label_names=() if numbered else names)
+
+
 def outputs(labels: np.ndarray, classes: int) -> np.ndarray:
     """±1 for two classes; for more, one-hot rows minus `1/classes`."""
     if classes == 2:
@@ -48,7 +67,8 @@ def _is_whole(y: np.ndarray) -> bool:
 
 
 def _default_task(train: Examples) -> str:
-    labelled = train.has_text_labels or (len(train.x.shape) == 4 and _is_whole(train.y))
+    declared = train.nominal and len(train.targets) == 1
+    labelled = declared or train.has_text_labels or (len(train.x.shape) == 4 and _is_whole(train.y))
     return "classification" if labelled else "regression"
 
 
@@ -116,14 +136,10 @@ def _doubtful_classes(classes: tuple[str, ...]) -> tuple[str, ...]:
         for name in classes
         if cells.means_missing(name)
     ]
-    spellings = collections.Counter(map(_letters, classes))
-    if alike := [name for name in classes if spellings[_letters(name)] > 1]:
+    spellings = collections.Counter(map(cells.letters, classes))
+    if alike := [name for name in classes if spellings[cells.letters(name)] > 1]:
         notes.append(f"The labels {listing(alike)} look alike, but are read as separate classes.")
     is_word = [cells.Notation().parse(name) is None for name in classes]
     if any(is_word) and not all(is_word):
         notes.append(f"The labels mix numbers and text, and each is a class: {listing(classes)}.")
     return tuple(notes)
-
-
-def _letters(label: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")

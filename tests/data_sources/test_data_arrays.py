@@ -157,7 +157,7 @@ def spoilt(shape, index, value):
     ("x", "y", "keys", "message"),
     [
         (spoilt((4, 2), (2, 1), np.nan), Y, {}, r"row index 2, column 'x\[:, 1\]': 'nan'"),
-        (spoilt((4, 2, 2), (3, 1, 0), np.inf), Y, {}, r"row index 3, column 'x\[:, 1, 0\]'"),
+        (spoilt((4, 2, 2), (3, 1, 0), np.inf), Y, {}, r"row index 3, column 'x\[:, 1, 0, 0\]'"),
         (spoilt((4, 2), (1, 0), "tall"), Y, {}, "row index 1.*'tall' is not a number"),
         (np.ma.masked_equal(X, 3), Y, {}, "row index 2.*the cell is empty"),
         (pd.DataFrame({"a": [1, None, 2, 3]}, dtype="Int64"), Y, {}, "row index 1, column 'a'"),

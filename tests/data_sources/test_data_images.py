@@ -49,7 +49,7 @@ def test_npz(tmp_path, save, x):
         ({"x": IMAGES, "y": LABELS.astype(object)}, {}, "y.npy holds pickled objects"),
         ({"images": IMAGES, "y": LABELS}, {}, "holds 'images', 'y', but it needs x and y"),
         ({"x": np.where(IMAGES == 25, np.nan, 0), "y": LABELS}, {}, "row index 2"),
-        ({"x": IMAGES, "y": LABELS}, {"target": ("y",)}, "Unset data.target"),
+        ({"x": IMAGES, "y": LABELS}, {"target": ("z",)}, "data.target names 'z'"),
         ({"x": IMAGES, "y": LABELS}, {"test_path": __file__}, "two .npz files"),
     ],
 )
