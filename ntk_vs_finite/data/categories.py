@@ -96,6 +96,11 @@ def _doubts(column: Column, spellings: list[list[str]], counts: np.ndarray) -> l
     lone = [texts[0] for texts, count in zip(spellings, counts, strict=True) if count == 1]
     if lone and np.median(counts[counts > 0]) >= ids.FEWEST_ROWS:
         notes.append(f"The input {column.name!r} has {listing(lone)} in only one row. Check it.")
+    if (found := np.count_nonzero(counts)) > max(MANY, counts.sum() / 2):
+        notes.append(
+            f"The input {column.name!r} has {found} categories in {counts.sum()} rows. If it names "
+            "the rows, leave it out with data.drop."
+        )
     return notes
 
 

@@ -155,8 +155,11 @@ def _header(sample: dict[int, list[str]], path: Path, options: ReadOptions) -> H
     at = options.get("header", None if "names" in options else "infer")
     notes = []
     if at is None:
-        names = options.get("names") or range(layout.width(rows[0]))
-        return Header(tables.column_names(names, str(path)), numbers[0])
+        if first := layout.title_rows_above_data(rows[:-1]):
+            notes.append(f"{path}: what is above line {numbers[first]} is read as a title.")
+        width = max(layout.width(rows[first]), layout.usual_width(rows[:-1]))
+        names = tables.column_names(options.get("names") or range(width), str(path))
+        return Header(names, numbers[first], tuple(notes))
     if at == "infer":
         at = layout.title_rows(rows[:-1])
         if not layout.is_header(rows[at], rows[at + 1 :]):
@@ -164,6 +167,9 @@ def _header(sample: dict[int, list[str]], path: Path, options: ReadOptions) -> H
         if at or any(map(layout.is_number, rows[at])):
             above = ", and what is above it as a title" if at else ""
             notes.append(f"{path}: line {numbers[at]} is read as the header{above}.")
+    is_marked = options["sep"] == layout.SPACES and rows[at][:1] == ["#"]
+    if is_marked and len(rows[at]) > len(rows[at + 1]):
+        rows[at] = rows[at][1:]  # numpy.savetxt starts its header so.
     names = tables.column_names(options.get("names") or rows[at], f"{path}, line {numbers[at]}")
     return Header(names, numbers[at + 1], tuple(notes))
 
@@ -173,7 +179,8 @@ def _no_header(path: Path, numbers: list[int], rows: list[list[str]], at: int) -
         return UserError(
             f"{path}, line {numbers[at]}: this row of data has {layout.width(rows[at])} cells, but "
             f"line {numbers[at - 1]} above it has only {layout.width(rows[at - 1])}. Give every "
-            "column a name in a header, or set 'skiprows' and 'names' in data.read_options."
+            "column a name in a header, or set 'skiprows' and 'names' in data.read_options, or "
+            "{'header': None} if that line is a title."
         )
     return UserError(
         f"{path} has no header: line {numbers[0]} looks like data. Add one, or set "

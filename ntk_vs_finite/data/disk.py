@@ -41,6 +41,10 @@ def reading(path: Path, kind: str, *own_errors: type[Exception]) -> Iterator[Non
         raise
     except PermissionError:
         raise UserError(f"{path} may not be read. Check its permissions.") from None
+    except MemoryError as error:
+        raise UserError(
+            f"{path} unpacks to more than the memory holds, or is damaged ({first_line(error)})."
+        ) from None
     except DAMAGE + own_errors as error:
         raise UserError(
             f"{path} is truncated, damaged or not {kind} ({first_line(error)}). "

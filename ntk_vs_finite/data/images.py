@@ -17,6 +17,7 @@ from ntk_vs_finite.data.named import Found
 from ntk_vs_finite.errors import UserError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # Pillow's for EPS runs a program.
 TRAIN = ("train", "training")
 TEST = ("test", "testing", "val", "valid", "validation")  # The first that there is.
 BYTES = {"L": 1, "RGB": 3, "I": 4, "F": 4}  # Of a pixel, in each mode that images are read in.
@@ -90,7 +91,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
     ):
         try:
-            with Image.open(path) as image:
+            with Image.open(path, formats=DECODERS) as image:
                 yield image
         except Image.DecompressionBombError as error:
             cause = disk.first_line(error)
@@ -99,12 +100,13 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _common_mode(paths: list[Path], folder: Path, notes: list[str]) -> str:
     """From the headers alone: checks that the images are alike and fit, and picks one mode."""
-    sizes, modes, transparent = collections.defaultdict(list), {}, 0
+    sizes, modes, transparent, stacks = collections.defaultdict(list), {}, 0, 0
     for path in paths:
         with _opened(path) as image:
             sizes[image.size].append(path)
             modes[_mode(image)] = path
             transparent += image.has_transparency_data
+            stacks += getattr(image, "is_animated", False)
     mode = "RGB" if "RGB" in modes else next(iter(modes))
     disk.check_size(folder, BYTES[mode] * sum(w * h * len(of) for (w, h), of in sizes.items()))
     if len(sizes) > 1:
@@ -119,6 +121,8 @@ def _common_mode(paths: list[Path], folder: Path, notes: list[str]) -> str:
         notes.append(f"{folder} has both grey and colour images. All are read as colour.")
     if transparent:
         notes.append(f"{folder}: the transparency of {transparent} image(s) is left out.")
+    if stacks:
+        notes.append(f"{folder}: {stacks} image(s) have several frames. Only the first is read.")
     return mode
 
 

@@ -26,7 +26,8 @@ def separator(lines: Sequence[str]) -> str:
     plain = [DECIMAL_COMMA.sub(r"\1.\2", line) if " " in line.strip() else line for line in lines]
     in_best = _agreement(plain, best)
     padded = sum(bool(re.search(r"(?<!\S)[-\d.]+  +[-\d.]+\s", line)) for line in lines)
-    if best == "\t" and in_spaces >= in_best and 2 * padded > len(lines):
+    doubled = in_best < in_spaces == len(lines) and not any(" " in line for line in lines)
+    if best == "\t" and in_spaces >= in_best and (doubled or 2 * padded > len(lines)):
         return SPACES
     return SPACES if in_spaces > in_best and 2 * in_best <= len(lines) else best
 
@@ -50,10 +51,20 @@ def width(row: Sequence[str]) -> int:
     return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
 
 
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return max(statistics.multimode(map(width, rows)))
+
+
 def title_rows(rows: Sequence[Sequence[str]]) -> int:
     """How many rows come before the first that is as wide as the table."""
-    usual = max(statistics.multimode(map(width, rows)))
+    usual = usual_width(rows)
     return next(i for i, row in enumerate(rows) if width(row) >= usual)
+
+
+def title_rows_above_data(rows: Sequence[Sequence[str]]) -> int:
+    """The same with no header, where a row with a number or with empty last cells is data."""
+    usual = usual_width(rows)
+    return next(i for i, row in enumerate(rows) if len(row) >= usual or any(map(is_number, row)))
 
 
 def is_number(cell: str) -> bool:

@@ -95,11 +95,30 @@ def to_source(name: str, train: Table, test: Table | None, settings: DataSetting
     parts = [Part(each[: len(features)], each[len(features) :], each[0].origin) for each in found]
     source = checking.to_source(name, parts, settings, problems)
     notes += train.notes + ids.among_inputs(found[0][: len(features)])
+    notes += tuple(note for columns in found for note in _totals(columns))
     if not settings.target:
         notes += ids.as_target(source.train)
     if test:
         notes += test.notes + surplus(test, train)
     return source.noting(notes)
+
+
+def _totals(columns: Sequence[Column]) -> tuple[str, ...]:
+    """A note if the last row is a spreadsheet's sums, which would be one far-off point."""
+    rows = len(columns[0].cells)
+    numbers = [c.parsed for c in columns if rows > ids.FEWEST_ROWS and np.isfinite(c.parsed[-1])]
+    sums = [
+        np.isclose(x[-1], np.nansum(x[:-1]), rtol=1e-3, atol=0) and x[-1] > np.nanmax(x[:-1])
+        for x in numbers
+        if np.isfinite(x[:-1]).any()
+    ]
+    if 2 * sum(sums) <= len(sums):
+        return ()
+    origin = columns[0].origin
+    return (
+        f"{origin.name}, {origin.row(rows - 1)} looks like the sum of the rows above it. If it is "
+        "no data, remove it, or set data.read_options to {'skipfooter': 1}.",
+    )
 
 
 def declare(table: Table, categorical: Sequence[str]) -> Table:

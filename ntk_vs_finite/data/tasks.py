@@ -42,7 +42,7 @@ def from_one_hot(source: Source) -> Source:
     numbered = names == tuple(f"y{i}" for i in range(len(names)))
 
     def labelled(part: Examples) -> Examples:
-        one_hot = np.isin(part.y, (0, 1)).all(axis=1) & (part.y.sum(axis=1) == 1)
+        one_hot = _is_one_hot(part.y)
         if not one_hot.all():
             row = part.origin.row(int(one_hot.argmin()))
             raise UserError(
@@ -66,6 +66,10 @@ def _is_whole(y: np.ndarray) -> bool:
     return y.shape[1] == 1 and bool(np.all(y % 1 == 0))
 
 
+def _is_one_hot(y: np.ndarray) -> np.ndarray:
+    return np.isin(y, (0, 1)).all(axis=1) & (y.sum(axis=1) == 1)
+
+
 def _default_task(train: Examples) -> str:
     declared = train.nominal and len(train.targets) == 1
     labelled = declared or train.has_text_labels or (len(train.x.shape) == 4 and _is_whole(train.y))
@@ -73,12 +77,15 @@ def _default_task(train: Examples) -> str:
 
 
 def _classes_in_disguise(train: Examples) -> tuple[str, ...]:
+    cure = "If they are classes, set data.task=classification."
+    if len(train.targets) > 1 and _is_one_hot(train.y).all():
+        return (f"The {len(train.targets)} targets are one-hot, and are regressed. {cure}",)
     distinct = len(np.unique(train.y))
     if not _is_whole(train.y) or distinct > min(FEW_VALUES, len(train) / 2):
         return ()
     return (
         f"The target {train.targets[0]!r} holds only {distinct} whole values, and is regressed. "
-        "If they are classes, set data.task=classification.",
+        + cure,
     )
 
 
@@ -104,6 +111,7 @@ def _classify(source: Source, test: Examples, parity: bool) -> Labels:
     train = source.train
     train_y, test_y = (_parity(part) if parity else part.y[:, 0] for part in (train, test))
     values, labels, counts = np.unique(train_y, return_inverse=True, return_counts=True)
+    test_y, notes = _spelled_as(values, test_y)
     classes = tuple(_class_name(value, source.label_names) for value in values.tolist())
     if len(classes) == 1:
         raise UserError(
@@ -127,7 +135,26 @@ def _classify(source: Source, test: Examples, parity: bool) -> Labels:
             f"{classes[labels[row]]!r}, which so cannot be in both splits. Mend or remove it, "
             "give a test set, or check data.target and data.task."
         )
-    return Labels(classes, labels, np.searchsorted(values, test_y), _doubtful_classes(classes))
+    notes += _doubtful_classes(classes)
+    return Labels(classes, labels, np.searchsorted(values, test_y), notes)
+
+
+def _spelled_as(classes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Test labels, where one is a single class but for its case, its spaces or a full stop."""
+    if labels.dtype.kind != "U":
+        return labels, ()
+    spellings = collections.defaultdict(list)
+    for name in classes.tolist():
+        spellings[cells.letters(name)].append(name)
+    respelled = {
+        label: alike[0]
+        for label in np.setdiff1d(labels, classes).tolist()
+        if len(alike := spellings[cells.letters(label)]) == 1
+    }
+    if not respelled:
+        return labels, ()
+    note = f"The test labels {listing([*respelled])} are read as {listing([*respelled.values()])}."
+    return np.array([respelled.get(label, label) for label in labels.tolist()]), (note,)
 
 
 def _doubtful_classes(classes: tuple[str, ...]) -> tuple[str, ...]:

@@ -48,6 +48,13 @@ BY_SUFFIX = {
     ".npy": ("a single NumPy array", "Set data.path to a folder with x.npy and y.npy."),
     ".png .jpg .jpeg": ("a single image", "Set data.path to a folder with one for each class."),
 }
+BY_START = {
+    r'\[?\s*\{\s*"[^"]*"\s*:': ("JSON", _by_pandas("read_json(path, lines=…)")),
+    r"<!doctype html|<html": ("a web page", "Download the raw file, and not the page about it."),
+    r"version https://git-lfs": ("a Git LFS pointer", "Fetch the file itself with git lfs pull."),
+    r"%%MatrixMarket": ("a Matrix Market file", f"Load it with scipy.io.mmread, and {SAVE}."),
+    r"(%.*\s+)*+@relation\s": ("ARFF under another name", "End its name in .arff."),
+}
 
 
 def refusal(path: Path, name: str, cure: str) -> UserError:
@@ -76,3 +83,6 @@ def refuse_text(path: Path, lines: Sequence[str]) -> None:
     sparse = re.compile(r"\s*[-+\d.,eE]+(\s+(qid|\d+):[-+\d.eE]+)+\s*(#.*\s*)?")
     if 2 * sum(bool(sparse.fullmatch(line)) for line in lines) > len(lines):
         raise refusal(path, *LIBSVM)
+    for start, known in BY_START.items():
+        if re.match(start, "".join(lines).lstrip(), re.IGNORECASE):
+            raise refusal(path, *known)

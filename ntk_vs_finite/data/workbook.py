@@ -45,11 +45,13 @@ def read(path: Path, options: tables.ReadOptions) -> tables.Table:
 
 def _lines(rows: Iterable[Sequence[object]], path: Path, decimal: str) -> delimited.Lines:
     """Numbers get the `decimal` mark that the user gave for the cells of text."""
-    filled, width = {}, 0
+    filled, width, letters = {}, 0, 0
     for number, row in enumerate(rows, 1):
         if any(cell is not None for cell in row):
             filled[number], width = row, max(width, len(row))
-            disk.check_size(path, 8 * len(filled) * width, "unpacks to at least")
+            # A workbook stores a text once, however many cells hold it.
+            letters += sum(len(cell) for cell in row if isinstance(cell, str))
+            disk.check_size(path, max(letters, 8 * len(filled) * width), "unpacks to at least")
     lines = {}
     for number, row in filled.items():
         line = io.StringIO()

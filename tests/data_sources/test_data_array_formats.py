@@ -1,6 +1,7 @@
 """Named arrays, image folders and CIFAR, each against an `.npz` of the same data."""
 
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -122,6 +123,16 @@ def test_as_matlab_stores_them(tmp_path, same, stored, x, y):
     same(read(save_mat(tmp_path, stored)), x, y)
 
 
+def test_an_npz_that_promises_more_than_any_memory(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        for name in ("x.npy", "y.npy"):
+            with archive.open(name, "w") as file:
+                header = {"descr": "<f8", "fortran_order": False, "shape": (10**17,)}
+                np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(UserError, match="more than the memory holds"):
+        read(tmp_path / "a.npz")
+
+
 def test_matlab_faults(tmp_path):
     for x, message in (
         ({"a": TABLE}, "'x' is a struct"),
@@ -156,9 +167,14 @@ def test_a_folder_s_name_is_its_class(tmp_path, names):
 def test_unlike_images(tmp_path):
     odd = save_images(tmp_path) / "elm" / "odd.png"
     (tmp_path / "elm" / "remarks.txt").touch()
-    Image.new("LA", (32, 32)).save(odd)
+    frames = [Image.new("LA", (32, 32), shade) for shade in ((0, 255), (99, 255))]
+    frames[0].save(odd, save_all=True, append_images=frames[1:])
     notes = " ".join(read(tmp_path).notes)
     assert all(part in notes for part in ("remarks.txt", "grey and colour", "transparency of 1"))
+    assert "1 image(s) have several frames" in notes
+    Image.new("RGB", (32, 32)).save(odd, "PCX")
+    with pytest.raises(UserError, match=r"odd\.png is .* not an image"):
+        read(tmp_path)
     Image.new("RGB", (5, 4)).save(odd)
     with pytest.raises(UserError, match=r"18 of 32×32.*1 of 4×5, as .*odd\.png"):
         read(tmp_path)

@@ -1,5 +1,6 @@
 """Files as people have them, against values that this package did not compute."""
 
+import html
 import math
 
 import pytest
@@ -71,9 +72,12 @@ def test_errors(solve, file, message):
         solve(file)
 
 
-def test_the_name_of_a_class_stays_text_in_the_run(tmp_path):
+def test_the_names_of_classes_and_categories_stay_text(tmp_path):
     names = ("007", "<b>$x^$</b>", "=1+1", "NA")
-    rows = "".join(f"{i / 7},{names[i % 4]}\n" for i in range(12))
-    (tmp_path / "t.csv").write_text("a,kind\n" + rows)
+    rows = "".join(f"{i / 7},{['<i>a', '<I>A', 'b'][i % 3]},{names[i % 4]}\n" for i in range(12))
+    (tmp_path / "t.csv").write_text("a,b,kind\n" + rows)
     keys = {"data.name": "file", "data.path": tmp_path / "t.csv", "data.task": "classification"}
     assert run(keys | {"finite.widths": (), "taus": 1.0}, tmp_path / "run").data.classes == names
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert html.escape(", ".join(names)) in page
+    assert html.escape("<I>A") in page

@@ -55,6 +55,20 @@ def test_a_category_of_one_row_among_common_ones_is_noted(read):
     assert "'snad' in only one row" in note
 
 
+def test_a_category_for_most_rows_is_noted(read):
+    [note] = read({"model": [f"car {i % 30}" for i in range(40)]}).notes
+    assert "30 categories in 40 rows" in note
+
+
+def test_test_labels_may_be_spelled_another_way():
+    labels = ["<=50K", ">50K", ">50K"] * 2
+    data = load(DataSettings(), (Y, labels), (Y, ["<=50k.", ">50K.", ">50K"] * 2))
+    assert_array_equal(data.test.labels, data.train.labels)
+    assert "'<=50k.', '>50K.' are read as '<=50K', '>50K'" in data.notes[0]
+    with pytest.raises(UserError, match=r"'a\.' is not in the training set"):
+        load(DataSettings(), (Y, ["a", "A"] * 3), (Y, ["a.", "A"] * 3))
+
+
 def test_declared_categories(read):
     columns = {"code": [3, 1, 3, 2, 1, 3], "region": ["NA", "AS", "NA", "EU", "AS", "NA"]}
     test = columns | {"code": [3.0, 1, 3, 2, 1, 3]}
@@ -165,6 +179,7 @@ def test_one_hot_targets():
     hot, plain = (load(keys, (Y, y), (Y, y)) for y in (ONE_HOT, ONE_HOT.argmax(axis=1)))
     assert (hot.classes, hot.targets) == (plain.classes, plain.targets)
     assert_array_equal(hot.test.y, plain.test.y)
+    assert "are one-hot, and are regressed" in load(DataSettings(), (Y, ONE_HOT)).notes[0]
     named = pd.DataFrame(ONE_HOT.astype(bool), columns=["oak", "ash", "elm"])
     data = load(keys, (Y, named), (Y, named[["elm", "oak", "ash"]]))
     assert [data.classes[i] for i in data.test.labels] == named.idxmax(axis=1).tolist()

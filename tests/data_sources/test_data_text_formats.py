@@ -8,6 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from support import DATA
 
 from ntk_vs_finite.config import DataSettings
@@ -96,11 +97,13 @@ def test_another_encoding_needs_its_setting(read, same, file, encoding):
         (ALIGNED.replace(".", ","), "t.txt"),
         (ALIGNED.replace("sand", '"sand and grit"'), "t.txt"),
         (ALIGNED.replace("    yes", "\tyes").replace("     no", "\tno"), "t.txt"),
+        (CSV.replace(",", "\t").replace("sand\tyes", "sand\t\tyes"), "t.txt"),
+        ("# " + CSV.replace(",", " "), "t.txt"),
         (ARFF.replace("sand", "'sand, 5%'").replace(",yes,", " , yes , "), "t.arff"),
         (ARFF.replace("\nsand", "\n% A remark.\nsand"), "t.arff"),
         (ARFF.replace(",yes,", "\tyes\t"), "t.arff"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_separators_and_quotes(same, text, file):
     same(text, file)
@@ -123,6 +126,45 @@ def test_a_table_of_words_with_no_header_keeps_its_first_row(read):
         read(text, "t.data")
     data = read(text, "t.data", {"header": None})
     assert len(data.train) + len(data.test) == len(FRAME)
+
+
+@pytest.mark.parametrize("file", ["t.csv", "t.data"])
+def test_a_title_above_rows_with_no_header(read, same, file):
+    text = "|Plots in spring\n" + TEXTS[file].partition("\n")[2]
+    with pytest.raises(UserError, match="'header': None"):
+        read(text, file)
+    assert "above line 2" in same(text, file, {"header": None}).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "message"), [("sand,no,,,", "line 1, column '4'"), ("sand,no,5", "line 1: the row")]
+)
+def test_a_first_row_that_lacks_cells_is_no_title(read, first, message):
+    with pytest.raises(UserError, match=message):
+        read(first + CSV[CSV.index("\n") :], "t.csv", {"header": None})
+
+
+def test_a_row_of_sums_is_noted(read, same):
+    text = CSV + "Total,,{:.0f},{:.1f},{:.2f}\n".format(*FRAME.iloc[:, 2:].sum())
+    assert "line 42 looks like the sum" in read(text, "t.csv", missing="mean").notes[0]
+    assert not same(text, "t.csv", {"skipfooter": 1}).notes
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (FRAME.to_json(orient="records", lines=True), "JSON"),
+        (FRAME.to_json(orient="records", indent=2), "JSON"),
+        ("<!DOCTYPE html>\n" + FRAME.to_html(), "a web page"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d\nsize 9\n", "a Git LFS"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 0.5\n", "a Matrix Market"),
+        ("% Plots\n\n" + ARFF, r"ARFF.*\.arff"),
+    ],
+    ids=range(6),
+)
+def test_other_text_is_refused_by_its_real_name(read, text, name):
+    with pytest.raises(UserError, match=f"t.csv is {name}"):
+        read(text, "t.csv")
 
 
 def test_a_very_wide_table(read):
@@ -170,13 +212,33 @@ def test_workbooks(read, same):
         assert len(read(two, "t.xlsx", {"sheet_name": sheet}).train) == 6
 
 
+def edited(book, edits, added=()):
+    saved, changed = zipfile.ZipFile(io.BytesIO(book)), io.BytesIO()
+    parts = {name: saved.read(name).decode() for name in saved.namelist()} | dict(added)
+    for old, new in edits.items():
+        assert any(old in part for part in parts.values())
+        parts = {name: part.replace(old, new) for name, part in parts.items()}
+    with zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return changed.getvalue()
+
+
 def test_a_workbook_that_states_a_wrong_extent(same):
-    saved, changed = zipfile.ZipFile(io.BytesIO(workbook(plots=ROWS))), io.BytesIO()
-    assert b"A1:E41" in saved.read("xl/worksheets/sheet1.xml")
-    with zipfile.ZipFile(changed, "w") as archive:
-        for name in saved.namelist():
-            archive.writestr(name, saved.read(name).replace(b"A1:E41", b"A1:E9"))
-    same(changed.getvalue(), "t.xlsx")
+    same(edited(workbook(plots=ROWS), {"A1:E41": "A1:E9"}), "t.xlsx")
+
+
+def test_a_text_that_a_workbook_stores_once_counts_in_each_cell(read, same, monkeypatch):
+    edits = {
+        '"inlineStr"><is><t>sand</t></is>': '"s"><v>0</v>',
+        "</Types>": f'<Override PartName="/texts.xml" ContentType="{SHARED_STRINGS}"/></Types>',
+    }
+    texts = f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{"s" * 30_000}</t></si></sst>'
+    book = edited(workbook(plots=ROWS), edits, {"texts.xml": texts})
+    same(book, "t.xlsx")
+    monkeypatch.setattr(disk, "SIZE_LIMIT", 100_000)
+    with pytest.raises(UserError, match="unpacks to at least"):
+        read(book, "t.xlsx")
 
 
 def test_workbook_faults(read, monkeypatch):
