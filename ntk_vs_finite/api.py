@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 
 import flax.linen as nn
+import numpy as np
+import optax
 import pandas as pd
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
@@ -13,9 +15,10 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config as config_lib
 from ntk_vs_finite import configs, experiment
-from ntk_vs_finite.analysis.lookup import Lookup, Predictions
+from ntk_vs_finite.analysis.lookup import KernelPair, Lookup, Predictions, When, checked_split
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
+from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models import layers
 from ntk_vs_finite.models.model import Params
@@ -23,6 +26,7 @@ from ntk_vs_finite.report import contents
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.widths import as_trained
 from ntk_vs_finite.study import Study
 
 
@@ -79,6 +83,7 @@ class Run:
         tau: float | None = None,
         step: int | None = None,
         split: str = "test",
+        ensemble: str | None = None,
         weight_variance: float | None = None,
     ) -> Predictions:
         """The ensemble's outputs at each point of `data`, in the units of its `y`.
@@ -87,9 +92,47 @@ class Run:
           width: One of the run's widths, or None for the infinite ensemble.
           tau, step: When. The default is the last measurement, or the last of `taus` for the
             infinite ensemble, which can be solved at any τ.
+          ensemble: `trained`, `infinite`, `matched`, `twin` or `nngp`. By default `trained` with a
+            width, and without one the run's limit.
           weight_variance: Needed only where the run has several.
         """
-        return self._lookup(weight_variance).predictions(width, tau, step, split)
+        return self._lookup(weight_variance).predictions(ensemble, width, When(tau, step), split)
+
+    def kernels(
+        self,
+        split: str = "train",
+        *,
+        width: int | None = None,
+        index: int | None = None,
+        tau: float | None = None,
+        step: int | None = None,
+        weight_variance: float | None = None,
+    ) -> KernelPair:
+        """`.nngp` and `.ntk` between the points of `split` and the training points.
+
+        Args:
+          width: Needed where each width has its own kernel, and for a member's.
+          index: That member's own kernels, in place of the infinite network's.
+          tau, step: When, for a member. Any time but 0 and the last needs `finite.keep=all`.
+        """
+        lookup = self._lookup(weight_variance)
+        if index is None:
+            return lookup.kernels(split, width)
+        if width is None:
+            raise UserError("A member's kernels need its width too.")
+        record, step = lookup.measured(width, When(tau, step))
+        x = self.data.split(checked_split(split)).x
+        return KernelPair(*self._restorer.kernels(record, index, step, x, self.data.train.x))
+
+    def spectrum(
+        self, *, width: int | None = None, weight_variance: float | None = None
+    ) -> pd.DataFrame:
+        """Each `eigenvalue` of the NTK, largest first, with its `target_power`, `‖vᵀY‖²`."""
+        return self._lookup(weight_variance).spectrum(width)
+
+    def batches(self, *, weight_variance: float | None = None) -> np.ndarray:
+        """`(steps, batch size)`: the rows of `data.train` that each update took."""
+        return self._lookup(weight_variance).batches()
 
     def member(
         self,
@@ -102,14 +145,14 @@ class Run:
     ) -> tuple[nn.Module, dict[str, Params]]:
         """One network from its checkpoint, as `module, variables` for `module.apply(variables, x)`.
 
-        Any time but the last needs `finite.keep=all`.
+        Any time but 0 and the last needs `finite.keep=all`.
         """
-        record, step = self._lookup(weight_variance).measured(width, tau, step)
+        record, step = self._lookup(weight_variance).measured(width, When(tau, step))
         return self._restorer.member(record, index, step)
 
     @functools.cached_property
     def _results(self) -> Results:
-        return Results(self._folder.results(), self._study, self._folder.summary())
+        return Results.read(self._study, self._folder)
 
     @functools.cached_property
     def _restorer(self) -> Restorer:
@@ -158,18 +201,27 @@ def run(
     with explaining_disk_errors():
         data = experiment.load_data(study, folder, mode in ("all", "train"), train, test)
         experiment.execute(study, folder, mode, data)
-    return Run(folder, study)
+    return Run(folder, as_trained(study, folder))
 
 
-def load(workdir: str | os.PathLike, *, module: Callable[..., nn.Module] | None = None) -> Run:
+def load(
+    workdir: str | os.PathLike,
+    *,
+    module: Callable[..., nn.Module] | None = None,
+    optimizer: Callable[..., optax.GradientTransformation] | None = None,
+) -> Run:
     """Opens a run's folder, and changes nothing in it.
 
     Args:
-      module: The run's `model.module`, if it had one. Only `Run.member` needs it, since a folder
-        holds no code.
+      module, optimizer: The run's `model.module` and `finite.optimizer`, if they were your own
+        code, which no folder holds. The table, the figures and trained predictions need neither.
     """
     folder = Folder.at(workdir)
-    code = {} if module is None else {"model.module": module}
+    given = {"model.module": module, "finite.optimizer": optimizer}
+    code = {key: value for key, value in given.items() if value is not None}
     study = Study.of(config_lib.parse(folder.header()["config"], code))
     growth.check_settings(folder, study)
+    study = as_trained(study, folder)
+    if optimizer is not None:
+        identity.check_optimizer(study, folder.data(), folder)
     return Run(folder, study)

@@ -17,6 +17,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity, restore, sweep
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.store.widths import as_trained
 from ntk_vs_finite.study import Study
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def execute(study: Study, folder: Folder, mode: str, data: Dataset | None) -> st
 def _all(study: Study, folder: Folder, given: Dataset | None) -> str | None:
     data = _agreed_data(folder, given)
     preflight.check_task(study, data)
+    study = preflight.check_code(study, data)
     preflight.check_analysis(study, data)
     preflight.check_kernels(study, data)
     curvatures = preflight.check_training(study, data, folder)
@@ -58,6 +60,7 @@ def _all(study: Study, folder: Folder, given: Dataset | None) -> str | None:
 def _train_only(study: Study, folder: Folder, given: Dataset | None) -> str | None:
     data = _agreed_data(folder, given)
     preflight.check_task(study, data)
+    study = preflight.check_code(study, data)
     preflight.check_kernels(study, data)
     curvatures = preflight.check_training(study, data, folder)
     with _claimed(study, folder, data) as data:
@@ -83,7 +86,7 @@ def _report_only(study: Study, folder: Folder, given: Dataset | None) -> str:
         growth.check_settings(folder, study)
         if given is not None:
             _agreed_data(folder, given)
-        return report.write(study, folder)
+        return report.write(as_trained(study, folder), folder)
 
 
 _MODES = {"all": _all, "train": _train_only, "analyze": _analyze_only, "report": _report_only}
@@ -160,13 +163,13 @@ def _analyze(study: Study, folder: Folder, data: Dataset) -> None:
     def write() -> None:
         ordered = data.canonical()
         remeasure = restore.Restorer(study, ordered).measure
-        folder.write_results(*table.build(study, ordered, folder, remeasure))
+        folder.write_results(*table.build(as_trained(study, folder), ordered, folder, remeasure))
 
     job.on_first(write)
 
 
 def _report(study: Study, folder: Folder) -> str | None:
-    closing = job.on_first(lambda: report.write(study, folder))
+    closing = job.on_first(lambda: report.write(as_trained(study, folder), folder))
     return closing if job.leads() else None
 
 

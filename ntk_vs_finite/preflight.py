@@ -7,39 +7,58 @@ import jax
 from ntk_vs_finite import job, values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite import memory as device_memory
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.sweep import Curvatures
 from ntk_vs_finite.infinite import memory as host_memory
-from ntk_vs_finite.infinite import spectrum
+from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
 
 
 def check_task(study: Study, data: Dataset) -> None:
-    """There must be a device, and the network and the objective must suit the data."""
+    """There must be a device, and the network and the recipe must suit the data."""
     job.check_devices()
     if study.model.spatial and data.train.x.ndim != 4:
         raise UserError(
             f"A convolution needs images, and {data.name} is a table. Use model.kind=mlp."
         )
     study.recipe.objective.check(data)
+    if (study.recipe.batch_size or 0) > len(data.train):
+        raise UserError(
+            f"finite.batch_size={study.recipe.batch_size} is more than the {len(data.train):,} "
+            "training points. Lower it, or unset it to take them all."
+        )
+
+
+def check_code(study: Study, data: Dataset) -> Study:
+    """The user's network and optimiser must work. Gives the study with what that has shown."""
+    if not (finite := study.settings.finite).widths:
+        return study
+    study.model.check_code()
+    study.model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
+    if not study.recipe.optimizer.has_own_code:
+        return study
+    study.timetable.schedule(1.0)
+    return study.settled(job.on_first(lambda: identity.try_optimizer(study, data)))
 
 
 def check_analysis(study: Study, data: Dataset) -> None:
-    """The limit must fit on the first process, which solves it."""
-    if networks := _infinite_networks(study):
-        job.on_first(lambda: host_memory.check_closed_form(networks[0].model, data))
+    """What the run is sure to solve must fit on the first process, which solves it."""
+    if (study.closed_form or study.settings.infinite.nngp) and (model := study.model.analytic):
+        model.check_code()
+        job.on_first(lambda: host_memory.check_closed_form(model, data))
 
 
 def check_kernels(study: Study, data: Dataset) -> None:
     """Each kernel must stay within float64's range."""
 
     def check() -> None:
-        for network in _infinite_networks(study):
+        for network in dict.fromkeys(_infinite_networks(study).values()):
             network.check_range(data.train.x)
 
     job.on_first(check)
@@ -50,44 +69,39 @@ def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
     finite, devices = study.settings.finite, Devices.of(jax.devices())
     if not finite.widths:
         return {}
-    study.model.check_code()
-    study.model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
     for width in finite.widths:
         learner = Learner.of(study.model, study.recipe, data, width)
         device_memory.plan(learner, data, devices, finite.memory_gb, 1)
 
     curvatures = job.on_first(lambda: _curvatures(study, data))
-    for (weight_variance, _), curvature in curvatures.items():
-        study.step_rule.check(curvature, weight_variance)
+    # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
+    exact = study.recipe.objective.quadratic and study.recipe.optimizer.watched
+    if exact and not finite.allow_unstable and curvatures:
+        variance, width = max(curvatures, key=curvatures.__getitem__)
+        where = f" and width {values.first_width(width)}" if study.matched_by_width else ""
+        study.step_rule.check(curvatures[variance, width], f"σw² = {variance:g}{where}")
     rates = {study.step_rule.rate(curvature) for curvature in curvatures.values()}
-    for rate in rates | job.on_first(lambda: _saved_rates(study, run)):
+    saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(study, run)})
+    for rate in rates | saved if study.timetable.timed else {1.0}:
         study.timetable.schedule(rate)
-    if not study.timetable.timed:
-        study.timetable.schedule(1.0)
     return curvatures
 
 
-def _saved_rates(study: Study, run: Folder) -> set[float]:
-    places = itertools.product(study.weight_variances, study.settings.finite.widths)
-    headers = (WidthFolder(run, *place).header() for place in places)
-    return {header.learning_rate for header in headers if header}
-
-
 def _curvatures(study: Study, data: Dataset) -> Curvatures:
-    if not study.closed_form:
-        return {}
-    host_memory.check_kernel(data)
-    x = data.canonical().train.x
-    found: dict[tuple[float, values.Width], float] = {}
-    for network in _infinite_networks(study):
-        largest = spectrum.largest_eigenvalue(network, x)
-        found |= {(network.weight_variance, w): largest for w in study.settings.finite.widths}
-    return found
+    ordered, batches = data.canonical(), study.batches(len(data.train))
+    networks = _infinite_networks(study)
+    found = {
+        network: solvers.curvature(network, ordered, study.recipe, batches)
+        for network in dict.fromkeys(networks.values())
+    }
+    return {place: found[network] for place, network in networks.items()}
 
 
-def _infinite_networks(study: Study) -> list[InfiniteNetwork]:
+def _infinite_networks(study: Study) -> dict[tuple[float, values.Width], InfiniteNetwork]:
+    """Those that size the steps, by weight variance and width."""
     model = study.model.analytic
-    if model is None or not study.closed_form:
-        return []
+    if model is None or not study.rate_from_kernel:
+        return {}
     model.check_code()
-    return [InfiniteNetwork(model, variance) for variance in study.weight_variances]
+    places = itertools.product(study.weight_variances, study.settings.finite.widths or (1,))
+    return {place: InfiniteNetwork.of(model, *place) for place in places}

@@ -1,6 +1,7 @@
 """The edge, where a config's names become objects. Code below asks those, and compares no name."""
 
 import dataclasses
+import math
 from typing import Self
 
 from ntk_vs_finite import config
@@ -8,8 +9,10 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.own import OwnModule
+from ntk_vs_finite.training.batches import Batches
 from ntk_vs_finite.training.optimizers import Descent
 from ntk_vs_finite.training.recipe import Recipe, StepRule
+from ntk_vs_finite.training.schedule import Schedule
 from ntk_vs_finite.training.timetable import AtSteps, AtTimes, Timetable
 
 
@@ -23,25 +26,84 @@ class Study:
     settings: config.Settings
     model: Model
     recipe: Recipe
-    step_rule: StepRule
     timetable: Timetable
 
     @classmethod
     def of(cls, settings: config.Settings) -> Self:
-        model, recipe = _model(settings.model), Recipe.of(settings.finite)
-        step_rule = StepRule.of(settings.finite, recipe.optimizer)
-        study = cls(settings, model, recipe, step_rule, _timetable(settings, model, recipe))
+        model = _model(settings.model)
+        recipe = Recipe.of(settings.finite, bool(settings.model.center))
+        study = cls(settings, model, recipe, _timetable(settings, model, recipe))
         study._check_together()
         return study
+
+    def settled(self, linear: bool) -> Self:
+        """Once it is known whether the user's optimiser is linear."""
+        recipe = dataclasses.replace(self.recipe, optimizer=self.recipe.optimizer.settled(linear))
+        return dataclasses.replace(self, recipe=recipe)
 
     @property
     def weight_variances(self) -> tuple[float, ...]:
         return self.model.sweep(self.settings.model.weight_variances)
 
     @property
+    def step_rule(self) -> StepRule:
+        return StepRule.of(self.settings.finite, self.recipe.optimizer)
+
+    def batches(self, train_size: int) -> Batches | None:
+        size = self.recipe.batch_size
+        return Batches(size, train_size, self.settings.data.seed) if size else None
+
+    def schedule(self, rate: float, train_size: int) -> Schedule:
+        schedule, batches = self.timetable.schedule(rate), self.batches(train_size)
+        if self.settings.finite.allow_unstable:
+            return dataclasses.replace(schedule, batches=batches, limit=math.inf)
+        monotone = self.recipe.optimizer.monotone and batches is None
+        return dataclasses.replace(schedule, batches=batches, monotone=monotone)
+
+    @property
+    def why_no_twins(self) -> str | None:
+        """Why wide networks follow no fixed kernel, and the nearest setting where they do."""
+        if self.model.analytic is None:
+            return self.model.why_no_kernel
+        if not self.recipe.optimizer.linear:
+            return (
+                f"finite.optimizer={self.settings.finite.optimizer} is not one linear rule for "
+                "every parameter's gradients; sgd and momentum are, on any schedule"
+            )
+        if self.recipe.weight_decay:
+            return "finite.weight_decay shrinks the kernel as it goes; finite.ridge does not"
+        return None
+
+    @property
+    def has_twins(self) -> bool:
+        return self.why_no_twins is None
+
+    @property
     def closed_form(self) -> bool:
         """Whether the infinite ensemble is known under gradient flow, at every τ."""
-        return self.timetable.timed and self.model.analytic is not None
+        return self.timetable.timed and self.has_twins
+
+    @property
+    def rate_from_kernel(self) -> bool:
+        """Whether the kernel's curvature sizes the steps, and not the first member's."""
+        recipe, model = self.recipe, self.model.analytic
+        if model is None or not recipe.optimizer.linear:
+            return False
+        plain = recipe == Recipe(recipe.objective, recipe.optimizer)
+        # Folders of plain cross-entropy under `ntk` have always taken each width's own rate.
+        by_member = model.timed and plain and not recipe.objective.quadratic
+        return recipe.optimizer.has_own_code or not by_member
+
+    @property
+    def rate_by_member(self) -> bool:
+        """Whether each width has the rate of its first member."""
+        return not self.step_rule.fixed and not self.rate_from_kernel
+
+    @property
+    def matched_by_width(self) -> bool:
+        """Whether the limit's kernel or its steps depend on the width."""
+        model = self.model.analytic
+        return self.rate_by_member or (model is not None and model.parameterization.ntk_by_width)
 
     @property
     def linearized(self) -> bool:
@@ -50,8 +112,8 @@ class Study:
             self.timetable.timed and self.model.own_reference
         )
 
-    def costly(self, of_linearization: bool) -> frozenset[str]:
-        """The costly measurements to take. A linearisation has no hidden layers and a fixed NTK."""
+    def asked(self, of_linearization: bool) -> frozenset[str]:
+        """The costly measurements asked for. A linearisation has no layers, and a fixed NTK."""
         if of_linearization:
             return frozenset()
         names = set(self.settings.finite.measure)
@@ -61,12 +123,19 @@ class Study:
             names.discard("fisher_trace")
         return frozenset(names)
 
+    def costly(self, of_linearization: bool) -> frozenset[str]:
+        """Those, and the sharpness wherever the watch makes it cheap or the run is about it."""
+        cheap = self.recipe.optimizer.watched and not self.recipe.batch_size
+        if not of_linearization and (cheap or self.settings.finite.allow_unstable):
+            return self.asked(of_linearization) | {"sharpness"}
+        return self.asked(of_linearization)
+
     def _check_together(self) -> None:
         finite = self.settings.finite
         if not self.closed_form and not finite.widths:
             raise UserError(
-                "finite.widths is empty, and there is no closed form for the standard "
-                "parameterisation, cross-entropy, adam, langevin or model.module. Give a width."
+                "finite.widths is empty, and there is no closed form but under the ntk "
+                "parameterisation, the squared objective and sgd, momentum or flow. Give a width."
             )
         if self.recipe.optimizer.needs_time and not self.timetable.timed:
             raise UserError(
@@ -77,6 +146,13 @@ class Study:
             raise UserError(
                 f"No finite one of taus is at most finite.max_tau={finite.max_tau:g}, so the "
                 "networks would never be measured. Raise finite.max_tau, or set finite.widths=()."
+            )
+        if self.settings.infinite.nngp and self.model.analytic is None:
+            raise UserError(f"infinite.nngp needs a kernel, and {self.model.why_no_kernel}.")
+        if self.settings.infinite.nngp and not self.recipe.objective.quadratic:
+            raise UserError(
+                "infinite.nngp is the posterior under Gaussian noise, so it needs "
+                "finite.objective=squared."
             )
 
 

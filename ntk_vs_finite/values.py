@@ -1,11 +1,13 @@
 """Readers of config values. Each takes a Python value or a flag's text, or raises ValueError."""
 
 import ast
+import dataclasses
 import itertools
 import json
 import math
 import numbers
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -174,6 +176,37 @@ def factory(value: Any) -> Any:
     return value
 
 
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A user's function where a built-in name may also stand. A folder holds only its name."""
+
+    name: str
+    function: Callable[..., Any] | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def to_json(self) -> dict[str, str]:
+        return {"function": self.name}
+
+
+def name_or_function(value: Any) -> str | Code:
+    """One of Optax's own functions becomes its name, by which it can be found again."""
+    match value:
+        case str() | Code():
+            return value
+        case {"function": str(name)}:
+            return Code(name)
+    if not callable(value):
+        raise ValueError(
+            f"a {type(value).__name__} is neither a name nor a function that returns an Optax "
+            "transformation, as `lambda learning_rate: optax.sgd(learning_rate)` does."
+        )
+    name = name_of(value)
+    in_optax = getattr(sys.modules.get("optax"), name, None) is value
+    return f"optax.{name}" if in_optax else Code(name, value)
+
+
 def name_of(code: object) -> str:
     """The name under which a run's folder records a function or a class, or a partial of one."""
     if isinstance(code, str):
@@ -191,6 +224,6 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if callable(value):
         return name_of(value)
-    if hasattr(value, "to_json"):  # A layer.
+    if hasattr(value, "to_json"):  # A layer, or `Code`.
         return value.to_json()
     return "inf" if value == math.inf else value

@@ -56,7 +56,7 @@ def test_the_tables_have_the_promised_columns(reported):
     ]
     assert headers == [
         "ensemble,weight_variance,width,step,tau,split,layer,quantity,value,stderr",
-        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed",
+        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed,step",
     ]
 
 

@@ -1,6 +1,7 @@
 """The rows of the trained networks, and of everything that they are compared with."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,15 +9,19 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.analysis import quantities, scoring
+from ntk_vs_finite.analysis.findings import Findings
 from ntk_vs_finite.analysis.limits import Limits
+from ntk_vs_finite.analysis.modes import Modes
 from ntk_vs_finite.analysis.quantities import Estimates
 from ntk_vs_finite.analysis.rows import Rows
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.limit import Networks
+from ntk_vs_finite.infinite.limit import Diverges, Limit, Networks, Reached
 from ntk_vs_finite.models import jacobian
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
+
+log = logging.getLogger(__name__)
 
 
 class Begun(NamedTuple):
@@ -41,25 +46,48 @@ class Comparison:
 
     limits: Limits
     scorer: Scorer
-    notes: list[str]
+    findings: Findings
 
     def rows(self, begun: list[Begun]) -> Iterator[Rows]:
-        paired: list[dict[int, Paired]] = [{} for _ in begun]
-        if begun and self.limits.study.closed_form:
-            paired = self._pair(begun)
-            for step, tau in begun[0].record.schedule.marks.items():
-                matched = paired[0][step].matched
-                yield Rows("matched", self.limits.weight_variance, None, step, tau, matched)
-        for one, its_own in zip(begun, paired, strict=True):
-            yield from self._of_width(one, its_own)
+        if not begun:
+            return
+        if why := self.limits.why_no_twins:
+            self.findings.notes.append(f"This run has no twins at infinite width: {why}.")
+            for one in begun:
+                yield from self._of_width(one, {})
+            return
+        by_width = self.limits.study.matched_by_width
+        for alike in [[one] for one in begun] if by_width else [begun]:
+            record = alike[0].record
+            paired = self._pair(alike, with_modes=alike[-1] is begun[-1])
+            width = values.first_width(record.folder.width) if by_width else None
+            for step, pair in paired[0].items():
+                tau = record.schedule.marks[step]
+                yield Rows("matched", self.limits.weight_variance, width, step, tau, pair.matched)
+            for one, its_own in zip(alike, paired, strict=True):
+                yield from self._of_width(one, its_own)
 
-    def _pair(self, begun: list[Begun]) -> list[dict[int, Paired]]:
-        """For each of these widths, which took the same steps, its twins at each mark."""
-        limit, constants = self.limits.closed_form, self.limits.constants
-        schedule, members = begun[0].record.schedule, len(begun[0].start["train"])
-        starts = {split: np.concatenate([one.start[split] for one in begun]) for split in SPLITS}
-        reached = list(limit.follow(schedule, starts))
-        matched = list(self.scorer.of_moments((at.ensemble for at in reached), constants))
+    def _pair(self, alike: list[Begun], with_modes: bool) -> list[dict[int, Paired]]:
+        """For each of these widths, which share a kernel and steps, its twins at each mark."""
+        record, members = alike[0].record, len(alike[0].start["train"])
+        schedule, width = record.schedule, record.folder.width
+        if not self.limits.study.closed_form:
+            log.info("%s: following the same steps at infinite width.", record.folder.title)
+        limit = self.limits.under_steps(width, record.header.learning_rate)
+        starts = {split: np.concatenate([one.start[split] for one in alike]) for split in SPLITS}
+        try:
+            reached = list(limit.follow(schedule, starts))
+        except Diverges:
+            self.findings.notes.append(
+                f"At a learning rate of {record.header.learning_rate:.4g} and σw² = "
+                f"{self.limits.weight_variance:g} the infinite network diverges, since its kernel "
+                "cannot grow less sharp. So it has no rows: no matched, twin, gap or corrected."
+            )
+            return [{} for _ in alike]
+        if with_modes:
+            self._note_modes(limit, reached, alike[-1].record)
+        constants = self.limits.constants(limit, width)
+        matched = list(self.scorer.of_limit((at.ensemble for at in reached), constants))
         ntk = limit.ntk(jacobian.ntk_rows(len(self.limits.data.train)))
         return [
             {
@@ -68,6 +96,16 @@ class Comparison:
             }
             for first in range(0, len(starts["train"]), members)
         ]
+
+    def _note_modes(self, limit: Limit, reached: list[Reached], widest: WidthRecord) -> None:
+        modes, width = Modes.of(limit, self.scorer), values.first_width(widest.folder.width)
+        for (step, tau), at in zip(widest.schedule.marks.items(), reached, strict=True):
+            learned = {"matched": modes.of_limit(at.ensemble)}
+            if step in widest.marks and (now := widest.measurement(step)) is not None:
+                learned["trained"] = modes.learned(now["train"])
+            for ensemble, bands in learned.items():
+                place = Rows(ensemble, self.limits.weight_variance, width, step, tau, {}).place
+                self.findings.add("modes", bands, **place)
 
     def _of_width(self, begun: Begun, paired: dict[int, Paired]) -> Iterator[Rows]:
         record, linearized, missing = begun.record, self.limits.study.linearized, 0
@@ -83,7 +121,7 @@ class Comparison:
                 tau = record.schedule.marks[step]
                 yield Rows(name, self.limits.weight_variance, width, step, tau, found)
         if missing:
-            self.notes.append(
+            self.findings.notes.append(
                 f"{record.folder.title} is unfinished: it lacks {missing} of "
                 f"{len(record.marks)} measurements. The training command resumes it."
             )

@@ -16,7 +16,7 @@ from ntk_vs_finite.analysis.quantities import DISTANCES
 from ntk_vs_finite.estimators.estimate import MAX_GROUPS
 
 PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
-COLUMNS = [*PLACE, "exponent", "exponent_low", "exponent_high", "width_needed"]
+COLUMNS = [*PLACE, "exponent", "exponent_low", "exponent_high", "width_needed", "step"]
 
 _EXPONENTS = np.linspace(-3, 1, 2001)
 _NEXT_ORDER = 0.05  # A power law is only the leading term. A gap may stray from it by this share.
@@ -89,23 +89,38 @@ def verdicts(
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
     that exceeds the widest gap.
     """
-    extra = ["theory", "or_faster", "amplitude", "scale", "extrapolated", "step_error", "verdict"]
+    extra = [
+        "time",
+        "theory",
+        "or_faster",
+        "amplitude",
+        "scale",
+        "extrapolated",
+        "step_error",
+        "verdict",
+    ]
     return pd.DataFrame(_verdicts(table, members, tolerance, target_rms), columns=COLUMNS + extra)
 
 
 def _verdicts(
     table: pd.DataFrame, members: int, tolerance: float, target_rms: float
 ) -> Iterator[dict]:
-    table = table[table.tau.notna()].sort_values(["tau", "width"])
+    timed = table.tau[table.ensemble == "gap"].notna().any()
+    table = table.assign(time=table.tau if timed else table.step.astype(float))
+    table = table.sort_values(["time", "width"])
     twins = "linearized" not in set(table.ensemble) or "twin" in set(table.ensemble)
     compared = table[table.quantity.isin(table.quantity[table.ensemble == "gap"])]
     for _, series in compared.groupby([c for c in PLACE if c != "tau"], dropna=False, sort=False):
         # With no closed form the widest linearisation stands in for the limit.
-        reference = series[series.ensemble == "infinite"]
-        reference = reference if len(reference) else series[series.ensemble == "linearized"]
-        limit = dict(zip(reference.tau, reference.value, strict=True))
-        matched = series[series.ensemble == "matched"].set_index("tau").value
-        for tau, gaps in series[series.ensemble == "gap"].groupby("tau"):
+        values = {
+            name: dict(zip(own.time, own.value, strict=True))
+            for name, own in series.groupby("ensemble")
+        }
+        limit = next(
+            (values[name] for name in ("infinite", "matched", "linearized") if name in values), {}
+        )
+        matched = values.get("matched", {})
+        for tau, gaps in series[series.ensemble == "gap"].groupby("time"):
             widest = gaps.iloc[-1]
             scale = abs(limit.get(tau, math.nan if limit else target_rms))
             largest = max((abs(value) for time, value in limit.items() if time <= tau), default=0)
@@ -132,7 +147,7 @@ def _verdicts(
             else:
                 step_error = math.nan
             yield {
-                **widest[PLACE],
+                **widest[[*PLACE, "step", "time"]],
                 **law._asdict(),
                 "width_needed": needed,
                 "theory": expected.exponent,

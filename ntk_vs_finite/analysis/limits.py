@@ -3,41 +3,83 @@
 import dataclasses
 import functools
 
+from ntk_vs_finite import values
 from ntk_vs_finite.analysis import quantities
 from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.infinite import neurons
+from ntk_vs_finite.infinite import memory, neurons, solvers
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import FlowLimit
-from ntk_vs_finite.infinite.spectral import Spectral
+from ntk_vs_finite.infinite.limit import FlowLimit, Limit, Moments
+from ntk_vs_finite.infinite.prior import Prior
+from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.study import Study
 
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """`data` is in canonical order."""
+    """`data` is in canonical order. A `width` matters only where the kernels grow with it."""
 
     study: Study
     data: Dataset
     weight_variance: float
+    _stepped: dict[object, Limit] = dataclasses.field(default_factory=dict, init=False)
+    _gibbs: dict[values.Width, Estimates] = dataclasses.field(default_factory=dict, init=False)
+
+    @property
+    def model(self) -> Layered:
+        if (model := self.study.model.analytic) is None:
+            raise UserError(f"This run has no kernel: {self.study.model.why_no_kernel}.")
+        model.check_code()
+        return model
+
+    def network(self, width: values.Width = 1) -> InfiniteNetwork:
+        return InfiniteNetwork.of(self.model, self.weight_variance, width)
 
     @functools.cached_property
-    def network(self) -> InfiniteNetwork:
-        model = self.study.model.analytic
-        assert model is not None
-        model.check_code()
-        return InfiniteNetwork(model, self.weight_variance)
+    def why_no_twins(self) -> str | None:
+        """The study's reason, or a want of memory: such a run trains all the same."""
+        if self.study.has_twins and not self.study.closed_form:
+            try:
+                memory.check_closed_form(self.model, self.data)
+            except UserError as error:
+                return f"it does not fit in memory. {error}".removesuffix(".")
+        return self.study.why_no_twins
 
     @functools.cached_property
     def closed_form(self) -> FlowLimit:
-        return Spectral(self.network, self.data, self.study.recipe, self.study.settings.seed)
+        study = self.study
+        return solvers.under_flow(self.network(), self.data, study.recipe, study.settings.seed)
 
-    @functools.cached_property
-    def constants(self) -> Estimates:
+    def under_steps(self, width: values.Width, rate: float) -> Limit:
+        network, recipe = self.network(width), self.study.recipe.at(rate)
+        if self.study.closed_form and not solvers.takes_steps(recipe):
+            return self.closed_form
+        if (network, recipe) not in self._stepped:
+            self._stepped.clear()  # Each holds its kernels.
+            limit = solvers.under_steps(network, self.data, recipe, self.study.settings.seed)
+            self._stepped[network, recipe] = limit
+        return self._stepped[network, recipe]
+
+    def posterior(self, width: values.Width = 1) -> Moments:
+        """The Bayesian network's, with the ridge as the variance of the noise."""
+        network, x = self.network(width), self.data.train.x
+        prior = Prior.of(network.train(x), network.test(self.data.test.x, x))
+        return prior.posterior(self.data.train.y, self.study.recipe.ridge)
+
+    def constants(self, limit: Limit, width: values.Width = 1) -> Estimates:
         """What never moves at infinite width."""
-        found: Estimates = {}
-        layers = neurons.of_layers(self.network, self.data, self.study.settings.seed)
-        for layer, information in enumerate(layers, start=1):
-            found |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
-        return found | {Key("fisher_trace"): Estimate(self.closed_form.fisher_trace)}
+        found = dict(self._gibbs_layers(width if self.model.parameterization.nngp_by_width else 1))
+        if self.study.recipe.objective.quadratic:
+            found[Key("fisher_trace")] = Estimate(limit.fisher_trace)
+        return found
+
+    def _gibbs_layers(self, width: values.Width) -> Estimates:
+        if width not in self._gibbs:
+            layers = neurons.of_layers(self.network(width), self.data, self.study.settings.seed)
+            found: Estimates = {}
+            for layer, information in enumerate(layers, start=1):
+                found |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
+            self._gibbs[width] = found
+        return self._gibbs[width]

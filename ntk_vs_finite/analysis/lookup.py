@@ -3,15 +3,19 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ntk_vs_finite import values
 from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
+from ntk_vs_finite.infinite import memory
+from ntk_vs_finite.infinite.limit import Diverges, Moments, Reached
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import Remeasure, WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
@@ -25,6 +29,28 @@ class Predictions(NamedTuple):
     variance: np.ndarray
     members: np.ndarray | None = None
 
+    @classmethod
+    def of_members(cls, outputs: np.ndarray) -> "Predictions":
+        return cls(*gaussian.of_members(outputs)[:2], outputs)
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        members = None if self.members is None else self.members[:, rows]
+        return Predictions(self.mean[rows], self.variance[rows], members)
+
+
+class KernelPair(NamedTuple):
+    """`(points, training points)` each. A user's module has no `nngp`."""
+
+    nngp: np.ndarray | None
+    ntk: np.ndarray
+
+
+class When(NamedTuple):
+    """With neither, the last time."""
+
+    tau: float | None = None
+    step: int | None = None
+
 
 @dataclasses.dataclass(frozen=True)
 class Lookup:
@@ -37,27 +63,45 @@ class Lookup:
     remeasure: Remeasure
 
     def predictions(
-        self, width: int | None, tau: float | None, step: int | None, split: str
+        self, ensemble: str | None, width: int | None, when: When, split: str
     ) -> Predictions:
-        rows = self._rows(split)
-        if width is None:
-            z = self._infinite(tau, step, split)
-            return Predictions(z.mean[rows], z.variance[rows])
-        record, step = self.measured(width, tau, step)
-        if (measurement := record.measurement(step)) is None:
-            raise UserError(f"{record.folder.title} has no sound measurement at step {step}.")
-        outputs = measurement[split][:, rows]
-        return Predictions(*gaussian.of_members(outputs)[:2], outputs)
+        known: dict[str, Callable[[int | None, When, str], Predictions]] = {
+            "trained": self._trained,
+            "infinite": self._infinite,
+            "matched": self._matched,
+            "twin": self._twins,
+            "nngp": self._bayesian,
+        }
+        limit = "infinite" if self.study.closed_form else "matched"
+        ensemble = ensemble or (limit if width is None else "trained")
+        if ensemble not in known:
+            raise UserError(f"ensemble must be one of {', '.join(known)}, not {ensemble!r}.")
+        rows = np.argsort(self.data.split(checked_split(split)).order())
+        return known[ensemble](width, when, split).take(rows)
 
-    def measured(self, width: int, tau: float | None, step: int | None) -> tuple[WidthRecord, int]:
-        """That width's record, and the step that `tau` or `step` names."""
-        widths = {values.first_width(entry): entry for entry in self.study.settings.finite.widths}
-        if width not in widths:
-            raise UserError(f"width must be one of this run's: {list(widths)}.")
-        folder = WidthFolder(self.run, self.weight_variance, widths[width])
-        if (header := folder.header()) is None:
-            raise UserError(f"{folder.title} has not been trained yet.")
-        record = WidthRecord(self.study, folder, header, self.remeasure)
+    def kernels(self, split: str, width: int | None) -> KernelPair:
+        """The infinite network's."""
+        by_width = self._limits.model.parameterization.ntk_by_width
+        network, x = self._limits.network(self._entry(width, by_width)), self.data.train.x
+        memory.check_kernel(self.data)
+        if checked_split(split) == "train":
+            return KernelPair(*network.train(x)[:2])
+        return KernelPair(*network.test(self.data.test.x, x)[:2])
+
+    def spectrum(self, width: int | None) -> pd.DataFrame:
+        eigenvalues, vectors = np.linalg.eigh(self.kernels("train", width).ntk)
+        power = np.square(vectors.T @ self.data.train.y).sum(1)
+        return pd.DataFrame({"eigenvalue": eigenvalues[::-1], "target_power": power[::-1]})
+
+    def batches(self) -> np.ndarray:
+        if self.study.recipe.batch_size is None:
+            raise UserError("This run has no finite.batch_size: each update takes every point.")
+        schedule = self._record(None).schedule
+        return self.data.train.order()[schedule.rows(0, max(schedule.marks))]
+
+    def measured(self, width: int | None, when: When) -> tuple[WidthRecord, int]:
+        """That width's record, and the step that `when` names."""
+        record, (tau, step) = self._record(width), when
         marks = {
             mark: time
             for mark, time in ({0: 0.0} | record.schedule.marks).items()
@@ -70,24 +114,80 @@ class Lookup:
         ]
         if not fitting:
             timetable = self.study.timetable
-            when = timetable.describe(*(timetable.time(*mark) for mark in marks.items()))
-            raise UserError(f"{folder.title} was measured only at {when}.")
+            times = timetable.describe(*(timetable.time(*mark) for mark in marks.items()))
+            raise UserError(f"{record.folder.title} was measured only at {times}.")
         return record, fitting[-1]
 
     @functools.cached_property
     def _limits(self) -> Limits:
         return Limits(self.study, self.data.canonical(), self.weight_variance)
 
-    def _rows(self, split: str) -> np.ndarray:
-        """Where each of the user's points stands in canonical order."""
-        if split not in SPLITS:
-            raise UserError(f"split must be train or test, not {split!r}.")
-        return np.argsort(self.data.split(split).order())
+    def _entry(self, width: int | None, matters: bool = False) -> values.Width:
+        """That of `finite.widths`. Unless it `matters`, the widest if none is named."""
+        widths = {values.first_width(entry): entry for entry in self.study.settings.finite.widths}
+        if width is None and (not matters or len(widths) == 1):
+            return widths[max(widths)] if widths else 1
+        if width not in widths:
+            raise UserError(f"width must be one of this run's: {list(widths)}.")
+        return widths[width]
 
-    def _infinite(self, tau: float | None, step: int | None, split: str) -> gaussian.Gaussian:
+    def _record(self, width: int | None) -> WidthRecord:
+        folder = WidthFolder(self.run, self.weight_variance, self._entry(width))
+        if (header := folder.header()) is None:
+            raise UserError(f"{folder.title} has not been trained yet.")
+        return WidthRecord(self.study, folder, header, self.remeasure)
+
+    def _outputs(self, record: WidthRecord, step: int) -> dict[str, np.ndarray]:
+        if (measurement := record.measurement(step)) is None:
+            raise UserError(f"{record.folder.title} has no sound measurement at step {step}.")
+        return measurement
+
+    def _trained(self, width: int | None, when: When, split: str) -> Predictions:
+        self._entry(width, matters=True)
+        return Predictions.of_members(self._outputs(*self.measured(width, when))[split])
+
+    def _infinite(self, width: int | None, when: When, split: str) -> Predictions:
         if not self.study.closed_form:
             raise UserError("This run has no closed form. Name one of its widths.")
-        tau = self.study.settings.taus[-1] if tau is None else tau
-        if step is not None or not tau >= 0:
+        tau = self.study.settings.taus[-1] if when.tau is None else when.tau
+        if when.step is not None or not tau >= 0:
             raise UserError("The infinite ensemble takes no step, and a tau of 0 or more.")
-        return self._limits.closed_form.predict(tau, split)
+        return Predictions(*self._limits.closed_form.predict(tau, split)[:2])
+
+    def _matched(self, width: int | None, when: When, split: str) -> Predictions:
+        ensemble = self._reached(width, when, self.study.matched_by_width).ensemble
+        if isinstance(ensemble, Moments):
+            return Predictions(*ensemble.outputs[split][:2])
+        outputs = getattr(ensemble, split)
+        if len(outputs) == 1:
+            return Predictions(outputs[0], np.zeros(outputs.shape[1]))
+        return Predictions.of_members(outputs)
+
+    def _twins(self, width: int | None, when: When, split: str) -> Predictions:
+        return Predictions.of_members(getattr(self._reached(width, when, True).twins, split))
+
+    def _reached(self, width: int | None, when: When, width_matters: bool) -> Reached:
+        if why := self._limits.why_no_twins:
+            raise UserError(f"This run has no closed form and no twins: {why}. Name a width.")
+        self._entry(width, width_matters)
+        record, step = self.measured(width, when)
+        schedule = dataclasses.replace(record.schedule, marks={step: math.nan})
+        limit = self._limits.under_steps(record.folder.width, record.header.learning_rate)
+        try:
+            return next(limit.follow(schedule, self._outputs(record, 0)))
+        except Diverges:
+            raise UserError("At this learning rate the infinite network diverges.") from None
+
+    def _bayesian(self, width: int | None, when: When, split: str) -> Predictions:
+        if when.step is not None or when.tau not in (None, math.inf):
+            raise UserError("The nngp ensemble is a posterior, and takes no tau and no step.")
+        if not self.study.recipe.objective.quadratic:
+            raise UserError("The nngp ensemble needs finite.objective=squared.")
+        entry = self._entry(width, self._limits.model.parameterization.nngp_by_width)
+        return Predictions(*self._limits.posterior(entry).outputs[split][:2])
+
+
+def checked_split(split: str) -> str:
+    if split not in SPLITS:
+        raise UserError(f"split must be train or test, not {split!r}.")
+    return split

@@ -30,6 +30,9 @@ class GaussianOutputs:
     def loss(self, split: str) -> Value:
         return gaussian.loss(self.z[split], self.data.split(split).y)
 
+    def ensemble_loss(self, split: str) -> Value:
+        return np.square(self.data.split(split).y - self.z[split].mean).sum(1).mean() / 2
+
     def marginal_log_likelihood(self, split: str) -> Value:
         return gaussian.marginal_log_likelihood(self.z[split], self.data.split(split).y)
 
@@ -38,6 +41,12 @@ class GaussianOutputs:
         if labels is None:
             return None
         return self._chances[split][np.arange(len(labels)), labels].mean()
+
+    def ensemble_accuracy(self, split: str) -> Value:
+        labels = self.data.split(split).labels
+        if labels is None:
+            return None
+        return decoders.named(self.z[split].mean)[np.arange(len(labels)), labels].mean()
 
     def i_zx_lower(self, split: str) -> Value:
         return self._i_zx[0]

@@ -61,10 +61,24 @@ QUANTITIES = {
         "The Frobenius distance of a member's NTK from its own start, on up to 32 training points.",
         log=True),
     "loss": Quantity(
-        "Loss", _Y2, "A member's mean loss per point.", Outputs.loss, _BOTH, log=True),
+        "Loss of a member", _Y2, "The mean loss per point of one network, drawn at random.",
+        Outputs.loss, _BOTH, log=True),
+    "ensemble_loss": Quantity(
+        "Loss of the mean", _Y2,
+        "The loss of the ensemble's mean prediction; under cross-entropy, of its mean "
+        "probabilities.", Outputs.ensemble_loss, _BOTH, log=True),
     "accuracy": Quantity(
-        "Accuracy", "share", "The chance that a random member names the right class.",
+        "Accuracy of a member", "share",
+        "The chance that one network, drawn at random, names the right class.",
         Outputs.accuracy, _BOTH, most=1),
+    "ensemble_accuracy": Quantity(
+        "Accuracy of the mean", "share",
+        "How often the ensemble's mean prediction names the right class. It is usually above a "
+        "member's.", Outputs.ensemble_accuracy, _BOTH, most=1),
+    "log_evidence": Quantity(
+        "Log evidence", "nats",
+        "The log density of the training targets under the Bayesian network's prior.",
+        least=-math.inf),
     "marginal_log_likelihood": Quantity(
         "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
         Outputs.marginal_log_likelihood, _BOTH, least=-math.inf),
@@ -99,6 +113,10 @@ QUANTITIES = {
         "‖θ − θ₀‖²", "parameter units²", "How far the parameters have moved, squared.", log=True),
     "fisher_trace": Quantity(
         "Tr F", "1 / τ", "The trace of the Fisher information. It is constant at infinite width."),
+    "sharpness": Quantity(
+        "Sharpness", "1 / rate",
+        "The objective's largest curvature. Steps are stable while it stays below the dashed line.",
+        least=-math.inf),
     "i_theta_d_estimate": Quantity(
         "I(θ;D), estimate", "nats", "An estimate of the parameters' divergence from their prior.",
         log=True),
@@ -141,6 +159,7 @@ QUANTITIES = {
 DISTANCES = ("output_rms", "output_rms_init", "output_rms_drift")
 # Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
 NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
+NEED_VARIANCE = ("i_zx_lower", "i_zx_upper", "i_zd_upper")
 
 
 def score(outputs: Outputs) -> Estimates:

@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,15 @@ class Rows(NamedTuple):
     tau: float
     estimates: Estimates
 
+    @property
+    def place(self) -> dict[str, object]:
+        return dict(zip(COLUMNS[:5], self, strict=False))
 
-def tabulate(blocks: Iterable[Rows]) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and a warning for each quantity that has figures left out."""
+
+def tabulate(
+    blocks: Iterable[Rows], explained: Container[str] = ()
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and a warning for each quantity with figures left out that are not `explained`."""
     table, left_out = [], collections.defaultdict(list)
     for rows in blocks:
         for (quantity, split, layer), figure in rows.estimates.items():
@@ -33,7 +39,7 @@ def tabulate(blocks: Iterable[Rows]) -> tuple[pd.DataFrame, list[str]]:
                 table.append(
                     (*rows[:5], split, layer or None, quantity, figure.value, figure.stderr)
                 )
-            else:
+            elif quantity not in explained:
                 left_out[quantity].append(rows)
     warnings = [_warning(quantity, where) for quantity, where in left_out.items()]
     return pd.DataFrame(table, columns=COLUMNS), warnings
@@ -46,6 +52,8 @@ def _warning(quantity: str, where: list[Rows]) -> str:
     span = f"{times[0]:g} to {times[-1]:g}" if len(times) > 1 else f"{times[0]:g}"
     cause = {
         "i_theta_d_lower": "the NNGP kernel is singular",
+        "log_evidence": "the NNGP kernel is singular, and finite.ridge adds no noise",
+        "sharpness": "its iteration did not converge",
         "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",
     }.get(quantity, "some point's variance is zero, or lost to rounding")
     return (

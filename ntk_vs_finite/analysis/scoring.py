@@ -3,22 +3,30 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import numpy as np
+from scipy import special
 
 from ntk_vs_finite.analysis import quantities
 from ntk_vs_finite.analysis.outputs import GaussianOutputs
 from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
-from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs
-from ntk_vs_finite.infinite.kernels import on_host
-from ntk_vs_finite.infinite.limit import Moments
+from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixture
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.models.jacobian import evenly_spaced
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
+from ntk_vs_finite.training.precision import on_host
+from ntk_vs_finite.training.recipe import Recipe
 
-_AVERAGED = ("path_length", "param_distance_sq", "fisher_trace")
+I_ZX_POINTS = 2048  # Of logits. Its cost grows with their square, in each jackknife replicate.
+
+_AVERAGED = ("path_length", "param_distance_sq", "fisher_trace", "sharpness")
+
+Kept = np.ndarray | slice  # Some of the members.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,24 +34,29 @@ class Scorer:
     """`constants` are estimates that an ensemble takes from its limit, having none of its own."""
 
     data: Dataset
-    objective: Objective
+    recipe: Recipe
     seed: int
 
-    def of_moments(self, times: Iterable[Moments], constants: Estimates) -> Iterator[Estimates]:
+    def of_limit(
+        self, times: Iterable[Moments | Networks], constants: Estimates
+    ) -> Iterator[Estimates]:
         outputs = None
-        for moments in times:
-            if moments.outputs is not outputs:
-                outputs = moments.outputs
-                view = GaussianOutputs(self.data, self.seed, outputs, moments.untrained)
+        for ensemble in times:
+            if isinstance(ensemble, Networks):
+                yield self._with_derived(self._of_sample(ensemble) | constants)
+                continue
+            if ensemble.outputs is not outputs:
+                outputs = ensemble.outputs
+                view = GaussianOutputs(self.data, self.seed, outputs, ensemble.untrained)
                 scored = quantities.score(view)
-            totals = {Key(name): value for name, value in moments.totals.items()}
+            totals = {Key(name): value for name, value in ensemble.totals.items()}
             yield self._with_derived(scored | totals | constants)
 
     def of_members(
         self, now: Measurement, start: Measurement, constants: Estimates | None = None
     ) -> Estimates:
         """With the jackknife's errors."""
-        found = self._as_gaussian(now, start) if self.objective.quadratic else self._one_by_one(now)
+        found = _jackknifed(self._of_outputs(now, start), len(now["train"]))
         found |= {Key(name): estimate.of_members(now[name]) for name in _AVERAGED if name in now}
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.of_members, now["gibbs"][:, layer].T)
@@ -56,46 +69,117 @@ class Scorer:
             found[Key("gen_bound_haghifam", "test")] = haghifam.sqrt() * scale
         return self._with_derived(found | (constants or {}))
 
+    def residual(self, outputs: np.ndarray) -> np.ndarray:
+        """`−∂loss/∂z`, `(N, k)`, averaged over `(networks, N, k)` training outputs."""
+        objective = self.recipe.objective
+        with on_host():
+            targets = objective.targets(self.data, self.data.train)
+            return -np.asarray(_gradients(objective, outputs, targets)).mean(0)
+
     def _with_derived(self, found: Estimates) -> Estimates:
         return quantities.with_derived(found, len(self.data.train))
 
-    def _as_gaussian(self, now: Measurement, start: Measurement) -> Estimates:
-        scale = {split: start[split].var(0).mean(-1) for split in SPLITS}
+    def _of_sample(self, sample: Networks) -> Estimates:
+        """The infinite ensemble, from draws of it, or from the one network that it is."""
+        now, count = sample._asdict(), len(sample.train)
+        found = {Key(name): estimate.of_draws(now[name]) for name in _AVERAGED if name in now}
+        if count == 1:  # Two equal networks have the moments of any number of them.
+            now = {name: np.repeat(array, 2, axis=0) for name, array in now.items()}
+            return self._of_outputs(now, {"test": now["untrained"]})(slice(None)) | found
+        score = self._of_outputs(now, {"test": sample.untrained})
+        whole, replicates = score(slice(None)), [score(kept) for kept in estimate.leave_out(count)]
+        return {
+            key: estimate.of_sample(
+                value, [each[key].value for each in replicates], count, key.quantity in _SMOOTH
+            )
+            for key, value in whole.items()
+        } | found
 
-        def score(kept: np.ndarray | slice) -> Estimates:
+    def _of_outputs(self, now: Measurement, start: Measurement) -> Callable[[Kept], Estimates]:
+        """What scores any subset of the networks."""
+        scale = {split: self._usual_variance(start, split) for split in SPLITS}
+        if not self.recipe.objective.quadratic:
+            return self._as_classifiers(now, scale["test"])
+
+        def as_gaussian(kept: Kept) -> Estimates:
             z = {split: gaussian.of_members(now[split][kept], scale[split]) for split in SPLITS}
             untrained = gaussian.of_members(start["test"][kept])
             return quantities.score(GaussianOutputs(self.data, self.seed, z, untrained))
 
-        members = len(now["train"])
-        replicates = [score(kept) for kept in estimate.leave_out(members)]
-        return {
-            key: estimate.jackknife(whole, [each[key].value for each in replicates], members)
-            for key, whole in score(slice(None)).items()
-        }
+        return as_gaussian
 
-    def _one_by_one(self, now: Measurement) -> Estimates:
-        """Under an objective that is no Gaussian likelihood, each member is scored by itself."""
-        each: dict[Key, np.ndarray] = {}
+    def _usual_variance(self, start: Measurement, split: str) -> np.ndarray:
+        """At each point. Far below it a variance is rounding."""
+        if self.recipe.center or split not in start:
+            return np.full(len(self.data.split(split)), np.square(self.data.train.y).mean())
+        return start[split].var(0).mean(-1)
+
+    def _as_classifiers(self, now: Measurement, scale: np.ndarray) -> Callable[[Kept], Estimates]:
+        """Under an objective that is no Gaussian likelihood, each network is scored by itself."""
+        objective, each = self.recipe.objective, self._one_by_one(now)
+        log_chances = {split: objective.log_chances(now[split]) for split in SPLITS}
+        rows = evenly_spaced(len(self.data.test), I_ZX_POINTS)
+        identified = objective.identified(now["test"][:, rows])
+
+        def score(kept: Kept) -> Estimates:
+            found = {key: Estimate(float(values[kept].mean())) for key, values in each.items()}
+            for split in SPLITS:
+                if (own := log_chances[split]) is not None:
+                    found |= _of_mean_chances(own[kept], self.data, split)
+            bounds = mixture.i_zx(gaussian.of_members(identified[kept], scale[rows]), self.seed)
+            keys = (Key("i_zx_lower", "test"), Key("i_zx_upper", "test"))
+            return found | dict(zip(keys, bounds, strict=True))
+
+        return score
+
+    def _one_by_one(self, now: Measurement) -> dict[Key, np.ndarray]:
+        objective, each = self.recipe.objective, {}
         for name in SPLITS:
             split = self.data.split(name)
             with on_host():
-                targets = self.objective.targets(self.data, split)
-                each[Key("loss", name)] = np.asarray(_losses(self.objective, now[name], targets))
+                targets = objective.targets(self.data, split)
+                each[Key("loss", name)] = np.asarray(_losses(objective, now[name], targets))
             if split.labels is not None:
                 named = decoders.logits(now[name]).argmax(-1)
                 each[Key("accuracy", name)] = (named == split.labels).mean(1)
-        if (chances := self.objective.chances(now["train"])) is not None:
+        if (log_chances := objective.log_chances(now["train"])) is not None:
             classes = self.data.one_hot(self.data.train)
-            i_x, i_y = np.transpose([gibbs.of_chances(own, classes) for own in chances])
+            i_x, i_y = np.transpose([gibbs.of_chances(np.exp(own), classes) for own in log_chances])
             each |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
-        return {key: estimate.of_members(values) for key, values in each.items()}
+        return each
+
+
+# Smooth functions of the ensemble's moments, whose bias in a sample the jackknife takes off.
+_SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
+
+
+def _jackknifed(score: Callable[[Kept], Estimates], members: int) -> Estimates:
+    replicates = [score(kept) for kept in estimate.leave_out(members)]
+    return {
+        key: estimate.jackknife(whole, [each[key].value for each in replicates], members)
+        for key, whole in score(slice(None)).items()
+    }
+
+
+def _of_mean_chances(log_chances: np.ndarray, data: Dataset, split: str) -> Estimates:
+    """The loss and the accuracy of the mean of `(networks, points, classes)` chances."""
+    log_mean = special.logsumexp(log_chances, axis=0) - math.log(len(log_chances))
+    right = data.one_hot(data.split(split)).astype(bool)
+    return {
+        Key("ensemble_loss", split): Estimate(float(-log_mean[right].mean())),
+        Key("ensemble_accuracy", split): Estimate(float(decoders.named(log_mean)[right].mean())),
+    }
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _losses(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
     """Each member's mean."""
     return jax.vmap(objective.losses, (0, None))(z, y).mean(1)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _gradients(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
+    return objective.gradients(z, y)
 
 
 def rms(name: str, one: Measurement, other: Measurement) -> Estimates:

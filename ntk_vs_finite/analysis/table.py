@@ -1,13 +1,17 @@
 """A run's folder into its table."""
 
 import logging
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import ranges, rows
+from ntk_vs_finite import values
+from ntk_vs_finite.analysis import caveats, quantities, ranges, rows
 from ntk_vs_finite.analysis.comparison import Begun, Comparison
+from ntk_vs_finite.analysis.findings import Findings
 from ntk_vs_finite.analysis.limits import Limits
+from ntk_vs_finite.analysis.modes import Modes
 from ntk_vs_finite.analysis.rows import Rows
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.data import Dataset
@@ -21,49 +25,79 @@ log = logging.getLogger(__name__)
 
 def build(
     study: Study, data: Dataset, run: Folder, remeasure: Remeasure = never
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and what its reader should be warned of."""
-    notes: list[str] = []
+) -> tuple[pd.DataFrame, list[str], dict[str, pd.DataFrame]]:
+    """The table, what its reader should be warned of, and the smaller tables by name."""
+    findings = Findings(list(caveats.of_study(study, data)))
     blocks: list[Rows] = []
-    scorer = Scorer(data, study.recipe.objective, study.settings.seed)
+    scorer = Scorer(data, study.recipe, study.settings.seed)
     for weight_variance in study.weight_variances:
         limits = Limits(study, data, weight_variance)
         if study.closed_form:
-            blocks += _under_flow(limits, scorer, notes)
+            blocks += _under_flow(limits, scorer, findings)
+        if study.settings.infinite.nngp:
+            blocks += _bayesian(limits, scorer)
         folders = [WidthFolder(run, weight_variance, w) for w in study.settings.finite.widths]
-        begun = list(_begun(study, folders, remeasure, notes))
-        blocks += Comparison(limits, scorer, notes).rows(begun)
-    table, left_out = rows.tabulate(blocks)
+        begun = list(_begun(study, folders, remeasure, findings))
+        blocks += Comparison(limits, scorer, findings).rows(begun)
+    table, left_out = rows.tabulate(blocks, quantities.NEED_VARIANCE if study.recipe.center else ())
     if (outside := ranges.outside(table, len(data.test), len(data.classes))).any():
-        notes.append(ranges.warning(table[outside]))
-    return table, list(dict.fromkeys([*notes, *left_out]))
+        findings.notes.append(ranges.warning(table[outside]))
+    return table, list(dict.fromkeys([*findings.notes, *left_out])), findings.tables
 
 
-def _under_flow(limits: Limits, scorer: Scorer, notes: list[str]) -> Iterator[Rows]:
-    weight_variance, taus = limits.weight_variance, limits.study.settings.taus
-    log.info("Solving the closed form at σw² = %g.", weight_variance)
-    constants = limits.constants
-    if lost := limits.closed_form.lost_modes:
-        notes.append(
-            f"At σw² = {weight_variance:g}, {lost} of the NTK's eigenvalues are zero to within "
+def _under_flow(limits: Limits, scorer: Scorer, findings: Findings) -> Iterator[Rows]:
+    variance, taus, limit = limits.weight_variance, limits.study.settings.taus, limits.closed_form
+    log.info("Solving the closed form at σw² = %g.", variance)
+    constants = limits.constants(limit)
+    if lost := limit.lost_modes:
+        findings.notes.append(
+            f"At σw² = {variance:g}, {lost} of the NTK's eigenvalues are zero to within "
             "rounding. Those modes never train, even at τ = ∞."
         )
-    scored = scorer.of_moments(limits.closed_form.flow(taus), constants)
-    for tau, found in zip(taus, scored, strict=True):
-        yield Rows("infinite", weight_variance, None, None, tau, found)
+    flowed = list(limit.flow(taus))
+    for tau, found in zip(taus, scorer.of_limit(flowed, constants), strict=True):
+        yield Rows("infinite", variance, None, None, tau, found)
+    if not limits.study.settings.finite.widths:
+        modes = Modes.of(limit, scorer)
+        for tau, moments in zip(taus, flowed, strict=True):
+            place = Rows("infinite", variance, None, None, tau, {}).place
+            findings.add("modes", modes.of_limit(moments), **place)
+
+
+def _bayesian(limits: Limits, scorer: Scorer) -> Iterator[Rows]:
+    by_width = limits.model.parameterization.nngp_by_width
+    for width in limits.study.settings.finite.widths if by_width else (1,):
+        [found] = scorer.of_limit([limits.posterior(width)], {})
+        named = values.first_width(width) if by_width else None
+        yield Rows("nngp", limits.weight_variance, named, None, math.inf, found)
 
 
 def _begun(
-    study: Study, folders: list[WidthFolder], remeasure: Remeasure, notes: list[str]
+    study: Study, folders: list[WidthFolder], remeasure: Remeasure, findings: Findings
 ) -> Iterator[Begun]:
     for folder in folders:
         header, start = folder.header(), None
         if header:
-            record = WidthRecord(study, folder, header, remeasure, notes)
+            record = WidthRecord(study, folder, header, remeasure, findings.notes)
             if header.stop:
-                notes.append(record.why_stopped())
+                findings.notes.append(record.why_stopped())
+            findings.add("widths", _training(record))
             start = record.measurement(0)
         if start is not None:
             yield Begun(record, start)
         elif not (header and header.stop):
-            notes.append(f"{folder.title} is unfinished. The training command resumes it.")
+            findings.notes.append(f"{folder.title} is unfinished. The training command resumes it.")
+
+
+def _training(record: WidthRecord) -> pd.DataFrame:
+    """The width's row of `widths.csv`."""
+    header, optimizer = record.header, record.study.recipe.optimizer
+    row = {
+        "weight_variance": record.folder.weight_variance,
+        "width": values.first_width(record.folder.width),
+        "learning_rate": header.learning_rate,
+        "stable_sharpness": optimizer.limit(header.learning_rate),
+        "stopped_at": header.stop.step if header.stop else None,
+        "cause": header.stop.cause if header.stop else None,
+    }
+    return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})

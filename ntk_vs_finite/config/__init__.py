@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from ntk_vs_finite import values
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
+from ntk_vs_finite.config.infinite import InfiniteSettings
 from ntk_vs_finite.config.key import key
 from ntk_vs_finite.config.model import ModelSettings
 from ntk_vs_finite.errors import UserError
@@ -42,6 +43,7 @@ class Settings:
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     finite: FiniteSettings = FiniteSettings()
+    infinite: InfiniteSettings = InfiniteSettings()
     report: ReportSettings = ReportSettings()
 
     @property

@@ -20,7 +20,10 @@ class ModelSettings:
         (1.5,), many(real(above=0), at_least=1), "The σw² to sweep."
     )
     bias_variance: float = key(0.01, real(at_least=0), "σb².")
-    parameterization: str = key("ntk", values.text, "`ntk` or `standard`.")
+    parameterization: str = key("ntk", values.text, "`ntk`, `lecun`, `pytorch` or `standard`.")
+    center: bool | None = key(
+        None, optional(values.boolean), "Subtract each network's initial outputs from its outputs."
+    )
     layers: tuple[object, ...] | None = key(
         None,
         optional(values.listed),
@@ -29,5 +32,6 @@ class ModelSettings:
     module: Callable[..., Any] | str | None = key(
         None,
         optional(values.factory),
-        "Your own Flax module, called as `module(width=…)`, in place of all other `model` keys.",
+        "Your own Flax module, called as `module(width=…)`, in place of the other `model` keys "
+        "but `center`.",
     )

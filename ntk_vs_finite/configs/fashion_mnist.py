@@ -1,13 +1,15 @@
-"""MLP4 to MLP6 on Fashion-MNIST (Lan and Barner). Variants: paper, wide, langevin."""
+"""Fashion-MNIST: MLP4 to MLP6 of Lan and Barner. Variants: paper, wide, langevin, classifier."""
 
 from ml_collections import ConfigDict
 
-from ntk_vs_finite.configs import _lan_barner, check_variant
+from ntk_vs_finite.configs import _lan_barner, check_variant, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
-    check_variant(variant, "paper", "wide", "langevin")
-    if variant == "wide":
+    check_variant(variant, "paper", "wide", "langevin", "classifier")
+    if variant == "classifier":
+        config = _classifier()
+    elif variant == "wide":
         config = _lan_barner.wide()
     else:
         epochs, members = (1000, 100) if variant == "paper" else (200, 4)
@@ -19,4 +21,22 @@ def get_config(variant: str | None = None) -> ConfigDict:
         config.finite.optimizer = "langevin"
     config.data.name = "fashion_mnist"
     config.data.task = "classification"
+    return config
+
+
+def _classifier() -> ConfigDict:
+    """An everyday classifier: He's initialisation, cross-entropy, momentum and minibatches."""
+    config = default_config()
+    config.data.train_size = 1000
+    config.data.test_size = 500
+    config.model.parameterization = "lecun"
+    config.model.weight_variances = (2.0,)
+    config.model.bias_variance = 0.0
+    config.finite.objective = "cross_entropy"
+    config.finite.optimizer = "momentum"
+    config.finite.batch_size = 64
+    config.finite.headroom = 32.0
+    config.finite.steps = (3, 10, 30, 100, 300)
+    config.finite.widths = (64, 128, 256, 512)
+    config.finite.members = 8
     return config

@@ -15,6 +15,12 @@ def logits(z: np.ndarray) -> np.ndarray:
     return np.concatenate([-z, z], axis=-1) if z.shape[-1] == 1 else z
 
 
+def named(z: np.ndarray) -> np.ndarray:
+    """`(points, classes)`: 1 for the class that the outputs name. A tie is split evenly."""
+    best = logits(z) == logits(z).max(1, keepdims=True)
+    return best / np.maximum(best.sum(1, keepdims=True), 1)
+
+
 def class_chances(z: Gaussian) -> np.ndarray:
     """`(points, classes)`: the chance that a random member names each class.
 
@@ -32,8 +38,7 @@ def class_chances(z: Gaussian) -> np.ndarray:
         below = special.ndtr(s)
         density = np.exp(-0.5 * s**2) / math.sqrt(2 * math.pi)
         chances = 0.3 * (density / below * below.prod(-1, keepdims=True)).sum(0)
-    named = scores == scores.max(1, keepdims=True)
-    return np.where(certain[:, None], named / np.maximum(named.sum(1, keepdims=True), 1), chances)
+    return np.where(certain[:, None], named(z.mean), chances)
 
 
 def i_zy_classes(z: Gaussian, labels: np.ndarray, seed: int) -> tuple[Estimate, Estimate]:

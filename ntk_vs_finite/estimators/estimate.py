@@ -77,3 +77,10 @@ def of_members(values: np.ndarray) -> Estimate:
     values = values.astype(np.float64)
     replicates = [values[kept].mean() for kept in leave_out(len(values))]
     return jackknife(Estimate(float(values.mean())), replicates, len(values))
+
+
+def of_sample(whole: Estimate, replicates: Sequence[float], draws: int, debias: bool) -> Estimate:
+    """The value for infinitely many draws, from `whole` and the jackknife's `replicates`."""
+    error = np.linalg.norm(jackknife(whole, replicates, draws).members)
+    bias = (len(replicates) - 1) * (np.mean(replicates) - whole.value) if debias else 0.0
+    return Estimate(float(whole.value - bias), draws=math.hypot(error, whole.draws))

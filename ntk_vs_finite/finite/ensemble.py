@@ -9,7 +9,7 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.finite import measure, member, memory
+from ntk_vs_finite.finite import curvature, measure, member, memory
 from ntk_vs_finite.finite import task as task_lib
 from ntk_vs_finite.finite.devices import Devices, over_members
 from ntk_vs_finite.finite.learner import Learner
@@ -43,10 +43,14 @@ class Ensemble:
         plan = memory.plan(learner, data, devices, finite.memory_gb, finite.members)
         # Processes may find different amounts of memory free, and must still run one program.
         per_device, chunk = (int(-most) for most in devices.most(-plan.members, -plan.chunk))
-        objective, seed = study.recipe.objective, study.settings.seed
-        task = devices.replicated(task_lib.of(data, objective, weight_variance, seed, chunk))
+        recipe, seed = study.recipe, study.settings.seed
+        task = devices.replicated(task_lib.of(data, recipe, weight_variance, seed, chunk))
         members = range(min(per_device * devices.mesh.size, finite.members))
         return cls(learner, task, devices, plan.together, members)
+
+    def at(self, rate: float) -> Self:
+        learner = dataclasses.replace(self.learner, recipe=self.learner.recipe.at(rate))
+        return dataclasses.replace(self, learner=learner)
 
     def of_group(self, group: Group) -> Self:
         learner = dataclasses.replace(self.learner, linearized=group.linearized)
@@ -74,11 +78,11 @@ class Ensemble:
     def advance(self, state: Member, block: Block) -> Member:
         return self.stepper(state, self.task, block)
 
-    def watch(self, state: Member, rounds: int) -> tuple[Member, np.ndarray]:
-        """The state with its new probe, and each member's curvature."""
-        program = over_members(self.devices, self.together, member.watch, self.learner)
-        probe, curvature = program(state, self.task, np.int32(rounds))
-        return state._replace(probe=probe), self.fetch(curvature)
+    def watch(self, state: Member, batch: np.ndarray, rounds: int) -> tuple[Member, np.ndarray]:
+        """The state with its new probe, and each member's curvature on that batch."""
+        program = over_members(self.devices, self.together, curvature.watch, self.learner)
+        probe, found = program(state, self.task, batch, np.int32(rounds))
+        return state._replace(probe=probe), self.fetch(found)
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
         program = over_members(self.devices, False, measure.measure, self.learner, costly)

@@ -1,17 +1,22 @@
 """Whether the user's code is still that with which a folder was begun. The folder holds none."""
 
+import itertools
+
+import jax
 import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models import probing
+from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.optimizers import trial
 
 
 def fingerprint(study: Study, data: Dataset, folder: WidthFolder) -> probing.Fingerprint:
@@ -20,8 +25,52 @@ def fingerprint(study: Study, data: Dataset, folder: WidthFolder) -> probing.Fin
     return probing.fingerprint(network, data.train.x)
 
 
+def try_optimizer(study: Study, data: Dataset) -> bool:
+    """Whether the user's optimiser is linear. Raises UserError if it cannot train the network."""
+    optimizer, finite = study.recipe.optimizer, study.settings.finite
+    optimizer = optimizer.at(study.step_rule.fixed or 1e-3)
+    params = _parameters(study, data, finite.widths[0])
+    with blaming("finite.optimizer, on the network's parameters,"):
+        trial.fingerprint(optimizer, params, (1,))
+    return trial.is_linear(optimizer, params, finite.steps)
+
+
+def optimizer_fingerprint(
+    study: Study, data: Dataset, folder: WidthFolder, rate: float
+) -> probing.Fingerprint:
+    params = _parameters(study, data, folder.width)
+    return trial.fingerprint(study.recipe.optimizer.at(rate), params, study.settings.finite.steps)
+
+
+def _parameters(study: Study, data: Dataset, width: values.Width) -> Params:
+    network = study.model.network(width, study.recipe.objective.outputs(data), 1.0)
+    return jax.jit(network.init)(jax.random.key(0), data.train.x[:1].astype(np.float32))["params"]
+
+
 def check(study: Study, data: Dataset, run: Folder) -> None:
-    """Refuses code that computes anything else than the folder's networks did."""
+    """Refuses code that computes anything else than what the folder was begun with."""
+    _check_network(study, data, run)
+    check_optimizer(study, data, run)
+
+
+def check_optimizer(study: Study, data: Dataset, run: Folder) -> None:
+    if study.recipe.optimizer.missing_code() or study.model.missing_code():
+        return
+    for variance, width in itertools.product(study.weight_variances, study.settings.finite.widths):
+        folder = WidthFolder(run, variance, width)
+        if (header := folder.header()) is None or header.optimizer is None:
+            continue
+        now = optimizer_fingerprint(study, data, folder, header.learning_rate)
+        if step := trial.first_difference(header.optimizer, now):
+            raise UserError(
+                f"finite.optimizer, {study.settings.finite.optimizer}, is not the one that "
+                f"{run.path} was begun with: by {step} it has moved the same parameters "
+                "elsewhere. Use a new --workdir."
+            )
+        return  # All widths were given the same one.
+
+
+def _check_network(study: Study, data: Dataset, run: Folder) -> None:
     if study.model.missing_code():
         return
     for width in study.settings.finite.widths:

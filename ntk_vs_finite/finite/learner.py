@@ -1,6 +1,7 @@
 """What one member is to learn: its network and its objective."""
 
 import dataclasses
+import math
 from typing import Self
 
 import flax.linen as nn
@@ -46,10 +47,18 @@ class Learner:
         return z.reshape(len(x), self.outputs), layers
 
     def predict(self, task: Task, start: Params, shift: Params, x: jax.Array) -> jax.Array:
-        if not self.linearized:
-            return self.apply(task, optax.tree.add(start, shift), x)[0]
-        z, change = jax.jvp(lambda params: self.apply(task, params, x)[0], (start,), (shift,))
-        return z + change
+        def outputs(params: Params) -> jax.Array:
+            return self.apply(task, params, x)[0]
+
+        if self.linearized:
+            z, change = jax.jvp(outputs, (start,), (shift,))
+            return change if self.recipe.center else z + change
+        z = outputs(optax.tree.add(start, shift))
+        return z - outputs(start) if self.recipe.center else z
+
+    def points(self, task: Task, batch: jax.Array) -> tuple[Chunks, int]:
+        """Those of an update, and how many they are. An empty batch is the whole training set."""
+        return (task.train.take(batch), len(batch)) if len(batch) else (task.train, self.train_size)
 
     def gradient(
         self, task: Task, start: Params, shift: Params, points: Chunks, count: int
@@ -66,13 +75,28 @@ class Learner:
             return (loss, grads), z
 
         sums, z = over_chunks(of_chunk, points)
-        return *sums, z
+        loss, grads = sums
+        decay = 0.0 if self.recipe.optimizer.decoupled else self.recipe.weight_decay
+        for weight, offset in ((self.recipe.ridge, shift), (decay, optax.tree.add(start, shift))):
+            if weight:
+                loss += weight / 2 * optax.tree.norm(offset, squared=True)
+                grads = optax.tree.add_scale(grads, weight, offset)
+        return loss, grads, z
 
     def unchunked(self, task: Task, start: Params, shift: Params, points: Chunks) -> jax.Array:
         """`(rows, k)` outputs on a whole split, padding included."""
         _, z = over_chunks(lambda chunk: ((), self.predict(task, start, shift, chunk.x)), points)
         return z.reshape(-1, self.outputs)
 
-    def position(self, z: jax.Array) -> jax.Array:
-        """The training outputs, in coordinates where Fisher length is Euclidean."""
-        return self.recipe.objective.position(z.reshape(-1, self.outputs)[: self.train_size])
+    def position(
+        self, task: Task, start: Params, shift: Params, z: jax.Array | None = None
+    ) -> jax.Array:
+        """The path's outputs, in coordinates where Fisher length is Euclidean.
+
+        `z` is those of the whole training set, if they are at hand.
+        """
+        count = len(self.recipe.path_rows(self.train_size))
+        if z is None or task.path is not None:
+            z = self.unchunked(task, start, shift, task.path or task.train)
+        position = self.recipe.objective.position(z.reshape(-1, self.outputs)[:count])
+        return position * math.sqrt(self.train_size / count)

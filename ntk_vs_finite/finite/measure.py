@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import optax
 
 from ntk_vs_finite.estimators import gibbs, path
+from ntk_vs_finite.finite.curvature import sharpness
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
 from ntk_vs_finite.models import jacobian
-from ntk_vs_finite.models.model import Params
 
 
 def measure(
@@ -20,20 +20,20 @@ def measure(
         learner.unchunked(task, member.start, member.shift, points)
         for points in (task.train, task.test)
     )
+    position = learner.position(task, member.start, member.shift, train)
     always = {
         "train": train[: learner.train_size],
         "test": test[: learner.test_size],
-        "path_length": member.length + path.distance(member.anchor, learner.position(train)),
+        "path_length": member.length + path.distance(member.anchor, position),
         "param_distance_sq": optax.tree.norm(member.shift, squared=True),
     }
-    params = optax.tree.add(member.start, member.shift)
-    asked = {name: COSTLY[name](learner, task, params) for name in sorted(costly)}
+    asked = {name: COSTLY[name](learner, member, task) for name in sorted(costly)}
     return always | learner.recipe.optimizer.totals(member.optimizer) | asked
 
 
-def gibbs_layers(learner: Learner, task: Task, params: Params) -> jax.Array:
+def gibbs_layers(learner: Learner, member: Member, task: Task) -> jax.Array:
     def tally(chunk: Chunks) -> tuple[list[gibbs.Tally], None]:
-        hidden = learner.apply(task, params, chunk.x)[1]
+        hidden = learner.apply(task, member.params, chunk.x)[1]
         return [gibbs.tally_layer(t, chunk.classes) for t in hidden], None
 
     with jax.default_matmul_precision("highest"):
@@ -42,20 +42,20 @@ def gibbs_layers(learner: Learner, task: Task, params: Params) -> jax.Array:
     return jnp.array([(0.0, 0.0), *(gibbs.information(t, counts) for t in tallies)], jnp.float32)
 
 
-def fisher_trace(learner: Learner, task: Task, params: Params) -> jax.Array:
+def fisher_trace(learner: Learner, member: Member, task: Task) -> jax.Array:
     def of_chunk(chunk: Chunks) -> tuple[jax.Array, None]:
-        traces = jacobian.traces(_outputs(learner, task), params, chunk.x, learner.outputs)
+        traces = jacobian.traces(_outputs(learner, task), member.params, chunk.x, learner.outputs)
         return (traces * chunk.real).sum(), None
 
     return over_chunks(of_chunk, task.train)[0]
 
 
-def ntk(learner: Learner, task: Task, params: Params) -> jax.Array:
-    return jacobian.ntk(_outputs(learner, task), params, task.ntk_x)
+def ntk(learner: Learner, member: Member, task: Task) -> jax.Array:
+    return jacobian.ntk(_outputs(learner, task), member.params, task.ntk_x, task.ntk_x)
 
 
 def _outputs(learner: Learner, task: Task) -> jacobian.Outputs:
     return lambda params, x: learner.apply(task, params, x)[0]
 
 
-COSTLY = {"gibbs": gibbs_layers, "fisher_trace": fisher_trace, "ntk": ntk}
+COSTLY = {"gibbs": gibbs_layers, "fisher_trace": fisher_trace, "ntk": ntk, "sharpness": sharpness}

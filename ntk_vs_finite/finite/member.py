@@ -1,6 +1,5 @@
-"""One member's state, and the pure functions that start it, train it and watch it."""
+"""One member's state, and the pure functions that start it and train it."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from ntk_vs_finite.estimators import path
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.task import Task
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.training.optimizers import SinglePoints, Start, Update
+from ntk_vs_finite.training.optimizers import Loss, SinglePoints, Start, Update
 from ntk_vs_finite.training.schedule import Block
 
 # Outputs carry rounding of about 1e-7 of their size. Added up over every step of a long run it
@@ -40,6 +39,10 @@ class Member(NamedTuple):
     rose: jax.Array
     probe: Params
 
+    @property
+    def params(self) -> Params:
+        return optax.tree.add(self.start, self.shift)
+
 
 def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     """Member `number`. It depends on the seed and on its own width, and on nothing else."""
@@ -52,8 +55,8 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     return Member(
         start=start,
         shift=shift,
-        optimizer=optimizer.init(shift, Start(keys, learner.train_size, learner.test_size)),
-        anchor=learner.position(z),
+        optimizer=optimizer.init(start, Start(keys, learner.train_size, learner.test_size)),
+        anchor=learner.position(task, start, shift, z),
         length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
         rose=jnp.zeros((), bool),
@@ -63,19 +66,29 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
 
 def advance(learner: Learner, member: Member, task: Task, block: Block) -> Member:
     """Takes the block's updates."""
-    start, probe = member.start, member.probe
+    start, probe, recipe = member.start, member.probe, learner.recipe
 
     def update(i: jax.Array, m: Member) -> Member:
-        def point_gradient(split: str, row: jax.Array) -> Params:
-            return learner.gradient(task, start, m.shift, getattr(task, split).point(row), 1)[1]
+        points, count = learner.points(task, block.batches[i])
+        loss, grads, z = learner.gradient(task, start, m.shift, points, count)
+        params = optax.tree.add(start, m.shift)
 
-        loss, grads, z = learner.gradient(task, start, m.shift, task.train, learner.train_size)
-        points = SinglePoints(point_gradient, learner.train_size)
-        rule = learner.recipe.optimizer.transformation(
-            Update(block.rates[i], block.decays[i], points)
-        )
-        moves, state = rule.update(grads, m.optimizer)
-        visited = _visit(m, learner.position(z), loss, block.on_path[i])
+        def point_gradient(split: str, row: jax.Array) -> Params:
+            return learner.gradient(task, start, m.shift, getattr(task, split).take(row[None]), 1)[
+                1
+            ]
+
+        def loss_at(other: Params) -> jax.Array:
+            return learner.gradient(task, start, optax.tree.sub(other, start), points, count)[0]
+
+        single = SinglePoints(point_gradient, learner.train_size)
+        this = Update(block.rates[i], block.decays[i], single, Loss(loss, loss_at))
+        moves, state = recipe.optimizer.apply(this, grads, m.optimizer, params)
+        if recipe.optimizer.decoupled and recipe.weight_decay:
+            moves = optax.tree.add_scale(moves, -this.rate * recipe.weight_decay, params)
+
+        position = learner.position(task, start, m.shift, None if recipe.batch_size else z)
+        visited = _visit(m, position, loss, block.on_path[i])
         return visited._replace(shift=optax.apply_updates(m.shift, moves), optimizer=state)
 
     moved = jax.lax.fori_loop(0, block.length, update, member._replace(start=(), probe=()))
@@ -94,30 +107,3 @@ def _visit(member: Member, position: jax.Array, loss: jax.Array, on_path: jax.Ar
         losses=jnp.where(on_path, losses, member.losses),
         rose=member.rose | (on_path & (loss > 1.05 * lowest + 1e-5 * first)),
     )
-
-
-def watch(
-    learner: Learner, member: Member, task: Task, rounds: jax.Array
-) -> tuple[Params, jax.Array]:
-    """The next probe, and the Hessian's largest curvature after `rounds` of power iteration.
-
-    The probe starts from the last one, stirred with the gradient, which is where a mode that has
-    begun to oscillate shows first.
-    """
-
-    def gradient(shift: Params) -> Params:
-        return learner.gradient(task, member.start, shift, task.train, learner.train_size)[1]
-
-    def iterate(i: jax.Array, carry: tuple[Params, jax.Array]) -> tuple[Params, jax.Array]:
-        probe, _ = carry
-        grads, product = jax.jvp(gradient, (member.shift,), (probe,))
-        stir = jnp.where(i == 0, jnp.copysign(0.3, optax.tree.vdot(grads, product)), 0)
-        stirred = optax.tree.add_scale(_unit(product), stir, _unit(grads))
-        return _unit(stirred), optax.tree.norm(product)
-
-    return jax.lax.fori_loop(0, rounds, iterate, (_unit(member.probe), jnp.float32(math.nan)))
-
-
-def _unit(tree: Params) -> Params:
-    norm = optax.tree.norm(tree)
-    return optax.tree.scale(jnp.where(norm > 0, 1 / norm, 0), tree)

@@ -93,6 +93,8 @@ def plan(
     # On a CPU, a chunk whose activations stay in the cache is also the faster one.
     chunk = max(len(data.train), len(data.test))
     chunk = min(chunk, max(256, 2**21 // activations) if on_cpu else 8192)
+    if learner.recipe.batch_size:  # So that a step's memory follows the batch, and not the data.
+        chunk = min(chunk, max(256, learner.recipe.batch_size))
     while chunk > 1 and working(chunk) - working(0) > (available - shared - held - working(0)) / 2:
         chunk = math.ceil(chunk / 2)
     least = shared + held + working(chunk)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 
 import jax
+import numpy as np
 
 from ntk_vs_finite import job, values
 from ntk_vs_finite.data import Dataset
@@ -35,7 +36,8 @@ def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> N
                 folder = WidthFolder(run, weight_variance, width)
                 curvature = curvatures.get((weight_variance, width))
                 header = _header(study, data, folder, first, curvature)
-                _train_width(WidthRecord(study, folder, header), first, monitor)
+                record = WidthRecord(study, folder, header)
+                _train_width(record, first.at(header.learning_rate), monitor)
                 if devices.anywhere(monitor.terminated):
                     raise Terminated(143)
 
@@ -44,34 +46,42 @@ def _header(
     study: Study, data: Dataset, folder: WidthFolder, first: Ensemble, curvature: float | None
 ) -> WidthHeader:
     """The saved one, or else a new one."""
-    if (saved := job.on_first(folder.header)) is not None:
-        if saved.group_size > 2 * len(first.members):
-            raise UserError(
-                f"{folder.title} was trained {saved.group_size} members at a time, and only "
-                f"{len(first.members)} fit here. Resume it with more memory or more devices."
-            )
-        return saved
-    rate = study.step_rule.fixed or study.step_rule.rate(curvature or _initial_curvature(first))
+    saved = job.on_first(folder.header)
+    if saved and saved.group_size > 2 * len(first.members):
+        raise UserError(
+            f"{folder.title} was trained {saved.group_size} members at a time, and only "
+            f"{len(first.members)} fit here. Resume it with more memory or more devices."
+        )
+    rate = saved.learning_rate if saved else study.step_rule.fixed
+    rate = rate or study.step_rule.rate(curvature or _initial_curvature(study, first))
 
     def write() -> WidthHeader:
-        own = identity.fingerprint(study, data, folder) if study.model.has_own_code else None
-        header = WidthHeader(rate, len(first.members), fingerprint=own)
-        folder.write_header(header)
+        header = saved or WidthHeader(rate, len(first.members))
+        if study.model.has_own_code and not saved:
+            own = identity.fingerprint(study, data, folder)
+            header = dataclasses.replace(header, fingerprint=own)
+        if (optimizer := study.recipe.optimizer).has_own_code:  # Anew, for any later steps.
+            own = identity.optimizer_fingerprint(study, data, folder, rate)
+            header = dataclasses.replace(header, optimizer=own, linear=optimizer.linear)
+        if header != saved:
+            folder.write_header(header)
         return header
 
     return job.on_first(write)
 
 
-def _initial_curvature(ensemble: Ensemble) -> float:
-    """The first member's, which stands in for that of a kernel."""
-    state = ensemble.init()
-    _, curvature = ensemble.watch(state._replace(probe=state.start), 2 * trainer.COLD_ROUNDS)
-    if not 0 < curvature[0] < math.inf:
+def _initial_curvature(study: Study, ensemble: Ensemble) -> float:
+    """The first member's, which stands in for that of a kernel. Of batches, the sharpest's."""
+    state, batches = ensemble.init(), study.batches(ensemble.learner.train_size)
+    state, rounds = state._replace(probe=state.start), 2 * trainer.COLD_ROUNDS
+    each = batches.first_few if batches else np.zeros((1, 0), np.int32)
+    curvature = np.max([ensemble.watch(state, batch, rounds)[1][0] for batch in each])
+    if not 0 < curvature < math.inf:
         raise UserError(
             f"The loss at width {ensemble.learner.width} starts with a curvature of "
-            f"{curvature[0]}, which sets no step size. Standardise the data, or check the model."
+            f"{curvature}, which sets no step size. Standardise the data, or check the model."
         )
-    return float(curvature[0])
+    return float(curvature)
 
 
 def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None:

@@ -12,7 +12,7 @@ import optax
 
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.models import jacobian
-from ntk_vs_finite.training.objectives import Objective
+from ntk_vs_finite.training.recipe import Recipe
 
 Summed = TypeVar("Summed")
 Kept = TypeVar("Kept")
@@ -33,36 +33,47 @@ class Chunks(NamedTuple):
         """1 for a point, and 0 for padding."""
         return self.classes.sum(-1)
 
-    def point(self, i: jax.Array) -> "Chunks":
-        """Point `i` alone."""
-        chunk, row = jnp.divmod(i, self.x.shape[1])
-        return jax.tree.map(lambda array: array[chunk, row][None, None], self)
+    def take(self, rows: jax.Array) -> "Chunks":
+        """Those points, in chunks no larger than these."""
+        padded, real = _layout(len(rows), self.x.shape[1])
+        chunk, row = jnp.divmod(rows[padded], self.x.shape[1])
+        return Chunks(self.x[chunk, row], self.y[chunk, row], self.classes[chunk, row] * real)
+
+
+def _layout(points: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The point at each place of `(chunks, rows)`, and `(chunks, rows, 1)`: is it no padding?"""
+    chunks = math.ceil(points / most)
+    places = np.arange(chunks * math.ceil(points / chunks)).reshape(chunks, -1)
+    return np.minimum(places, points - 1), (places < points)[..., None]
 
 
 class Task(NamedTuple):
-    """The arrays that all members share. σw² is among them, so that a sweep compiles once."""
+    """The arrays that all members share. σw² is among them, so that a sweep compiles once.
+
+    `path` holds the points of `Recipe.path_rows`, or is None where those are all of `train`.
+    """
 
     train: Chunks
     test: Chunks
+    path: Chunks | None
     ntk_x: jax.Array
     weight_variance: jax.Array
     seed: jax.Array
 
 
-def of(data: Dataset, objective: Objective, weight_variance: float, seed: int, chunk: int) -> Task:
+def of(data: Dataset, recipe: Recipe, weight_variance: float, seed: int, chunk: int) -> Task:
     """In NumPy arrays, ready to be put on devices."""
 
     def in_chunks(split: Split) -> Chunks:
-        chunks = math.ceil(len(split) / chunk)
-        rows = math.ceil(len(split) / chunks)
-        padded = np.minimum(np.arange(chunks * rows), len(split) - 1).reshape(chunks, rows)
-        real = (np.arange(chunks * rows) < len(split)).reshape(chunks, rows, 1)
-        x, y, classes = split.x, objective.targets(data, split), data.one_hot(split)
+        padded, real = _layout(len(split), chunk)
+        x, y, classes = split.x, recipe.objective.targets(data, split), data.one_hot(split)
         return Chunks(_single(x[padded]), _single(y[padded]), _single(classes[padded] * real))
 
     ntk_x = _single(data.train.x[jacobian.ntk_rows(len(data.train))])
+    rows = recipe.path_rows(len(data.train))
+    path = in_chunks(data.train.take(rows)) if len(rows) < len(data.train) else None
     scalars = _single(np.array(weight_variance)), np.array(seed, np.uint32)
-    return Task(in_chunks(data.train), in_chunks(data.test), ntk_x, *scalars)  # type: ignore[arg-type]
+    return Task(in_chunks(data.train), in_chunks(data.test), path, ntk_x, *scalars)  # type: ignore[arg-type]
 
 
 def _single(array: np.ndarray) -> Any:

@@ -48,7 +48,7 @@ class Trainer:
         if state is None:
             state = self.ensemble.init()
             if 0 in watches:
-                state, _ = self.ensemble.watch(state, COLD_ROUNDS)
+                state, _ = self._watch(state, 0, COLD_ROUNDS)
             if stop := self._record(state, 0):
                 return stop
             self._save(state, 0, marks)
@@ -65,7 +65,7 @@ class Trainer:
 
                 sharpest = 0.0
                 if step in watches:
-                    state, curvature = self.ensemble.watch(state, WARM_ROUNDS)
+                    state, curvature = self._watch(state, step, WARM_ROUNDS)
                     sharpest = scalars["curvature_over_limit"] = (
                         curvature.max() / self.schedule.limit
                     )
@@ -88,6 +88,10 @@ class Trainer:
         self._prune(step, marks)
         return None
 
+    def _watch(self, state: Member, step: int, rounds: int) -> tuple[Member, np.ndarray]:
+        """On the batch that is to come."""
+        return self.ensemble.watch(state, self.schedule.rows(step, step + 1)[0], rounds)
+
     def _judge(
         self, step: int, sharpest: float, losses: np.ndarray, rose: np.ndarray
     ) -> Stop | None:
@@ -96,13 +100,17 @@ class Trainer:
         if sharpest > _UNSTABLE:
             return Stop(step, "curvature", float(sharpest))
         # Stable descent never climbs, so a rise betrays an instability that came and went.
-        if rose.any() and self.ensemble.learner.recipe.optimizer.monotone:
+        if rose.any() and self.schedule.monotone:
             return Stop(step, "rose", float(sharpest))
         return None
 
     def _record(self, state: Member, step: int) -> Stop | None:
         record = self.ensemble.measure(state, self.costly)
-        if not all(np.isfinite(array).all() for array in record.values()):
+        if not all(
+            np.isfinite(array).all()
+            for name, array in record.items()
+            if name not in fields.MAY_BE_UNDEFINED
+        ):
             return Stop(step, "diverged", 0.0)
         fields.save_measurement(self.group.measurement(step), record)
         scalars = {name: array.mean() for name, array in record.items() if array.ndim == 1}

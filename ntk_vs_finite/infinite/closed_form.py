@@ -20,8 +20,8 @@ _ROWS = 1024  # Points at a time, so that no temporary is as large as the kernel
 
 
 def flow(spectrum: Spectrum, taus: Sequence[float]) -> np.ndarray:
-    """`(times, modes)`: the progress `1 − e^(−τλ)` under gradient flow."""
-    return -np.expm1(-np.outer(taus, spectrum.values))
+    """`(times, modes)`: the progress `λ (1 − e^(−τ(λ + r)))/(λ + r)` under gradient flow."""
+    return -np.expm1(-np.outer(taus, spectrum.speeds)) * (spectrum.values / spectrum.speeds)
 
 
 def moments(
@@ -89,8 +89,8 @@ def fisher_trace(spectrum: Spectrum) -> float:
 
 def path_energy(spectrum: Spectrum, tau: float) -> float:
     """`∫ E‖ż(X)‖² dτ`: Shwartz-Ziv and Alemi, eq. 18."""
-    values = spectrum.values
-    return float(np.sum(spectrum.power * values**2 * -np.expm1(-2 * tau * values)) / 2)
+    values, speeds = spectrum.values, spectrum.speeds
+    return float(np.sum(spectrum.power * values**3 / speeds * -np.expm1(-2 * tau * speeds)) / 2)
 
 
 def i_theta_d_estimate(spectrum: Spectrum, tau: float) -> float:

@@ -1,20 +1,21 @@
 """The infinite network's kernels in float64, a tile at a time over this process's devices."""
 
 import collections
-import contextlib
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
+from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models import kernel
 from ntk_vs_finite.models.layer import Layer
 from ntk_vs_finite.models.layered import Layered
+from ntk_vs_finite.training.precision import float64_devices
 
 # The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150
@@ -28,13 +29,6 @@ class Kernels(NamedTuple):
     variance: np.ndarray
 
 
-@contextlib.contextmanager
-def on_host() -> Iterator[None]:
-    """A scope in which JAX computes in float64, on the CPU."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        yield
-
-
 def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The row at which each distinct input first stands, and each row's index among those."""
     seen: dict[bytes, int] = {}
@@ -44,10 +38,16 @@ def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class InfiniteNetwork:
-    """One network at infinite width."""
+    """One network at infinite width. Where its kernels grow with width, those of `width`."""
 
     model: Layered
     weight_variance: float
+    width: values.Width = 1
+
+    @classmethod
+    def of(cls, model: Layered, weight_variance: float, width: values.Width = 1) -> Self:
+        """Equal for all widths that share their kernels."""
+        return cls(model, weight_variance, width if model.parameterization.ntk_by_width else 1)
 
     def train(self, x: np.ndarray) -> Kernels:
         """The kernels among the points `x`. Equal inputs get exactly equal rows."""
@@ -121,8 +121,8 @@ class InfiniteNetwork:
         symmetric, x2 = x2 is None, x1 if x2 is None else x2
         size = self._tile_size(x1, max(len(x1), len(x2)))
         corners = itertools.product(range(0, len(x1), size), range(0, len(x2), size))
-        devices = jax.local_devices(backend="cpu" if jax.default_backend() == "tpu" else None)
-        widths, scaling = self.model.widths(1, 1), self.model.scaling(self.weight_variance)
+        devices = float64_devices()
+        widths, scaling = self.model.widths(self.width, 1), self.model.scaling(self.weight_variance)
 
         def launch(
             i: int, j: int, device: jax.Device

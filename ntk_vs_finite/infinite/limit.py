@@ -12,6 +12,12 @@ from ntk_vs_finite.training.schedule import Schedule
 
 Outputs = Mapping[str, np.ndarray]  # `(networks, points, k)` for each split.
 
+DIVERGED = 4.0
+
+
+class Diverges(Exception):
+    """The steps are unstable at infinite width, where no network can grow less sharp."""
+
 
 class Moments(NamedTuple):
     """The infinite ensemble at one time, where it is Gaussian.
@@ -28,21 +34,28 @@ class Moments(NamedTuple):
 
 
 class Networks(NamedTuple):
-    """Some infinitely wide networks at one time. Each array's first axis is the networks."""
+    """Some infinitely wide networks at one time. Each array's first axis is the networks.
+
+    `untrained` is their test outputs at the start.
+    """
 
     train: np.ndarray
     test: np.ndarray
     path_length: np.ndarray
     param_distance_sq: np.ndarray
+    untrained: np.ndarray
 
     def part(self, networks: slice) -> "Networks":
         return Networks(*(array[networks] for array in self))
 
 
 class Reached(NamedTuple):
-    """Where some steps have led the whole infinite ensemble, and the twins."""
+    """Where some steps have led the whole infinite ensemble, and the twins.
 
-    ensemble: Moments
+    Where its moments are not known, the ensemble is a random sample, or else one network like all.
+    """
+
+    ensemble: Moments | Networks
     twins: Networks
 
 
@@ -51,11 +64,19 @@ class Limit(abc.ABC):
 
     @abc.abstractmethod
     def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
-        """At each of the schedule's marks. A twin is the network that begins at one of `starts`."""
+        """At each of the schedule's marks. A twin is the network that begins at one of `starts`.
+
+        Raises:
+          Diverges: Once some residual has grown `DIVERGED` times over.
+        """
 
     @abc.abstractmethod
     def ntk(self, rows: np.ndarray) -> np.ndarray:
         """Θ among those training points."""
+
+    @abc.abstractmethod
+    def eigenmodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Θ's eigenvalues, rising, and its `(N, modes)` eigenvectors. Null modes are left out."""
 
     @property
     @abc.abstractmethod

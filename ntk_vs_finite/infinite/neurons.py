@@ -14,6 +14,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators import estimate, gibbs
 from ntk_vs_finite.infinite import kernels, spectrum
 from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.training.precision import on_host
 
 Phi = Callable[[np.ndarray], np.ndarray]
 
@@ -77,7 +78,7 @@ def _on_host(activation: Callable[[jax.Array], jax.Array]) -> Phi:
 
     def phi(u: np.ndarray) -> np.ndarray:
         blocks = np.pad(u.ravel(), (0, -u.size % size)).reshape(-1, size)
-        with kernels.on_host():
+        with on_host():
             return np.concatenate([compiled(block) for block in blocks])[: u.size].reshape(u.shape)
 
     return phi

@@ -67,15 +67,16 @@ def start(spectrum: Spectrum, seed: int) -> Paths:
     return Paths(mean, drawn, mean[:0], 0.0, np.zeros(draws), np.zeros(0))
 
 
-def under_flow(paths: Paths, values: np.ndarray, taus: Sequence[float]) -> Iterator[Paths]:
+def under_flow(paths: Paths, spectrum: Spectrum, taus: Sequence[float]) -> Iterator[Paths]:
     """`paths` at each of the rising `taus`: the speed is integrated on a log grid of times."""
-    first, last = 0.1 / values[-1], 40 / values[0]  # Before, speed is constant; after, it is zero.
+    values, speeds = spectrum.values, spectrum.speeds
+    first, last = 0.1 / speeds[-1], 40 / speeds[0]  # Before, speed is constant; after, it is zero.
     grid = np.geomspace(first, last, 2 + math.ceil(2 * math.log(last / first)))
     reached = 0.0
     for tau in np.minimum(taus, last):
         edges = np.array([reached, *grid[(grid > reached) & (grid < tau)], tau])
         half = np.diff(edges)[:, None] / 2
         times, weights = (edges[:-1, None] + half * (1 + _NODES)).ravel(), (half * _WEIGHTS).ravel()
-        paths = paths.extend(weights[:, None] * values * np.exp(-np.outer(times, values)))
+        paths = paths.extend(weights[:, None] * values * np.exp(-np.outer(times, speeds)))
         reached = tau
         yield paths

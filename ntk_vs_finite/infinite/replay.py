@@ -1,4 +1,4 @@
-"""What a linear optimiser does to each mode: it is run on `½λ(h − 1)²` from `h = 0`, in float64."""
+"""What a linear optimiser does to each mode: it runs on `½λ(h − 1)² + ½ ridge h²` from `h = 0`."""
 
 import functools
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ntk_vs_finite.infinite.kernels import on_host
 from ntk_vs_finite.training.optimizers import Update
+from ntk_vs_finite.training.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
 
@@ -40,8 +40,8 @@ def _block(
 ) -> tuple[Carry, jax.Array]:
     def update(i: jax.Array, both: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
         (h, state), trail = both
-        rule = recipe.optimizer.transformation(Update(block.rates[i], block.decays[i]))
-        move, state = rule.update(eigenvalues * (h - 1), state)
+        this, grads = Update(block.rates[i], block.decays[i]), eigenvalues * (h - 1)
+        move, state = recipe.optimizer.apply(this, grads + recipe.ridge * h, state, h)
         return (h + move, state), trail.at[i].set(h + move)
 
     trail = jnp.zeros((BLOCK, len(eigenvalues)))

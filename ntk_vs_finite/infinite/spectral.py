@@ -12,7 +12,15 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite import closed_form, paths, replay, spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import FlowLimit, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import (
+    DIVERGED,
+    Diverges,
+    FlowLimit,
+    Moments,
+    Networks,
+    Outputs,
+    Reached,
+)
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -26,7 +34,8 @@ class Spectral(FlowLimit):
 
     @functools.cached_property
     def modes(self) -> spectrum.Spectrum:
-        return spectrum.decompose(self.network, self.data)
+        modes = spectrum.decompose(self.network, self.data, self.recipe.ridge)
+        return modes.centered() if self.recipe.center else modes
 
     @property
     def lost_modes(self) -> int:
@@ -40,25 +49,22 @@ class Spectral(FlowLimit):
         features = self.modes.train.ntk[rows]
         return features @ features.T
 
+    def eigenmodes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.modes.values, self.modes.train.ntk / np.sqrt(self.modes.values)
+
     def predict(self, tau: float, split: str) -> Gaussian:
         progress = closed_form.flow(self.modes, [tau])
         return closed_form.moments(self.modes, self.modes.split(split), progress)[0]
 
     def flow(self, taus: Sequence[float]) -> Iterator[Moments]:
-        modes, noise = self.modes, self.data.noise_variance
-        walked = list(paths.under_flow(self._unmoved, modes.values, taus))
-        finite = [tau for tau in taus if tau < math.inf]
-        lower = closed_form.i_theta_d_lower(modes, finite, noise) if noise else []
+        modes = self.modes
+        walked = list(paths.under_flow(self._unmoved, modes, taus))
+        information = self._parameter_information(taus)
         for i, moments in enumerate(self._moments(closed_form.flow(modes, taus), walked)):
             own = {
                 "path_length_bound": walked[i].bound,
                 "path_energy": closed_form.path_energy(modes, taus[i]),
-                "i_theta_d_rate": closed_form.i_theta_d_rate(modes, taus[i]),
-            }
-            if i < len(finite):
-                own["i_theta_d_estimate"] = closed_form.i_theta_d_estimate(modes, taus[i])
-            if i < len(lower):
-                own["i_theta_d_lower"] = lower[i]
+            } | {name: values[i] for name, values in information.items() if i < len(values)}
             exact = {name: Estimate(value) for name, value in own.items()}
             yield moments._replace(totals={**moments.totals, **exact})
 
@@ -72,7 +78,19 @@ class Spectral(FlowLimit):
                 closed_form.twins(modes.split(s), starts[s], residual, h) for s in SPLITS
             )
             distance = closed_form.param_distance_sq(power, h)
-            yield Reached(moments, Networks(train, test, path.twins, distance))
+            yield Reached(moments, Networks(train, test, path.twins, distance, starts["test"]))
+
+    def _parameter_information(self, taus: Sequence[float]) -> dict[str, list[float]]:
+        """I(θ;D) at the first so many of `taus`. Its formulas hold for plain training alone."""
+        if self.recipe.ridge or self.recipe.center:
+            return {}
+        modes, noise = self.modes, self.data.noise_variance
+        finite = [tau for tau in taus if tau < math.inf]
+        return {
+            "i_theta_d_rate": [closed_form.i_theta_d_rate(modes, tau) for tau in taus],
+            "i_theta_d_estimate": [closed_form.i_theta_d_estimate(modes, tau) for tau in finite],
+            "i_theta_d_lower": closed_form.i_theta_d_lower(modes, finite, noise) if noise else [],
+        }
 
     @functools.cached_property
     def _unmoved(self) -> paths.Paths:
@@ -83,6 +101,8 @@ class Spectral(FlowLimit):
         h = np.zeros(len(self.modes.values))
         reached = {0: (h, path)}
         for step, visited in replay.visits(self.recipe, schedule, self.modes.values):
+            if not (np.abs(visited - 1) < DIVERGED).all():
+                raise Diverges
             if len(visited):
                 path, h = path.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
             if step in schedule.marks:

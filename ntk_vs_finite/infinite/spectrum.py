@@ -33,6 +33,7 @@ class Spectrum:
       lost: How many modes, beyond those of repeated inputs, are rounding and never train.
       prior: `(modes, modes)`, `Λ^−½ Vᵀ K V Λ^−½`: the covariance of `project(z₀(X))`.
       targets: `(modes, k)`, `project(Y)`.
+      ridge: Under it a mode moves at the speed `λ + ridge`, and stops short of its target.
     """
 
     values: np.ndarray
@@ -42,6 +43,19 @@ class Spectrum:
     test: ModeKernels
     prior: np.ndarray
     targets: np.ndarray
+    ridge: float = 0.0
+
+    def centered(self) -> "Spectrum":
+        """That of networks whose outputs all start at zero."""
+        train, test = (
+            ModeKernels(ntk, np.zeros_like(nngp), np.zeros_like(variance))
+            for ntk, nngp, variance in (self.train, self.test)
+        )
+        return dataclasses.replace(self, train=train, test=test, prior=np.zeros_like(self.prior))
+
+    @property
+    def speeds(self) -> np.ndarray:
+        return self.values + self.ridge
 
     def split(self, name: str) -> ModeKernels:
         return {"train": self.train, "test": self.test}[name]
@@ -56,17 +70,21 @@ class Spectrum:
         return self.targets.shape[1] * np.diag(self.prior) + np.square(self.targets).sum(1)
 
 
-def decompose(network: kernels.InfiniteNetwork, data: Dataset) -> Spectrum:
+def eigenmodes(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its eigenvalues that are more than rounding, rising, and their vectors. Uses `kernel` up."""
+    values, vectors = linalg.eigh(kernel.T, overwrite_a=True, check_finite=False, driver="evd")
+    # A kernel has no negative eigenvalue, so one that is found measures its own rounding. For
+    # ReLU on parallel inputs that is far above `N eps λmax`.
+    cut = max(len(kernel) * np.finfo(np.float64).eps * values[-1], -4 * values[0])
+    null = np.searchsorted(values, cut, side="right")
+    return values[null:], vectors[:, null:]
+
+
+def decompose(network: kernels.InfiniteNetwork, data: Dataset, ridge: float = 0.0) -> Spectrum:
     x, n = data.train.x, len(data.train)
     nngp, ntk, variance = network.train(x)
     trace = float(np.trace(ntk))
-    values, vectors = linalg.eigh(ntk.T, overwrite_a=True, check_finite=False, driver="evd")
-
-    # Θ has no negative eigenvalue, so one that is found measures the kernel's own rounding. For
-    # ReLU on parallel inputs that is far above `N eps λmax`.
-    cut = max(n * np.finfo(np.float64).eps * values[-1], -4 * values[0])
-    null = np.searchsorted(values, cut, side="right")
-    values, basis = values[null:], vectors[:, null:]
+    values, basis = eigenmodes(ntk)
     basis /= np.sqrt(values)
     basis[variance == 0] = 0  # No network can move such a point. What stood here was rounding.
 
@@ -83,7 +101,7 @@ def decompose(network: kernels.InfiniteNetwork, data: Dataset) -> Spectrum:
     for mine, theirs in zip(test, train, strict=True):
         mine[source < n] = theirs[source[source < n]]
     lost = int(np.sum(first < n)) - len(values)
-    return Spectrum(values, trace, lost, train, test, prior, targets)
+    return Spectrum(values, trace, lost, train, test, prior, targets, ridge)
 
 
 def largest_eigenvalue(network: kernels.InfiniteNetwork, x: np.ndarray) -> float:

@@ -24,17 +24,17 @@ def ntk_rows(points: int) -> np.ndarray:
     return evenly_spaced(points, NTK_POINTS)
 
 
-def ntk(outputs: Outputs, params: Params, x: jax.Array) -> jax.Array:
-    """`(n, n)`: `JJᵀ` among the points `x`, averaged over the outputs. A column is `J (Jᵀe)`."""
-    z, push = jax.linearize(lambda params: outputs(params, x), params)
-    n, k = z.shape
+def ntk(outputs: Outputs, params: Params, x1: jax.Array, x2: jax.Array) -> jax.Array:
+    """`(n1, n2)`: `J(x1) J(x2)ᵀ`, averaged over the outputs. Each row is `J(x2) (J(x1)ᵀe)`."""
+    z, push = jax.linearize(lambda params: outputs(params, x2), params)
+    k = z.shape[1]
 
-    def column(entry: jax.Array) -> jax.Array:
+    def row(entry: jax.Array) -> jax.Array:
         point, output = jnp.divmod(entry, k)
-        row = jax.grad(lambda params: outputs(params, x[point][None])[0, output])(params)
-        return push(row)[:, output]
+        grads = jax.grad(lambda params: outputs(params, x1[point][None])[0, output])(params)
+        return push(grads)[:, output]
 
-    return jax.lax.map(column, jnp.arange(n * k)).reshape(n, k, n).mean(1)
+    return jax.lax.map(row, jnp.arange(len(x1) * k)).reshape(len(x1), k, len(x2)).mean(1)
 
 
 def traces(outputs: Outputs, params: Params, x: jax.Array, k: int) -> jax.Array:

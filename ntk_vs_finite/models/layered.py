@@ -7,17 +7,20 @@ from typing import Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ntk_vs_finite import config, values
 from ntk_vs_finite.models import layer as layer_lib
 from ntk_vs_finite.models import layers
 from ntk_vs_finite.models.activations import ACTIVATIONS, BUILT_IN
+from ntk_vs_finite.models.hidden import apply
 from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place
-from ntk_vs_finite.models.model import Model
+from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
     Parameterization,
+    Role,
     Scalar,
     Scaling,
 )
@@ -74,6 +77,13 @@ class Layered(Model):
         return self if self.parameterization.has_kernel else None
 
     @property
+    def why_no_kernel(self) -> str:
+        return (
+            "networks under this model.parameterization follow no kernel at any width; under "
+            "lecun they do"
+        )
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
         return (*self.hidden, layers.ReadOut())
 
@@ -100,6 +110,15 @@ class Layered(Model):
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         return Network(self.layers, self.widths(width, outputs), self.scaling(weight_variance))
+
+    def covariance(
+        self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
+    ) -> jax.Array:
+        body = network.clone(layers=self.hidden)
+        h1, h2 = (apply(body, params, x)[0].reshape(len(x), -1) for x in (x1, x2))
+        options = network.scaling.stax_options(Role((h1.shape[1], 1), last=True))
+        products = jnp.matmul(h1, h2.T, precision="highest") / h1.shape[1]
+        return options["W_std"] ** 2 * products + options["b_std"] ** 2
 
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         return weight_variances

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import flax.linen as nn
+import jax
 import numpy as np
 
 from ntk_vs_finite import values
@@ -46,9 +47,20 @@ class Model(abc.ABC):
         """Its description in layers, if wide networks follow the kernel of that."""
         return None
 
+    @property
+    @abc.abstractmethod
+    def why_no_kernel(self) -> str:
+        """Where `analytic` is None: why, and the nearest setting that has one."""
+
     @abc.abstractmethod
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         """Maps a batch to `outputs` values for each point, and sows its hidden layers."""
+
+    def covariance(
+        self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
+    ) -> jax.Array | None:
+        """One network's own NNGP kernel: of its outputs, were its read-out drawn afresh."""
+        return None
 
     @abc.abstractmethod
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:

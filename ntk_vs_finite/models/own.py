@@ -38,6 +38,10 @@ class OwnModule(Model):
     def description(self) -> str:
         return f"Flax module {values.name_of(self.factory)}"
 
+    @property
+    def why_no_kernel(self) -> str:
+        return "model.module has no analytic kernel; the same network as model.layers has one"
+
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         self.check_code()
         assert callable(self.factory)

@@ -40,10 +40,13 @@ class Parameterization(abc.ABC):
     Attributes:
       has_kernel: Whether wide networks follow a kernel, which `stax_options` then describes.
       timed: Whether a time τ means the same at every width.
+      ntk_by_width, nngp_by_width: Whether each width has its own such kernel.
     """
 
     has_kernel: ClassVar[bool] = False
     timed: ClassVar[bool] = False
+    ntk_by_width: ClassVar[bool] = False
+    nngp_by_width: ClassVar[bool] = False
 
     @classmethod
     def of(cls, settings: config.ModelSettings) -> Self:
@@ -76,6 +79,36 @@ class Ntk(Parameterization):
         return {"W_std": w_std, "b_std": b_std}
 
 
+class LeCun(Parameterization):
+    """`W h + b`, with `W ~ N(0, σw²/fan_in)` and `b ~ N(0, σb²)`, as Flax has it.
+
+    Its kernel grows with width: Sohl-Dickstein et al. (2020).
+    """
+
+    has_kernel = ntk_by_width = True
+
+    def bias_std(self, role: Role, std: Scalar) -> Scalar:
+        return std
+
+    def weights(self, role: Role, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(std / math.sqrt(role.fan_in)))
+
+    def bias(self, role: Role, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(self.bias_std(role, std)))
+
+    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+        return {"W_std": w_std, "b_std": self.bias_std(role, b_std), "parameterization": "standard"}
+
+
+class PyTorch(LeCun):
+    """The same with `b ~ N(0, σb²/fan_in)`. PyTorch's default layers have σw² = σb² = ⅓."""
+
+    nngp_by_width = True
+
+    def bias_std(self, role: Role, std: Scalar) -> Scalar:
+        return std / math.sqrt(role.fan_in)
+
+
 class Glorot(Parameterization):
     """`W h + b`, from σw times Glorot's uniform weights. At σb = 0 only the read-out has a bias."""
 
@@ -89,6 +122,8 @@ class Glorot(Parameterization):
 
 PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
     "ntk": Ntk,
+    "lecun": LeCun,
+    "pytorch": PyTorch,
     "standard": Glorot,
 }
 

@@ -25,7 +25,7 @@ def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
     def compute(x: jax.Array) -> dict[str, jax.Array]:
         params = _generic_parameters(network, x)
         z, pull, layers = jax.vjp(lambda p: hidden.apply(network, p, x), params, has_aux=True)
-        [grads] = pull(_noise(z))
+        [grads] = pull(irregular(z))
         return {
             "outputs": z.ravel(),
             "gradients": jnp.array([_signature(leaf) for leaf in jax.tree.leaves(grads)]).ravel(),
@@ -67,16 +67,16 @@ def _generic_parameters(network: nn.Module, x: jax.Array) -> Params:
 
     def perturbed(array: jax.Array) -> jax.Array:
         size = jnp.sqrt(jnp.mean(array**2))
-        return array + 0.5 * jnp.where(size > 0, size, array.size**-0.5) * _noise(array)
+        return array + 0.5 * jnp.where(size > 0, size, array.size**-0.5) * irregular(array)
 
     return jax.tree.map(perturbed, network.init(jax.random.key(0), x)["params"])
 
 
 def _signature(array: jax.Array) -> jax.Array:
-    return jnp.stack([jnp.linalg.norm(array.ravel()), jnp.sum(array * _noise(array))])
+    return jnp.stack([jnp.linalg.norm(array.ravel()), jnp.sum(array * irregular(array))])
 
 
-def _noise(like: jax.Array) -> jax.Array:
+def irregular(like: jax.Array) -> jax.Array:
     """Irregular values in [−1, 1], in integer arithmetic that is the same on every device."""
     i = jnp.arange(1, like.size + 1, dtype=jnp.uint32).reshape(like.shape)
     return (i * i * np.uint32(2654435761) >> 8) / 2**23 - 1

@@ -24,7 +24,7 @@ _DPI = 150
 
 def write(study: Study, folder: Folder) -> str:
     """Writes `figures/`, `convergence.csv` and `report.html`. Returns the terminal's last lines."""
-    results, notes = Results(folder.results(), study, folder.summary()), folder.notes()
+    results, notes = Results.read(study, folder), folder.notes()
     for note in notes:
         log.warning(note)
 
@@ -50,7 +50,7 @@ def write(study: Study, folder: Folder) -> str:
         ],
         header=json.dumps(folder.header(), indent=2, ensure_ascii=False),
     )
-    table = results.verdicts[convergence.COLUMNS].astype({"layer": "Int64"})
+    table = results.verdicts[convergence.COLUMNS].astype({"layer": "Int64", "step": "Int64"})
     folder.write_report(page, files, table.to_csv(index=False))
     return f"\n{words.terminal(results)}\n\nReport: {folder.report}"
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.analysis.quantities import QUANTITIES
-from ntk_vs_finite.report import curves, lan_barner, shwartz_ziv_alemi
+from ntk_vs_finite.report import curves, lan_barner, modes, shwartz_ziv_alemi
 from ntk_vs_finite.report.results import Results
 
 _ERRORS = "standard error over the members, which leaves out the luck of the training and test sets"
@@ -29,6 +29,15 @@ class Entry(NamedTuple):
 def entries(results: Results) -> Iterator[Entry]:
     yield from _gaps(results)
     yield from _times(results)
+    if results.modes is not None:
+        yield Entry(
+            "The kernel's modes",
+            "modes",
+            functools.partial(modes.figure, results),
+            "The NTK's eigenvalues, the share of the targets that lies in the modes up to each "
+            "rank, and how much of each band of modes has been learned. Lines are the limit, and "
+            "markers the widest networks. Large eigenvalues are learned first.",
+        )
     if results.study.closed_form:
         yield from _shwartz_ziv_alemi(results)
     if "i_sw_estimate" in results.quantities:
@@ -38,7 +47,7 @@ def entries(results: Results) -> Iterator[Entry]:
 def _gaps(results: Results) -> Iterator[Entry]:
     with_gap = set(results.table.quantity[results.table.ensemble == "gap"])
     for name in results.quantities:
-        if name in with_gap and results.timed:
+        if name in with_gap:
             caption = (
                 f"{QUANTITIES[name].meaning} The size of the gap against width, on log axes, "
                 "where a power law is a straight line. Hollow markers are within two errors of "
@@ -57,11 +66,13 @@ def _times(results: Results) -> Iterator[Entry]:
             caption += ["Colours are widths, corrected by their twins."]
         elif rows.width.notna().any():
             caption += ["Colours are widths."]
-        if "infinite" in ensembles:
+        if ensembles & {"infinite", "matched"}:
             swept = len(results.variances) > 1 and rows.width.isna().all()
             caption += ["Colours are σw², at infinite width." if swept else "Black is the limit."]
-        if (rows.tau == float("inf")).any():
+        if (rows.tau[rows.ensemble == "infinite"] == float("inf")).any():
             caption += ["A triangle marks τ = ∞."]
+        if "nngp" in ensembles:
+            caption += ["The red triangle is the Bayesian posterior, another predictor."]
         if rows.width.notna().any():
             caption += [f"Bands are ±1 {_ERRORS}."]
         draw = functools.partial(curves.against_time, results, name)

@@ -12,6 +12,12 @@ from ntk_vs_finite.report import style, words
 from ntk_vs_finite.report.results import Results, place
 
 _OUTSIDE: dict[str, Any] = {"marker": "x", "color": "red", "s": 18, "zorder": 4}
+_POSTERIOR: dict[str, Any] = {
+    "color": "tab:red",
+    "markersize": 6,
+    "label": "nngp",
+    "clip_on": False,
+}
 _OUTSIDE["label"] = "out of range"
 
 
@@ -56,8 +62,35 @@ def draw_widths(
             style.band(ax, series, scale, color=color, label=label, **(line or {"marker": "o"}))
             if len(outside := series[series.outside]):
                 ax.scatter(outside.time, outside.value * scale, **_OUTSIDE)
-    if (series := results.series("infinite", key, variance)) is not None:
-        style.band(ax, series, scale, label=None if line else "infinite", **style.LIMIT, **line)
+    if limit := results.limit(key, variance):
+        style.band(ax, limit[1], scale, label=None if line else limit[0], **style.LIMIT, **line)
+    _draw_posterior(ax, results, key, variance, scale)
+    if key.quantity == "sharpness":
+        _draw_stability(ax, results, variance)
+
+
+def _draw_posterior(ax: Axes, results: Results, key: Key, variance: float, scale: float) -> None:
+    """At the right edge. Where each width has its own, that of the widest."""
+    found = (results.series("nngp", key, variance, width) for width in (0, *results.widths[::-1]))
+    if (series := next((series for series in found if series is not None), None)) is not None:
+        edge = ax.get_yaxis_transform()
+        ax.plot(1, series.value.iloc[0] * scale, "<", transform=edge, **_POSTERIOR)
+        ax.update_datalim([(1, series.value.iloc[0] * scale)], updatex=False)
+        ax.autoscale_view(scalex=False)
+
+
+def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
+    """The sharpness up to which steps are stable, wherever a network came near it."""
+    if results.training is None:
+        return
+    rows = results.training[results.training.weight_variance.fillna(0) == variance]
+    colors, shared = style.ramp(results.widths), rows.stable_sharpness.nunique() == 1
+    for width, edge in zip(rows.width, rows.stable_sharpness, strict=True):
+        series = results.series("trained", Key("sharpness"), variance, width)
+        if series is not None and edge < 20 * series.value.max():
+            color = "black" if shared else colors[width]
+            ends = [series.time.min(), series.time.max()]
+            ax.plot(ends, [edge] * 2, "--", color=color, linewidth=0.9, label="stable limit")
 
 
 def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
@@ -81,7 +114,7 @@ def against_width(results: Results, quantity: str) -> Figure:
         verdicts = results.verdicts_at(variance)
         for key, ax in zip(keys, row, strict=True):
             if (gaps := results.gaps(key, variance)) is not None:
-                _draw_gaps(ax, gaps, results.last_tau(variance))
+                _draw_gaps(ax, results, gaps, results.last_time(variance))
             if key in verdicts:
                 _draw_verdict(ax, verdicts[key], results)
             style.log_y(ax, decades=4)
@@ -94,16 +127,22 @@ def against_width(results: Results, quantity: str) -> Figure:
     return style.legend(figure)
 
 
-def _draw_gaps(ax: Axes, gaps: pd.DataFrame, last: float) -> None:
+def _draw_gaps(ax: Axes, results: Results, gaps: pd.DataFrame, last: float) -> None:
     """At the last time and at two earlier ones. A hollow marker is within two errors of zero."""
-    taus = sorted(set(gaps.tau[(gaps.tau > 0) & (gaps.tau <= last)]))[::-1]
+    taus = sorted(set(gaps.time[(gaps.time > 0) & (gaps.time <= last)]))[::-1]
     taus = taus[:: max(1, len(taus) // 3)][:3][::-1]
     for tau, color in style.ramp(taus, "magma").items():
-        rows = gaps[gaps.tau == tau]
+        rows = gaps[gaps.time == tau]
         width, size, error = rows.width.to_numpy(float), rows.value.abs().to_numpy(), rows.stderr
         fill = [color if clear else "white" for clear in size > 2 * error]
         ax.plot(
-            width, size, color=color, linewidth=0.8, marker="o", markersize=4, label=f"τ = {tau:g}"
+            width,
+            size,
+            color=color,
+            linewidth=0.8,
+            marker="o",
+            markersize=4,
+            label=results.when(tau),
         )
         ax.vlines(width, size - error, size + error, color=color, linewidth=0.8)
         ax.scatter(width, size, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3)

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from ntk_vs_finite.analysis import convergence, ranges
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
-from ntk_vs_finite.store.folder import Summary
+from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.study import Study
 
 _MOST_LAYERS = 4
@@ -22,6 +22,13 @@ class Results:
     table: pd.DataFrame
     study: Study
     data: Summary
+    training: pd.DataFrame | None = None
+    modes: pd.DataFrame | None = None
+
+    @classmethod
+    def read(cls, study: Study, folder: Folder) -> Self:
+        smaller = (folder.table(name) for name in ("widths", "modes"))
+        return cls(folder.results(), study, folder.summary(), *smaller)
 
     @property
     def timed(self) -> bool:
@@ -34,7 +41,13 @@ class Results:
     @functools.cached_property
     def verdicts(self) -> pd.DataFrame:
         members = self.study.settings.finite.members
-        return convergence.verdicts(self.table, members, self.tolerance, self.data.target_rms)
+        found = convergence.verdicts(self.table, members, self.tolerance, self.data.target_rms)
+        if self.study.rate_by_member and self.study.has_twins and self.training is not None:
+            found["verdict"] += (
+                " Each width has its own rate: finite.learning_rate="
+                f"{self.training.learning_rate.min():.3g} would make them comparable."
+            )
+        return found
 
     @functools.cached_property
     def _series(self) -> dict[Any, pd.DataFrame]:
@@ -49,6 +62,17 @@ class Results:
     ) -> pd.DataFrame | None:
         """The rows against `time`, which is τ, or the step in a run that has no τ."""
         return self._series.get((ensemble, *key, variance, width))
+
+    def limit(self, key: Key, variance: float) -> tuple[str, pd.DataFrame] | None:
+        """The limit's name and rows. Where each width has its own, those of the widest."""
+        places = [("infinite", 0), ("matched", 0), *(("matched", w) for w in self.widths[::-1])]
+        for ensemble, width in places:
+            if (series := self.series(ensemble, key, variance, width)) is not None:
+                return f"limit at {width}" if width else "infinite", series
+        return None
+
+    def when(self, time: float) -> str:
+        return f"{self.study.timetable.symbol} {time:g}"
 
     def best(self, key: Key, variance: float, width: int) -> pd.DataFrame | None:
         """The best estimate at that width."""
@@ -81,17 +105,17 @@ class Results:
     def widths(self) -> list[int]:
         return sorted({int(place[5]) for place in self._series} - {0})
 
-    def last_tau(self, variance: float) -> float:
+    def last_time(self, variance: float) -> float:
         """The last time that the most widths reached. NaN if nothing has a gap."""
         gaps = self.gaps(Key("output_rms", "test"), variance)
-        if gaps is None or not self.timed:
+        if gaps is None:
             return math.nan
-        return gaps.tau.value_counts().sort_index()[::-1].idxmax()
+        return gaps.time.value_counts().sort_index()[::-1].idxmax()
 
     def verdicts_at(self, variance: float) -> dict[Key, Any]:
-        """The verdicts at `last_tau`, in the order of `QUANTITIES`."""
+        """The verdicts at `last_time`, in the order of `QUANTITIES`."""
         rows = self.verdicts.fillna({"weight_variance": 0, "layer": 0})
-        rows = rows[(rows.weight_variance == variance) & (rows.tau == self.last_tau(variance))]
+        rows = rows[(rows.weight_variance == variance) & (rows.time == self.last_time(variance))]
         found = {Key(row.quantity, row.split, row.layer): row for row in rows.itertuples()}
         return {
             key: found[key] for name in self.quantities for key in self.keys(name) if key in found

@@ -52,6 +52,13 @@ def ramp(items: Sequence[Item], name: str = "viridis") -> dict[Item, ColorType]:
     return {item: mpl.colormaps[name](shade) for item, shade in zip(items, shades, strict=False)}
 
 
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """At most so many of them, evenly, with the last."""
+    return [items[i] for i in np.linspace(len(items) - 1, 0, min(most, len(items)), dtype=int)][
+        ::-1
+    ]
+
+
 def band(ax: Axes, series: pd.DataFrame, scale: float = 1.0, **line: Any) -> None:
     """A curve against time within ±1 standard error. τ = ∞ is a marker at the right edge."""
     times, value, error = series.time.to_numpy(), series.value.to_numpy(), series.stderr.to_numpy()
@@ -82,7 +89,13 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def time_axis(ax: Axes, timed: bool) -> str:
-    """Makes the x axis logarithmic, with room for any time of 0. Returns its label."""
+    """Makes the x axis that of time, and returns its label."""
+    log_x(ax)
+    return "time τ  [sum of learning rates]" if timed else "step  [updates]"
+
+
+def log_x(ax: Axes) -> None:
+    """A logarithmic x axis, with room for any 0."""
     times = np.concatenate(
         [[], *(line.get_xdata() for line in ax.lines if line.get_marker() != "<")]
     )
@@ -96,7 +109,6 @@ def time_axis(ax: Axes, timed: bool) -> str:
             ax.set_xscale("log")
         ax.autoscale_view(scaley=False)  # Or margins taken on the linear scale would stay.
         _set_ticks(ax.xaxis, ticks)
-    return "time τ  [sum of learning rates]" if timed else "step  [epochs]"
 
 
 def log_y(ax: Axes, decades: float = 6) -> None:

@@ -45,15 +45,9 @@ def setting(results: Results) -> str:
 
 def compared(results: Results) -> str:
     """What the networks are compared with, unless that is their infinite limit."""
-    if not results.timed:
+    if results.study.linearized and not results.study.has_twins:
         return (
-            "This run has no closed form, so it shows trained networks against the step, with no "
-            "limit."
-        )
-    if not results.study.closed_form:
-        return (
-            "This module has no analytic kernel, so each network is compared with its own "
-            "linearisation and not with an infinite limit."
+            "Each network is compared with its own linearisation, and not with an infinite limit."
         )
     return ""
 
@@ -66,7 +60,7 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
     for key, row in found.items():
         gaps = results.gaps(key, variance)
         assert gaps is not None
-        widest = gaps[gaps.tau == row.tau].iloc[-1]
+        widest = gaps[gaps.time == row.time].iloc[-1]
         fitted = not math.isnan(row.exponent)
         interval = f"{row.exponent:.2f} ({row.exponent_low:.2f} to {row.exponent_high:.2f})"
         gap = with_error(widest.value, widest.stderr)
@@ -85,8 +79,8 @@ def verdicts(results: Results, variance: float) -> Verdicts | None:
 
 
 def _headline(results: Results, variance: float, row: Any) -> str:
-    when = f"At τ = {row.tau:g}" + results.if_swept(" and σw² = {:g}", variance)
-    other = "its infinite twin's" if results.study.closed_form else "its linearisation's"
+    when = f"At {results.when(row.time)}" + results.if_swept(" and σw² = {:g}", variance)
+    other = "its infinite twin's" if results.study.has_twins else "its linearisation's"
     share = f"{100 * results.tolerance:g}% of the targets' RMS"
     if math.isnan(row.exponent):
         return (
@@ -132,9 +126,9 @@ def terminal(results: Results) -> str:
     for variance in results.variances:
         at = f", σw² = {variance:g}" if variance else ""
         if found := verdicts(results, variance):
-            tau = results.last_tau(variance)
+            tau = results.last_time(variance)
             rows = {width: _cells(results, "gap", variance, width, tau) for width in results.widths}
-            blocks += [f"Gaps at τ = {tau:g}{at}:\n{_table(rows, 'width')}", found.headline]
+            blocks += [f"Gaps at {results.when(tau)}{at}:\n{_table(rows, 'width')}", found.headline]
         elif results.widths:
             rows = {width: _cells(results, "trained", variance, width) for width in results.widths}
             blocks.append(f"At each width's last measurement{at}:\n{_table(rows, 'width')}")

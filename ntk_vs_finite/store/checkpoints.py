@@ -39,8 +39,8 @@ def _named(tree: object) -> dict[str, Any]:
 
 
 def _checksum(arrays: Mapping[str, Array]) -> Array:
-    """`(members,)`: the sum of each member's 32-bit words, which no order of adding can change."""
-    words = (a.astype(np.uint32) if a.dtype == bool else a.view(np.uint32) for a in arrays.values())
+    """`(members,)`: the sum of each member's values as words, which is the same in any order."""
+    words = (a.view(f"uint{8 * a.dtype.itemsize}").astype(np.uint32) for a in arrays.values())
     sums = (word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
     return functools.reduce(operator.add, sums)
 

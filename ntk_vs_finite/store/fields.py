@@ -23,9 +23,11 @@ MEASURED = {
     "fisher_trace": "Tr JᵀJ",
     "gibbs": "(1 + layers, 2): I(X;T) and I(Y;T) of layer l in row l. Row 0 is unused",
     "ntk": "(n, n): the empirical NTK on `jacobian.ntk_rows`",
+    "sharpness": "The largest eigenvalue of the objective's Hessian",
     "negrea": "The running sum of Negrea et al.'s bound",
     "haghifam": "The running sum of Haghifam et al.'s bound",
 }
+MAY_BE_UNDEFINED = {"sharpness"}  # NaN in any other means that training has overflowed.
 
 # Each part of a member's state in Python, and in a checkpoint. The first that fits holds, and what
 # follows it is the path to an array inside that part, as in `shift.layer_1.kernel`.

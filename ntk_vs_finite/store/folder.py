@@ -20,7 +20,8 @@ from ntk_vs_finite.values import plain
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SMALLER_TABLES = ("widths", "modes")
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER = ("config", "data", "versions", "devices")
 _ANALYZE = "Run --mode=analyze to make it anew."
@@ -137,7 +138,8 @@ class Folder:
             **job,
             "earlier_jobs": [earlier for earlier in jobs if earlier != job],
         }
-        if old and old["config"] != header["config"] and _STALE not in (notes := self.notes()):
+        grown = old and plain(config.to_dict(self.settings())) != header["config"]
+        if grown and _STALE not in (notes := self.notes()):
             write_json(self.path / "notes.json", [_STALE, *notes])
         if header != old:
             write_json(self.path / "config.json", header)
@@ -182,12 +184,9 @@ class Folder:
         write(self.path / "data.npz", buffer.getvalue())
 
     def results(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        if not (self.path / "results.csv").exists():
+        if (table := self.table("results")) is None:
             raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
-        with reading(self.path / "results.csv", _ANALYZE) as file:
-            return pd.read_csv(file, dtype=_WHOLE_NUMBERS)
+        return table
 
     def notes(self) -> list[str]:
         if not (self.path / "notes.json").exists():
@@ -195,9 +194,24 @@ class Folder:
         with reading(self.path / "notes.json", _ANALYZE) as file:
             return json.load(file)
 
-    def write_results(self, table: "pd.DataFrame", notes: list[str]) -> None:
+    def table(self, name: str) -> "pd.DataFrame | None":
+        """`results` or one of `SMALLER_TABLES`, if the run has it."""
+        import pandas as pd
+
+        if not (self.path / f"{name}.csv").exists():
+            return None
+        with reading(self.path / f"{name}.csv", _ANALYZE) as file:
+            return pd.read_csv(file, dtype=_WHOLE_NUMBERS)
+
+    def write_results(
+        self, table: "pd.DataFrame", notes: list[str], smaller: dict[str, "pd.DataFrame"]
+    ) -> None:
         write_json(self.path / "notes.json", notes)
-        write(self.path / "results.csv", table.astype(_WHOLE_NUMBERS).to_csv(index=False))
+        for name in set(SMALLER_TABLES) - smaller.keys():
+            (self.path / f"{name}.csv").unlink(missing_ok=True)
+        for name, frame in (smaller | {"results": table}).items():
+            whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in frame}
+            write(self.path / f"{name}.csv", frame.astype(whole).to_csv(index=False))
 
     def write_report(self, page: str, figures: dict[str, bytes], convergence: str) -> None:
         for name, content in figures.items():

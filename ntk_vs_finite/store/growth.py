@@ -9,10 +9,17 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.study import Study
-from ntk_vs_finite.values import plain
+from ntk_vs_finite.values import Code, plain
 
 # These change no number that the folder holds. The data is compared by its contents instead.
-_FREE = {"data.path", "data.test_path", "finite.measure", "finite.memory_gb", "report.tolerance"}
+_FREE = {
+    "data.path",
+    "data.test_path",
+    "finite.measure",
+    "finite.memory_gb",
+    "infinite.nngp",
+    "report.tolerance",
+}
 _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
 
 
@@ -45,7 +52,7 @@ def _allowed(name: str, before: Any, after: Any, old: config.Settings, new: Stud
 
 
 def _show(value: Any) -> str:
-    shown = plain(value)
+    shown = str(value) if isinstance(value, Code) else plain(value)
     return f"({', '.join(map(str, shown))})" if isinstance(shown, list) else str(shown)
 
 

@@ -39,7 +39,7 @@ class WidthRecord:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
-        return self.study.timetable.schedule(self.header.learning_rate)
+        return self.study.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
 
     @property
     def marks(self) -> list[int]:
@@ -88,7 +88,12 @@ class WidthRecord:
     def _of_group(self, group: Group, step: int) -> Measurement | None:
         """The saved measurement, with whatever it lacks measured from the saved parameters."""
         saved = checkpoints.read(group.measurement(step))
-        lacking = self.study.costly(group.linearized) - set(saved or ())
+        asked = (
+            self.study.costly(group.linearized)
+            if saved is None
+            else self.study.asked(group.linearized)
+        )
+        lacking = asked - set(saved or ())
         if saved is not None and not lacking:
             return saved
         if (anew := self.remeasure(group, step, lacking)) is not None:

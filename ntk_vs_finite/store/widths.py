@@ -1,6 +1,7 @@
 """Where one width's checkpoints lie, and what was settled about its training."""
 
 import dataclasses
+import itertools
 import json
 import math
 import re
@@ -12,6 +13,7 @@ from ntk_vs_finite import values
 from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.study import Study
 
 
 class Stop(NamedTuple):
@@ -26,13 +28,18 @@ class Stop(NamedTuple):
 class WidthHeader:
     """`setup.json`: fixed when a width first trains, so that it resumes on the same steps.
 
-    `fingerprint` tells the user's code from other code. It is None where a run has none.
+    Attributes:
+      fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
+        Each is None where the run has no such code.
+      linear: Whether that optimiser was found to be linear.
     """
 
     learning_rate: float
     group_size: int
     stop: Stop | None = None
     fingerprint: Fingerprint | None = None
+    optimizer: Fingerprint | None = None
+    linear: bool = False
 
     def sound(self, marks: list[int]) -> list[int]:
         return [mark for mark in marks if self.stop is None or mark < self.stop.step]
@@ -62,8 +69,9 @@ class WidthFolder:
         with files.reading(self._header_path) as file:
             saved = json.load(file)
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
+            code = saved.get("fingerprint"), saved.get("optimizer"), saved.get("linear", False)
             rate, group_size = saved["learning_rate"], saved["group_size"]
-            return WidthHeader(rate, group_size, stop, saved.get("fingerprint"))
+            return WidthHeader(rate, group_size, stop, *code)
 
     def write_header(self, header: WidthHeader) -> None:
         saved = {
@@ -71,6 +79,8 @@ class WidthFolder:
             "group_size": header.group_size,
             "stop": header.stop and dict(zip(_STOP, header.stop, strict=True)),
             "fingerprint": header.fingerprint,
+            "optimizer": header.optimizer,
+            "linear": header.linear,
         }
         files.write_json(self._header_path, saved)
 
@@ -80,6 +90,19 @@ class WidthFolder:
 
 
 _STOP = ("step", "cause", "sharpest")
+
+
+def headers(study: Study, run: Folder) -> list[WidthHeader]:
+    """Of the study's widths that have begun."""
+    places = itertools.product(study.weight_variances, study.settings.finite.widths)
+    return [header for place in places if (header := WidthFolder(run, *place).header())]
+
+
+def as_trained(study: Study, run: Folder) -> Study:
+    """The study, with what training found out about the user's optimiser."""
+    if not study.recipe.optimizer.has_own_code:
+        return study
+    return study.settled(all(header.linear for header in headers(study, run)))
 
 
 @dataclasses.dataclass(frozen=True)

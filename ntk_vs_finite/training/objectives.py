@@ -5,9 +5,10 @@ import dataclasses
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import special
+from scipy import linalg, special
 
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
@@ -21,16 +22,22 @@ class Objective(abc.ABC):
     Attributes:
       quadratic: Whether it is `½‖z − y‖²`, under which an infinite ensemble stays Gaussian.
       summed: Whether the objective is a sum over the training points, and not a mean.
+      curvature: The most that one point's loss has in its outputs.
       units: The quantities whose unit under it is not the one that the squared loss gives them.
     """
 
     quadratic: ClassVar[bool] = False
     summed: ClassVar[bool] = False
+    curvature: ClassVar[float] = 1.0
     units: ClassVar[dict[str, str]] = {}
 
     @abc.abstractmethod
     def losses(self, z: jax.Array, y: jax.Array) -> jax.Array:
         """`(..., k)` into `(...)`."""
+
+    def gradients(self, z: jax.Array, y: jax.Array) -> jax.Array:
+        """`∂loss/∂z`, in the shape of `z`, to which `y` is broadcast."""
+        return jax.grad(lambda z: self.losses(z, jnp.broadcast_to(y, z.shape)).sum())(z)
 
     def targets(self, data: Dataset, split: Split) -> np.ndarray:
         """`(points, k)`."""
@@ -43,7 +50,11 @@ class Objective(abc.ABC):
         """The outputs, in coordinates where Fisher length is Euclidean."""
         return z
 
-    def chances(self, z: np.ndarray) -> np.ndarray | None:
+    def identified(self, z: np.ndarray) -> np.ndarray:
+        """The outputs in orthonormal coordinates, without any that the loss ignores."""
+        return z
+
+    def log_chances(self, z: np.ndarray) -> np.ndarray | None:
         """`(..., classes)`, if one network's outputs stand for a chance of each class."""
         return None
 
@@ -59,7 +70,13 @@ class Squared(Objective):
 
 
 class CrossEntropy(Objective):
-    units: ClassVar[dict[str, str]] = {"loss": "nats", "path_length": "radians"}
+    curvature = 0.5
+    units: ClassVar[dict[str, str]] = {
+        "loss": "nats",
+        "ensemble_loss": "nats",
+        "path_length": "radians",
+        **dict.fromkeys(("output_rms", "output_rms_init", "output_rms_drift"), "logits"),
+    }
 
     def losses(self, z: jax.Array, y: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy(z, y)
@@ -70,8 +87,11 @@ class CrossEntropy(Objective):
     def position(self, z: jax.Array) -> jax.Array:
         return path.sphere(jax.nn.softmax(z))
 
-    def chances(self, z: np.ndarray) -> np.ndarray:
-        return special.softmax(z, axis=-1)
+    def identified(self, z: np.ndarray) -> np.ndarray:
+        return z @ linalg.helmert(z.shape[-1]).T
+
+    def log_chances(self, z: np.ndarray) -> np.ndarray:
+        return special.log_softmax(z, axis=-1)
 
     def check(self, data: Dataset) -> None:
         if not data.classes:

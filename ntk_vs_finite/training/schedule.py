@@ -9,17 +9,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.training.batches import Batches
 
 MAX_STEPS = 20_000_000
 BLOCK = 256  # The most updates in one call of a compiled program.
 
 
 class Block(NamedTuple):
-    """The next `length` updates, in arrays padded to `(BLOCK,)`. `on_path` is before each."""
+    """The next `length` updates, in arrays padded to `BLOCK` rows.
+
+    `on_path` is before each, and has one more for after the last. `batches` has no columns where
+    every update takes the whole training set.
+    """
 
     rates: np.ndarray
     decays: np.ndarray
     on_path: np.ndarray
+    batches: np.ndarray
     length: np.ndarray
 
 
@@ -32,7 +38,9 @@ class Schedule:
       on_path: `(steps + 1,)`, whether the parameters after that many updates are a point of the
         path. The stages inside a `flow` step are not.
       marks: The steps at which to measure, each with its τ, or with NaN in a run that has none.
-      limit: The curvature up to which the steps are stable. Infinite where none applies.
+      limit: The curvature up to which the steps are stable. Infinite where none is watched.
+      monotone: Whether a rise of the objective shows that the steps are unstable.
+      batches: None for the whole training set.
     """
 
     rates: np.ndarray
@@ -40,6 +48,8 @@ class Schedule:
     on_path: np.ndarray
     marks: dict[int, float]
     limit: float
+    monotone: bool = False
+    batches: Batches | None = None
 
     def watches(self) -> list[int]:
         """When to look at the curvature: often while it moves fast, and at every mark."""
@@ -60,12 +70,23 @@ class Schedule:
                 start, step = step, min(mark, step + BLOCK)
                 yield start, step
 
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """`(stop − start, batch size)`, with no columns for the whole training set."""
+        if self.batches is None:
+            return np.zeros((stop - start, 0), np.int32)
+        return self.batches.rows(start, stop)
+
     def block(self, start: int, stop: int, dtype: DTypeLike = np.float32) -> Block:
         def padded(array: np.ndarray) -> np.ndarray:
-            return np.pad(array[start:stop], (0, BLOCK - (stop - start)))
+            return np.pad(array, [(0, BLOCK - (stop - start))] + [(0, 0)] * (array.ndim - 1))
 
-        rates, decays = padded(self.rates).astype(dtype), padded(self.decays).astype(dtype)
-        return Block(rates, decays, padded(self.on_path), np.asarray(stop - start, np.int32))
+        return Block(
+            padded(self.rates[start:stop].astype(dtype)),
+            padded(self.decays[start:stop].astype(dtype)),
+            padded(self.on_path[start : stop + 1]),
+            padded(self.rows(start, stop)),
+            np.asarray(stop - start, np.int32),
+        )
 
 
 def allowed(steps: float, cure: str) -> int:

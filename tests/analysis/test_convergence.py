@@ -100,7 +100,7 @@ def test_the_distance_from_the_linearisation_may_fall_faster_than_its_bound():
 def test_the_verdict_declines_and_leaves_the_numbers_empty(arguments, reason):
     found = verdict(**arguments)
     assert reason in found.verdict
-    assert pd.isna(found[convergence.COLUMNS[-4:]]).all()
+    assert pd.isna(found[["exponent", "exponent_low", "exponent_high", "width_needed"]]).all()
 
 
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():

@@ -156,7 +156,9 @@ def test_little_memory_makes_groups_and_too_little_is_refused(tmp_path):
 
 def test_a_diverging_rate_is_refused_with_the_largest_stable_one(tmp_path):
     keys = {"finite.widths": 16, "finite.learning_rate": 10}
-    with pytest.raises(UserError, match=r"would diverge: the largest stable rate is 0\.1271 "):
+    with pytest.raises(
+        UserError, match=r"unstable from the start: the largest stable rate is 0\.1271 "
+    ):
         closed_form(DATA / "reference" / "train.csv", tmp_path, keys)
     assert not list(tmp_path.iterdir())
 

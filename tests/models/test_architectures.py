@@ -31,7 +31,7 @@ def draw(module, x, rng):
 
 @functools.partial(jax.jit, static_argnums=0)
 def empirical_ntk(module, params, x):
-    return jacobian.ntk(lambda params, x: module.apply({"params": params}, x), params, x)
+    return jacobian.ntk(lambda params, x: module.apply({"params": params}, x), params, x, x)
 
 
 @pytest.mark.filterwarnings("ignore:Using JAX autodiff", "ignore:`FanIn` layers assume")
@@ -96,7 +96,7 @@ def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian():
     given = study({"model.kind": "cnn"})
     data = data_lib.load(given.settings.data, images(7, classes=3), images(3, classes=3))
     one = Learner.of(given.model, given.recipe, data, 4)
-    arrays = jax.device_put(task.of(data, given.recipe.objective, 1.5, 0, chunk=3))
+    arrays = jax.device_put(task.of(data, given.recipe, 1.5, 0, chunk=3))
     module = one.network(1.5)
     params = draw(module, data.train.x, np.random.default_rng(0))
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)

@@ -1,8 +1,17 @@
 """The optimisers. Each is a value, and no loop asks which one it has."""
 
-from ntk_vs_finite.training.optimizers.base import Descent, Optimizer, SinglePoints, Start, Update
+from ntk_vs_finite import config
+from ntk_vs_finite.training.optimizers.base import (
+    Descent,
+    Loss,
+    Optimizer,
+    SinglePoints,
+    Start,
+    Update,
+)
 from ntk_vs_finite.training.optimizers.flow import Flow
 from ntk_vs_finite.training.optimizers.langevin import Langevin
+from ntk_vs_finite.training.optimizers.own import OwnOptimizer
 from ntk_vs_finite.training.optimizers.plain import Adam, Momentum, Sgd
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
@@ -13,4 +22,12 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "langevin": Langevin,
 }
 
-__all__ = ["OPTIMIZERS", "Descent", "Optimizer", "SinglePoints", "Start", "Update"]
+
+def of(settings: config.FiniteSettings) -> Optimizer:
+    given = settings.optimizer
+    if isinstance(given, str) and not given.startswith("optax."):
+        return config.chosen("finite.optimizer", given, OPTIMIZERS).of(settings)
+    return OwnOptimizer.named(given)
+
+
+__all__ = ["OPTIMIZERS", "Descent", "Loss", "Optimizer", "SinglePoints", "Start", "Update", "of"]

@@ -30,12 +30,20 @@ class SinglePoints(NamedTuple):
     train_size: int
 
 
+class Loss(NamedTuple):
+    """The objective before an update, and at any parameters, under the names that Optax expects."""
+
+    value: jax.Array
+    value_fn: Callable[[optax.Params], jax.Array]
+
+
 class Update(NamedTuple):
-    """One entry of a `Schedule`. Only a finite network has `points`."""
+    """One entry of a `Schedule`. Only a finite network has `points` and `loss`."""
 
     rate: Scalar
     decay: Scalar = 0.0
     points: SinglePoints | None = None
+    loss: Loss | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,14 +51,18 @@ class Optimizer(abc.ABC):
     """An Optax transformation, with what must be known to choose and to trust its steps.
 
     Attributes:
-      default_rate: Its learning rate if the config sets none. None to let the headroom set it.
       averaged: Whether it wants the mean loss, even of an objective that is a sum.
+      decoupled: Whether weight decay acts beside it, and not through the gradient.
       needs_time: Whether it works only in a run that is measured at times τ.
+      needs_whole_set: Why it cannot train in batches, if so.
+      has_own_code: Whether it is the user's code, which can change from one command to the next.
     """
 
-    default_rate: ClassVar[float | None] = None
     averaged: ClassVar[bool] = False
+    decoupled: ClassVar[bool] = False
     needs_time: ClassVar[bool] = False
+    needs_whole_set: ClassVar[str] = ""
+    has_own_code: ClassVar[bool] = False
 
     @classmethod
     def of(cls, settings: config.FiniteSettings) -> Self:
@@ -62,6 +74,34 @@ class Optimizer(abc.ABC):
 
     def init(self, params: optax.Params, start: Start | None = None) -> optax.OptState:
         return self.transformation(Update(0.0)).init(params)
+
+    def apply(
+        self, update: Update, grads: optax.Updates, state: optax.OptState, params: optax.Params
+    ) -> tuple[optax.Updates, optax.OptState]:
+        """What to add to the parameters, and the next state."""
+        return self.transformation(update).update(grads, state, params)
+
+    def at(self, rate: float) -> Self:
+        """Once the learning rate is settled. Most take theirs from each `Update` instead."""
+        return self
+
+    def settled(self, linear: bool) -> Self:
+        """Once it has been tried. Most know by themselves whether they are linear."""
+        return self
+
+    def missing_code(self) -> str | None:
+        """What to tell the user if its code is not at hand."""
+        return None
+
+    @property
+    def linear(self) -> bool:
+        """Whether it applies one linear rule to every coordinate's gradients, and so has twins."""
+        return False
+
+    @property
+    def default_rate(self) -> float | None:
+        """Its learning rate if the config sets none. None to let the headroom set it."""
+        return None
 
     @property
     def stability(self) -> float:
@@ -102,9 +142,7 @@ class Descent(Optimizer):
         "Lower finite.max_tau, or set finite.optimizer=flow, which needs far fewer."
     )
 
-    @property
-    def watched(self) -> bool:
-        return True
+    linear = watched = True
 
     @property
     def friction(self) -> float:

@@ -17,6 +17,7 @@ class Flow(Descent):
     """Each stage is `v ← decay · v − rate · ∇L`, then `θ ← θ + v`."""
 
     monotone = needs_time = True
+    needs_whole_set = "follows the gradient flow of the whole training set"
     fewer_steps = "Lower finite.max_tau."
 
     def transformation(self, update: Update) -> optax.GradientTransformation:

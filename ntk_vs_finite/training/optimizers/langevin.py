@@ -39,6 +39,7 @@ class Langevin(Optimizer):
     """`θ ← θ − rate · ∇L + √v ε`."""
 
     averaged = True
+    needs_whole_set = "has bounds that hold only for full batches"
 
     def init(self, params: optax.Params, start: Start | None = None) -> State:
         assert start is not None

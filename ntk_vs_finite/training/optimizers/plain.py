@@ -40,6 +40,7 @@ class Momentum(Descent):
 
 class Adam(Optimizer):
     default_rate = 1e-3
+    decoupled = True
 
     def transformation(self, update: Update) -> optax.GradientTransformation:
         return optax.adam(update.rate)

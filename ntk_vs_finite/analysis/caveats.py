@@ -1,0 +1,26 @@
+"""What a reader should know of a table, from the settings alone."""
+
+from collections.abc import Iterator
+
+from ntk_vs_finite.analysis import scoring
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.study import Study
+
+
+def of_study(study: Study, data: Dataset) -> Iterator[str]:
+    recipe, points = study.recipe, len(data.train)
+    if recipe.center:
+        yield (
+            "Centred networks all start at zero, and at infinite width they stay equal. So the "
+            "limit has no variance, and I(Z;X|D) and I(Z;D|X), which need one, are left out "
+            "wherever it is zero."
+        )
+    if study.closed_form and (recipe.ridge or recipe.center):
+        yield "I(θ;D) is left out: its formulas hold without finite.ridge and model.center."
+    if (on_path := len(recipe.path_rows(points))) < points:
+        yield (
+            f"Under batches the path length follows {on_path:,} of the {points:,} training points, "
+            "the same ones on both sides, and is scaled up to them all."
+        )
+    if not recipe.objective.quadratic and len(data.test) > scoring.I_ZX_POINTS:
+        yield f"I(Z;X|D) is taken on {scoring.I_ZX_POINTS:,} of the {len(data.test):,} test points."

@@ -1,0 +1,15 @@
+"""The keys under `infinite`."""
+
+import dataclasses
+
+from ntk_vs_finite import values
+from ntk_vs_finite.config.key import key
+
+
+@dataclasses.dataclass(frozen=True)
+class InfiniteSettings:
+    nngp: bool = key(
+        False,
+        values.boolean,
+        "Also report the Bayesian network's posterior, with `finite.ridge` as the noise variance.",
+    )

@@ -1,0 +1,31 @@
+"""Which training points each update takes. Every member, width and twin takes the same ones."""
+
+import dataclasses
+
+import numpy as np
+
+_STREAM = 0xBA7C4  # Sets these draws apart from the others that follow from `data.seed`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Consecutive slices of an endless row of permutations. A slice of two may repeat a point."""
+
+    size: int
+    points: int
+    seed: int
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """`(stop − start, size)`: those of the updates from step `start` to step `stop`."""
+        first, offset = divmod(start * self.size, self.points)
+        epochs = range(first, stop * self.size // self.points + 1)
+        # RandomState is frozen, so a run resumes on the same batches under any NumPy.
+        streams = (np.random.RandomState([self.seed, _STREAM, epoch]) for epoch in epochs)
+        row = np.concatenate([stream.permutation(self.points) for stream in streams])
+        taken = row[offset : offset + (stop - start) * self.size]
+        return taken.reshape(stop - start, self.size).astype(np.int32)
+
+    @property
+    def first_few(self) -> np.ndarray:
+        """Those whose largest curvature sizes the steps."""
+        return self.rows(0, 36)

@@ -1,0 +1,96 @@
+"""A user's Optax optimiser, given as a function that is called with `learning_rate=…`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ntk_vs_finite import values
+from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Update
+
+_USE = "It must be a function like optax.lion, or `lambda learning_rate: optax.sgd(schedule)`."
+_ADAPTIVE_RATE = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnOptimizer(Optimizer):
+    """Read back from a run's folder, `function` is None. `linear` is settled by `trial.is_linear`.
+
+    It is built with a plain number for `rate`, since Optax's schedules look at theirs. Its state is
+    a list of plain arrays, which a checkpoint can hold whatever Optax calls them.
+    """
+
+    name: str
+    function: Callable[..., optax.GradientTransformation] | None
+    linear: bool = False
+    rate: float = _ADAPTIVE_RATE
+
+    has_own_code = True
+
+    @classmethod
+    def named(cls, given: values.Code | str) -> Self:
+        if isinstance(given, values.Code):
+            return cls(given.name, given.function)
+        if not callable(function := getattr(optax, given.removeprefix("optax."), None)):
+            raise UserError(f"finite.optimizer: there is no {given}.")
+        return cls(given, function)
+
+    @property
+    def default_rate(self) -> float | None:
+        return None if self.linear else _ADAPTIVE_RATE
+
+    def missing_code(self) -> str | None:
+        if self.function is not None:
+            return None
+        return (
+            f"This run trains with your own optimiser, {self.name}, whose code its folder does not "
+            "hold. Give it again: with --config, or as `optimizer` to `load`."
+        )
+
+    def settled(self, linear: bool) -> Self:
+        return dataclasses.replace(self, linear=linear)
+
+    def at(self, rate: float) -> Self:
+        return dataclasses.replace(self, rate=rate)
+
+    def transformation(self, update: Update) -> optax.GradientTransformationExtraArgs:
+        if self.function is None:
+            raise UserError(self.missing_code())
+        with blaming(f"finite.optimizer, called as {self.name}(learning_rate={self.rate:g}),"):
+            built = self.function(learning_rate=self.rate)
+        if isinstance(built, optax.MultiSteps):
+            built = built.gradient_transformation()
+        if not isinstance(built, optax.GradientTransformation):
+            kind = type(built).__name__
+            raise UserError(f"finite.optimizer gives a {kind}, not an Optax transformation. {_USE}")
+        return optax.with_extra_args_support(built)
+
+    def init(self, params: optax.Params, start: Start | None = None) -> list[jax.Array]:
+        return [_raw(leaf) for leaf in jax.tree.leaves(super().init(params))]
+
+    def apply(
+        self, update: Update, grads: optax.Updates, state: list[jax.Array], params: optax.Params
+    ) -> tuple[optax.Updates, list[jax.Array]]:
+        rule = self.transformation(update)
+        forms, tree = jax.tree.flatten(jax.eval_shape(rule.init, params))
+        leaves = (
+            jax.random.wrap_key_data(leaf) if _is_key(form) else leaf
+            for leaf, form in zip(state, forms, strict=True)
+        )
+        extra = update.loss._asdict() | {"grad": grads} if update.loss else {}
+        moves, after = rule.update(grads, jax.tree.unflatten(tree, leaves), params, **extra)
+        pairs = zip(jax.tree.leaves(after), state, strict=True)
+        return moves, [_raw(new).astype(old.dtype) for new, old in pairs]
+
+
+def _is_key(array: jax.Array | jax.ShapeDtypeStruct) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _raw(leaf: jax.Array) -> jax.Array:
+    array = jnp.asarray(leaf)
+    return jax.random.key_data(array) if _is_key(array) else array

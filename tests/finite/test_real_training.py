@@ -1,0 +1,167 @@
+"""Batches, penalties, centring, other parameterisations and unstable rates, as users meet them."""
+
+import jax
+import jax.flatten_util
+import numpy as np
+import optax
+import pytest
+from support import SMALL, images, rows, run, study, value
+
+import ntk_vs_finite
+from ntk_vs_finite import UserError, estimators
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.ensemble import Ensemble
+
+KEYS = SMALL | {"finite.steps": (4, 9), "finite.measure": (), "model.depth": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [("sgd", optax.sgd(0.01)), ("adam", optax.adamw(0.01, weight_decay=0.2))]
+)
+def test_a_member_is_what_a_plain_optax_loop_trains(tmp_path, name, rule):
+    keys = {"finite.optimizer": name, "finite.learning_rate": 0.01, "finite.batch_size": 5}
+    keys |= {"finite.ridge": 0.4, "finite.weight_decay": 0.2, "model.center": True}
+    found = run(KEYS | keys | {"model.parameterization": "lecun"}, tmp_path)
+    (module, variables), (x, y) = (
+        found.member(16, 2, step=0),
+        (found.data.train.x, found.data.train.y),
+    )
+    start = params = variables["params"]
+
+    @jax.jit
+    def step(params, state, x, y):
+        def objective(params):
+            z = module.apply({"params": params, "start": start}, x)
+            moved = optax.tree.norm(optax.tree.sub(params, start), squared=True)
+            decayed = optax.tree.norm(params, squared=True) if name == "sgd" else 0
+            return 12 / 5 * optax.l2_loss(z, y).sum() + 0.2 * moved + 0.1 * decayed
+
+        moves, state = rule.update(jax.grad(objective)(params), state, params)
+        return optax.apply_updates(params, moves), state
+
+    state = rule.init(params)
+    assert found.batches().shape == (9, 5)
+    for batch in found.batches():
+        params, state = step(params, state, x[batch], y[batch])
+    expected = module.apply({"params": params, "start": start}, found.data.test.x)
+    np.testing.assert_allclose(found.predictions(16).members[2], expected, atol=1e-5)
+    assert set(found.results.ensemble) == {"trained"}
+    assert "no twins" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("rule", ["lecun", "pytorch"])
+def test_each_width_has_the_kernels_that_its_networks_average_to(tmp_path, rule):
+    keys = {"model.parameterization": rule, "model.bias_variance": 1.0, "model.depth": 2}
+    keys |= {"finite.widths": (8, 128), "finite.members": 24, "finite.steps": 1}
+    x = np.random.default_rng(0).normal(size=(10, 3))
+    keys |= {"data.train_size": None, "data.test_size": None, "infinite.nngp": True}
+    found = run(KEYS | keys | {"finite.measure": "ntk"}, tmp_path, train=(x, x[:, 0]))
+    narrow, wide = (found.kernels("test", width=width) for width in (8, 128))
+    assert wide.ntk.mean() > 5 * narrow.ntk.mean()
+    own = [found.kernels("test", width=128, index=i, step=0) for i in range(6)]
+    for ours, mean in zip(wide, np.mean(own, axis=0), strict=True):
+        assert np.linalg.norm(ours - mean) < 0.1 * np.linalg.norm(ours)
+    errors = rows(found.results, "trained", "ntk_error").value
+    assert errors.iloc[1] < 0.4 * errors.iloc[0]
+    assert set(rows(found.results, "matched", "loss").width) == {8, 128}
+    assert rows(found.results, "nngp", "log_evidence").width.isna().all() == (rule == "lecun")
+    with pytest.raises(UserError, match="width must be one of"):
+        found.kernels()
+
+
+def test_a_relu_network_goes_through_the_catapult(tmp_path):
+    keys = SMALL | {"model.activation": "relu", "model.depth": 1, "model.weight_variances": 2}
+    keys |= {"finite.widths": 256, "finite.measure": ()}
+    rate = 3 / run(keys | {"finite.widths": ()}, tmp_path / "limit").spectrum().eigenvalue[0]
+    keys |= {"finite.learning_rate": rate, "finite.max_tau": 1e3}
+    keys["taus"] = tuple(rate * steps for steps in (0, 4, 200))
+    with pytest.raises(UserError, match="allow_unstable"):
+        run(keys, tmp_path / "run")
+    found = run(keys | {"finite.allow_unstable": True}, tmp_path / "run")
+
+    start, peak, end = rows(found.results, "trained", "loss", "train").value
+    assert end < start < peak
+    sharpness = rows(found.results, "trained", "sharpness").value
+    assert sharpness.iloc[-1] < 2 / rate < sharpness.iloc[0]
+    assert set(found.results.ensemble) == {"infinite", "trained"}
+    assert "infinite network diverges" in " ".join(found.notes)
+    lines = {line.get_label(): line for line in found.plot("sharpness").axes[0].lines}
+    assert lines["stable limit"].get_ydata()[0] == pytest.approx(2 / rate)
+
+
+def test_the_sharpness_is_the_hessians_largest_eigenvalue(tmp_path):
+    found = run(SMALL | {"finite.widths": 4, "finite.measure": ()}, tmp_path)
+
+    def largest_curvature(module, variables):
+        flat, unflatten = jax.flatten_util.ravel_pytree(variables)
+        x, y = found.data.train.x, found.data.train.y
+        hessian = jax.hessian(lambda flat: optax.l2_loss(module.apply(unflatten(flat), x), y).sum())
+        return np.linalg.eigvalsh(jax.jit(hessian)(flat))[-1]
+
+    expected = np.mean([largest_curvature(*found.member(4, i)) for i in range(4)])
+    assert value(found.results, "trained", "sharpness", tau=1) == pytest.approx(expected, rel=3e-3)
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    keys = KEYS | {"finite.objective": "cross_entropy", "finite.widths": (8, 32, 128)}
+    keys |= {"data.task": "classification", "data.train_size": None, "data.test_size": None}
+    keys |= {"finite.members": 8, "finite.measure": "gibbs", "finite.steps": (4, 30)}
+    folder = tmp_path_factory.mktemp("classifier")
+    return run(keys, folder, train=images(18, 3, 3), test=images(15, 3, 3, seed=1))
+
+
+def test_a_classifier_has_twins_a_verdict_and_the_three_estimators(classifier):
+    table = classifier.results
+    for ensemble in ("trained", "matched", "gap", "corrected"):
+        assert set(table.quantity[table.ensemble == ensemble]) > {
+            "i_zx_lower",
+            "path_length",
+            "gibbs_i_xt",
+        }
+    assert rows(table, "matched", "loss").stderr.gt(0).all()
+    verdict = classifier.convergence.query("quantity == 'output_rms' and split == 'test'").iloc[-1]
+    assert verdict.step == 30 and -0.9 < verdict.exponent < -0.3
+    assert "finite.learning_rate=" in verdict.verdict
+
+    logits, labels = classifier.predictions(32).members, classifier.data.test.labels
+    mean = np.mean(jax.nn.softmax(logits), axis=0)
+    at = {"split": "test", "width": 32, "step": 30}
+    assert value(table, "trained", "ensemble_accuracy", **at) == np.mean(mean.argmax(1) == labels)
+    loss = -np.log(mean[np.arange(15), labels]).mean()
+    assert value(table, "trained", "ensemble_loss", **at) == pytest.approx(loss, rel=1e-5)
+    plane = np.linalg.svd(np.eye(3) - 1 / 3)[0][:, :2]
+    found = rows(table, "trained", "i_zx_lower", **at).iloc[0]
+    assert estimators.i_zx(logits @ plane).lower == pytest.approx(found.value, abs=0.03)
+
+
+def test_the_modes_figure_draws_the_spectrum_and_what_is_learned(classifier):
+    spectrum, kernel, y = classifier.spectrum(), classifier.kernels().ntk, classifier.data.train.y
+    assert spectrum.eigenvalue.is_monotonic_decreasing
+    assert spectrum.eigenvalue @ spectrum.target_power == pytest.approx(np.trace(y.T @ kernel @ y))
+    eigenvalues, share, learned = ntk_vs_finite.load(classifier.workdir).plot("modes").axes
+    assert eigenvalues.lines[0].get_ydata()[0] == pytest.approx(spectrum.eigenvalue[0])
+    assert share.lines[0].get_ydata()[-1] == pytest.approx(1)
+    early, late = (line.get_ydata() for line in learned.lines[::2])
+    assert late[0] > early[0] > 0 and late[:3].mean() > late[-3:].mean()
+
+
+def test_centring_leaves_out_what_needs_a_variance(tmp_path):
+    found = run(KEYS | {"model.center": True}, tmp_path)
+    assert set(found.results.ensemble[found.results.quantity == "i_zx_lower"]) == {"trained"}
+    assert not found.predictions(tau=0.3).variance.any()
+    assert [note[:7] for note in found.notes] == ["Centred", "I(θ;D) "]
+
+
+def test_the_memory_of_a_step_follows_the_batch_and_not_the_data():
+    def working_bytes(points):
+        keys = {"data.train_size": points, "finite.batch_size": 8, "finite.widths": 512}
+        given = study(KEYS | keys)
+        data = data_lib.load(given.settings.data)
+        ensemble = Ensemble.of(given, data, 1.0, 512, Devices.of(jax.devices()))
+        block = given.schedule(0.01, points).block(0, 4)
+        compiled = ensemble.stepper.lower(ensemble.abstract(), ensemble.task, block).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert working_bytes(50_000) < 1.2 * working_bytes(5_000)
