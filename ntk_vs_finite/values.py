@@ -227,3 +227,8 @@ def plain(value: Any) -> Any:
     if hasattr(value, "to_json"):  # A layer, or `Code`.
         return value.to_json()
     return "inf" if value == math.inf else value
+
+
+def last_width(width: Width) -> int:
+    """That of the layer which the read-out takes."""
+    return width if isinstance(width, int) else width[-1]

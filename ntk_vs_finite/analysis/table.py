@@ -1,17 +1,14 @@
 """A run's folder into its table."""
 
-import logging
-import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from ntk_vs_finite import values
-from ntk_vs_finite.analysis import caveats, quantities, ranges, rows
+from ntk_vs_finite.analysis import caveats, quantities, ranges, rows, solved
 from ntk_vs_finite.analysis.comparison import Begun, Comparison
 from ntk_vs_finite.analysis.findings import Findings
 from ntk_vs_finite.analysis.limits import Limits
-from ntk_vs_finite.analysis.modes import Modes
 from ntk_vs_finite.analysis.rows import Rows
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.data import Dataset
@@ -19,8 +16,6 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import Remeasure, WidthRecord, never
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
-
-log = logging.getLogger(__name__)
 
 
 def build(
@@ -33,9 +28,9 @@ def build(
     for weight_variance in study.weight_variances:
         limits = Limits(study, data, weight_variance)
         if study.closed_form:
-            blocks += _under_flow(limits, scorer, findings)
+            blocks += solved.under_flow(limits, scorer, findings)
         if study.settings.infinite.nngp:
-            blocks += _bayesian(limits, scorer)
+            blocks += solved.bayesian(limits, scorer)
         folders = [WidthFolder(run, weight_variance, w) for w in study.settings.finite.widths]
         begun = list(_begun(study, folders, remeasure, findings))
         blocks += Comparison(limits, scorer, findings).rows(begun)
@@ -43,33 +38,6 @@ def build(
     if (outside := ranges.outside(table, len(data.test), len(data.classes))).any():
         findings.notes.append(ranges.warning(table[outside]))
     return table, list(dict.fromkeys([*findings.notes, *left_out])), findings.tables
-
-
-def _under_flow(limits: Limits, scorer: Scorer, findings: Findings) -> Iterator[Rows]:
-    variance, taus, limit = limits.weight_variance, limits.study.settings.taus, limits.closed_form
-    log.info("Solving the closed form at σw² = %g.", variance)
-    constants = limits.constants(limit)
-    if lost := limit.lost_modes:
-        findings.notes.append(
-            f"At σw² = {variance:g}, {lost} of the NTK's eigenvalues are zero to within "
-            "rounding. Those modes never train, even at τ = ∞."
-        )
-    flowed = list(limit.flow(taus))
-    for tau, found in zip(taus, scorer.of_limit(flowed, constants), strict=True):
-        yield Rows("infinite", variance, None, None, tau, found)
-    if not limits.study.settings.finite.widths:
-        modes = Modes.of(limit, scorer)
-        for tau, moments in zip(taus, flowed, strict=True):
-            place = Rows("infinite", variance, None, None, tau, {}).place
-            findings.add("modes", modes.of_limit(moments), **place)
-
-
-def _bayesian(limits: Limits, scorer: Scorer) -> Iterator[Rows]:
-    by_width = limits.model.parameterization.nngp_by_width
-    for width in limits.study.settings.finite.widths if by_width else (1,):
-        [found] = scorer.of_limit([limits.posterior(width)], {})
-        named = values.first_width(width) if by_width else None
-        yield Rows("nngp", limits.weight_variance, named, None, math.inf, found)
 
 
 def _begun(

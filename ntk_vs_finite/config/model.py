@@ -11,7 +11,7 @@ from ntk_vs_finite.values import integer, many, optional, real
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
-    kind: str = key("mlp", values.text, "`mlp`, `cnn` or `resnet`.")
+    kind: str = key("mlp", values.text, "`mlp`, `cnn`, `pooled_cnn` or `resnet`.")
     depth: int = key(2, integer(0), "Hidden layers. Depth 0 is a linear model.")
     activation: str = key(
         "relu", values.text, "`relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`."
@@ -20,9 +20,14 @@ class ModelSettings:
         (1.5,), many(real(above=0), at_least=1), "The σw² to sweep."
     )
     bias_variance: float = key(0.01, real(at_least=0), "σb².")
-    parameterization: str = key("ntk", values.text, "`ntk`, `lecun`, `pytorch` or `standard`.")
+    parameterization: str = key(
+        "ntk", values.text, "`ntk`, `lecun`, `pytorch`, `mup` or `standard`."
+    )
+    richness: float = key(1.0, real(above=0), "γ₀ under `mup`: how strongly features are learned.")
     center: bool | None = key(
-        None, optional(values.boolean), "Subtract each network's initial outputs from its outputs."
+        None,
+        optional(values.boolean),
+        "Subtract each network's initial outputs. Unset, on under `mup` only.",
     )
     layers: tuple[object, ...] | None = key(
         None,

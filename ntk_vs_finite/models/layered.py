@@ -32,11 +32,12 @@ class Network(nn.Module):
     layers: tuple[Layer, ...]
     widths: tuple[int, ...]
     scaling: Scaling
+    gain: float = 1.0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         place = Place(x.shape[1:], self.widths)
-        return layer_lib.in_flax(self.layers, x, place, self.scaling, self)
+        return layer_lib.in_flax(self.layers, x, place, self.scaling, self) / self.gain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,12 +110,26 @@ class Layered(Model):
         return Scaling(self.parameterization, weight_variance**0.5, self.bias_variance**0.5)
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
-        return Network(self.layers, self.widths(width, outputs), self.scaling(weight_variance))
+        widths, scaling = self.widths(width, outputs), self.scaling(weight_variance)
+        return Network(self.layers, widths, scaling, self.gain(width))
+
+    @property
+    def rich(self) -> bool:
+        return self.parameterization.rich
+
+    def gain(self, width: values.Width) -> float:
+        return self.parameterization.gain(values.last_width(width))
+
+    def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
+        if (rates := self.parameterization.adaptive_rates(values.last_width(width))) is None:
+            return None
+        network = Network(self.layers, self.widths(width, outputs), Scaling(rates, 1.0, 1.0))
+        return network.init(jax.random.key(0), x)["params"]
 
     def covariance(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array:
-        body = network.clone(layers=self.hidden)
+        body = network.clone(layers=self.hidden, gain=1.0)
         h1, h2 = (apply(body, params, x)[0].reshape(len(x), -1) for x in (x1, x2))
         options = network.scaling.stax_options(Role((h1.shape[1], 1), last=True))
         products = jnp.matmul(h1, h2.T, precision="highest") / h1.shape[1]

@@ -56,6 +56,19 @@ class Model(abc.ABC):
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         """Maps a batch to `outputs` values for each point, and sows its hidden layers."""
 
+    @property
+    def rich(self) -> bool:
+        """Whether it is built to learn features at any width."""
+        return False
+
+    def gain(self, width: values.Width) -> float:
+        """γ: the network divides its outputs by it, and trains at γ² times the rate."""
+        return 1.0
+
+    def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
+        """Each parameter's multiple of the rate of an optimiser such as Adam, if they differ."""
+        return None
+
     def covariance(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array | None:

@@ -41,12 +41,14 @@ class Parameterization(abc.ABC):
       has_kernel: Whether wide networks follow a kernel, which `stax_options` then describes.
       timed: Whether a time τ means the same at every width.
       ntk_by_width, nngp_by_width: Whether each width has its own such kernel.
+      rich: Whether wide networks only start from that kernel, and then learn features.
     """
 
     has_kernel: ClassVar[bool] = False
     timed: ClassVar[bool] = False
     ntk_by_width: ClassVar[bool] = False
     nngp_by_width: ClassVar[bool] = False
+    rich: ClassVar[bool] = False
 
     @classmethod
     def of(cls, settings: config.ModelSettings) -> Self:
@@ -63,6 +65,17 @@ class Parameterization(abc.ABC):
         """The keywords that make stax's `Dense` or `Conv` this layer."""
         raise NotImplementedError
 
+    def gain(self, width: int) -> float:
+        """γ: the outputs are divided by it, and their gradients multiplied by its square."""
+        return 1.0
+
+    def adaptive_rates(self, width: int) -> "Parameterization | None":
+        """What starts each parameter at its multiple of the rate of an optimiser such as Adam.
+
+        None where they all have the one rate.
+        """
+        return None
+
 
 class Ntk(Parameterization):
     """`σw/√fan_in · W h + σb · b`, with `W` and `b` drawn from N(0, 1): Jacot et al. (2018)."""
@@ -77,6 +90,43 @@ class Ntk(Parameterization):
 
     def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
         return {"W_std": w_std, "b_std": b_std}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mup(Ntk):
+    """The same network with its outputs over `γ = γ₀ √width`: Yang and Hu (2021)."""
+
+    richness: float
+    rich = True
+
+    @classmethod
+    def of(cls, settings: config.ModelSettings) -> Self:
+        return cls(settings.richness)
+
+    def gain(self, width: int) -> float:
+        return self.richness * math.sqrt(width)
+
+    def adaptive_rates(self, width: int) -> Parameterization:
+        return _MupRates(self.richness, self.gain(width))
+
+
+@dataclasses.dataclass(frozen=True)
+class _MupRates(Parameterization):
+    """An update of order 1 in every entry then moves every layer alike: Yang et al. (2021)."""
+
+    richness: float
+    of_outputs: float
+
+    def weights(self, role: Role, std: Scalar) -> Scale:
+        if role.first and role.last:
+            return Scale(nn.initializers.constant(self.of_outputs))
+        within = not (role.first or role.last)
+        return Scale(
+            nn.initializers.constant(self.richness / math.sqrt(role.fan_in if within else 1))
+        )
+
+    def bias(self, role: Role, std: Scalar) -> Scale:
+        return Scale(nn.initializers.constant(self.of_outputs if role.last else self.richness))
 
 
 class LeCun(Parameterization):
@@ -124,6 +174,7 @@ PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
     "ntk": Ntk,
     "lecun": LeCun,
     "pytorch": PyTorch,
+    "mup": Mup,
     "standard": Glorot,
 }
 

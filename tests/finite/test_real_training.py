@@ -17,10 +17,10 @@ KEYS = SMALL | {"finite.steps": (4, 9), "finite.measure": (), "model.depth": 1}
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("sgd", optax.sgd(0.01)), ("adam", optax.adamw(0.01, weight_decay=0.2))]
+    ("name", "rule"), [("sgd", optax.sgd(0.0025)), ("adam", optax.adamw(0.0025, weight_decay=0.2))]
 )
 def test_a_member_is_what_a_plain_optax_loop_trains(tmp_path, name, rule):
-    keys = {"finite.optimizer": name, "finite.learning_rate": 0.01, "finite.batch_size": 5}
+    keys = {"finite.optimizer": name, "finite.learning_rate": 0.0025, "finite.batch_size": 5}
     keys |= {"finite.ridge": 0.4, "finite.weight_decay": 0.2, "model.center": True}
     found = run(KEYS | keys | {"model.parameterization": "lecun"}, tmp_path)
     (module, variables), (x, y) = (
@@ -58,7 +58,7 @@ def test_each_width_has_the_kernels_that_its_networks_average_to(tmp_path, rule)
     keys |= {"data.train_size": None, "data.test_size": None, "infinite.nngp": True}
     found = run(KEYS | keys | {"finite.measure": "ntk"}, tmp_path, train=(x, x[:, 0]))
     narrow, wide = (found.kernels("test", width=width) for width in (8, 128))
-    assert wide.ntk.mean() > 5 * narrow.ntk.mean()
+    assert np.linalg.norm(wide.ntk) > 5 * np.linalg.norm(narrow.ntk)
     own = [found.kernels("test", width=128, index=i, step=0) for i in range(6)]
     for ours, mean in zip(wide, np.mean(own, axis=0), strict=True):
         assert np.linalg.norm(ours - mean) < 0.1 * np.linalg.norm(ours)
