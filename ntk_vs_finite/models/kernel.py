@@ -1,6 +1,7 @@
 """The kernels of a row of layers between two tiles of points, from their stax form."""
 
 import functools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +9,23 @@ from typing import Any
 import jax
 
 from ntk_vs_finite.models import layer as layer_lib
-from ntk_vs_finite.models.layer import Layer, Place
+from ntk_vs_finite.models.layer import Layer, Place, Shape
 from ntk_vs_finite.models.parameterizations import Parameterization, Scaling
 
 _SEGMENT = 12  # Layers in one compiled program. A deep network reuses a few such programs.
 
 State = Any  # A pair of inputs, a stax `Kernel`, or some of its fields.
+
+
+def entries_per_pair(layers: Sequence[Layer], shape: Shape) -> int:
+    """The numbers in the largest array that `evaluate` holds for one pair of points of that shape.
+
+    It works on several such arrays at once: the NNGP kernel, the NTK and their temporaries.
+    """
+    if not any(layer.spatial for layer in layers):
+        return 1
+    positions = math.prod(shape[:-1])
+    return positions**2 if any(layer.mixes_positions for layer in layers) else positions
 
 
 def evaluate(

@@ -66,6 +66,11 @@ class Layer(abc.ABC):
         """How many of the network's widths it takes."""
         return 0
 
+    @property
+    def mixes_positions(self) -> bool:
+        """Whether its kernel needs the covariance between different positions of its input."""
+        return False
+
     def check_widths(self, widths: tuple[int, ...]) -> None:  # noqa: B027
         """Raises ValueError if it cannot stand in a network of these hidden widths."""
 
