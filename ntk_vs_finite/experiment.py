@@ -14,7 +14,7 @@ from ntk_vs_finite import job, preflight, report
 from ntk_vs_finite.analysis import table
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.finite import identity, restore, sweep
+from ntk_vs_finite.finite import grid, identity, restore
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.widths import as_trained
@@ -155,8 +155,8 @@ def _begin(study: Study, folder: Folder, data: Dataset) -> None:
     job.on_first(write)
 
 
-def _train(study: Study, folder: Folder, data: Dataset, curvatures: sweep.Curvatures) -> None:
-    sweep.train(study, data.canonical(), folder, curvatures)
+def _train(study: Study, folder: Folder, data: Dataset, curvatures: grid.Curvatures) -> None:
+    grid.train(study, data.canonical(), folder, curvatures)
 
 
 def _analyze(study: Study, folder: Folder, data: Dataset) -> None:
