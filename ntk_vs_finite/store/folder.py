@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 2
+SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "modes")
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER = ("config", "data", "versions", "devices")
@@ -95,6 +96,11 @@ class Folder:
                 raise UserError(f"{self.path} is a file. --workdir needs a folder.")
         if (self.path / "config.json").exists():
             return True
+        if (self.path / SWEEP_HEADER).exists():
+            raise UserError(
+                f"{self.path} holds a sweep, and its runs are the folders inside it. Go on with "
+                "it by --workdir alone or with its --sweep flags, or open it with Sweep.load."
+            )
         if found := [name for name in _OURS if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} has no config.json, but holds {found[0]}, which a run would "
