@@ -76,6 +76,7 @@ def _analyze_only(study: Study, folder: Folder, given: Dataset | None) -> str | 
     preflight.check_analysis(study, data)
     preflight.check_kernels(study, data)
     with _claimed(study, folder, data) as data:
+        growth.check_same_members(folder, study)
         _analyze(study, folder, data)
         return _report(study, folder)
 
@@ -84,6 +85,7 @@ def _report_only(study: Study, folder: Folder, given: Dataset | None) -> str:
     """Needs only the table, so it joins no job."""
     with folder.locked():
         growth.check_settings(folder, study)
+        growth.check_same_members(folder, study)
         if given is not None:
             _agreed_data(folder, given)
         return report.write(as_trained(study, folder), folder)
@@ -148,6 +150,7 @@ def _claimed(study: Study, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 
 def _begin(study: Study, folder: Folder, data: Dataset) -> None:
     def write() -> None:
+        growth.keep_groups(folder, study)
         folder.write_header(study.settings, Summary.of(data), _machine())
         if not folder.has_data():
             folder.write_data(data)

@@ -47,9 +47,10 @@ def _header(
 ) -> WidthHeader:
     """The saved one, or else a new one."""
     saved = job.on_first(folder.header)
-    if saved and saved.group_size > 2 * len(first.members):
+    members = study.settings.finite.members
+    if saved and (most := max(map(len, saved.groups(members)))) > 2 * len(first.members):
         raise UserError(
-            f"{folder.title} was trained {saved.group_size} members at a time, and only "
+            f"{folder.title} was trained {most} members at a time, and only "
             f"{len(first.members)} fit here. Resume it with more memory or more devices."
         )
     rate = saved.learning_rate if saved else study.step_rule.fixed
@@ -57,6 +58,8 @@ def _header(
 
     def write() -> WidthHeader:
         header = saved or WidthHeader(rate, len(first.members))
+        if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
+            header = header.laid_out(members, len(first.members))
         if study.model.has_own_code and not saved:
             own = identity.fingerprint(study, data, folder)
             header = dataclasses.replace(header, fingerprint=own)

@@ -1,5 +1,6 @@
 """Whether a command may go on in a folder that already holds a run."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.values import Code, plain
 
@@ -18,30 +20,63 @@ _FREE = {
     "finite.measure",
     "finite.memory_gb",
     "infinite.nngp",
+    "infinite.solver",
     "report.tolerance",
 }
 _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
+_RISING = {"finite.max_tau", "finite.members"}
 
 
 def check_settings(folder: Folder, study: Study) -> None:
-    """Allows more widths, more weight variances and later times, and refuses the rest by name."""
-    old, new = folder.settings(), study.settings
-    changes = [
-        f"{name} was {_show(before)} and is now {_show(after)}"
-        for (name, before, _), (_, after, _) in zip(config.walk(old), config.walk(new), strict=True)
-        if not _allowed(name, before, after, old, study)
-    ]
-    if changes:
+    """Allows more widths, members, weight variances and times, and refuses the rest by name."""
+    if changes := refused_changes(folder.settings(), study):
         raise UserError(
             f"{folder.path} holds a run with other settings: {'; '.join(changes)}.\nA run can only "
-            "gain widths, weight variances and later times. For anything else use a new --workdir."
+            "gain widths, members, weight variances and later times. For anything else use a new "
+            "--workdir."
         )
+
+
+def refused_changes(old: config.Settings, study: Study) -> list[str]:
+    """In words, each way in which `study` is no growth of a run with the `old` settings."""
+    keys = zip(config.walk(old), config.walk(study.settings), strict=True)
+    return [
+        f"{name} was {_show(before)} and is now {_show(after)}"
+        for (name, before, _), (_, after, _) in keys
+        if not _allowed(name, before, after, old, study)
+    ]
+
+
+def check_same_members(folder: Folder, study: Study) -> None:
+    """For a command that trains nothing. It would speak of members that are not there."""
+    before, after = folder.settings().finite.members, study.settings.finite.members
+    if before != after:
+        raise UserError(
+            f"{folder.path} holds a run with other settings: finite.members was {before} and is "
+            f"now {after}. Only --mode=all and --mode=train add members."
+        )
+
+
+def keep_groups(folder: Folder, study: Study) -> None:
+    """Writes down each width's groups before `config.json` gains members.
+
+    Its count is all that says where a last, smaller group ends.
+    """
+    if not folder.holds_run():
+        return
+    members = folder.settings().finite.members
+    if members == study.settings.finite.members:
+        return
+    for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+        width = WidthFolder(folder, *place)
+        if (header := width.header()) and not header.group_ends:
+            width.write_header(header.laid_out(members, header.group_size))
 
 
 def _allowed(name: str, before: Any, after: Any, old: config.Settings, new: Study) -> bool:
     if name in _FREE or plain(before) == plain(after):
         return True
-    if name == "finite.max_tau":
+    if name in _RISING:
         return after > before
     if name not in _GROWING or not set(before) <= set(after):
         return False

@@ -47,11 +47,8 @@ class WidthRecord:
         return self.header.sound(list(self.schedule.marks))
 
     def groups(self, linearized: bool = False) -> list[Group]:
-        members, size = self.study.settings.finite.members, self.header.group_size
-        return [
-            Group(self.folder, range(first, min(first + size, members)), members, linearized)
-            for first in range(0, members, size)
-        ]
+        members = self.study.settings.finite.members
+        return [Group(self.folder, own, members, linearized) for own in self.header.groups(members)]
 
     def measurement(self, step: int, linearized: bool = False) -> Measurement | None:
         """All members at `step`, in float64. None unless every group has reached it."""
@@ -108,4 +105,6 @@ class WidthRecord:
                 f"The checkpoint {group.name}/{group.measurement(step).name} is damaged, so its "
                 "rows are left out. Run the training command again to replace it."
             )
+        elif step == 0 and self.header.stop and self.header.stop.step:
+            self.notes.append(f"{group.title}: not begun. The training command resumes it.")
         return saved

@@ -32,6 +32,8 @@ class WidthHeader:
       fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
         Each is None where the run has no such code.
       linear: Whether that optimiser was found to be linear.
+      group_ends: Once the ensemble has grown, where each group ends. Until then all groups but
+        the last have `group_size` members.
     """
 
     learning_rate: float
@@ -40,6 +42,17 @@ class WidthHeader:
     fingerprint: Fingerprint | None = None
     optimizer: Fingerprint | None = None
     linear: bool = False
+    group_ends: tuple[int, ...] = ()
+
+    def groups(self, members: int) -> list[range]:
+        ends = self.laid_out(members, self.group_size).group_ends
+        return [range(*edges) for edges in itertools.pairwise((0, *ends))]
+
+    def laid_out(self, members: int, size: int) -> "WidthHeader":
+        """With groups of that size for the members that have none. No earlier group changes."""
+        firsts = range(max(self.group_ends, default=0), members, size)
+        added = (min(first + size, members) for first in firsts)
+        return dataclasses.replace(self, group_ends=(*self.group_ends, *added))
 
     def sound(self, marks: list[int]) -> list[int]:
         return [mark for mark in marks if self.stop is None or mark < self.stop.step]
@@ -71,7 +84,7 @@ class WidthFolder:
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
             code = saved.get("fingerprint"), saved.get("optimizer"), saved.get("linear", False)
             rate, group_size = saved["learning_rate"], saved["group_size"]
-            return WidthHeader(rate, group_size, stop, *code)
+            return WidthHeader(rate, group_size, stop, *code, tuple(saved.get("group_ends", ())))
 
     def write_header(self, header: WidthHeader) -> None:
         saved = {
@@ -81,6 +94,7 @@ class WidthFolder:
             "fingerprint": header.fingerprint,
             "optimizer": header.optimizer,
             "linear": header.linear,
+            "group_ends": header.group_ends,
         }
         files.write_json(self._header_path, saved)
 

@@ -15,8 +15,9 @@ from support import DATA, SMALL, assert_same_table, contents, rows, run, without
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
-from ntk_vs_finite.finite import ensemble, memory, trainer
+from ntk_vs_finite.finite import ensemble, grid, memory, trainer
 from ntk_vs_finite.store.folder import FORMAT_VERSION, Folder
+from ntk_vs_finite.store.widths import Stop
 
 KEPT = SMALL | {"finite.keep": "all"}
 
@@ -79,11 +80,65 @@ def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates, optimizer
     assert sum(updates) == 2 * in_two_goes
 
 
+def in_fours(keys, workdir, **arguments):
+    """As if only four members fitted, for whom the programs are compiled already."""
+    plan = memory.plan
+    with mock.patch.object(memory, "plan", lambda *given: plan(*given)._replace(members=4)):
+        return run(keys, workdir, **arguments)
+
+
+@pytest.fixture(scope="module")
+def eleven(tmp_path_factory):
+    return in_fours(SMALL | {"finite.members": 11}, tmp_path_factory.mktemp("eleven"))
+
+
+def groups(folder):
+    return sorted(int(path.name.split("_")[1]) for path in folder.glob("checkpoints/*/*/trained_*"))
+
+
+def test_more_members_train_only_the_new_ones(eleven, copy, updates):
+    before = contents(copy / "checkpoints/variance_1.0/width_16/trained_0")
+    more = KEPT | {"finite.members": 11}
+    for mode in ("analyze", "report"):
+        with pytest.raises(UserError, match=r"finite.members was 4 and is now 11. Only --mode=all"):
+            run(more, copy, mode=mode)
+    grown = in_fours(more, copy)
+    assert_same_table(grown.results, eleven.results, 1e-5)
+    assert sum(updates) == 2 * eleven.results.step.max()
+    assert before.items() <= contents(copy).items()
+    (module, ours), (_, theirs) = grown.member(16, 6), eleven.member(16, 6)
+    x = grown.data.test.x
+    np.testing.assert_allclose(module.apply(ours, x), module.apply(theirs, x), atol=1e-5)
+
+
+def test_a_partial_group_stays_partial_through_a_kill(eleven, tmp_path, monkeypatch):
+    in_fours(SMALL | {"finite.members": 7}, tmp_path, mode="train")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(grid, "train", mock.Mock(side_effect=KeyboardInterrupt))
+        run(SMALL | {"finite.members": 9}, tmp_path)
+    grown = in_fours(SMALL | {"finite.members": 11}, tmp_path)
+    assert groups(tmp_path) == [0, 4, 7]
+    assert_same_table(grown.results, eleven.results, 1e-5)
+
+
+def test_a_new_member_that_stops_takes_the_old_ones_back(eleven, copy, monkeypatch):
+    judge, last = trainer.Trainer._judge, eleven.results.step.max()
+
+    def unstable_at_the_end(self, step, *rest):
+        unsound = step == last and 6 in self.group.members
+        return Stop(step, "rose", 0.5) if unsound else judge(self, step, *rest)
+
+    monkeypatch.setattr(trainer.Trainer, "_judge", unstable_at_the_end)
+    grown = in_fours(KEPT | {"finite.members": 11}, copy).results
+    sound = eleven.results[eleven.results.width.isna() | (eleven.results.tau < 1)]
+    assert_same_table(grown, sound.reset_index(drop=True), 1e-5)
+
+
 @pytest.mark.parametrize(
     "change",
     [
         {"seed": 1},
-        {"finite.members": 5},
+        {"finite.members": 3},
         {"finite.widths": 32},
         {"finite.headroom": 9},
         {"finite.max_tau": 0.3},
