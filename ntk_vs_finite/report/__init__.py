@@ -31,6 +31,8 @@ def write(study: Study, folder: Folder) -> str:
     files: dict[str, bytes] = {}
     shown = []
     for entry in contents.entries(results):
+        if folder.brief and entry.name != "gap_output_rms":
+            continue
         rendered = render(entry.draw)
         files |= {f"{entry.name}.{suffix}": content for suffix, content in rendered.items()}
         shown.append(entry._asdict() | {"png": base64.b64encode(rendered["png"]).decode()})

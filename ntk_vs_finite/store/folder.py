@@ -65,7 +65,10 @@ class Summary:
 
 @dataclasses.dataclass(frozen=True)
 class Folder:
+    """A `brief` one gets a report with only its leading figure, as each run of a sweep does."""
+
     path: epath.Path
+    brief: bool = False
 
     @classmethod
     def at(cls, workdir: str | os.PathLike) -> "Folder":
