@@ -1,26 +1,58 @@
 """The shared estimators, behind checks, for arrays that come from elsewhere."""
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.estimators import gaussian, gibbs, mixture, path
+from ntk_vs_finite.estimators import estimate, gaussian, gibbs, mixture, path
 from ntk_vs_finite.estimators.labels import class_indices
 
 
-class InformationBounds(NamedTuple):
+class Bounds(NamedTuple):
     lower: float
     upper: float
 
 
-class GibbsInformation(NamedTuple):
+class InformationBounds(Bounds):
+    """A pair, with its standard errors beside it and not in it."""
+
+    _inputs: tuple[np.ndarray, int, tuple[estimate.Estimate, ...]] | None = None
+
+    @functools.cached_property
+    def stderr(self) -> Bounds:
+        """From a jackknife over the members, for these points. NaN with fewer than three.
+
+        It takes up to 16 times as long as the values, and so waits until it is asked for.
+        """
+        if self._inputs is None or len(self._inputs[0]) < 3:
+            return Bounds(math.nan, math.nan)
+        z, seed, whole = self._inputs
+        ensembles = (gaussian.of_members(z[kept]) for kept in estimate.leave_out(len(z)))
+        replicates = np.array([[b.value for b in mixture.i_zx(each, seed)] for each in ensembles])
+        pairs = zip(whole, replicates.T, strict=True)
+        return Bounds(*(estimate.jackknife(*pair, len(z)).stderr for pair in pairs))
+
+
+class Informations(NamedTuple):
     """I(X;T), I(Y;T) and their difference. The last two are None without labels."""
 
     i_xt: float
     i_yt: float | None
     i_xbar_t: float | None
+
+
+class GibbsInformation(Informations):
+    """A triple, with its standard errors beside it and not in it.
+
+    Attributes:
+      stderr: From a jackknife over the points, for this network. NaN with fewer than three.
+    """
+
+    stderr = Informations(math.nan, math.nan, math.nan)
 
 
 def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
@@ -33,13 +65,15 @@ def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
       outputs: `(members, points)` or `(members, points, k)`, on held-out points.
       seed: Fixes the draws that several outputs need.
     """
-    z = _checked(outputs, "outputs", ("members", "points"), at_least=(2, 2))
-    ensemble = gaussian.of_members(z.astype(np.float64))
+    z = _checked(outputs, "outputs", ("members", "points"), at_least=(2, 2)).astype(np.float64)
+    ensemble = gaussian.of_members(z)
     if not ensemble.variance.all():
         point = np.argmin(ensemble.variance)
         raise UserError(f"All members agree at point {point}, so I(Z;X|D) is undefined.")
     lower, upper = mixture.i_zx(ensemble, seed)
-    return InformationBounds(lower.value, upper.value)
+    bounds = InformationBounds(lower.value, upper.value)
+    bounds._inputs = z, seed, (lower, upper)
+    return bounds
 
 
 def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.ndarray:
@@ -50,7 +84,7 @@ def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.nda
       probabilities: The outputs are class probabilities, trained under cross-entropy.
 
     Returns:
-      `(steps,)`, starting at 0.
+      `(steps,)`, starting at 0. It is exact for that network, and has no standard error.
     """
     z = _checked(trajectory, "trajectory", ("steps", "points"), at_least=(1, 1)).astype(np.float64)
     if probabilities:
@@ -71,18 +105,47 @@ def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -
     t = _checked(activations, "activations", ("points", "neurons"), at_least=(1, 1))
     index = np.zeros(len(t), int) if labels is None else class_indices(labels, len(t))
     counts = np.bincount(index)
+    total = _tally(t, index, len(counts))
+    whole, errors = _informations(total, counts), [math.nan] * 3
 
+    if len(t) >= 3:
+        # Shuffled, or labels that repeat with the period of the groups would line up with them.
+        order, replicates = np.random.default_rng(0).permutation(len(t)), []
+        for kept in estimate.leave_out(len(t)):
+            out = order[~kept]
+            part = _tally(t[out], index[out], len(counts))
+            rest = gibbs.Tally(total.mass - part.mass, total.q_log_q - part.q_log_q)
+            left = counts - np.bincount(index[out], minlength=len(counts))
+            replicates.append(_informations(rest, left))
+        errors = [
+            estimate.jackknife(estimate.Estimate(value), each, len(t)).stderr
+            for value, each in zip(whole, zip(*replicates, strict=True), strict=True)
+        ]
+
+    if labels is None:
+        found = GibbsInformation(whole[0], None, None)
+        found.stderr = Informations(errors[0], None, None)
+    else:
+        found = GibbsInformation(*whole)
+        found.stderr = Informations(*errors)
+    return found
+
+
+def _tally(t: np.ndarray, index: np.ndarray, count: int) -> gibbs.Tally:
+    """Of activations whose points are in the classes `index`, out of `count`."""
     total = gibbs.Tally(np.zeros(()), np.zeros(()))
     rows = max(1, 2**21 // t[0].size)
     for start in range(0, len(t), rows):
         part = slice(start, start + rows)
-        classes = index[part, None] == np.arange(len(counts))
+        classes = index[part, None] == np.arange(count)
         tally = gibbs.tally_layer(t[part].astype(np.float64), classes.astype(np.float64))
         total = gibbs.Tally(total.mass + tally.mass, total.q_log_q + tally.q_log_q)
-    i_xt, i_yt = map(float, gibbs.information(total, counts))
-    if labels is None:
-        return GibbsInformation(i_xt, None, None)
-    return GibbsInformation(i_xt, i_yt, i_xt - i_yt)
+    return total
+
+
+def _informations(sums: gibbs.Tally, counts: np.ndarray) -> tuple[float, float, float]:
+    i_xt, i_yt = map(float, gibbs.information(sums, counts))
+    return i_xt, i_yt, i_xt - i_yt
 
 
 def _checked(

@@ -1,6 +1,7 @@
 """The estimators on a user's own arrays."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -28,6 +29,36 @@ def test_i_zx_against_adaptive_integration():
         )
 
     assert estimators.i_zx(outputs) == pytest.approx((bound(False), bound(True)), rel=1e-3)
+
+
+def assert_errors_are_the_spread(trials):
+    errors = np.sqrt(np.mean(np.square([trial.stderr for trial in trials]), axis=0))
+    np.testing.assert_allclose(errors, np.std(trials, axis=0, ddof=1), rtol=0.25)
+
+
+def test_the_errors_of_i_zx_are_its_spread_over_ensembles():
+    draws = np.random.default_rng(0).normal(size=(80, 24, 6)) + np.arange(6)
+    assert_errors_are_the_spread([estimators.i_zx(outputs) for outputs in draws])
+
+
+def test_the_errors_of_gibbs_information_are_its_spread_over_samples():
+    rng, trials = np.random.default_rng(0), []
+    for labels in rng.integers(3, size=(80, 150)):
+        activations = rng.normal(size=(150, 3)) + 1.5 * np.eye(3)[labels]
+        trials.append(estimators.gibbs_information(activations, labels))
+    assert_errors_are_the_spread(trials)
+
+
+def test_values_with_errors_are_still_plain_tuples():
+    outputs = np.random.default_rng(0).normal(size=(5, 4))
+    bounds, layer = estimators.i_zx(outputs), estimators.gibbs_information(outputs)
+    (lower, upper), errors = bounds, estimators.i_zx(outputs).stderr
+    outputs[:] = 0
+    assert bounds == (lower, upper) == estimators.InformationBounds(**bounds._asdict())
+    assert repr(bounds) == f"InformationBounds(lower={lower}, upper={upper})"
+    assert pickle.loads(pickle.dumps(bounds)).stderr == errors
+    assert layer[1:] == layer.stderr[1:] == (None, None)
+    assert np.isnan(estimators.i_zx([[0, 1], [1, 3]]).stderr).all()
 
 
 def test_path_length_of_known_curves():
