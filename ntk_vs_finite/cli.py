@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from ntk_vs_finite import config, configs, flags, job, launching
 from ntk_vs_finite.errors import Terminated, UserError, explaining_disk_errors
-from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store import bucket
+from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 
 log = logging.getLogger("ntk_vs_finite")
 
@@ -41,21 +42,47 @@ def _run(given: flags.Command, overrides: dict[str, object]) -> None:
         if given.helpfull:
             print(f"\n{flags.keys()}")
         return
+    with explaining_disk_errors():
+        resumes_sweep = given.config is None and given.workdir and _holds_sweep(given.workdir)
+        (_sweep if given.sweep or resumes_sweep else _one_run)(given, overrides)
+
+
+def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
     # Imported late, so that --help does not wait for JAX.
     from ntk_vs_finite import experiment
     from ntk_vs_finite.study import Study
 
-    with explaining_disk_errors():
+    settings, folder = _settle(given, overrides)
+    study = Study.of(settings)
+    if given.mode != "report":
+        launching.start_jax(given)
+        if not job.leads():
+            log.setLevel(logging.WARNING)
+    starts = given.mode in ("all", "train") and given.config is not None
+    data = experiment.load_data(study, folder, starts)
+    if closing := experiment.execute(study, folder, given.mode, data):
+        print(closing)
+
+
+def _holds_sweep(workdir: str) -> bool:
+    path = Folder.at(workdir).path
+    with bucket.explaining_errors(path):
+        return (path / SWEEP_HEADER).exists()
+
+
+def _sweep(given: flags.Command, overrides: dict[str, object]) -> None:
+    from ntk_vs_finite.sweeps import command, running
+    from ntk_vs_finite.sweeps.folder import SweepFolder
+
+    if given.joins_job:
+        raise UserError(running.NO_JOBS)
+    over = command.read(given.sweep)
+    launching.start_jax(given)
+    if given.config is None and given.workdir:
+        command.go_on(overrides, over, SweepFolder.at(given.workdir), given.mode)
+    else:
         settings, folder = _settle(given, overrides)
-        study = Study.of(settings)
-        if given.mode != "report":
-            launching.start_jax(given)
-            if not job.leads():
-                log.setLevel(logging.WARNING)
-        starts = given.mode in ("all", "train") and given.config is not None
-        data = experiment.load_data(study, folder, starts)
-        if closing := experiment.execute(study, folder, given.mode, data):
-            print(closing)
+        command.start(settings, over, SweepFolder(folder.path), given.mode)
 
 
 def _settle(given: flags.Command, overrides: dict[str, object]) -> tuple[config.Settings, Folder]:

@@ -16,7 +16,10 @@ _READ_OPTION = "config.data.read_options."
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """The flags that are not config keys. `usage` describes them."""
+    """The flags that are not config keys. `usage` describes them.
+
+    `sweep` has the text of each `--sweep.KEY`, in the order in which the keys were given.
+    """
 
     config: str | None
     workdir: str | None
@@ -27,6 +30,12 @@ class Command:
     distributed: bool
     help: bool
     helpfull: bool
+    sweep: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def joins_job(self) -> bool:
+        place = (self.coordinator, self.num_processes, self.process_id)
+        return self.distributed or place != (None, None, None)
 
 
 class _Parser(flags.ArgumentParser):
@@ -51,7 +60,9 @@ def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
     _define_command(given)
     _define_keys(given)
     try:
-        _define_read_options(given, given.read_flags_from_files(argv[1:]))
+        arguments = given.read_flags_from_files(argv[1:])
+        _define_read_options(given, arguments)
+        swept = _define_sweep(given, arguments)
         _, *rest = given(list(argv))
     except flags.UnrecognizedFlagError as error:
         if error.flagname.startswith("config."):
@@ -61,7 +72,8 @@ def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
         raise UserError(f"{error}. --help lists the flags.") from None
     if rest:
         raise UserError(f"{rest[0]} is not a flag of this program. --help lists them.")
-    command = Command(*(getattr(given, field.name) for field in dataclasses.fields(Command)))
+    own = {f.name: getattr(given, f.name) for f in dataclasses.fields(Command) if f.name in given}
+    command = Command(**own, sweep={key: getattr(given, f"sweep.{key}") for key in swept})
     keys = [name for name in given if name.startswith("config.") and given[name].present]
     return command, {name.removeprefix("config."): given[name].value for name in keys}
 
@@ -97,6 +109,22 @@ def _define_read_options(given: flags.FlagValues, arguments: Iterable[str]) -> N
             flags.DEFINE(_Parser(values.literal), name, None, "For pandas.", given)
 
 
+def _define_sweep(given: flags.FlagValues, arguments: Iterable[str]) -> list[str]:
+    """A flag for each key that is named as swept. Returns those keys."""
+    names = (
+        argument.partition("=")[0].lstrip("-") for argument in arguments if argument[:1] == "-"
+    )
+    swept = dict.fromkeys(
+        name.removeprefix("sweep.") for name in names if name.startswith("sweep.")
+    )
+    for key in swept:
+        if key not in config.KEYS:
+            raise config.unknown_key(key)
+        flag = _ListFlag(_Parser(lambda text: (text,)), None, f"sweep.{key}", None, "See --help.")
+        flags.DEFINE_flag(flag, given)
+    return list(swept)
+
+
 def usage() -> str:
     """Each config's docstring is read from its source, since running it may import JAX."""
     folder = pathlib.Path(configs.__file__).parent
@@ -122,6 +150,8 @@ Compare ensembles of finite networks with the infinite ensemble of infinitely wi
 
   --config=NAME[:VARIANT]  One of the configs below, or the path of your own.
   --config.KEY=VALUE       Overrides a key. --helpfull lists the keys.
+  --sweep.KEY=A,B,C        One run for each value, or each combination, inside the folder.
+                           A key that is a list takes lists: --sweep.taus='(0.1,1),(1,10)'.
   --workdir=FOLDER         The run's folder; runs/NAME if unset. The same command resumes.
   --mode=all               Or train, analyze or report. The last two need no --config.
   --coordinator=HOST:PORT --num_processes=N --process_id=I    Join a jax.distributed job.

@@ -50,7 +50,7 @@ def _join_job(given: Command) -> None:
 
     count, index = given.num_processes, given.process_id
     place = (given.coordinator, count, index)
-    if not given.distributed and place == (None, None, None):
+    if not given.joins_job:
         return
     if not given.distributed and None in place:
         raise UserError(
