@@ -1,6 +1,7 @@
 """Refuses a run that cannot work, before anything is written."""
 
 import itertools
+import logging
 
 import jax
 
@@ -13,11 +14,14 @@ from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.grid import Curvatures
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.infinite import memory as host_memory
-from ntk_vs_finite.infinite import solvers
+from ntk_vs_finite.infinite import progress, solvers
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.study import Study
+
+log = logging.getLogger(__name__)
 
 
 def check_task(study: Study, data: Dataset) -> None:
@@ -55,13 +59,29 @@ def check_analysis(study: Study, data: Dataset) -> None:
 
 
 def check_kernels(study: Study, data: Dataset) -> None:
-    """Each kernel must stay within float64's range."""
+    """Each kernel must stay within float64's range. Says how long costly ones will take."""
 
     def check() -> None:
-        for network in dict.fromkeys(_infinite_networks(study).values()):
+        networks = list(dict.fromkeys(_infinite_networks(study).values()))
+        for network in networks:
+            host_memory.check_tile(network, data.train.x)
             network.check_range(data.train.x)
+        if networks and study.model.spatial:
+            _say_how_long(networks, data)
 
     job.on_first(check)
+
+
+def _say_how_long(networks: list[InfiniteNetwork], data: Dataset) -> None:
+    train, test = len(data.train), len(data.test)
+    pairs = len(networks) * train * (train // 2 + test)
+    if (seconds := pairs * networks[0].seconds_per_pair(data.train.x)) > progress.LONG_SECONDS:
+        log.info(
+            "The kernels of %s pairs of points take one process about %s in all. What is finished "
+            "is kept in the run's folder, and the same command resumes from it.",
+            f"{pairs:,}",
+            progress.in_words(seconds),
+        )
 
 
 def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
@@ -73,7 +93,7 @@ def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
         learner = Learner.of(study.model, study.recipe, data, width)
         device_memory.plan(learner, data, devices, finite.memory_gb, 1)
 
-    curvatures = job.on_first(lambda: _curvatures(study, data))
+    curvatures = job.on_first(lambda: _curvatures(study, data, Shelf.of(run, writable=True)))
     # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
     exact = study.recipe.objective.quadratic and study.recipe.optimizer.watched
     if exact and not finite.allow_unstable and curvatures:
@@ -87,9 +107,9 @@ def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
     return curvatures
 
 
-def _curvatures(study: Study, data: Dataset) -> Curvatures:
+def _curvatures(study: Study, data: Dataset, shelf: Shelf) -> Curvatures:
     ordered, batches = data.canonical(), study.batches(len(data.train))
-    networks = _infinite_networks(study)
+    networks = _infinite_networks(study, shelf)
     found = {
         network: solvers.curvature(network, ordered, study.recipe, batches)
         for network in dict.fromkeys(networks.values())
@@ -97,11 +117,13 @@ def _curvatures(study: Study, data: Dataset) -> Curvatures:
     return {place: found[network] for place, network in networks.items()}
 
 
-def _infinite_networks(study: Study) -> dict[tuple[float, values.Width], InfiniteNetwork]:
+def _infinite_networks(
+    study: Study, shelf: Shelf = NOWHERE
+) -> dict[tuple[float, values.Width], InfiniteNetwork]:
     """Those that size the steps, by weight variance and width."""
     model = study.model.analytic
     if model is None or not study.rate_from_kernel:
         return {}
     model.check_code()
     places = itertools.product(study.weight_variances, study.settings.finite.widths or (1,))
-    return {place: InfiniteNetwork.of(model, *place) for place in places}
+    return {place: InfiniteNetwork.of(model, *place, shelf) for place in places}

@@ -14,16 +14,22 @@ from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.limit import FlowLimit, Limit, Moments
 from ntk_vs_finite.infinite.prior import Prior
 from ntk_vs_finite.models.layered import Layered
+from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.study import Study
 
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """`data` is in canonical order. A `width` matters only where the kernels grow with it."""
+    """`data` is in canonical order. A `width` matters only where the kernels grow with it.
+
+    Costly work is kept on the `shelf`. What the reader should know is added to `notes`.
+    """
 
     study: Study
     data: Dataset
     weight_variance: float
+    shelf: Shelf = NOWHERE
+    notes: list[str] = dataclasses.field(default_factory=list)
     _stepped: dict[object, Limit] = dataclasses.field(default_factory=dict, init=False)
     _gibbs: dict[values.Width, Estimates] = dataclasses.field(default_factory=dict, init=False)
 
@@ -35,7 +41,7 @@ class Limits:
         return model
 
     def network(self, width: values.Width = 1) -> InfiniteNetwork:
-        return InfiniteNetwork.of(self.model, self.weight_variance, width)
+        return InfiniteNetwork.of(self.model, self.weight_variance, width, self.shelf)
 
     @functools.cached_property
     def why_no_twins(self) -> str | None:

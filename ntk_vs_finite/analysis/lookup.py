@@ -17,6 +17,7 @@ from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.infinite import memory
 from ntk_vs_finite.infinite.limit import Diverges, Moments, Reached
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.record import Remeasure, WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
@@ -82,11 +83,15 @@ class Lookup:
     def kernels(self, split: str, width: int | None) -> KernelPair:
         """The infinite network's."""
         by_width = self._limits.model.parameterization.ntk_by_width
-        network, x = self._limits.network(self._entry(width, by_width)), self.data.train.x
+        network = self._limits.network(self._entry(width, by_width))
         memory.check_kernel(self.data)
+        ordered = self._limits.data  # The order in which a costly kernel was kept.
         if checked_split(split) == "train":
-            return KernelPair(*network.train(x)[:2])
-        return KernelPair(*network.test(self.data.test.x, x)[:2])
+            found = list(network.train(ordered.train.x)[:2])
+        else:
+            found = list(network.test(ordered.test.x, ordered.train.x)[:2])
+        back = np.ix_(*(np.argsort(self.data.split(name).order()) for name in (split, "train")))
+        return KernelPair(*(found.pop(0)[back] for _ in KernelPair._fields))
 
     def spectrum(self, width: int | None) -> pd.DataFrame:
         eigenvalues, vectors = np.linalg.eigh(self.kernels("train", width).ntk)
@@ -120,7 +125,8 @@ class Lookup:
 
     @functools.cached_property
     def _limits(self) -> Limits:
-        return Limits(self.study, self.data.canonical(), self.weight_variance)
+        shelf = Shelf.of(self.run, writable=False)
+        return Limits(self.study, self.data.canonical(), self.weight_variance, shelf)
 
     def _entry(self, width: int | None, matters: bool = False) -> values.Width:
         """That of `finite.widths`. Unless it `matters`, the widest if none is named."""

@@ -1,24 +1,26 @@
-"""The infinite network's kernels in float64, a tile at a time over this process's devices."""
+"""The infinite network's kernels in float64, in tiles that fit in memory."""
 
-import collections
 import dataclasses
-import itertools
 import math
+import time
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.infinite import blocks, formulas
+from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.models import kernel
 from ntk_vs_finite.models.layer import Layer
 from ntk_vs_finite.models.layered import Layered
+from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.training.precision import float64_devices
 
 # The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150
+_BOTH = ("nngp", "ntk")
 
 
 class Kernels(NamedTuple):
@@ -38,29 +40,37 @@ def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class InfiniteNetwork:
-    """One network at infinite width. Where its kernels grow with width, those of `width`."""
+    """One network at infinite width. Where its kernels grow with width, those of `width`.
+
+    Kernels that are costly are kept on the `shelf`, and taken from there.
+    """
 
     model: Layered
     weight_variance: float
     width: values.Width = 1
+    shelf: Shelf = dataclasses.field(default=NOWHERE, compare=False)
 
     @classmethod
-    def of(cls, model: Layered, weight_variance: float, width: values.Width = 1) -> Self:
+    def of(
+        cls, model: Layered, weight_variance: float, width: values.Width = 1, shelf: Shelf = NOWHERE
+    ) -> Self:
         """Equal for all widths that share their kernels."""
-        return cls(model, weight_variance, width if model.parameterization.ntk_by_width else 1)
+        own = width if model.parameterization.ntk_by_width else 1
+        return cls(model, weight_variance, own, shelf)
 
     def train(self, x: np.ndarray) -> Kernels:
         """The kernels among the points `x`. Equal inputs get exactly equal rows."""
-        nngp, ntk = self._square(self.model.layers, x, ("nngp", "ntk"))
+        nngp, ntk = self._square(self.model.layers, x, _BOTH)
         return self._checked(Kernels(nngp[0], ntk[0], np.diag(nngp[0]).copy()))
 
     def test(self, x: np.ndarray, train: np.ndarray) -> Kernels:
         first, index = distinct(train)
-        network = self.model.layers
+        formula = self.formula(self.model.layers, (*_BOTH, "cov1"), x, max(len(x), len(first)))
         nngp, ntk = np.empty((2, len(x), len(first)))
         variance = np.empty(len(x))
-        for rows, columns, tile in self._tiles(network, x, train[first], ("nngp", "ntk", "cov1")):
-            nngp[rows, columns], ntk[rows, columns], variance[rows] = tile
+        layout = blocks.layout(formula, len(x), len(first))
+        for at, block in blocks.compute(formula, self.shelf, x, train[first], layout):
+            nngp[at.rows, at.columns], ntk[at.rows, at.columns], variance[at.rows] = block
         return self._checked(Kernels(nngp[:, index], ntk[:, index], variance))
 
     def hidden(self, x: np.ndarray) -> Iterator[np.ndarray]:
@@ -70,12 +80,43 @@ class InfiniteNetwork:
 
     def check_range(self, x: np.ndarray) -> None:
         """Refuses a kernel that leaves float64's range, from the largest input alone."""
-        largest = np.argmax(np.square(x.reshape(len(x), -1)).sum(1))
-        # The same tile as the whole set's, so that both run one compiled program.
-        probe = np.repeat(x[largest][None], self._tile_size(x, len(x)), axis=0)
-        network = self.model.layers
-        _, _, (nngp, ntk) = next(self._tiles(network, probe, None, ("nngp", "ntk")))
+        largest = x[np.argmax(np.square(x.reshape(len(x), -1)).sum(1))][None]
+        nngp, ntk = self._one_tile(largest, len(x))
         self._checked(Kernels(nngp, ntk, np.diag(nngp)))
+
+    def seconds_per_pair(self, x: np.ndarray) -> float:
+        """Over this process's devices, from one more tile once `check_range` has compiled it."""
+        began = time.monotonic()
+        pairs = self._one_tile(x[:1], len(x))[0].size * len(float64_devices())
+        return (time.monotonic() - began) / pairs
+
+    def formula(
+        self, layers: tuple[Layer, ...], get: tuple[str, ...], x: np.ndarray, points: int
+    ) -> Formula:
+        """For those fields after these layers, among so many points like `x`."""
+        shape, scaling = x.shape[1:], self.model.scaling(self.weight_variance)
+        entries = kernel.entries_per_pair(layers, shape)
+        kind = formulas.Vectorised if entries > math.prod(shape[:-1]) else Formula
+        # A hidden layer of images gives a number for each position, so its blocks are smaller.
+        span = 2 if self.model.spatial and layers != self.model.layers else 8
+        size = self._tile_size(entries, points)
+        return kind(layers, self.model.widths(self.width, 1), scaling, get, shape, size, span)
+
+    def bulk_formula(self, layers: tuple[Layer, ...], field: str, x: np.ndarray) -> Formula:
+        """The fastest for a large kernel among `x`. It gives that field, and maybe another."""
+        if not self.model.spatial and layers[0].width_count:
+            plain = self.formula(layers, (field,), x, len(x))
+            if plain.size == 256:  # BLAS is faster on larger tiles.
+                plain = dataclasses.replace(plain, size=512, span=4)
+            return formulas.FromProducts(*plain.arguments)
+        # Both cost little more than one, and whatever needs the other finds it on the shelf.
+        both = _BOTH if layers == self.model.layers else (field,)
+        return formulas.Vectorised(*self.formula(layers, both, x, len(x)).arguments)
+
+    def _one_tile(self, x: np.ndarray, points: int) -> list[np.ndarray]:
+        """The same tile as among so many points, so that both run one compiled program."""
+        formula = self.formula(self.model.layers, _BOTH, x, points)
+        return [np.asarray(part) for part in formula.tile(x, x, float64_devices()[0])]
 
     def _checked(self, kernels: Kernels) -> Kernels:
         peak = max(kernels.ntk.max(), kernels.variance.max())
@@ -89,61 +130,27 @@ class InfiniteNetwork:
         )
 
     def _square(
-        self, network: tuple[Layer, ...], x: np.ndarray, get: tuple[str, ...]
+        self, layers: tuple[Layer, ...], x: np.ndarray, get: tuple[str, ...]
     ) -> list[np.ndarray]:
-        """`(positions, N, N)` for each of `get`, from the upper tiles over the distinct inputs."""
+        """`(positions, N, N)` for each of `get`, from the upper blocks over the distinct inputs."""
         first, index = distinct(x)
-        n = len(first)
+        n, own = len(first), x[first]
+        formula = self.formula(layers, get, x, n)
         whole: list[np.ndarray] = []
-        for rows, columns, tiles in self._tiles(network, x[first], None, get):
-            tiles = [np.moveaxis(t.reshape(*t.shape[:2], -1), -1, 0) for t in tiles]
-            whole = whole or [np.empty((len(tile), n, n)) for tile in tiles]
-            for matrix, tile in zip(whole, tiles, strict=True):
-                matrix[:, rows, columns] = tile
-                matrix[:, columns, rows] = tile.swapaxes(1, 2)
+        for at, parts in blocks.compute(formula, self.shelf, own, own, blocks.layout(formula, n)):
+            parts = [np.moveaxis(p.reshape(*at.shape, -1), -1, 0) for p in parts]
+            whole = whole or [np.empty((len(part), n, n)) for part in parts]
+            for matrix, part in zip(whole, parts, strict=True):
+                matrix[:, at.columns, at.rows] = part.swapaxes(1, 2)
+                matrix[:, at.rows, at.columns] = part
         return whole if n == len(x) else [matrix[:, index[:, None], index] for matrix in whole]
 
-    def _tile_size(self, x: np.ndarray, points: int) -> int:
-        entries = 2**21 // math.prod(x.shape[1:-1]) if self.model.spatial else 2**16
-        return max(1, min(math.isqrt(entries), 2 ** math.ceil(math.log2(max(points, 32)))))
+    def _tile_size(self, entries: int, points: int) -> int:
+        """Where each pair of points holds so many `entries`.
 
-    def _tiles(
-        self,
-        network: tuple[Layer, ...],
-        x1: np.ndarray,
-        x2: np.ndarray | None,
-        get: tuple[str, ...],
-    ) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
-        """Tiles of `x1` against `x2`, or the upper ones of `x1` against itself.
-
-        Every tile is padded to one size. Each device works on one while the last is handed on.
+        A tile of `s` points also pays for their `2s` kernels with themselves, so one that is only a
+        few points wide may hold eight times as much.
         """
-        symmetric, x2 = x2 is None, x1 if x2 is None else x2
-        size = self._tile_size(x1, max(len(x1), len(x2)))
-        corners = itertools.product(range(0, len(x1), size), range(0, len(x2), size))
-        devices = float64_devices()
-        widths, scaling = self.model.widths(self.width, 1), self.model.scaling(self.weight_variance)
-
-        def launch(
-            i: int, j: int, device: jax.Device
-        ) -> tuple[slice, slice, tuple[jax.Array, ...]]:
-            a, b = x1[i : i + size], x2[j : j + size]
-            with jax.enable_x64(True):
-                padded = (np.resize(x, (size, *x.shape[1:])).astype(np.float64) for x in (a, b))
-                left, right = (jax.device_put(x, device) for x in padded)
-                tiles = kernel.evaluate(network, widths, scaling, left, right, get)
-            return slice(i, i + len(a)), slice(j, j + len(b)), tiles
-
-        def collect() -> tuple[slice, slice, list[np.ndarray]]:
-            rows, columns, tiles = running.popleft()
-            keep = (slice(rows.stop - rows.start), slice(columns.stop - columns.start))
-            return rows, columns, [np.asarray(tile)[keep[: tile.ndim]] for tile in tiles]
-
-        running: collections.deque = collections.deque()
-        wanted = (corner for corner in corners if not symmetric or corner[0] <= corner[1])
-        for corner, device in zip(wanted, itertools.cycle(devices)):
-            running.append(launch(*corner, device))
-            if len(running) > len(devices):
-                yield collect()
-        while running:
-            yield collect()
+        usual = math.isqrt(2**21 // entries) if self.model.spatial else 256
+        size = max(1, usual, min(8, math.isqrt(2**24 // entries)))
+        return min(size, 2 ** math.ceil(math.log2(max(points, 32))))

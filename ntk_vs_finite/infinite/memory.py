@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import kernels
-from ntk_vs_finite.models import layer
+from ntk_vs_finite.models import kernel, layer
 from ntk_vs_finite.models.layered import Layered
+
+_TILE_ARRAYS = 6  # Both kernels, before a layer and after it, and temporaries.
 
 
 def bytes_needed(train: int, test: int, positions: int) -> float:
@@ -47,6 +51,20 @@ def check_kernel(data: Dataset) -> None:
             f"The kernel on {train:,} training points, which sets the step size, needs "
             f"{needed(train) / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
             f"data.train_size={_points_that_fit(train, needed, free)} would fit."
+        )
+
+
+def check_tile(network: kernels.InfiniteNetwork, x: np.ndarray) -> None:
+    """Tiles shrink as images grow, but none is smaller than one pair of points."""
+    layers = network.model.layers
+    size = network.formula(layers, (), x, len(x)).size
+    entries = kernel.entries_per_pair(layers, x.shape[1:]) * (size**2 + 2 * size)
+    needed, free = 8 * _TILE_ARRAYS * entries, host.free_memory()
+    if needed > free:
+        raise UserError(
+            f"The kernel of inputs of shape {x.shape[1:]} needs {needed / 1e9:,.1f} GB of memory "
+            f"for its smallest tile, and {free / 1e9:.1f} GB is free. Use smaller images, or "
+            "layers that do not mix positions, as pooling and attention do."
         )
 
 

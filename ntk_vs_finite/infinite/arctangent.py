@@ -1,0 +1,54 @@
+"""A program with its `atan2` in plain arithmetic.
+
+ReLU's kernel takes one for each entry and layer. On a CPU, XLA calls the C library for them one
+at a time, which costs more than all the rest together. A polynomial is vectorised.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+_TERMS = 20  # Of the power series. Up to tan(π/8), the next one is below 2e-17 of the sum.
+_CALLS = {core.primitives.jit_p: "jaxpr", core.primitives.custom_jvp_call_p: "call_jaxpr"}
+
+
+def atan2(y: jax.Array, x: jax.Array) -> jax.Array:
+    """For finite arguments, to a few units in the last place."""
+    low, high = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
+    far = low > math.tan(math.pi / 8) * high  # Then the angle is taken from the diagonal.
+    t = jnp.where(far, low - high, low) / jnp.where(far, low + high, jnp.where(high > 0, high, 1))
+    series = jnp.zeros_like(t)
+    for n in reversed(range(_TERMS)):
+        series = 1 / (2 * n + 1) - t * t * series
+    angle = t * series + jnp.where(far, math.pi / 4, 0)
+    angle = jnp.where(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    return jnp.copysign(jnp.where(jnp.signbit(x), math.pi - angle, angle), y)
+
+
+def vectorised(function: Callable[..., Sequence[jax.Array]], *arguments: Any) -> list[jax.Array]:
+    """`function(*arguments)`, for use inside `jax.jit`."""
+    return _run(jax.make_jaxpr(function)(*arguments), jax.tree.leaves(arguments))
+
+
+def _run(program: core.ClosedJaxpr, arguments: Sequence[jax.Array]) -> list[jax.Array]:
+    jaxpr = program.jaxpr
+    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*program.consts, *arguments), strict=True))
+
+    def read(variables: Sequence[Any]) -> list[jax.Array]:
+        return [v.val if isinstance(v, core.Literal) else known[v] for v in variables]
+
+    for equation in jaxpr.eqns:
+        primitive, inputs = equation.primitive, read(equation.invars)
+        if primitive is core.primitives.atan2_p:
+            outputs = [atan2(*inputs)]
+        elif primitive in _CALLS:
+            outputs = _run(equation.params[_CALLS[primitive]], inputs)
+        else:
+            result = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+            outputs = result if primitive.multiple_results else [result]
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
