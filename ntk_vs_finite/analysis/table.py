@@ -13,6 +13,7 @@ from ntk_vs_finite.analysis.rows import Rows
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.record import Remeasure, WidthRecord, never
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
@@ -26,7 +27,7 @@ def build(
     blocks: list[Rows] = []
     scorer = Scorer(data, study.recipe, study.settings.seed)
     for weight_variance in study.weight_variances:
-        limits = Limits(study, data, weight_variance)
+        limits = Limits(study, data, weight_variance, Shelf.of(run, writable=True), findings.notes)
         if study.closed_form:
             blocks += solved.under_flow(limits, scorer, findings)
         if study.settings.infinite.nngp:
