@@ -16,13 +16,21 @@ from ntk_vs_finite.errors import UserError
 if TYPE_CHECKING:
     from ntk_vs_finite.api import Run, load, run
     from ntk_vs_finite.models.activations import ACTIVATIONS, Nonlinearity
-    from ntk_vs_finite.models.layers import Activation, Conv, Dense, Residual
+    from ntk_vs_finite.models.attention import Attention
+    from ntk_vs_finite.models.convolution import Conv
+    from ntk_vs_finite.models.layers import Activation, Dense, Residual
+    from ntk_vs_finite.models.normalization import LayerNorm
+    from ntk_vs_finite.models.pooling import AvgPool, GlobalAvgPool
 
 __all__ = [
     "ACTIVATIONS",
     "Activation",
+    "Attention",
+    "AvgPool",
     "Conv",
     "Dense",
+    "GlobalAvgPool",
+    "LayerNorm",
     "Nonlinearity",
     "Residual",
     "Run",

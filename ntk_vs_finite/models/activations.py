@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from ntk_vs_finite.models import moments
+from ntk_vs_finite.models.positions import by_moments
 from ntk_vs_finite.models.tangents import StaxLayer
 
 
@@ -39,6 +41,22 @@ def _tanh_kernel(covariance: jax.Array, variance1: jax.Array, variance2: jax.Arr
     return 2 / np.pi * weights @ jnp.arcsin(covariance * jnp.outer(scale1, scale2)) @ weights
 
 
+def _relu(stax: ModuleType) -> StaxLayer:
+    return by_moments(stax.Relu(), moments.of_rectifier(0.0))
+
+
+def _leaky_relu(stax: ModuleType) -> StaxLayer:
+    return by_moments(stax.LeakyRelu(0.01), moments.of_rectifier(0.01))
+
+
+def _erf(stax: ModuleType) -> StaxLayer:
+    return by_moments(stax.Erf(), moments.of_erfs(np.ones(1), np.ones(1)))
+
+
+def _tanh(stax: ModuleType) -> StaxLayer:
+    return by_moments(stax.Elementwise(jax.lax.tanh, _tanh_kernel), moments.of_erfs(*erf_mixture()))
+
+
 class _Registry(collections.UserDict[str, Nonlinearity]):
     def __setitem__(self, name: str, nonlinearity: Nonlinearity) -> None:
         if name in self:  # Compiled programs know an activation only by its name.
@@ -47,13 +65,11 @@ class _Registry(collections.UserDict[str, Nonlinearity]):
 
 
 ACTIVATIONS = _Registry(
-    relu=Nonlinearity(jax.nn.relu, lambda stax: stax.Relu()),
-    erf=Nonlinearity(jax.lax.erf, lambda stax: stax.Erf()),
+    relu=Nonlinearity(jax.nn.relu, _relu),
+    erf=Nonlinearity(jax.lax.erf, _erf),
     gelu=Nonlinearity(lambda u: jax.nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
-    tanh=Nonlinearity(jax.lax.tanh, lambda stax: stax.Elementwise(jax.lax.tanh, _tanh_kernel)),
-    leaky_relu=Nonlinearity(
-        lambda u: jax.nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
-    ),
+    tanh=Nonlinearity(jax.lax.tanh, _tanh),
+    leaky_relu=Nonlinearity(lambda u: jax.nn.leaky_relu(u, 0.01), _leaky_relu),
     sin=Nonlinearity(jax.lax.sin, lambda stax: stax.Sin()),
 )
 BUILT_IN = dict(ACTIVATIONS)

@@ -22,18 +22,39 @@ class Place(NamedTuple):
       shape: Of their input.
       widths: Those that they take, in order.
       number: Of the first of them that has weights, counting from 1.
+      centered: Whether the layers after them ignore their output's mean over the channels.
     """
 
     shape: Shape
     widths: tuple[int, ...]
     number: int = 1
+    centered: bool = False
 
 
 class Signal(NamedTuple):
-    """What the infinite limit knows of a layer's input, whatever the data."""
+    """What the infinite limit knows of a layer's input, whatever the data.
+
+    Attributes:
+      wide: Whether it has passed through weights, so that its channels grow with the width.
+    """
 
     gaussian: bool = False
     flat: bool = False
+    wide: bool = False
+
+    def require_gaussian(self, layer: "Layer") -> None:
+        if not self.gaussian:
+            raise ValueError(
+                f"{layer} must follow a Dense, a Conv, an Attention or a Residual, with at most "
+                "pooling and LayerNorm between: its kernel is known for Gaussian inputs only."
+            )
+
+    def require_positions(self, layer: "Layer") -> None:
+        if self.flat:
+            raise ValueError(
+                f"{layer} needs an image or a sequence, so no Dense before it and no "
+                "GlobalAvgPool. Conv(1, 1) is a dense layer at each position."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +62,7 @@ class Layer(abc.ABC):
     """A layer holds no width and no variance. Its fields are what a run's folder records of it.
 
     Attributes:
-      spatial: Whether it needs an image.
+      spatial: Whether it needs an image or a sequence.
     """
 
     spatial: ClassVar[bool] = False
@@ -70,6 +91,18 @@ class Layer(abc.ABC):
     def mixes_positions(self) -> bool:
         """Whether its kernel needs the covariance between different positions of its input."""
         return False
+
+    def ignores_mean(self, later: bool) -> bool:
+        """Whether its input's mean over the channels has no effect, given that of its output."""
+        return False
+
+    def as_first(self) -> tuple["Layer", ...]:
+        """What stands for it at the start of a network."""
+        return (self,)
+
+    def cautions(self, data: Shape) -> Iterator[str]:
+        """What is doubtful about it in a network whose inputs have that shape."""
+        yield from ()
 
     def check_widths(self, widths: tuple[int, ...]) -> None:  # noqa: B027
         """Raises ValueError if it cannot stand in a network of these hidden widths."""
@@ -103,14 +136,23 @@ def hidden_layers(layers: Sequence[Layer]) -> Iterator[HiddenLayer]:
             yield HiddenLayer((*layers[:i], *inner), activation)
 
 
+def ignore_mean(layers: Sequence[Layer], later: bool = False) -> list[bool]:
+    """Whether the mean over the channels has no effect: of each layer's input, then the output."""
+    found = [later]
+    for layer in reversed(layers):
+        found.append(layer.ignores_mean(found[-1]))
+    return found[::-1]
+
+
 def placed(layers: Sequence[Layer], place: Place) -> Iterator[tuple[Layer, Place]]:
     """Each layer with its own place."""
-    shape, widths, number = place
-    for layer in layers:
+    shape, widths, number, later = place
+    for layer, centered in zip(layers, ignore_mean(layers, later)[1:], strict=True):
         count = layer.width_count
-        own = Place(shape, widths[:count], number)
+        own = Place(shape, widths[:count], number, centered)
+        output = layer.output_shape(own)  # Before it runs, since this refuses what does not fit.
         yield layer, own
-        shape, widths, number = layer.output_shape(own), widths[count:], number + count
+        shape, widths, number = output, widths[count:], number + count
 
 
 def output_shape(layers: Sequence[Layer], place: Place) -> Shape:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import flax.linen as nn
@@ -15,7 +15,7 @@ from ntk_vs_finite.models import layer as layer_lib
 from ntk_vs_finite.models import layers
 from ntk_vs_finite.models.activations import ACTIVATIONS, BUILT_IN
 from ntk_vs_finite.models.hidden import apply
-from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place
+from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
@@ -55,10 +55,13 @@ class Layered(Model):
         rule = config.chosen("model.parameterization", settings.parameterization, PARAMETERIZATIONS)
         if settings.layers is None:
             hidden = kind(settings.depth, layers.Activation(settings.activation))
-            name = f"{settings.activation} {settings.kind.upper()} of depth {settings.depth}"
+            title = settings.kind.upper().replace("_", " ")
+            name = f"{settings.activation} {title} of depth {settings.depth}"
         else:
             with config.about("model.layers"):
                 hidden, name = layers.read(settings.layers), "your own layers"
+        if hidden:
+            hidden = (*hidden[0].as_first(), *hidden[1:])
         return cls(hidden, rule.of(settings), settings.bias_variance, name)
 
     @property
@@ -135,6 +138,9 @@ class Layered(Model):
         products = jnp.matmul(h1, h2.T, precision="highest") / h1.shape[1]
         return options["W_std"] ** 2 * products + options["b_std"] ** 2
 
+    def cautions(self, shape: Shape) -> Iterator[str]:
+        yield from dict.fromkeys(text for layer in self.hidden for text in layer.cautions(shape))
+
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         return weight_variances
 
@@ -154,4 +160,4 @@ class Layered(Model):
 
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:
-            self.widths(width, outputs)
+            layer_lib.output_shape(self.layers, Place(x.shape[1:], self.widths(width, outputs)))

@@ -7,13 +7,16 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from ntk_vs_finite.models import layer as layer_lib
-from ntk_vs_finite.models import tangents
+from ntk_vs_finite.models import normalization, tangents
 from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.models.attention import Attention
+from ntk_vs_finite.models.convolution import Conv
 from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape, Signal
+from ntk_vs_finite.models.normalization import LayerNorm
 from ntk_vs_finite.models.parameterizations import Affine, Role, Scaling
+from ntk_vs_finite.models.pooling import AvgPool, GlobalAvgPool
 from ntk_vs_finite.models.tangents import StaxLayer
 
 
@@ -39,7 +42,7 @@ class Dense(Layer):
         return place.widths
 
     def after(self, signal: Signal) -> Signal:
-        return Signal(gaussian=True, flat=True)
+        return Signal(gaussian=True, flat=True, wide=True)
 
 
 class ReadOut(Dense):
@@ -47,55 +50,6 @@ class ReadOut(Dense):
 
     def role(self, place: Place) -> Role:
         return super().role(place)._replace(last=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class Conv(Layer):
-    """A `size` × `size` convolution with `SAME` padding. Its width is its channels."""
-
-    size: int = 5
-    stride: int = 2
-
-    spatial = True
-    width_count = 1
-
-    def role(self, place: Place) -> Role:
-        shape = (self.size, self.size, place.shape[-1], *place.widths)
-        return Role(shape, first=place.number == 1)
-
-    def flax(self, h: jax.Array, place: Place, scaling: Scaling, owner: nn.Module) -> jax.Array:
-        seen = self._windows(h)
-        owner.sow("intermediates", "windows", seen)  # So that the memory plan counts them.
-        return Affine(self.role(place), scaling, name=f"layer_{place.number}")(seen)
-
-    def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
-        window, strides = (self.size,) * 2, (self.stride,) * 2
-        options = scaling.stax_options(self.role(place))
-        return tangents.load("stax").Conv(*place.widths, window, strides, "SAME", **options)
-
-    def output_shape(self, place: Place) -> Shape:
-        return (*(math.ceil(side / self.stride) for side in place.shape[:-1]), *place.widths)
-
-    def after(self, signal: Signal) -> Signal:
-        if not all(isinstance(n, int) and n > 0 for n in (self.size, self.stride)):
-            raise ValueError(f"{self} needs one positive integer each for size and stride.")
-        if signal.flat:
-            raise ValueError(f"{self} needs an image, so no Dense before it.")
-        return Signal(gaussian=True)
-
-    def _windows(self, h: jax.Array) -> jax.Array:
-        """`(N, H, W, C)` into `(N, H′, W′, size · size · C)`: what each output position sees.
-
-        On a CPU, XLA's own convolution is over ten times slower in a training loop than a matmul.
-        """
-        size, stride = self.size, self.stride
-        padding = jax.lax.padtype_to_pads(h.shape[1:3], (size, size), (stride, stride), "SAME")
-        h = jnp.pad(h, [(0, 0), *padding, (0, 0)])
-        for axis in (2, 1):
-            span = h.shape[axis] - size + 1
-            shifted = [jax.lax.slice_in_dim(h, i, i + span, stride, axis) for i in range(size)]
-            h = jnp.concatenate(shifted, axis=-1)
-        return h
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,10 +64,11 @@ class Activation(Layer):
         return h
 
     def stax(self, place: Place, scaling: Scaling) -> StaxLayer:
-        return ACTIVATIONS[self.name].stax(tangents.load("stax"))
+        plain = ACTIVATIONS[self.name].stax(tangents.load("stax"))
+        return normalization.centered(plain) if place.centered else plain
 
     def after(self, signal: Signal) -> Signal:
-        _require_gaussian(self, signal)
+        signal.require_gaussian(self)
         return signal._replace(gaussian=False)
 
     def hidden_layers(self) -> Iterator[HiddenLayer]:
@@ -138,18 +93,28 @@ class Residual(Layer):
         return stax.serial(stax.FanOut(2), branches, stax.FanInSum())
 
     def after(self, signal: Signal) -> Signal:
-        _require_gaussian(self, signal)
-        if not (self.layers and isinstance(self.layers[-1], Dense | Conv)):
-            raise ValueError(f"{self} must end with a Dense or a Conv.")
+        signal.require_gaussian(self)
+        if not (self.layers and isinstance(self.layers[-1], Dense | Conv | Attention)):
+            raise ValueError(f"{self} must end with a Dense, a Conv or an Attention.")
         _follow(self.layers, signal)
         shape = (2,) if signal.flat else (64, 64, 2)
         if layer_lib.output_shape(self.layers, Place(shape, (2,) * self.width_count)) != shape:
-            raise ValueError(f"{self} must keep the shape: Dense after Dense, else stride 1.")
+            raise ValueError(
+                f"{self} must keep the shape: Dense after Dense, else stride 1 and no pooling."
+            )
         return signal
 
     @property
     def width_count(self) -> int:
         return layer_lib.width_count(self.layers)
+
+    @property
+    def mixes_positions(self) -> bool:
+        return any(inner.mixes_positions for inner in self.layers)
+
+    def cautions(self, data: Shape) -> Iterator[str]:
+        for inner in self.layers:
+            yield from inner.cautions(data)
 
     def check_widths(self, widths: tuple[int, ...]) -> None:
         if len(set(widths)) > 1:
@@ -166,7 +131,16 @@ class Residual(Layer):
         return cls(*map(_one, fields["layers"]))
 
 
-LAYERS: tuple[type[Layer], ...] = (Dense, Conv, Activation, Residual)
+LAYERS: tuple[type[Layer], ...] = (
+    Dense,
+    Conv,
+    Activation,
+    Residual,
+    AvgPool,
+    GlobalAvgPool,
+    LayerNorm,
+    Attention,
+)
 
 
 def _resnet(depth: int, phi: Activation) -> tuple[Layer, ...]:
@@ -176,6 +150,7 @@ def _resnet(depth: int, phi: Activation) -> tuple[Layer, ...]:
 KINDS: dict[str, Callable[[int, Activation], tuple[Layer, ...]]] = {
     "mlp": lambda depth, phi: (Dense(), phi) * depth,
     "cnn": lambda depth, phi: (Conv(), phi) * depth,
+    "pooled_cnn": lambda depth, phi: (*(Conv(3, 1), phi) * depth, GlobalAvgPool()),
     "resnet": _resnet,
 }
 
@@ -204,8 +179,3 @@ def _one(given: object) -> Layer:
 def _follow(layers: Sequence[Layer], signal: Signal) -> None:
     for layer in layers:
         signal = layer.after(signal)
-
-
-def _require_gaussian(layer: Layer, signal: Signal) -> None:
-    if not signal.gaussian:
-        raise ValueError(f"{layer} must follow a Dense, a Conv or a Residual.")

@@ -1,7 +1,7 @@
 """What the rest of the package may ask of a model."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import flax.linen as nn
@@ -39,7 +39,7 @@ class Model(abc.ABC):
 
     @property
     def spatial(self) -> bool:
-        """Whether it is known to need images."""
+        """Whether it is known to need images or sequences."""
         return False
 
     @property
@@ -74,6 +74,10 @@ class Model(abc.ABC):
     ) -> jax.Array | None:
         """One network's own NNGP kernel: of its outputs, were its read-out drawn afresh."""
         return None
+
+    def cautions(self, shape: tuple[int, ...]) -> Iterator[str]:
+        """Warnings that it is probably not the network meant for inputs of that shape."""
+        yield from ()
 
     @abc.abstractmethod
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:

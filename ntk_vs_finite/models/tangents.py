@@ -11,7 +11,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 StaxLayer = tuple[Callable[..., Any], ...]  # `init_fn`, `apply_fn` and `kernel_fn`
+Kernel = Any  # stax's class of that name.
 
 _ALIAS = "_ntk_vs_finite_neural_tangents"
 
@@ -26,3 +29,19 @@ def load(name: str) -> types.ModuleType:
         package.__path__ = list(spec.submodule_search_locations)
         sys.modules[_ALIAS] = package
     return importlib.import_module(f"{_ALIAS}.{name}")
+
+
+def weightless(
+    function: Callable[[Any], jax.Array], kernel: Callable[[Any], Kernel], **requirements: object
+) -> StaxLayer:
+    """A layer without parameters, to stand inside `stax.serial`. It keeps its kernel's shapes."""
+
+    def init(key: jax.Array, shapes: Any) -> tuple[tuple[int, ...], tuple[()]]:
+        def like(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(shape, "float32")
+
+        inputs = [like(s) for s in shapes] if isinstance(shapes[0], tuple) else like(shapes)
+        return jax.eval_shape(function, inputs).shape, ()
+
+    required = load("stax").requires(**requirements)
+    return init, lambda params, h, **_: function(h), required(lambda k, **_: kernel(k))
