@@ -6,7 +6,14 @@ import pytest
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
 # The runs are tiny, so their time goes to compiling, and threads would only wait for each other.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = " ".join(
+    f"--xla_{flag}"
+    for flag in (
+        "backend_optimization_level=0",
+        "cpu_use_fusion_emitters=false",
+        "cpu_parallel_codegen_split_count=1",
+    )
+)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 pytest.register_assert_rewrite("support")
 
