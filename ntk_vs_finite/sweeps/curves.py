@@ -64,6 +64,11 @@ class Curves:
         varied = any(len(over[seed]) > 1 for seed in self.tables.seeds)
         return varied and self.across.key not in keys.SEEDS
 
+    @property
+    def adds_members_error(self) -> bool:
+        """Runs that share one `seed` share their members' luck, which their spread leaves out."""
+        return self.is_averaged and len(self.tables.plan.over.get("seed", ())) < 2
+
     @functools.cached_property
     def rows(self) -> pd.DataFrame:
         """`_DRAWN`, with `when` in words. A limit has no `width`. `short` marks too few seeds."""
@@ -115,6 +120,8 @@ class Curves:
             or max(map(len, over["model.weight_variances"])) > 1
         ):
             apart += ["weight_variance"] * (rows.weight_variance.nunique() > 1)
+        if self.adds_members_error:
+            rows = rows.assign(stderr=np.hypot(rows.stderr, rows.run_stderr.fillna(0)))
         records = rows.astype(object).where(rows.notna(), None).to_dict("records")
         return rows.assign(
             place=[places[row[across.key]] for row in records],

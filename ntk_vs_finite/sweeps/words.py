@@ -22,7 +22,6 @@ _ENSEMBLES = {
     "updates; where each width has its own, that of the widest.",
     "extrapolated": "“Extrapolated” is the limit that the widths approach.",
 }
-_LUCK = {"seed": "the initial weights", "data.seed": "the training and test sets"}
 
 
 def setting(tables: Tables) -> str:
@@ -41,7 +40,8 @@ def setting(tables: Tables) -> str:
         shared.append({f"{own.members} networks (members) at each width" for own in finite})
         shared.append({f"trained by {own.optimizer}" for own in finite})
     parts = [next(iter(said)) for said in shared if len(said) == 1]
-    return f"In every run: {'; '.join(parts)}." if parts else ""
+    which = "run" if len(tables.points) == len(tables.plan.points) else "finished run"
+    return f"In every {which}: {'; '.join(parts)}." if parts else ""
 
 
 def caption(curves: Curves) -> str:
@@ -68,12 +68,12 @@ def _bars(curves: Curves) -> str:
         )
     varied = [seed for seed in keys.SEEDS if len(over.get(seed, ())) > 1]
     counts = " and ".join(f"{len(over[seed])} values of {seed}" for seed in varied)
-    left_out = "".join(
-        f" All runs share {luck}, whose luck the bars leave out."
-        for seed, luck in _LUCK.items()
-        if seed not in varied and (seed != "seed" or curves.rows.width.notna().any())
-    )
-    return f"Bars are ±1 standard error over {counts}.{left_out}"
+    bars = f"Bars are ±1 standard error over {counts}."
+    if "data.seed" not in varied:
+        return f"{bars} They leave out the luck of the training and test sets, which all runs share."
+    if curves.adds_members_error and curves.rows.width.notna().any():
+        return f"{bars} All runs share their initial weights, so the error over members is added."
+    return bars
 
 
 def numbers(curves: Curves) -> pd.DataFrame:
