@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from ntk_vs_finite.models import moments
-from ntk_vs_finite.models.positions import by_moments
+from ntk_vs_finite.models import positions
 from ntk_vs_finite.models.tangents import StaxLayer
 
 
@@ -41,20 +40,22 @@ def _tanh_kernel(covariance: jax.Array, variance1: jax.Array, variance2: jax.Arr
     return 2 / np.pi * weights @ jnp.arcsin(covariance * jnp.outer(scale1, scale2)) @ weights
 
 
-def _relu(stax: ModuleType) -> StaxLayer:
-    return by_moments(stax.Relu(), moments.of_rectifier(0.0))
+def _tanh_kernel_in_turn(covariance: jax.Array, *variances: jax.Array) -> jax.Array:
+    """The same, a pair of terms at a time. Between all positions there is no room for all 64."""
+    weights, slopes = map(jnp.asarray, erf_mixture())
 
+    def add(total: jax.Array, pair: jax.Array) -> tuple[jax.Array, None]:
+        blur1, blur2 = 0.5 / slopes[pair] ** 2
+        scale = (blur1 + variances[0]) ** -0.5 * (blur2 + variances[1]) ** -0.5
+        return total + weights[pair].prod() * jnp.arcsin(covariance * scale), None
 
-def _leaky_relu(stax: ModuleType) -> StaxLayer:
-    return by_moments(stax.LeakyRelu(0.01), moments.of_rectifier(0.01))
-
-
-def _erf(stax: ModuleType) -> StaxLayer:
-    return by_moments(stax.Erf(), moments.of_erfs(np.ones(1), np.ones(1)))
+    pairs = jnp.array(list(np.ndindex(len(weights), len(weights))))
+    return 2 / np.pi * jax.lax.scan(add, jnp.zeros_like(covariance), pairs)[0]
 
 
 def _tanh(stax: ModuleType) -> StaxLayer:
-    return by_moments(stax.Elementwise(jax.lax.tanh, _tanh_kernel), moments.of_erfs(*erf_mixture()))
+    in_turn = stax.Elementwise(jax.lax.tanh, _tanh_kernel_in_turn, jax.jacfwd(_tanh_kernel_in_turn))
+    return positions.by_form(stax.Elementwise(jax.lax.tanh, _tanh_kernel), in_turn)
 
 
 class _Registry(collections.UserDict[str, Nonlinearity]):
@@ -65,11 +66,13 @@ class _Registry(collections.UserDict[str, Nonlinearity]):
 
 
 ACTIVATIONS = _Registry(
-    relu=Nonlinearity(jax.nn.relu, _relu),
-    erf=Nonlinearity(jax.lax.erf, _erf),
+    relu=Nonlinearity(jax.nn.relu, lambda stax: stax.Relu()),
+    erf=Nonlinearity(jax.lax.erf, lambda stax: stax.Erf()),
     gelu=Nonlinearity(lambda u: jax.nn.gelu(u, approximate=False), lambda stax: stax.Gelu()),
     tanh=Nonlinearity(jax.lax.tanh, _tanh),
-    leaky_relu=Nonlinearity(lambda u: jax.nn.leaky_relu(u, 0.01), _leaky_relu),
+    leaky_relu=Nonlinearity(
+        lambda u: jax.nn.leaky_relu(u, 0.01), lambda stax: stax.LeakyRelu(0.01)
+    ),
     sin=Nonlinearity(jax.lax.sin, lambda stax: stax.Sin()),
 )
 BUILT_IN = dict(ACTIVATIONS)

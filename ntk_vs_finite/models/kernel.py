@@ -34,8 +34,8 @@ class _Route(NamedTuple):
 
     @classmethod
     def of(cls, layers: Sequence[Layer]) -> Self:
-        first = next(i for i, layer in enumerate(layers) if layer.width_count)
-        on_inputs, rest = tuple(layers[:first]), tuple(layers[first:])
+        on_inputs = layer_lib.before_weights(layers)
+        rest = tuple(layers[len(on_inputs) :])
         end = max((i + 1 for i, layer in enumerate(rest) if layer.mixes_positions), default=0)
         if end:
             rest = (*rest[:end], EqualPositions(), *rest[end:])
@@ -49,7 +49,7 @@ def entries_per_pair(layers: Sequence[Layer], shape: Shape) -> int:
     """
     route = _Route.of(layers)
     shape = layer_lib.output_shape(route.on_inputs, Place(shape, ()))
-    positions = math.prod(shape[:-1]) if route.on_kernel[0].spatial else 1
+    positions = math.prod(shape[:-1]) if any(layer.spatial for layer in route.on_kernel) else 1
     return positions**2 if route.all_positions else positions
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -128,6 +129,10 @@ class HiddenLayer(NamedTuple):
 
 def width_count(layers: Sequence[Layer]) -> int:
     return sum(layer.width_count for layer in layers)
+
+
+def before_weights(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    return tuple(itertools.takewhile(lambda layer: not layer.width_count, layers))
 
 
 def hidden_layers(layers: Sequence[Layer]) -> Iterator[HiddenLayer]:

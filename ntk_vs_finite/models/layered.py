@@ -139,6 +139,8 @@ class Layered(Model):
         return options["W_std"] ** 2 * products + options["b_std"] ** 2
 
     def cautions(self, shape: Shape) -> Iterator[str]:
+        if len(shape) == 3:  # As the first weights see it.
+            shape = layer_lib.output_shape(layer_lib.before_weights(self.layers), Place(shape, ()))
         yield from dict.fromkeys(text for layer in self.hidden for text in layer.cautions(shape))
 
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:

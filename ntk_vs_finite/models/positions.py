@@ -12,7 +12,6 @@ import jax.numpy as jnp
 
 from ntk_vs_finite.models import tangents
 from ntk_vs_finite.models.layer import Layer, Place, Signal
-from ntk_vs_finite.models.moments import Moments
 from ntk_vs_finite.models.parameterizations import Scaling
 from ntk_vs_finite.models.tangents import Kernel, StaxLayer
 
@@ -21,29 +20,16 @@ def _diagonal(kernel: jax.Array) -> jax.Array:
     return jnp.einsum("...hhww->...hw", kernel)
 
 
-def by_moments(activation: StaxLayer, moments: Moments) -> StaxLayer:
-    """The same stax layer, whose kernel between all positions comes from `moments`."""
-    init, apply, of_equal_positions = activation
+def by_form(cheap: StaxLayer, between_all: StaxLayer) -> StaxLayer:
+    """One elementwise layer, with another way to its kernel between all positions."""
     stax = tangents.load("stax")
 
     @stax.requires(diagonal_spatial=stax.Diagonal())
     def kernel(k: Kernel, **keywords: object) -> Kernel:
-        if k.diagonal_spatial or k.nngp.ndim != 6:
-            return of_equal_positions(k, **keywords)
-        (left1, right1), (left2, right2) = (
-            (variance[:, :, None, :, None], variance[:, None, :, None, :])
-            for variance in map(_diagonal, (k.cov1, k.cov2))
-        )
-        nngp, slopes = moments(k.nngp, left1[:, None], right2[None])
-        return k.replace(
-            nngp=nngp,
-            ntk=None if k.ntk is None else k.ntk * slopes,
-            cov1=moments(k.cov1, left1, right1)[0],
-            cov2=moments(k.cov2, left2, right2)[0],
-            is_gaussian=False,
-        )
+        _, _, chosen = cheap if k.diagonal_spatial or k.nngp.ndim == 2 else between_all
+        return chosen(k, **keywords)
 
-    return init, apply, kernel
+    return *cheap[:2], kernel
 
 
 @dataclasses.dataclass(frozen=True)

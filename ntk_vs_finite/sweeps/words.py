@@ -70,7 +70,9 @@ def _bars(curves: Curves) -> str:
     counts = " and ".join(f"{len(over[seed])} values of {seed}" for seed in varied)
     bars = f"Bars are ±1 standard error over {counts}."
     if "data.seed" not in varied:
-        return f"{bars} They leave out the luck of the training and test sets, which all runs share."
+        return (
+            f"{bars} They leave out the luck of the training and test sets, which all runs share."
+        )
     if curves.adds_members_error and curves.rows.width.notna().any():
         return f"{bars} All runs share their initial weights, so the error over members is added."
     return bars

@@ -1,6 +1,7 @@
 """Every architecture and activation is one network in Flax and in stax."""
 
 import functools
+import math
 
 import jax
 import numpy as np
@@ -8,7 +9,18 @@ import pytest
 from scipy import special
 from support import images, study
 
-from ntk_vs_finite import ACTIVATIONS, Activation, Conv, Dense, Residual, UserError
+from ntk_vs_finite import (
+    ACTIVATIONS,
+    Activation,
+    Attention,
+    AvgPool,
+    Conv,
+    Dense,
+    GlobalAvgPool,
+    LayerNorm,
+    Residual,
+    UserError,
+)
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite import measure, task
 from ntk_vs_finite.finite.learner import Learner
@@ -17,16 +29,42 @@ from ntk_vs_finite.models import activations, jacobian, layer, layers
 
 RELU, GELU = Activation("relu"), Activation("gelu")
 OWN = (Conv(3, 1), Residual(RELU, Conv(3, 1)), GELU, Dense(), Residual(GELU, Dense()), RELU)
+POOLED = (Conv((3, 1), (2, 1)), RELU, AvgPool((1, 2)), LayerNorm(), Attention(2))
+BLOCK = (Conv(3, 3), Residual(LayerNorm(), Attention(3)))
 MODELS = {
     f"{kind}-{name}": {"model.kind": kind, "model.activation": name}
     for kind in layers.KINDS
     for name in ACTIVATIONS
-} | {"own layers": {"model.layers": OWN}}
+    if kind != "pooled_cnn" or name == "relu"
+} | {
+    "own layers": {"model.layers": OWN},
+    "attention block": {"model.layers": BLOCK},
+    "pooling-lecun": {"model.layers": POOLED, "model.parameterization": "lecun"},
+    "attention-pytorch": {"model.layers": (Attention(2),), "model.parameterization": "pytorch"},
+}
 
 
-def draw(module, x, rng):
-    shapes = jax.eval_shape(module.init, jax.random.key(0), x)["params"]
-    return jax.tree.map(lambda leaf: rng.standard_normal(leaf.shape, np.float32), shapes)
+@functools.cache
+def shapes_of(module, shape):
+    return jax.eval_shape(module.init, jax.random.key(0), np.ones(shape, np.float32))["params"]
+
+
+def draw(module, x, rng, rule="ntk"):
+    """At σw² = 1.5 and σb² = 0.2."""
+
+    def affine(kernel, bias):
+        fan_in = math.prod(kernel.shape[:-1])
+        of_kernel, of_bias = {
+            "ntk": (1, 1),
+            "lecun": (1.5 / fan_in, 0.2),
+            "pytorch": (1.5 / fan_in, 0.2 / fan_in),
+        }[rule]
+        return {
+            "bias": of_bias**0.5 * rng.standard_normal(bias.shape, np.float32),
+            "kernel": of_kernel**0.5 * rng.standard_normal(kernel.shape, np.float32),
+        }
+
+    return {name: affine(**shapes) for name, shapes in shapes_of(module, x.shape).items()}
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -42,25 +80,26 @@ def test_flax_and_stax_are_one_network(keys):
         given.model,
         data_lib.load(given.settings.data, images(6, side=5), images(2, side=5)),
     )
-    x = data.train.x
+    x, rule = data.train.x, given.settings.model.parameterization
 
     module = model.network(7, 1, 1.5)
-    params = draw(module, x, rng)
+    params = draw(module, x, rng, rule)
     place = layer.Place(x.shape[1:], model.widths(7, 1))
     init, apply, _ = layer.in_stax(model.layers, place, model.scaling(1.5))
     shapes, tree = jax.tree.flatten(
         jax.eval_shape(lambda k: init(k, x.shape)[1], jax.random.key(0))
     )
-    weights = [affine[name] for affine in params.values() for name in ("kernel", "bias")]
+    in_order = sorted(params, key=lambda name: f"{name}_z")  # Keys and values before their layer.
+    weights = [params[affine][name] for affine in in_order for name in ("kernel", "bias")]
     theirs = tree.unflatten(w.reshape(s.shape) for w, s in zip(weights, shapes, strict=True))
     ours = jax.jit(module.apply)({"params": params}, x)
     np.testing.assert_allclose(ours, jax.jit(apply)(theirs, x), atol=2e-5)
 
-    analytic = InfiniteNetwork(model, 1.5).train(x).ntk
     errors = []
     for width in (8, 128):
         wide = model.network(width, 1, 1.5)
-        drawn = [empirical_ntk(wide, draw(wide, x, rng), x) - analytic for _ in range(16)]
+        analytic = InfiniteNetwork.of(model, 1.5, width).train(x).ntk
+        drawn = [empirical_ntk(wide, draw(wide, x, rng, rule), x) - analytic for _ in range(16)]
         errors.append(np.linalg.norm(drawn, axis=(1, 2)).mean() / np.linalg.norm(analytic))
     assert errors[1] < 0.5 * errors[0]
     assert np.linalg.norm(np.mean(drawn, axis=0)) < 0.12 * np.linalg.norm(analytic)
@@ -137,6 +176,14 @@ def test_the_standard_parameterisation_is_glorot_with_no_hidden_bias():
         ((Dense(), Residual(Dense(), RELU)), "must end with a Dense"),
         (({"layer": "Conv", "sides": 3},), "does not describe a Conv"),
         (("dense",), "is not a Dense"),
+        ((Conv((3, 0)),), "or a pair of them"),
+        ((AvgPool((2, 2, 2)),), "or a pair of them"),
+        ((Attention(0),), "a positive integer for heads"),
+        ((Dense(), Attention()), "no Dense before it"),
+        ((Conv(), GlobalAvgPool(), AvgPool()), "no GlobalAvgPool"),
+        ((AvgPool(), LayerNorm()), r"LayerNorm\(\) must come after a Dense"),
+        ((Dense(), RELU, LayerNorm(), RELU), "Gaussian inputs only"),
+        ((Conv(), Residual(AvgPool(2, 1), Conv(3, 1))), "must keep the shape"),
     ],
 )
 def test_layers_with_no_limit_are_refused(given, message):
