@@ -9,6 +9,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.own import OwnModule
+from ntk_vs_finite.models.parameterizations import Ntk
 from ntk_vs_finite.training.batches import Batches
 from ntk_vs_finite.training.optimizers import Descent
 from ntk_vs_finite.training.recipe import Recipe, StepRule
@@ -31,7 +32,8 @@ class Study:
     @classmethod
     def of(cls, settings: config.Settings) -> Self:
         model = _model(settings.model)
-        recipe = Recipe.of(settings.finite, bool(settings.model.center))
+        center = model.rich if settings.model.center is None else settings.model.center
+        recipe = Recipe.of(settings.finite, center)
         study = cls(settings, model, recipe, _timetable(settings, model, recipe))
         study._check_together()
         return study
@@ -65,6 +67,8 @@ class Study:
         """Why wide networks follow no fixed kernel, and the nearest setting where they do."""
         if self.model.analytic is None:
             return self.model.why_no_kernel
+        if self.model.rich:
+            return "under mup wide networks learn features, and leave their kernel; ntk keeps it"
         if not self.recipe.optimizer.linear:
             return (
                 f"finite.optimizer={self.settings.finite.optimizer} is not one linear rule for "
@@ -79,6 +83,16 @@ class Study:
         return self.why_no_twins is None
 
     @property
+    def lazy(self) -> Self | None:
+        """Under `mup`, the same training with no feature learning, if a kernel describes that."""
+        if not self.model.rich or (model := self.model.analytic) is None:
+            return None
+        model = dataclasses.replace(model, parameterization=Ntk())
+        recipe = dataclasses.replace(self.recipe, center=True)
+        lazy = dataclasses.replace(self, model=model, recipe=recipe)
+        return lazy if lazy.has_twins else None
+
+    @property
     def closed_form(self) -> bool:
         """Whether the infinite ensemble is known under gradient flow, at every τ."""
         return self.timetable.timed and self.has_twins
@@ -91,7 +105,7 @@ class Study:
             return False
         plain = recipe == Recipe(recipe.objective, recipe.optimizer)
         # Folders of plain cross-entropy under `ntk` have always taken each width's own rate.
-        by_member = model.timed and plain and not recipe.objective.quadratic
+        by_member = model.timed and not model.rich and plain and not recipe.objective.quadratic
         return recipe.optimizer.has_own_code or not by_member
 
     @property
@@ -146,6 +160,18 @@ class Study:
             raise UserError(
                 f"No finite one of taus is at most finite.max_tau={finite.max_tau:g}, so the "
                 "networks would never be measured. Raise finite.max_tau, or set finite.widths=()."
+            )
+        if self.settings.model.richness != 1 and not self.model.rich:
+            raise UserError("model.richness acts only under model.parameterization=mup.")
+        if self.model.rich and self.recipe.optimizer.noisy:
+            raise UserError(
+                f"finite.optimizer={finite.optimizer} adds noise that has no rule for "
+                "model.parameterization=mup. Use sgd, momentum, flow or adam."
+            )
+        if self.model.rich and self.settings.infinite.nngp:
+            raise UserError(
+                "infinite.nngp needs a prior of a fixed size, and under mup that vanishes with "
+                "width. Use model.parameterization=ntk."
             )
         if self.settings.infinite.nngp and self.model.analytic is None:
             raise UserError(f"infinite.nngp needs a kernel, and {self.model.why_no_kernel}.")

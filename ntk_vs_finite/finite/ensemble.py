@@ -14,11 +14,12 @@ from ntk_vs_finite.finite import task as task_lib
 from ntk_vs_finite.finite.devices import Devices, over_members
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
+from ntk_vs_finite.finite.movement import movement
 from ntk_vs_finite.finite.task import Task
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.study import Study
-from ntk_vs_finite.training.schedule import Block
+from ntk_vs_finite.training.schedule import Block, Schedule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +87,24 @@ class Ensemble:
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
         program = over_members(self.devices, False, measure.measure, self.learner, costly)
+        found = self.fetch(program(state, self.task))
+        return found if self.learner.linearized else found | self._movement(state)
+
+    def first_steps(self, opening: Schedule) -> Measurement:
+        """How far each update of `opening` takes members that are started for this alone."""
+        state, moved = self.init(), []
+        for step in opening.marks:
+            state = self.advance(state, opening.block(step - 1, step))
+            moved.append(self._movement(state))
+        names = {"first_moves": "output_move", "first_drifts": "feature_drift"}
+        return {
+            stacked: np.stack([each[name] for each in moved], axis=1)
+            for stacked, name in names.items()
+            if name in moved[0]
+        }
+
+    def _movement(self, state: Member) -> Measurement:
+        program = over_members(self.devices, False, movement, self.learner)
         return self.fetch(program(state, self.task))
 
     def fetch(self, tree: object) -> Any:

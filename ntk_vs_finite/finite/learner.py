@@ -14,6 +14,7 @@ from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
 from ntk_vs_finite.models import hidden
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Scalar
+from ntk_vs_finite.training.optimizers import Start, Update
 from ntk_vs_finite.training.recipe import Recipe
 
 
@@ -37,6 +38,11 @@ class Learner:
     def of(cls, model: Model, recipe: Recipe, data: Dataset, width: values.Width) -> Self:
         outputs = recipe.objective.outputs(data)
         return cls(model, recipe, width, outputs, len(data.train), len(data.test))
+
+    @property
+    def gain(self) -> float:
+        """γ. The objective is trained times γ², which keeps the meaning of τ and of a penalty."""
+        return self.model.gain(self.width)
 
     def network(self, weight_variance: Scalar) -> nn.Module:
         return self.model.network(self.width, self.outputs, weight_variance)
@@ -64,7 +70,7 @@ class Learner:
         self, task: Task, start: Params, shift: Params, points: Chunks, count: int
     ) -> tuple[jax.Array, Params, jax.Array]:
         """The objective on `count` points, its gradient, and their `(chunks, rows, k)` outputs."""
-        divisor = self.recipe.divisor(count, self.train_size)
+        divisor = self.recipe.divisor(count, self.train_size) / self.gain**2
 
         def objective(shift: Params, chunk: Chunks) -> tuple[jax.Array, jax.Array]:
             z = self.predict(task, start, shift, chunk.x)
@@ -82,6 +88,34 @@ class Learner:
                 loss += weight / 2 * optax.tree.norm(offset, squared=True)
                 grads = optax.tree.add_scale(grads, weight, offset)
         return loss, grads, z
+
+    def start_optimizer(self, task: Task, params: Params, start: Start) -> optax.OptState:
+        rates = self._adaptive_rates(task)
+        return self.recipe.optimizer.init(optax.tree.div(params, rates) if rates else params, start)
+
+    def update(
+        self, task: Task, this: Update, grads: Params, state: optax.OptState, params: Params
+    ) -> tuple[Params, optax.OptState]:
+        """What to add to the parameters, and the optimiser's next state.
+
+        Where each parameter has its own rate, the optimiser works in units of that rate. There the
+        gradients are of order 1 at any width, and Adam's ε stays negligible beside them.
+        """
+        optimizer = self.recipe.optimizer
+        if rates := self._adaptive_rates(task):
+            grads, scaled = (optax.tree.div(tree, rates) for tree in (grads, params))
+            moves, state = optimizer.apply(this._replace(loss=None), grads, state, scaled)
+            moves = optax.tree.mul(moves, rates)
+        else:
+            moves, state = optimizer.apply(this, grads, state, params)
+        if optimizer.decoupled and self.recipe.weight_decay:
+            moves = optax.tree.add_scale(moves, -this.rate * self.recipe.weight_decay, params)
+        return moves, state
+
+    def _adaptive_rates(self, task: Task) -> Params | None:
+        if self.recipe.optimizer.linear:
+            return None
+        return self.model.adaptive_rates(self.width, self.outputs, task.ntk_x[:1])
 
     def unchunked(self, task: Task, start: Params, shift: Params, points: Chunks) -> jax.Array:
         """`(rows, k)` outputs on a whole split, padding included."""

@@ -25,7 +25,7 @@ def measure(
         "train": train[: learner.train_size],
         "test": test[: learner.test_size],
         "path_length": member.length + path.distance(member.anchor, position),
-        "param_distance_sq": optax.tree.norm(member.shift, squared=True),
+        "param_distance_sq": optax.tree.norm(member.shift, squared=True) / learner.gain**2,
     }
     asked = {name: COSTLY[name](learner, member, task) for name in sorted(costly)}
     return always | learner.recipe.optimizer.totals(member.optimizer) | asked
@@ -55,7 +55,8 @@ def ntk(learner: Learner, member: Member, task: Task) -> jax.Array:
 
 
 def _outputs(learner: Learner, task: Task) -> jacobian.Outputs:
-    return lambda params, x: learner.apply(task, params, x)[0]
+    """Times γ, so that the kernel is the one that training follows."""
+    return lambda params, x: learner.gain * learner.apply(task, params, x)[0]
 
 
 COSTLY = {"gibbs": gibbs_layers, "fisher_trace": fisher_trace, "ntk": ntk, "sharpness": sharpness}

@@ -55,7 +55,7 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     return Member(
         start=start,
         shift=shift,
-        optimizer=optimizer.init(start, Start(keys, learner.train_size, learner.test_size)),
+        optimizer=learner.start_optimizer(task, start, Start(keys, learner.train_size, learner.test_size)),
         anchor=learner.position(task, start, shift, z),
         length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
@@ -74,18 +74,15 @@ def advance(learner: Learner, member: Member, task: Task, block: Block) -> Membe
         params = optax.tree.add(start, m.shift)
 
         def point_gradient(split: str, row: jax.Array) -> Params:
-            return learner.gradient(task, start, m.shift, getattr(task, split).take(row[None]), 1)[
-                1
-            ]
+            point = getattr(task, split).take(row[None])
+            return learner.gradient(task, start, m.shift, point, 1)[1]
 
         def loss_at(other: Params) -> jax.Array:
             return learner.gradient(task, start, optax.tree.sub(other, start), points, count)[0]
 
         single = SinglePoints(point_gradient, learner.train_size)
         this = Update(block.rates[i], block.decays[i], single, Loss(loss, loss_at))
-        moves, state = recipe.optimizer.apply(this, grads, m.optimizer, params)
-        if recipe.optimizer.decoupled and recipe.weight_decay:
-            moves = optax.tree.add_scale(moves, -this.rate * recipe.weight_decay, params)
+        moves, state = learner.update(task, this, grads, m.optimizer, params)
 
         position = learner.position(task, start, m.shift, None if recipe.batch_size else z)
         visited = _visit(m, position, loss, block.on_path[i])

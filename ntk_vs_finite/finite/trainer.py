@@ -106,6 +106,8 @@ class Trainer:
 
     def _record(self, state: Member, step: int) -> Stop | None:
         record = self.ensemble.measure(state, self.costly)
+        if step == 0 and not self.group.linearized:
+            record |= self.ensemble.first_steps(self.schedule.opening)
         if not all(
             np.isfinite(array).all()
             for name, array in record.items()

@@ -24,10 +24,25 @@ MEASURED = {
     "gibbs": "(1 + layers, 2): I(X;T) and I(Y;T) of layer l in row l. Row 0 is unused",
     "ntk": "(n, n): the empirical NTK on `jacobian.ntk_rows`",
     "sharpness": "The largest eigenvalue of the objective's Hessian",
+    "output_move": "The RMS of what the parameters' move does to the training outputs",
+    "feature_drift": "(layers,): ‖h − h₀‖/‖h₀‖ of each hidden layer",
+    "feature_size": "(layers,): the RMS of h₀",
+    "kernel_alignment": "(layers,): the centred alignment of h hᵀ with Y Yᵀ",
+    "first_moves": "(updates,), at step 0: output_move after each update of `Schedule.opening`",
+    "first_drifts": "(updates, layers), at step 0: the same of feature_drift",
     "negrea": "The running sum of Negrea et al.'s bound",
     "haghifam": "The running sum of Haghifam et al.'s bound",
 }
-MAY_BE_UNDEFINED = {"sharpness"}  # NaN in any other means that training has overflowed.
+# NaN in any other means that training has overflowed.
+MAY_BE_UNDEFINED = {
+    "sharpness",
+    "output_move",
+    "feature_drift",
+    "feature_size",
+    "kernel_alignment",
+    "first_moves",
+    "first_drifts",
+}
 
 # Each part of a member's state in Python, and in a checkpoint. The first that fits holds, and what
 # follows it is the path to an array inside that part, as in `shift.layer_1.kernel`.

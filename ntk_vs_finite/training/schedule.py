@@ -12,6 +12,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 
 MAX_STEPS = 20_000_000
+FIRST_STEPS = 3  # The updates that show a network's regime.
 BLOCK = 256  # The most updates in one call of a compiled program.
 
 
@@ -41,6 +42,7 @@ class Schedule:
       limit: The curvature up to which the steps are stable. Infinite where none is watched.
       monotone: Whether a rise of the objective shows that the steps are unstable.
       batches: None for the whole training set.
+      rate: The learning rate, which a run that must hit times τ shortens.
     """
 
     rates: np.ndarray
@@ -50,6 +52,14 @@ class Schedule:
     limit: float
     monotone: bool = False
     batches: Batches | None = None
+    rate: float = math.nan
+
+    @property
+    def opening(self) -> "Schedule":
+        """The first few updates at the whole learning rate, each with a mark."""
+        n, marks = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
+        rates, on_path = np.full(n, self.rate), np.ones(n + 1, bool)
+        return dataclasses.replace(self, rates=rates, decays=np.zeros(n), on_path=on_path, marks=marks)
 
     def watches(self) -> list[int]:
         """When to look at the curvature: often while it moves fast, and at every mark."""

@@ -41,7 +41,7 @@ class AtSteps(Timetable):
         steps = allowed(self.steps[-1], "Lower finite.steps.")
         marks, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
         return Schedule(
-            np.full(steps, rate), np.zeros(steps), np.ones(steps + 1, bool), marks, limit
+            np.full(steps, rate), np.zeros(steps), np.ones(steps + 1, bool), marks, limit, rate=rate
         )
 
     def time(self, step: int, tau: float) -> float:
@@ -70,7 +70,7 @@ class AtTimes(Timetable):
             marks[steps], now = tau, tau
         limit = self.optimizer.limit(rate)
         return Schedule(
-            np.concatenate(rates), np.concatenate(decays), np.concatenate(on_path), marks, limit
+            np.concatenate(rates), np.concatenate(decays), np.concatenate(on_path), marks, limit, rate=rate
         )
 
     def time(self, step: int, tau: float) -> float:

@@ -38,7 +38,7 @@ def variance(step: jax.Array) -> jax.Array:
 class Langevin(Optimizer):
     """`θ ← θ − rate · ∇L + √v ε`."""
 
-    averaged = True
+    averaged = noisy = True
     needs_whole_set = "has bounds that hold only for full batches"
 
     def init(self, params: optax.Params, start: Start | None = None) -> State:

@@ -82,7 +82,8 @@ class OwnOptimizer(Optimizer):
             for leaf, form in zip(state, forms, strict=True)
         )
         extra = update.loss._asdict() | {"grad": grads} if update.loss else {}
-        moves, after = rule.update(grads, jax.tree.unflatten(tree, leaves), params, **extra)
+        with blaming(f"finite.optimizer, {self.name}, in an update,"):
+            moves, after = rule.update(grads, jax.tree.unflatten(tree, leaves), params, **extra)
         pairs = zip(jax.tree.leaves(after), state, strict=True)
         return moves, [_raw(new).astype(old.dtype) for new, old in pairs]
 
