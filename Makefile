@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyTorch is no dependency.
+EXAMPLES := $(filter-out examples/pytorch_loop.py,$(wildcard examples/*.py))
 
 .PHONY: run test lint examples bench
 
@@ -16,7 +18,7 @@ lint: .venv/requirements-dev.txt
 	$(BIN)/lint-imports --no-cache
 
 examples: .venv/requirements.txt
-	set -e; for script in examples/*.py; do PYTHONPATH=. $(BIN)/python $$script; done
+	set -e; for script in $(EXAMPLES); do PYTHONPATH=. $(BIN)/python $$script; done
 
 bench: .venv/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import closed_form, prediction, tables, training
+from benchmarks import closed_form, features, prediction, recipes, tables, training
 
 ALL = (
     closed_form.sweep,
@@ -14,6 +14,12 @@ ALL = (
     training.late_times,
     closed_form.scaling,
     closed_form.large,
+    recipes.twins,
+    recipes.exponents,
+    features.extrapolation,
+    features.regimes,
+    features.transfer,
+    prediction.forecast,
     prediction.prediction,
     tables.tables,
 )

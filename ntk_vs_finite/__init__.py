@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ntk_vs_finite.models.layers import Activation, Dense, Residual
     from ntk_vs_finite.models.normalization import LayerNorm
     from ntk_vs_finite.models.pooling import AvgPool, GlobalAvgPool
+    from ntk_vs_finite.recording import Recorder
+    from ntk_vs_finite.sweeps import Sweep, sweep
 
 __all__ = [
     "ACTIVATIONS",
@@ -32,18 +34,21 @@ __all__ = [
     "GlobalAvgPool",
     "LayerNorm",
     "Nonlinearity",
+    "Recorder",
     "Residual",
     "Run",
+    "Sweep",
     "UserError",
     "default_config",
     "estimators",
     "get_config",
     "load",
     "run",
+    "sweep",
 ]
 
 # These need JAX, and are imported on first use. `--help` and the estimators do without it.
-_HOMES = ("models.activations", "models.layers", "api")
+_HOMES = ("models.activations", "models.layers", "api", "recording", "sweeps")
 
 
 def __getattr__(name: str) -> object:

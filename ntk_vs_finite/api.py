@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import flax.linen as nn
 import numpy as np
 import optax
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
@@ -23,7 +24,7 @@ from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models import layers
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.report import contents
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.results import Focus, Results
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import as_trained
@@ -69,12 +70,39 @@ class Run:
         """The data as the networks saw it: split, subset and standardised."""
         return self._folder.data()
 
-    def plot(self, quantity: str) -> Figure:
-        """A quantity against time, or any other figure by its name, such as `gap_output_rms`."""
-        figures = {entry.name: entry.draw for entry in contents.entries(self._results)}
-        if quantity not in figures:
-            raise UserError(f"This run has no figure {quantity!r}. It has {', '.join(figures)}.")
-        return figures[quantity]()
+    @property
+    def regimes(self) -> pd.DataFrame:
+        """`regimes.csv`: what the networks become as they widen. Empty with under three widths."""
+        return self._results.regimes
+
+    @property
+    def forecast(self) -> pd.DataFrame:
+        """`forecast.csv`."""
+        if (table := self._folder.table("forecast")) is None:
+            raise UserError(f"{self.workdir} has no forecast. Run --mode=forecast there first.")
+        return table
+
+    def plot(
+        self,
+        quantity: str,
+        ax: Axes | Sequence[Axes] | np.ndarray | None = None,
+        *,
+        split: str | None = None,
+        layer: int | None = None,
+        weight_variance: float | None = None,
+    ) -> Figure:
+        """A quantity against time, or any other figure by its name, such as `gap_output_rms`.
+
+        Args:
+          ax: Your own axes, which keep your style: one for each panel, or one for the last panel,
+            which is the test split or the last layer.
+          split, layer, weight_variance: Draw only those panels.
+        """
+        results, focus = self._results, Focus(split, layer, weight_variance)
+        if focus != Focus():
+            results = dataclasses.replace(results, focus=focus)
+        onto = [] if ax is None else list(np.ravel(np.array(ax, object)))
+        return contents.named(results, quantity).draw(onto)
 
     def predictions(
         self,
@@ -92,8 +120,8 @@ class Run:
           width: One of the run's widths, or None for the infinite ensemble.
           tau, step: When. The default is the last measurement, or the last of `taus` for the
             infinite ensemble, which can be solved at any τ.
-          ensemble: `trained`, `infinite`, `matched`, `twin` or `nngp`. By default `trained` with a
-            width, and without one the run's limit.
+          ensemble: `trained`, `infinite`, `matched`, `twin`, `nngp`, `extrapolated` or `lazy`. By
+            default `trained` with a width, and without one the run's limit.
           weight_variance: Needed only where the run has several.
         """
         return self._lookup(weight_variance).predictions(ensemble, width, When(tau, step), split)
@@ -189,7 +217,7 @@ def run(
       config: From `get_config`, or a nested dict of the keys that differ from the defaults.
       train, test: `(x, y)` arrays in place of the config's data source. Without `test`, a seeded
         fifth of `train` becomes the test set. The config's sizes and task still apply.
-      mode: `all`, `train`, `analyze` or `report`.
+      mode: `all`, `train`, `analyze`, `report` or `forecast`.
 
     Raises:
       UserError: For any mistake in the config, the data or the folder.
@@ -199,7 +227,7 @@ def run(
     source = {} if train is None else {"data.name": experiment.ARRAYS}
     study, folder = Study.of(config_lib.parse(config, source)), Folder.at(workdir)
     with explaining_disk_errors():
-        data = experiment.load_data(study, folder, mode in ("all", "train"), train, test)
+        data = experiment.load_data(study, folder, mode in config_lib.STARTING_MODES, train, test)
         experiment.execute(study, folder, mode, data)
     return Run(folder, as_trained(study, folder))
 

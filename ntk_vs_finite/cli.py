@@ -58,7 +58,7 @@ def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
         launching.start_jax(given)
         if not job.leads():
             log.setLevel(logging.WARNING)
-    starts = given.mode in ("all", "train") and given.config is not None
+    starts = given.mode in config.STARTING_MODES and given.config is not None
     data = experiment.load_data(study, folder, starts)
     if closing := experiment.execute(study, folder, given.mode, data):
         print(closing)

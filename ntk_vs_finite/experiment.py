@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite import job, preflight, report
-from ntk_vs_finite.analysis import table
+from ntk_vs_finite.analysis import forecast, table
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import grid, identity, restore
+from ntk_vs_finite.report import terminal
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.widths import as_trained
@@ -23,6 +24,10 @@ from ntk_vs_finite.study import Study
 log = logging.getLogger(__name__)
 
 ARRAYS = "arrays"  # The data.name of a run on arrays in memory.
+_RECORDED = (
+    "This run's networks are trained elsewhere, and a Recorder adds them to its folder. For its "
+    "table and its report, use --mode=analyze."
+)
 _LIBRARIES = (
     "jax",
     "jaxlib",
@@ -40,13 +45,15 @@ def execute(study: Study, folder: Folder, mode: str, data: Dataset | None) -> st
 
     Returns the closing lines for the terminal, or None on a process that does not write.
     """
+    if study.recorded and mode in ("all", "train"):
+        raise UserError(_RECORDED)
     return _MODES[mode](study, folder, data)
 
 
 def _all(study: Study, folder: Folder, given: Dataset | None) -> str | None:
     data = _agreed_data(folder, given)
     preflight.check_task(study, data)
-    study = preflight.check_code(study, data)
+    study = preflight.check_code(study, data, folder)
     preflight.check_analysis(study, data)
     preflight.check_kernels(study, data)
     curvatures = preflight.check_training(study, data, folder)
@@ -60,7 +67,7 @@ def _all(study: Study, folder: Folder, given: Dataset | None) -> str | None:
 def _train_only(study: Study, folder: Folder, given: Dataset | None) -> str | None:
     data = _agreed_data(folder, given)
     preflight.check_task(study, data)
-    study = preflight.check_code(study, data)
+    study = preflight.check_code(study, data, folder)
     preflight.check_kernels(study, data)
     curvatures = preflight.check_training(study, data, folder)
     with _claimed(study, folder, data) as data:
@@ -91,7 +98,25 @@ def _report_only(study: Study, folder: Folder, given: Dataset | None) -> str:
         return report.write(as_trained(study, folder), folder)
 
 
-_MODES = {"all": _all, "train": _train_only, "analyze": _analyze_only, "report": _report_only}
+def _forecast_only(study: Study, folder: Folder, given: Dataset | None) -> str | None:
+    forecast.check(study)
+    data = _agreed_data(folder, given)
+    preflight.check_task(study, data)
+    job.on_first(lambda: forecast.check_size(study, data))
+    preflight.check_kernels(study, data)
+    with _claimed(study, folder, data) as data:
+        _begin(study, folder, data)
+        closing = job.on_first(lambda: _forecast(study, folder, data))
+    return closing if job.leads() else None
+
+
+_MODES = {
+    "all": _all,
+    "train": _train_only,
+    "analyze": _analyze_only,
+    "report": _report_only,
+    "forecast": _forecast_only,
+}
 
 
 def load_data(
@@ -106,6 +131,8 @@ def load_data(
     A command that `starts` or resumes training from a config reads the source again, to see that
     it has not changed. So does any command that names another source.
     """
+    if study.recorded and starts:
+        raise UserError(_RECORDED)
     if folder.holds_run() or not starts:
         growth.check_settings(folder, study)
         old, new = folder.settings().data, study.settings.data
@@ -151,7 +178,7 @@ def _claimed(study: Study, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 def _begin(study: Study, folder: Folder, data: Dataset) -> None:
     def write() -> None:
         growth.keep_groups(folder, study)
-        folder.write_header(study.settings, Summary.of(data), _machine())
+        folder.write_header(study.settings, Summary.of(data), machine())
         if not folder.has_data():
             folder.write_data(data)
 
@@ -169,6 +196,14 @@ def _analyze(study: Study, folder: Folder, data: Dataset) -> None:
         folder.write_results(*table.build(as_trained(study, folder), ordered, folder, remeasure))
 
     job.on_first(write)
+    if forecast.comes_unasked(study, data):
+        job.on_first(lambda: _forecast(study, folder, data))
+
+
+def _forecast(study: Study, folder: Folder, data: Dataset) -> str:
+    found = forecast.table(study, data.canonical())
+    folder.write_table("forecast", found)
+    return terminal.of_forecast(found, study.settings.report.tolerance)
 
 
 def _report(study: Study, folder: Folder) -> str | None:
@@ -176,7 +211,7 @@ def _report(study: Study, folder: Folder) -> str | None:
     return closing if job.leads() else None
 
 
-def _machine() -> dict[str, object]:
+def machine() -> dict[str, object]:
     return {
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},

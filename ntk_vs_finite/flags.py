@@ -153,7 +153,7 @@ Compare ensembles of finite networks with the infinite ensemble of infinitely wi
   --sweep.KEY=A,B,C        One run for each value, or each combination, inside the folder.
                            A key that is a list takes lists: --sweep.taus='(0.1,1),(1,10)'.
   --workdir=FOLDER         The run's folder; runs/NAME if unset. The same command resumes.
-  --mode=all               Or train, analyze or report. The last two need no --config.
+  --mode=all               Or forecast, train, analyze or report. The last two need no --config.
   --coordinator=HOST:PORT --num_processes=N --process_id=I    Join a jax.distributed job.
   --distributed            Let JAX find the job itself, on a TPU pod or under Slurm.
 

@@ -39,16 +39,24 @@ def check_task(study: Study, data: Dataset) -> None:
         )
 
 
-def check_code(study: Study, data: Dataset) -> Study:
+def check_code(study: Study, data: Dataset, run: Folder) -> Study:
     """The user's network and optimiser must work. Gives the study with what that has shown."""
     if not (finite := study.settings.finite).widths:
         return study
-    study.model.check_code()
-    study.model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
-    if not study.recipe.optimizer.has_own_code:
-        return study
-    study.timetable.schedule(1.0)
-    return study.settled(job.on_first(lambda: identity.try_optimizer(study, data)))
+    model, shape = study.model, data.train.x.shape[1:]
+    model.check_code()
+    model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
+    for caution in model.cautions(shape):
+        log.warning(caution)
+    modal = model.has_two_modes(finite.widths[0], shape)
+    if modal and job.on_first(lambda: any(not h.modal for h in widths.headers(study, run))):
+        log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
+        modal = False
+    linear = False
+    if study.recipe.optimizer.has_own_code:
+        study.timetable.schedule(1.0)
+        linear = job.on_first(lambda: identity.try_optimizer(study, data))
+    return study.settled(linear, modal)
 
 
 def check_analysis(study: Study, data: Dataset) -> None:

@@ -10,11 +10,13 @@ from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.own import OwnModule
 from ntk_vs_finite.models.parameterizations import Ntk
-from ntk_vs_finite.training.batches import Batches
+from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.optimizers import Descent
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
-from ntk_vs_finite.training.timetable import AtSteps, AtTimes, Timetable
+from ntk_vs_finite.training.timetable import AtSteps, AtTimedSteps, AtTimes, Timetable
+
+RECORDED = "recorded"  # The data.name of a run that the user trains.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Study:
     model: Model
     recipe: Recipe
     timetable: Timetable
+    given_batches: Batches | None = None
 
     @classmethod
     def of(cls, settings: config.Settings) -> Self:
@@ -38,10 +41,22 @@ class Study:
         study._check_together()
         return study
 
-    def settled(self, linear: bool) -> Self:
-        """Once it is known whether the user's optimiser is linear."""
+    def settled(self, linear: bool, modal: bool = False) -> Self:
+        """Once it is known whether the user's optimiser is linear, and their module modal."""
         recipe = dataclasses.replace(self.recipe, optimizer=self.recipe.optimizer.settled(linear))
-        return dataclasses.replace(self, recipe=recipe)
+        study = dataclasses.replace(self, recipe=recipe, model=self.model.settled(modal))
+        study._check_modes()
+        return study
+
+    @property
+    def recorded(self) -> bool:
+        return self.settings.data.name == RECORDED
+
+    @property
+    def sparse_path(self) -> bool:
+        """Whether the path is known only at some steps, so that its length is a lower bound."""
+        steps = self.settings.finite.steps
+        return self.recorded and len(steps) <= steps[-1]
 
     @property
     def weight_variances(self) -> tuple[float, ...]:
@@ -52,14 +67,15 @@ class Study:
         return StepRule.of(self.settings.finite, self.recipe.optimizer)
 
     def batches(self, train_size: int) -> Batches | None:
-        size = self.recipe.batch_size
-        return Batches(size, train_size, self.settings.data.seed) if size else None
+        if self.recorded or not (size := self.recipe.batch_size):
+            return self.given_batches
+        return Shuffled(size, train_size, self.settings.data.seed)
 
     def schedule(self, rate: float, train_size: int) -> Schedule:
         schedule, batches = self.timetable.schedule(rate), self.batches(train_size)
         if self.settings.finite.allow_unstable:
             return dataclasses.replace(schedule, batches=batches, limit=math.inf)
-        monotone = self.recipe.optimizer.monotone and batches is None
+        monotone = self.recipe.optimizer.monotone and batches is None and not self.model.modal
         return dataclasses.replace(schedule, batches=batches, monotone=monotone)
 
     @property
@@ -76,6 +92,8 @@ class Study:
             )
         if self.recipe.weight_decay:
             return "finite.weight_decay shrinks the kernel as it goes; finite.ridge does not"
+        if self.recorded and self.recipe.batch_size and self.given_batches is None:
+            return "twins must take the very batches of your loop; give the Recorder its `batches`"
         return None
 
     @property
@@ -122,9 +140,8 @@ class Study:
     @property
     def linearized(self) -> bool:
         """Whether each member's linearisation is trained too."""
-        return self.settings.finite.linearized or (
-            self.timetable.timed and self.model.own_reference
-        )
+        unasked = self.timetable.timed and self.model.own_reference and not self.recorded
+        return self.settings.finite.linearized or unasked
 
     def asked(self, of_linearization: bool) -> frozenset[str]:
         """The costly measurements asked for. A linearisation has no layers, and a fixed NTK."""
@@ -143,6 +160,20 @@ class Study:
         if not of_linearization and (cheap or self.settings.finite.allow_unstable):
             return self.asked(of_linearization) | {"sharpness"}
         return self.asked(of_linearization)
+
+    def _check_modes(self) -> None:
+        finite = self.settings.finite
+        refused = {
+            "finite.linearized": finite.linearized,
+            "model.center": self.recipe.center,
+            f"finite.optimizer={finite.optimizer}": self.recipe.optimizer.needs_whole_set,
+        }
+        for name, asked in refused.items():
+            if asked and self.model.modal:
+                raise UserError(
+                    f"{name} needs one fixed function of the parameters, and model.module acts "
+                    "otherwise in training, as with BatchNorm or Dropout. Leave one of them out."
+                )
 
     def _check_together(self) -> None:
         finite = self.settings.finite
@@ -193,5 +224,7 @@ def _model(settings: config.ModelSettings) -> Model:
 
 def _timetable(settings: config.Settings, model: Model, recipe: Recipe) -> Timetable:
     if model.timed and recipe.objective.quadratic and isinstance(recipe.optimizer, Descent):
+        if settings.data.name == RECORDED:
+            return AtTimedSteps(recipe.optimizer, settings.finite.steps)
         return AtTimes(recipe.optimizer, settings.trained_taus)
     return AtSteps(recipe.optimizer, settings.finite.steps)

@@ -1,5 +1,6 @@
 """What many tests share. Settings are dicts by dotted key, as the flags name them."""
 
+import contextlib
 import hashlib
 import os
 import pathlib
@@ -39,9 +40,14 @@ def study(keys):
     return Study.of(settings(keys))
 
 
+@contextlib.contextmanager
 def without_figures():
-    """The page and the verdicts are still made. The figures take longer than a small run."""
-    return mock.patch("ntk_vs_finite.report.render", return_value={"png": b"", "pdf": b""})
+    """The page and the verdicts are still made. Figures and the forecast outlast a small run."""
+    with (
+        mock.patch("ntk_vs_finite.report.render", return_value={"png": b"", "pdf": b""}),
+        mock.patch("ntk_vs_finite.analysis.forecast.comes_unasked", return_value=False),
+    ):
+        yield
 
 
 def run(keys, workdir, **arguments):

@@ -9,7 +9,13 @@ from ntk_vs_finite.study import Study
 
 def of_study(study: Study, data: Dataset) -> Iterator[str]:
     recipe, points = study.recipe, len(data.train)
-    if recipe.center:
+    yield from study.model.cautions(data.train.x.shape[1:])
+    if study.sparse_path:
+        yield (
+            "Not every step was recorded, so the path length is a lower bound: that of straight "
+            "lines between the recorded steps. It has no twin and no gap."
+        )
+    if recipe.center and study.has_twins:
         yield (
             "Centred networks all start at zero, and at infinite width they stay equal. So the "
             "limit has no variance, and I(Z;X|D) and I(Z;D|X), which need one, are left out "

@@ -1,6 +1,7 @@
 """The rows of the trained networks, and of everything that they are compared with."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntk_vs_finite import values
-from ntk_vs_finite.analysis import quantities, scoring
+from ntk_vs_finite.analysis import claims, movement, quantities, scoring
 from ntk_vs_finite.analysis.findings import Findings
 from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.analysis.modes import Modes
@@ -51,8 +52,9 @@ class Comparison:
     def rows(self, begun: list[Begun]) -> Iterator[Rows]:
         if not begun:
             return
-        if why := self.limits.why_no_twins:
-            self.findings.notes.append(f"This run has no twins at infinite width: {why}.")
+        if self.limits.study.recorded:
+            self.findings.notes.extend(claims.of_start(self.limits, *begun[-1]))
+        if self.limits.why_no_twins:
             for one in begun:
                 yield from self._of_width(one, {})
             return
@@ -66,10 +68,12 @@ class Comparison:
                 yield Rows("matched", self.limits.weight_variance, width, step, tau, pair.matched)
             for one, its_own in zip(alike, paired, strict=True):
                 yield from self._of_width(one, its_own)
+        if self.limits.study.recorded and (first := min(paired[-1].keys() - {0}, default=None)):
+            self.findings.notes.extend(claims.of_steps(*begun[-1], first, paired[-1][first].twins))
 
     def _pair(self, alike: list[Begun], with_modes: bool) -> list[dict[int, Paired]]:
         """For each of these widths, which share a kernel and steps, its twins at each mark."""
-        record, members = alike[0].record, len(alike[0].start["train"])
+        record, ends = alike[0].record, np.cumsum([len(one.start["train"]) for one in alike])
         schedule, width = record.schedule, record.folder.width
         if not self.limits.study.closed_form:
             log.info("%s: following the same steps at infinite width.", record.folder.title)
@@ -91,10 +95,10 @@ class Comparison:
         ntk = limit.ntk(jacobian.ntk_rows(len(self.limits.data.train)))
         return [
             {
-                step: Paired(found, at.twins.part(slice(first, first + members)), ntk, constants)
+                step: Paired(found, at.twins.part(slice(*members)), ntk, constants)
                 for step, found, at in zip(schedule.marks, matched, reached, strict=True)
             }
-            for first in range(0, len(starts["train"]), members)
+            for members in itertools.pairwise((0, *ends))
         ]
 
     def _note_modes(self, limit: Limit, reached: list[Reached], widest: WidthRecord) -> None:
@@ -136,19 +140,22 @@ class Comparison:
         """Every ensemble of one width at one step."""
         trained = self.scorer.of_members(now, start)
         infinite_ntk = paired.ntk if paired else None
-        found = {"trained": trained | scoring.ntk_distances(now, start, infinite_ntk)}
+        moved = scoring.ntk_distances(now, start, infinite_ntk) | movement.so_far(now, start)
+        found = {"trained": trained | moved}
         distances: Estimates = {}
         if linear is not None:
             found["linearized"] = self.scorer.of_members(linear, start)
             distances = scoring.rms("output_rms_drift", now, linear)
 
         if paired is None:
-            if linear is not None:
+            if linear is not None and not self.limits.study.model.rich:
                 distances |= scoring.rms("output_rms", now, linear)
                 found["gap"] = distances | _minus(trained, found["linearized"])
             return found
 
         twins = paired.twins._asdict()
+        if self.limits.study.sparse_path:
+            del twins["path_length"]
         twin = self.scorer.of_members(twins, start, paired.constants)
         if linear is not None:
             distances |= scoring.rms("output_rms_init", linear, twins)

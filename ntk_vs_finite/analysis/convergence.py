@@ -1,159 +1,184 @@
-"""How fast each gap falls with width, and how wide is wide enough.
+"""The verdicts: how fast each gap falls with width, and how wide is wide enough."""
 
-A power law `A · width^b` is fitted to the gaps themselves, weighted by their jackknife errors. A
-fit to their logarithms would have to drop the widths whose gap is near zero, and would be too flat.
-"""
-
+import dataclasses
+import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from ntk_vs_finite.analysis.quantities import DISTANCES
-from ntk_vs_finite.estimators.estimate import MAX_GROUPS
+from ntk_vs_finite.analysis import extrapolation, laws, places, power_law, regimes, tolerance
+from ntk_vs_finite.analysis.laws import Gaps, Law
+from ntk_vs_finite.analysis.places import Places, Row
+from ntk_vs_finite.analysis.power_law import Fit, Theory
+from ntk_vs_finite.analysis.quantities import DISTANCES, Key
+from ntk_vs_finite.analysis.tolerance import Scale
 
 PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
-COLUMNS = [*PLACE, "exponent", "exponent_low", "exponent_high", "width_needed", "step"]
+_FREE = ["exponent", "exponent_low", "exponent_high"]
+_WIDTHS = ["width_needed", "width_low", "width_high"]
+COLUMNS = [*PLACE, *_FREE, "width_needed", "step", "width_low", "width_high"]
+_MORE = ["time", "theory", "or_faster", "amplitude", *Law._fields[:5]]
+_MORE += ["scale", "extrapolated", "narrowest_will_do", "doubted", "step_error", "verdict"]
 
-_EXPONENTS = np.linspace(-3, 1, 2001)
-_NEXT_ORDER = 0.05  # A power law is only the leading term. A gap may stray from it by this share.
-
-
-class Fit(NamedTuple):
-    """`gap = amplitude · width^exponent`, with a 95% interval, or else why there is no such law."""
-
-    verdict: str
-    exponent: float = math.nan
-    exponent_low: float = math.nan
-    exponent_high: float = math.nan
-    amplitude: float = math.nan
-
-
-class Theory(NamedTuple):
-    """The exponent with which a gap falls, or else only one that it must reach."""
-
-    exponent: float
-    or_faster: bool = False
-
-    def allows(self, law: Fit) -> bool:
-        return law.exponent_low <= self.exponent and (
-            self.or_faster or self.exponent <= law.exponent_high
-        )
-
-
-def theory(quantity: str, twins: bool) -> Theory:
-    """−½ for a member's distance from its twin, and −1 for an average over the ensemble.
-
-    The distance from its own linearisation is only bounded by −½ (Lee et al. 2019).
-    """
-    if quantity not in DISTANCES:
-        return Theory(-1.0)
-    return Theory(-0.5, or_faster=quantity == "output_rms_drift" or not twins)
-
-
-def fit(widths: np.ndarray, gaps: np.ndarray, errors: np.ndarray, members: int) -> Fit:
-    """The interval holds the exponents whose misfit is within Student's t² of the least."""
-    if len(widths) < 3:
-        return Fit("Fewer than three widths: add to finite.widths.")
-    t = special.stdtrit(min(members, MAX_GROUPS) - 1, 0.975)
-    if np.sum(np.abs(gaps) > t * errors) < 3 or not errors.all():
-        return Fit("Lost in its noise: raise finite.members.")
-
-    # Every exponent at once. Given the exponent, the best amplitude is a weighted mean.
-    shapes = (widths / widths[-1]) ** _EXPONENTS[:, None] / errors
-    amplitudes = shapes @ (gaps / errors) / np.square(shapes).sum(1)
-    misfits = np.square(gaps / errors - amplitudes[:, None] * shapes).sum(1)
-    best, spare = np.argmin(misfits), len(widths) - 2
-
-    residuals = gaps - amplitudes[best] * shapes[best] * errors
-    strays = np.sum(residuals**2 / (errors**2 + (_NEXT_ORDER * gaps) ** 2))
-    if special.fdtrc(spare, min(members, MAX_GROUPS) - 1, strays / spare) < 0.01:
-        return Fit("Not a power law at these widths: raise finite.widths.")
-    within = _EXPONENTS[misfits <= misfits[best] + t**2 * max(1, misfits[best] / spare)]
-    if within[-1] >= 0:
-        return Fit("Not seen to fall at these widths: raise finite.widths and finite.members.")
-    if within[0] == _EXPONENTS[0]:
-        return Fit("Lost in its noise: raise finite.members.")
-    exponent = _EXPONENTS[best]
-    return Fit("", exponent, within[0], within[-1], amplitudes[best] / widths[-1] ** exponent)
+_WIDEST_SPAN = 100  # An interval whose ends are further apart than this factor names no width.
 
 
 def verdicts(
-    table: pd.DataFrame, members: int, tolerance: float, target_rms: float
+    table: pd.DataFrame,
+    members: int,
+    tolerance: float,
+    target_rms: float,
+    found_regimes: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """`COLUMNS`, then the `Theory`, `amplitude`, `scale`, `extrapolated`, `step_error`, `verdict`.
+    """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `Law`, and the `verdict`.
 
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
-    that exceeds the widest gap.
+    that exceeds the widest gap. No width is given below the narrowest that was trained.
     """
-    extra = [
-        "time",
-        "theory",
-        "or_faster",
-        "amplitude",
-        "scale",
-        "extrapolated",
-        "step_error",
-        "verdict",
-    ]
-    return pd.DataFrame(_verdicts(table, members, tolerance, target_rms), columns=COLUMNS + extra)
-
-
-def _verdicts(
-    table: pd.DataFrame, members: int, tolerance: float, target_rms: float
-) -> Iterator[dict]:
-    timed = table.tau[table.ensemble == "gap"].notna().any()
-    table = table.assign(time=table.tau if timed else table.step.astype(float))
-    table = table.sort_values(["time", "width"])
-    twins = "linearized" not in set(table.ensemble) or "twin" in set(table.ensemble)
-    compared = table[table.quantity.isin(table.quantity[table.ensemble == "gap"])]
-    for _, series in compared.groupby([c for c in PLACE if c != "tau"], dropna=False, sort=False):
-        # With no closed form the widest linearisation stands in for the limit.
-        values = {
-            name: dict(zip(own.time, own.value, strict=True))
-            for name, own in series.groupby("ensemble")
-        }
-        limit = next(
-            (values[name] for name in ("infinite", "matched", "linearized") if name in values), {}
+    rows: list[dict[str, Any]] = []
+    for variance, own in table.groupby("weight_variance", dropna=False):
+        named = (
+            ()
+            if found_regimes is None
+            else found_regimes.regime[found_regimes.weight_variance.isin([variance])]
         )
-        matched = values.get("matched", {})
-        for tau, gaps in series[series.ensemble == "gap"].groupby("time"):
-            widest = gaps.iloc[-1]
-            scale = abs(limit.get(tau, math.nan if limit else target_rms))
-            largest = max((abs(value) for time, value in limit.items() if time <= tau), default=0)
-            widths = gaps.width.to_numpy(float)
+        judge = _Judge(places.of(own), members, tolerance, target_rms, next(iter(named), None))
+        rows += ({"weight_variance": variance} | row for row in judge.rows())
+    return pd.DataFrame(rows, columns=COLUMNS + _MORE).astype({"layer": "Int64", "step": "Int64"})
 
-            if not scale > max(0.01 * largest, 1e-9):
-                law = Fit("The infinite value is near zero, so a share of it means nothing.")
-            elif gaps.value.abs().max() < 1e-5 * scale:
-                law = Fit("No gap beyond rounding at any width.")
-            else:
-                law = fit(widths, gaps.value.to_numpy(), gaps.stderr.to_numpy(), members)
-            needed = np.ceil((tolerance * scale / abs(law.amplitude)) ** (1 / law.exponent))
-            outside = needed < widths[0] or needed > widths[-1]
 
-            verdict = law.verdict or ("Extrapolation." if outside else "Within the trained widths.")
-            expected = theory(widest.quantity, twins)
-            if outside and not expected.allows(law):
-                verdict += " The exponent is not the theory's, and may still change with width."
-            if law.verdict and abs(widest.value) + 2 * widest.stderr < tolerance * scale:
-                verdict += f" Width {widest.width} is within the tolerance."
-            step_error = matched.get(tau, math.nan) - limit.get(tau, math.nan)
-            if abs(step_error) > max(abs(widest.value), widest.stderr, 1e-5 * scale):
-                verdict += " Step-size error exceeds the gap: raise finite.headroom."
-            else:
-                step_error = math.nan
-            yield {
-                **widest[[*PLACE, "step", "time"]],
-                **law._asdict(),
-                "width_needed": needed,
-                "theory": expected.exponent,
-                "or_faster": expected.or_faster,
-                "scale": scale,
-                "extrapolated": outside,
-                "step_error": step_error,
-                "verdict": verdict,
-            }
+@dataclasses.dataclass(frozen=True)
+class _Judge:
+    """At one weight variance. `regime` is None with fewer than three widths."""
+
+    places: Places
+    members: int
+    tolerance: float
+    target_rms: float
+    regime: str | None
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for key, by_time in self.places.get("gap", {}).items():
+            for time, rows in sorted(by_time.items()):
+                place: dict[str, Any] = {"tau": rows[-1].tau, "step": rows[-1].step, "time": time}
+                place |= key._asdict() | {"layer": key.layer or None}
+                yield place | self._row(key, time, self._gaps(rows))
+
+    @functools.cached_property
+    def _has_a_limit(self) -> bool:
+        if self.regime in (None, regimes.KERNEL, regimes.FEATURES):
+            return True
+        distances = self.places["gap"].get(Key("output_rms", "test"), {}).values()
+        falling = (not power_law.fit(*self._gaps(rows)).verdict for rows in distances)
+        return "twin" in self.places and any(falling)
+
+    def _gaps(self, rows: list[Row]) -> Gaps:
+        widths, values, errors = np.array(rows).T[:3]
+        return Gaps(widths, values, errors, self.members)
+
+    def _theory(self, quantity: str) -> Theory:
+        """−½ for a member's distance from its limit, and −1 for an average over the ensemble.
+
+        The distance from its own linearisation is only bounded by −½ (Lee et al. 2019).
+        """
+        if quantity not in DISTANCES:
+            return Theory(-1.0)
+        only_linearized = "linearized" in self.places and "twin" not in self.places
+        return Theory(-0.5, or_faster=quantity == "output_rms_drift" or only_linearized)
+
+    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Scale) -> tuple[Fit, Law, str]:
+        """The free power law, the theory's law if it names a width, and the verdict."""
+        target = self.tolerance * scale.value
+        if scale.negligible:
+            whose = "The infinite value" if "matched" in self.places else "The value"
+            return Fit(""), Law(), f"{whose} is near zero, so a share of it means nothing."
+        if np.abs(gaps.values).max() < 1e-5 * scale.value:
+            return Fit(""), Law(), "No gap beyond rounding at any width."
+        extrapolated = time in self.places.get("extrapolated", {}).get(key, ())
+        if extrapolated and key.quantity in extrapolation.AVERAGES:
+            trained = self._gaps(self.places["trained"][key][time])
+            # A free exponent would only find the one that the extrapolation assumed.
+            return Fit(""), *_named(laws.of_extrapolation(trained, target), trained)
+        free = power_law.fit(*gaps)
+        return free, *_from_the_law(gaps, free, self._theory(key.quantity), target)
+
+    def _row(self, key: Key, time: float, gaps: Gaps) -> dict[str, Any]:
+        scale, theory = (
+            tolerance.scale(self.places, key, time, self.target_rms),
+            self._theory(key.quantity),
+        )
+        free, law, verdict = self._fit(key, time, gaps, scale)
+        widest, at_most = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
+        if not self._has_a_limit:
+            law, verdict = Law(), f"The regime is {self.regime}, so no width can be named."
+        elif math.isnan(law.width_needed) and at_most < self.tolerance * scale.value:
+            verdict += f" Width {widest:.0f} is within the tolerance."
+        outside = law.width_needed > widest
+        doubted = outside and law.offset > widest / 2 and not (free.verdict or theory.allows(free))
+        if doubted:
+            verdict += " The exponent is not the theory's, and may still change with width."
+        if not math.isnan(step_error := self._step_error(key, time, gaps, scale.value)):
+            verdict += " Step-size error exceeds the gap: raise finite.headroom."
+        return {
+            **free._asdict(),
+            **law._asdict(),
+            "theory": theory.exponent,
+            "or_faster": theory.or_faster,
+            "scale": scale.value,
+            "extrapolated": outside,
+            "narrowest_will_do": law.width_needed <= gaps.widths[0],
+            "doubted": doubted,
+            "step_error": step_error,
+            "verdict": verdict,
+        }
+
+    def _step_error(self, key: Key, time: float, gaps: Gaps, scale: float) -> float:
+        """NaN unless it exceeds the widest gap."""
+        matched, infinite = (
+            tolerance.limit(self.places, key, (name,)).get(time, math.nan)
+            for name in ("matched", "infinite")
+        )
+        least = max(abs(gaps.values[-1]), gaps.errors[-1], 1e-5 * scale)
+        return matched - infinite if abs(matched - infinite) > least else math.nan
+
+
+def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[Law, str]:
+    """The law is empty where it names no width."""
+    if len(gaps.widths) < 3:
+        return Law(), power_law.TOO_FEW
+    if not (gaps.errors > 0).all():
+        return Law(), "The members do not differ, so the gap has no error to fit it by."
+    most = np.abs(gaps.values) + power_law.student(gaps.members) * gaps.errors
+    if (most <= target).all():
+        return _named(Law(width_needed=0, width_low=0, width_high=0), gaps)
+    if theory.exponent == -1:
+        law = laws.of_average(gaps, target)
+    else:
+        law = laws.of_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
+    if free.verdict == power_law.NOT_FALLING and not (law and law.second):
+        return Law(), free.verdict
+    if law is None:
+        return Law(), free.verdict or "The exponent is not the theory's: raise finite.widths."
+    if not (np.abs(gaps.values) > power_law.student(gaps.members) * gaps.errors).any():
+        return Law(), power_law.NOISE
+    return _named(law, gaps)
+
+
+def _named(law: Law, gaps: Gaps) -> tuple[Law, str]:
+    """In whole widths, none of them below the narrowest that was trained."""
+    narrowest = gaps.widths[0]
+    needed, low, high = (math.ceil(max(getattr(law, name), narrowest)) for name in _WIDTHS)
+    if high > _WIDEST_SPAN * low:
+        return Law(), power_law.NOISE
+    law = law._replace(width_needed=needed, width_low=low, width_high=high)
+    if needed <= narrowest:
+        return law, f"The narrowest trained width, {narrowest:.0f}, is enough."
+    verdict = "Extrapolation." if needed > gaps.widths[-1] else "Within the trained widths."
+    if law.second:
+        verdict += " The gap changes sign or turns, so its law has two terms."
+    if law.fitted_from > narrowest:
+        verdict += f" The law holds only from width {law.fitted_from:.0f} on."
+    return law, verdict

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ntk_vs_finite import values
+from ntk_vs_finite.analysis import extrapolation
 from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
@@ -72,8 +73,11 @@ class Lookup:
             "matched": self._matched,
             "twin": self._twins,
             "nngp": self._bayesian,
+            "lazy": self._lazy,
+            "extrapolated": self._extrapolated,
         }
         limit = "infinite" if self.study.closed_form else "matched"
+        limit = "extrapolated" if self.study.model.rich else limit
         ensemble = ensemble or (limit if width is None else "trained")
         if ensemble not in known:
             raise UserError(f"ensemble must be one of {', '.join(known)}, not {ensemble!r}.")
@@ -169,6 +173,25 @@ class Lookup:
             return Predictions(outputs[0], np.zeros(outputs.shape[1]))
         return Predictions.of_members(outputs)
 
+    def _lazy(self, width: int | None, when: When, split: str) -> Predictions:
+        if (lazy := self.study.lazy) is None:
+            raise UserError("The lazy ensemble needs mup, a linear optimiser and no weight decay.")
+        return dataclasses.replace(self, study=lazy)._matched(None, when, split)
+
+    def _extrapolated(self, width: int | None, when: When, split: str) -> Predictions:
+        """In that limit all members are one network, so it has no variance."""
+        rows = self.run.results().query("ensemble == 'extrapolated'")
+        if not rows.weight_variance.isin([self.weight_variance]).any():
+            raise UserError("This run has no extrapolated limit. Its notes say why.")
+        step, members = self.measured(None, when)[1], {}
+        for each in map(values.first_width, self.study.settings.finite.widths):
+            if step in (record := self._record(each)).marks:
+                members[each] = self._outputs(record, step)[split]
+        if len(members) < extrapolation.LEAST_WIDTHS:
+            raise UserError(f"Too few widths reached step {step} to extrapolate from.")
+        mean = extrapolation.outputs(members)
+        return Predictions(mean, np.zeros(len(mean)))
+
     def _twins(self, width: int | None, when: When, split: str) -> Predictions:
         return Predictions.of_members(getattr(self._reached(width, when, True).twins, split))
 
@@ -180,9 +203,15 @@ class Lookup:
         schedule = dataclasses.replace(record.schedule, marks={step: math.nan})
         limit = self._limits.under_steps(record.folder.width, record.header.learning_rate)
         try:
-            return next(limit.follow(schedule, self._outputs(record, 0)))
+            return next(limit.follow(schedule, self._starts(record)))
         except Diverges:
             raise UserError("At this learning rate the infinite network diverges.") from None
+
+    def _starts(self, record: WidthRecord) -> dict[str, np.ndarray]:
+        start = self._outputs(record, 0)
+        return {
+            s: np.zeros_like(start[s]) if self.study.recipe.center else start[s] for s in SPLITS
+        }
 
     def _bayesian(self, width: int | None, when: When, split: str) -> Predictions:
         if when.step is not None or when.tau not in (None, math.inf):

@@ -35,6 +35,9 @@ class Quantity(NamedTuple):
     least: float = 0.0
     most: float = math.inf
 
+    def allows(self, value: float) -> bool:
+        return self.least <= value <= self.most
+
 
 _BOTH, _TEST = ("train", "test"), ("test",)
 _Y, _Y2 = "target units", "target units²"
@@ -60,6 +63,17 @@ QUANTITIES = {
         "NTK drift", "relative",
         "The Frobenius distance of a member's NTK from its own start, on up to 32 training points.",
         log=True),
+    "output_move": Quantity(
+        "Move of the outputs", _Y, "The RMS distance of a member's outputs from its initial ones.",
+        log=True),
+    "feature_drift": Quantity(
+        "Feature drift", "relative",
+        "How far a hidden layer's activations have moved, over their initial size. It falls with "
+        "width in the kernel regime, and holds where features are learned.", log=True),
+    "kernel_alignment": Quantity(
+        "Kernel alignment", "cosine",
+        "How well a hidden layer suits the targets: the centred alignment of h hᵀ with Y Yᵀ, on up "
+        "to 512 training points.", most=1),
     "loss": Quantity(
         "Loss of a member", _Y2, "The mean loss per point of one network, drawn at random.",
         Outputs.loss, _BOTH, log=True),
@@ -84,11 +98,11 @@ QUANTITIES = {
         Outputs.marginal_log_likelihood, _BOTH, least=-math.inf),
     "i_zx_lower": Quantity(
         "I(Z;X|D), lower", "nats",
-        "What the output tells of the input: a lower bound at infinite width, and an estimate for "
+        "What the output tells of the input: a lower bound in a kernel limit, and an estimate for "
         "real networks. It cannot pass the log of the test size.", Outputs.i_zx_lower, _TEST),
     "i_zx_upper": Quantity(
         "I(Z;X|D), upper", "nats",
-        "What the output tells of the input: an upper bound at infinite width, and an estimate for "
+        "What the output tells of the input: an upper bound in a kernel limit, and an estimate for "
         "real networks.", Outputs.i_zx_upper, _TEST),
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
@@ -112,7 +126,7 @@ QUANTITIES = {
     "param_distance_sq": Quantity(
         "‖θ − θ₀‖²", "parameter units²", "How far the parameters have moved, squared.", log=True),
     "fisher_trace": Quantity(
-        "Tr F", "1 / τ", "The trace of the Fisher information. It is constant at infinite width."),
+        "Tr F", "1 / τ", "The trace of the Fisher information. It is constant in a kernel limit."),
     "sharpness": Quantity(
         "Sharpness", "1 / rate",
         "The objective's largest curvature. Steps are stable while it stays below the dashed line.",
@@ -129,7 +143,7 @@ QUANTITIES = {
     "gibbs_i_xt": Quantity(
         "Gibbs I(X;T)", "nats",
         "What a hidden layer, read as a softmax choice of one neuron, tells of the input. It is "
-        "constant at infinite width."),
+        "constant in a kernel limit."),
     "gibbs_i_yt": Quantity(
         "Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
     "gibbs_i_xbar_t": Quantity(

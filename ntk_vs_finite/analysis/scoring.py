@@ -56,7 +56,7 @@ class Scorer:
         self, now: Measurement, start: Measurement, constants: Estimates | None = None
     ) -> Estimates:
         """With the jackknife's errors."""
-        found = _jackknifed(self._of_outputs(now, start), len(now["train"]))
+        found = jackknifed(self._of_outputs(now, start), len(now["train"]))
         found |= {Key(name): estimate.of_members(now[name]) for name in _AVERAGED if name in now}
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.of_members, now["gibbs"][:, layer].T)
@@ -71,10 +71,21 @@ class Scorer:
 
     def residual(self, outputs: np.ndarray) -> np.ndarray:
         """`−∂loss/∂z`, `(N, k)`, averaged over `(networks, N, k)` training outputs."""
+        return -self.gradients(outputs).mean(0)
+
+    def gradients(self, outputs: np.ndarray) -> np.ndarray:
+        """`∂loss/∂z` at each of the `(networks, N, k)` training outputs."""
         objective = self.recipe.objective
         with on_host():
             targets = objective.targets(self.data, self.data.train)
-            return -np.asarray(_gradients(objective, outputs, targets)).mean(0)
+            return np.asarray(_gradients(objective, outputs, targets))
+
+    def training_loss(self, outputs: np.ndarray) -> float:
+        """The mean over `(networks, N, k)` training outputs."""
+        objective = self.recipe.objective
+        with on_host():
+            targets = objective.targets(self.data, self.data.train)
+            return float(np.mean(np.asarray(_losses(objective, outputs, targets))))
 
     def _with_derived(self, found: Estimates) -> Estimates:
         return quantities.with_derived(found, len(self.data.train))
@@ -153,7 +164,8 @@ class Scorer:
 _SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
 
 
-def _jackknifed(score: Callable[[Kept], Estimates], members: int) -> Estimates:
+def jackknifed(score: Callable[[Kept], Estimates], members: int) -> Estimates:
+    """What `score` gives for all the members, with the errors that their subsets imply."""
     replicates = [score(kept) for kept in estimate.leave_out(members)]
     return {
         key: estimate.jackknife(whole, [each[key].value for each in replicates], members)

@@ -22,7 +22,8 @@ from ntk_vs_finite.values import choice, many, real
 
 T = TypeVar("T")
 
-MODES = ("all", "train", "analyze", "report")
+MODES = ("all", "train", "analyze", "report", "forecast")
+STARTING_MODES = ("all", "train", "forecast")  # Those that can begin a new folder.
 
 
 @dataclasses.dataclass(frozen=True)

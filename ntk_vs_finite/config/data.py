@@ -18,7 +18,9 @@ def _image_shape(value: Any) -> tuple[int, ...]:
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     name: str = key(
-        "gaussian", values.text, "`gaussian`, `rotations`, `file`, or a tensorflow-datasets name."
+        "gaussian",
+        values.text,
+        "`gaussian`, `rotations`, `single_index`, `file`, or a tensorflow-datasets name.",
     )
     path: str | None = key(
         None,

@@ -50,7 +50,7 @@ class FiniteSettings:
     steps: tuple[int, ...] = key(
         (1, 3, 10, 30, 100, 300, 1000),
         many(integer(0), at_least=1),
-        "When to measure a run that has no time τ.",
+        "When to measure a run that has no time τ. A module under `sgd` and `squared` has one.",
     )
     linearized: bool = key(
         False, values.boolean, "Also train each member's linearisation, and measure its NTK."

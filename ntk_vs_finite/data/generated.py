@@ -1,4 +1,4 @@
-"""The two papers' synthetic data."""
+"""Synthetic data: that of the two papers, and a task on which features matter."""
 
 import dataclasses
 
@@ -11,11 +11,10 @@ from ntk_vs_finite.data.examples import TABLE_KEYS, Examples, Origin, Source, re
 from ntk_vs_finite.data.prepare import prepare
 from ntk_vs_finite.errors import UserError
 
-GENERATED = ("gaussian", "rotations")
-
 DIMENSIONS = 30
 NOISE_VARIANCE = 0.2  # 1 − ρ², since var y = 1
 SIDE = 32
+INDEX_DIMENSIONS, INDEX_NOISE_VARIANCE = 16, 0.05
 
 
 def load(settings: DataSettings) -> Dataset:
@@ -27,16 +26,20 @@ def load(settings: DataSettings) -> Dataset:
         )
     refuse_unused(settings, TABLE_KEYS, f"data.name={settings.name} is generated")
     settings = dataclasses.replace(settings, standardize=bool(settings.standardize))
-    return _gaussian(settings) if settings.name == "gaussian" else _rotations(settings)
+    return GENERATED[settings.name](settings)
+
+
+def _check_regression(settings: DataSettings) -> None:
+    if settings.task not in (None, "regression"):
+        raise UserError(
+            f"data.name={settings.name} has real targets, so data.task={settings.task} does not "
+            "apply. Unset data.task, or take data.name=rotations for classes."
+        )
 
 
 def _gaussian(settings: DataSettings) -> Dataset:
     """`x ~ N(0, I)` and `y = a·x + noise` (Shwartz-Ziv and Alemi 2019, appendix B)."""
-    if settings.task not in (None, "regression"):
-        raise UserError(
-            f"data.name=gaussian has real targets, so data.task={settings.task} does not apply. "
-            "Unset data.task, or take data.name=rotations for classes."
-        )
+    _check_regression(settings)
     a = sampling.stream(settings.seed, "direction").standard_normal(DIMENSIONS)
     a *= np.sqrt(1 - NOISE_VARIANCE) / np.linalg.norm(a)
 
@@ -73,3 +76,26 @@ def _rotations(settings: DataSettings) -> Dataset:
     train = draw("train", settings.train_size or 512)
     test = draw("test", settings.test_size or 512)
     return prepare(Source("rotations", train, test), settings)
+
+
+def _single_index(settings: DataSettings) -> Dataset:
+    """`x ~ N(0, I)` and `y = ((a·x)² − 1)/√2 + noise`, for a unit vector `a`.
+
+    A kernel must learn every quadratic of `x`. A network that learns features need only find `a`.
+    """
+    _check_regression(settings)
+    a = sampling.stream(settings.seed, "direction").standard_normal(INDEX_DIMENSIONS)
+    a /= np.linalg.norm(a)
+
+    def draw(split: str, size: int) -> Examples:
+        normal = sampling.stream(settings.seed, split).standard_normal((size, len(a) + 1))
+        x, noise = normal[:, :-1], normal[:, -1]
+        y = (np.square((x * a).sum(axis=1)) - 1) / np.sqrt(2) + INDEX_NOISE_VARIANCE**0.5 * noise
+        return Examples(x, y[:, None], Origin("single_index"))
+
+    train = draw("train", settings.train_size or 1000)
+    test = draw("test", settings.test_size or 1000)
+    return prepare(Source("single_index", train, test), settings)
+
+
+GENERATED = {"gaussian": _gaussian, "rotations": _rotations, "single_index": _single_index}

@@ -26,6 +26,7 @@ def watch(
     The probe starts from the last one, stirred with the gradient, which is where a mode that has
     begun to oscillate shows first.
     """
+    learner = learner.carrying(member.running)
 
     def gradient(shift: Params) -> Params:
         return learner.gradient(task, member.start, shift, *learner.points(task, batch))[1]

@@ -1,5 +1,6 @@
 """Whether the user's code is still that with which a folder was begun. The folder holds none."""
 
+import functools
 import itertools
 
 import jax
@@ -9,7 +10,7 @@ from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
-from ntk_vs_finite.models import probing
+from ntk_vs_finite.models import modes, probing
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
@@ -44,7 +45,9 @@ def optimizer_fingerprint(
 
 def _parameters(study: Study, data: Dataset, width: values.Width) -> Params:
     network = study.model.network(width, study.recipe.objective.outputs(data), 1.0)
-    return jax.jit(network.init)(jax.random.key(0), data.train.x[:1].astype(np.float32))["params"]
+    return jax.jit(functools.partial(modes.init, network))(
+        jax.random.key(0), data.train.x[:1].astype(np.float32)
+    )[0]
 
 
 def check(study: Study, data: Dataset, run: Folder) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Self
+from typing import Self, TypedDict
 
 import flax.linen as nn
 import jax
@@ -11,11 +11,18 @@ import optax
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
-from ntk_vs_finite.models import hidden
+from ntk_vs_finite.models import hidden, modes
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Scalar
 from ntk_vs_finite.training.optimizers import Start, Update
 from ntk_vs_finite.training.recipe import Recipe
+
+
+class Running(TypedDict, total=False):
+    """What a user's module carries from step to step, beside its parameters."""
+
+    statistics: modes.Statistics
+    key: jax.Array  # Of the next update in training mode, as raw data.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +31,9 @@ class Learner:
 
     Parameters are held as `start + shift`. A wide network's updates are far smaller than its
     weights, and float32 would round them away if they were added to the weights themselves.
+
+    Inside a program, `carrying` gives it one member's `running` state. With a key in that, its
+    objective is taken in training mode. All else is always in evaluation mode.
     """
 
     model: Model
@@ -33,11 +43,15 @@ class Learner:
     train_size: int
     test_size: int
     linearized: bool = False
+    running: Running = dataclasses.field(default_factory=Running, compare=False)
 
     @classmethod
     def of(cls, model: Model, recipe: Recipe, data: Dataset, width: values.Width) -> Self:
         outputs = recipe.objective.outputs(data)
         return cls(model, recipe, width, outputs, len(data.train), len(data.test))
+
+    def carrying(self, running: Running) -> Self:
+        return dataclasses.replace(self, running=running)
 
     @property
     def gain(self) -> float:
@@ -49,7 +63,9 @@ class Learner:
 
     def apply(self, task: Task, params: Params, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         """`(rows, k)` outputs, and the hidden layers that the network sows."""
-        z, layers = hidden.apply(self.network(task.weight_variance), params, x)
+        z, layers = hidden.apply(
+            self.network(task.weight_variance), params, x, self.running.get("statistics")
+        )
         return z.reshape(len(x), self.outputs), layers
 
     def predict(self, task: Task, start: Params, shift: Params, x: jax.Array) -> jax.Array:
@@ -62,6 +78,21 @@ class Learner:
         z = outputs(optax.tree.add(start, shift))
         return z - outputs(start) if self.recipe.center else z
 
+    def _in_training(self, task: Task, params: Params, x: jax.Array) -> tuple[jax.Array, Running]:
+        """The outputs in training mode, and the running state that follows."""
+        now, after = jax.random.split(jax.random.wrap_key_data(self.running["key"]))
+        network, statistics = self.network(task.weight_variance), self.running["statistics"]
+        z, statistics = modes.train(network, params, x, statistics, now)
+        return z.reshape(len(x), self.outputs), Running(
+            statistics=statistics, key=jax.random.key_data(after)
+        )
+
+    def run_on(self, task: Task, params: Params, points: Chunks, count: int) -> Running:
+        """The running state after an update on those points."""
+        if "key" not in self.running:
+            return self.running
+        return self._in_training(task, params, points.as_one(count).x[0])[1]
+
     def points(self, task: Task, batch: jax.Array) -> tuple[Chunks, int]:
         """Those of an update, and how many they are. An empty batch is the whole training set."""
         return (task.train.take(batch), len(batch)) if len(batch) else (task.train, self.train_size)
@@ -71,9 +102,14 @@ class Learner:
     ) -> tuple[jax.Array, Params, jax.Array]:
         """The objective on `count` points, its gradient, and their `(chunks, rows, k)` outputs."""
         divisor = self.recipe.divisor(count, self.train_size) / self.gain**2
+        if training := "key" in self.running:
+            points = points.as_one(count)
 
         def objective(shift: Params, chunk: Chunks) -> tuple[jax.Array, jax.Array]:
-            z = self.predict(task, start, shift, chunk.x)
+            if training:
+                z = self._in_training(task, optax.tree.add(start, shift), chunk.x)[0]
+            else:
+                z = self.predict(task, start, shift, chunk.x)
             return (self.recipe.objective.losses(z, chunk.y) * chunk.real).sum() / divisor, z
 
         def of_chunk(chunk: Chunks) -> tuple[tuple[jax.Array, Params], jax.Array]:

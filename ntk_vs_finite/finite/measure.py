@@ -16,6 +16,7 @@ def measure(
     learner: Learner, costly: frozenset[str], member: Member, task: Task
 ) -> dict[str, jax.Array]:
     """One member's part of a `Measurement`."""
+    learner = learner.carrying(member.running)
     train, test = (
         learner.unchunked(task, member.start, member.shift, points)
         for points in (task.train, task.test)

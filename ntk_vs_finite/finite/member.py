@@ -8,8 +8,9 @@ import optax
 
 from ntk_vs_finite import values
 from ntk_vs_finite.estimators import path
-from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.finite.learner import Learner, Running
 from ntk_vs_finite.finite.task import Task
+from ntk_vs_finite.models import modes
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import Loss, SinglePoints, Start, Update
 from ntk_vs_finite.training.schedule import Block
@@ -28,6 +29,7 @@ class Member(NamedTuple):
       losses: The objective at the start, at its lowest, and at the last point of the path.
       rose: Whether the objective has ever risen by more than rounding could explain.
       probe: The power iteration's vector. Empty where curvature is not watched.
+      running: Empty but for a user's module with statistics or a training mode.
     """
 
     start: Params
@@ -38,6 +40,7 @@ class Member(NamedTuple):
     losses: jax.Array
     rose: jax.Array
     probe: Params
+    running: Running
 
     @property
     def params(self) -> Params:
@@ -49,47 +52,72 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     key = jax.random.fold_in(jax.random.key(task.seed), number)
     key = jax.random.fold_in(key, values.first_width(learner.width))
     params_key, *keys = jax.random.split(key, 3)
-    start = learner.network(task.weight_variance).init(params_key, task.ntk_x[:1])["params"]
+    start, statistics = modes.init(
+        learner.network(task.weight_variance), params_key, task.ntk_x[:1]
+    )
+    running = Running(statistics=statistics)
+    learner = learner.carrying(running)
+    if learner.model.modal:
+        running = running | Running(key=jax.random.key_data(jax.random.fold_in(params_key, 1)))
     shift, optimizer = optax.tree.zeros_like(start), learner.recipe.optimizer
     loss, _, z = learner.gradient(task, start, shift, task.train, learner.train_size)
     return Member(
         start=start,
         shift=shift,
-        optimizer=learner.start_optimizer(task, start, Start(keys, learner.train_size, learner.test_size)),
+        optimizer=learner.start_optimizer(
+            task, start, Start(keys, learner.train_size, learner.test_size)
+        ),
         anchor=learner.position(task, start, shift, z),
         length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
         rose=jnp.zeros((), bool),
         probe=start if optimizer.watched else (),
+        running=running,
     )
 
 
 def advance(learner: Learner, member: Member, task: Task, block: Block) -> Member:
     """Takes the block's updates."""
-    start, probe, recipe = member.start, member.probe, learner.recipe
 
     def update(i: jax.Array, m: Member) -> Member:
-        points, count = learner.points(task, block.batches[i])
-        loss, grads, z = learner.gradient(task, start, m.shift, points, count)
-        params = optax.tree.add(start, m.shift)
-
-        def point_gradient(split: str, row: jax.Array) -> Params:
-            point = getattr(task, split).take(row[None])
-            return learner.gradient(task, start, m.shift, point, 1)[1]
-
-        def loss_at(other: Params) -> jax.Array:
-            return learner.gradient(task, start, optax.tree.sub(other, start), points, count)[0]
-
-        single = SinglePoints(point_gradient, learner.train_size)
-        this = Update(block.rates[i], block.decays[i], single, Loss(loss, loss_at))
-        moves, state = learner.update(task, this, grads, m.optimizer, params)
-
-        position = learner.position(task, start, m.shift, None if recipe.batch_size else z)
-        visited = _visit(m, position, loss, block.on_path[i])
-        return visited._replace(shift=optax.apply_updates(m.shift, moves), optimizer=state)
+        at_i = (block.rates[i], block.decays[i], block.batches[i], block.on_path[i])
+        return _update(learner.carrying(m.running), m, member.start, task, *at_i)
 
     moved = jax.lax.fori_loop(0, block.length, update, member._replace(start=(), probe=()))
-    return moved._replace(start=start, probe=probe)
+    return moved._replace(start=member.start, probe=member.probe)
+
+
+def _update(
+    learner: Learner,
+    m: Member,
+    start: Params,
+    task: Task,
+    rate: jax.Array,
+    decay: jax.Array,
+    batch: jax.Array,
+    on_path: jax.Array,
+) -> Member:
+    points, count = learner.points(task, batch)
+    loss, grads, z = learner.gradient(task, start, m.shift, points, count)
+    params = optax.tree.add(start, m.shift)
+
+    def point_gradient(split: str, row: jax.Array) -> Params:
+        return learner.gradient(task, start, m.shift, getattr(task, split).take(row[None]), 1)[1]
+
+    def loss_at(other: Params) -> jax.Array:
+        return learner.gradient(task, start, optax.tree.sub(other, start), points, count)[0]
+
+    this = Update(
+        rate, decay, SinglePoints(point_gradient, learner.train_size), Loss(loss, loss_at)
+    )
+    moves, state = learner.update(task, this, grads, m.optimizer, params)
+    z_is_of_the_path = not (learner.recipe.batch_size or learner.model.modal)
+    position = learner.position(task, start, m.shift, z if z_is_of_the_path else None)
+    return _visit(m, position, loss, on_path)._replace(
+        shift=optax.apply_updates(m.shift, moves),
+        optimizer=state,
+        running=learner.run_on(task, params, points, count),
+    )
 
 
 def _visit(member: Member, position: jax.Array, loss: jax.Array, on_path: jax.Array) -> Member:

@@ -14,6 +14,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.models import modes
 from ntk_vs_finite.models.layer import Shape
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import Start
@@ -42,9 +43,10 @@ def sizes(learner: Learner, shape: Shape) -> Sizes:
 
     def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
         network, key = learner.network(1.0), jax.random.key(0)
-        params = network.init(key, x)["params"]
+        params, statistics = modes.init(network, key, x)
         state = optimizer.init(params, Start((key, key), learner.train_size, learner.test_size))
-        return params, state, network.apply({"params": params}, x, capture_intermediates=True)[1]
+        variables, mode = {"params": params, **statistics}, modes.evaluating(network)
+        return params, state, network.apply(variables, x, capture_intermediates=True, **mode)[1]
 
     traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
     parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
@@ -97,13 +99,15 @@ def plan(
         chunk = min(chunk, max(256, learner.recipe.batch_size))
     while chunk > 1 and working(chunk) - working(0) > (available - shared - held - working(0)) / 2:
         chunk = math.ceil(chunk / 2)
-    least = shared + held + working(chunk)
+    # Training mode may mix the points of an update, so there it takes them all at once.
+    at_once = (learner.recipe.batch_size or len(data.train)) if learner.model.modal else 0
+    least = shared + held + working(max(chunk, at_once))
     if least > available:
         raise UserError(
             f"One network of width {learner.width} ({parameters:,} parameters) needs "
             f"{least / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} GB to "
             "spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
         )
-    each_more = held + working(chunk) if together else held
+    each_more = least - shared if together else held
     fit = 1 + (available - least) // each_more
     return Plan(int(min(fit, math.ceil(members / devices.mesh.size))), chunk, together)

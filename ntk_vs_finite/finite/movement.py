@@ -11,7 +11,11 @@ from ntk_vs_finite.models.jacobian import evenly_spaced
 
 
 def movement(learner: Learner, member: Member, task: Task) -> dict[str, jax.Array]:
-    """`output_move` and, if the network has hidden layers, their part of a `Measurement`."""
+    """`output_move` and, if the network has hidden layers, their part of a `Measurement`.
+
+    The start is taken with today's running statistics, whose change would pass for learning.
+    """
+    learner = learner.carrying(member.running)
 
     def squares(chunk: Chunks) -> tuple[jax.Array, None]:
         """`(2, 1 + layers)`: of the change and of the start, for the outputs and for each layer."""
@@ -37,7 +41,7 @@ def movement(learner: Learner, member: Member, task: Task) -> dict[str, jax.Arra
 
 
 def _alignments(learner: Learner, member: Member, task: Task) -> jax.Array:
-    x, y = (array.reshape(-1, *array.shape[2:]) for array in (task.train.x, task.train.y))
+    [x], [y], _ = task.train.as_one(learner.train_size)
     if len(rows := evenly_spaced(learner.train_size, features.ALIGNMENT_POINTS)) < len(x):
         x, y = x[rows], y[rows]
     hidden = learner.apply(task, member.params, x)[1]

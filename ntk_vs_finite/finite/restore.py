@@ -1,6 +1,7 @@
 """Networks back from a run's checkpoints, on this process's devices."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +10,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.models import hidden, jacobian
-from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.model import Model, Params
+from ntk_vs_finite.models.modes import Statistics
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
@@ -30,7 +33,10 @@ class Centered(nn.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         now, start = (self.variables[name] for name in ("params", "start"))
-        return self.network({"params": now}, x) - self.network({"params": start}, x)
+        z, layers = self.network(now, x)
+        for layer in layers:
+            self.sow("intermediates", "hidden", layer)
+        return z - self.network(start, x)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,33 +53,26 @@ class Restorer:
     def member(
         self, record: WidthRecord, index: int, step: int
     ) -> tuple[nn.Module, dict[str, Params]]:
-        network, start, params = self._parameters(record, index, step)
+        network, start, params, statistics = self._variables(record, index, step)
         if self.study.recipe.center:
-            return Centered(network.apply), {"params": params, "start": start}
-        return network, {"params": params}
+            outputs = functools.partial(hidden.apply, network, statistics=statistics)
+            return Centered(outputs), {"params": params, "start": start}
+        return network, {"params": params, **statistics}
 
     def kernels(
         self, record: WidthRecord, index: int, step: int, x1: np.ndarray, x2: np.ndarray
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """That member's NNGP kernel, if its model has one, and its NTK."""
-        network, _, params = self._parameters(record, index, step)
+        _, _, params, statistics = self._variables(record, index, step)
+        model, folder = self.study.model, record.folder
+        place = (model, folder.width, self.study.recipe.objective.outputs(self.data))
+        single = (x.astype(np.float32) for x in (x1, x2))
+        return jax.device_get(_kernels(*place, folder.weight_variance, params, statistics, *single))
 
-        def outputs(params: Params, x: jax.Array) -> jax.Array:
-            return hidden.apply(network, params, x)[0].reshape(len(x), -1)
-
-        @jax.jit
-        def both(
-            params: Params, x1: jax.Array, x2: jax.Array
-        ) -> tuple[jax.Array | None, jax.Array]:
-            nngp = self.study.model.covariance(network, params, x1, x2)
-            return nngp, jacobian.ntk(outputs, params, x1, x2)
-
-        return jax.device_get(both(params, x1.astype(np.float32), x2.astype(np.float32)))
-
-    def _parameters(
+    def _variables(
         self, record: WidthRecord, index: int, step: int
-    ) -> tuple[nn.Module, Params, Params]:
-        """The member's network, with its parameters at the start and at `step`."""
+    ) -> tuple[nn.Module, Params, Params, Statistics]:
+        """The member's network, its parameters at the start, and all that it has at `step`."""
         groups = record.groups()
         group = next((group for group in groups if index in group.members), None)
         if group is None:
@@ -86,8 +85,16 @@ class Restorer:
                 "Only finite.keep=all keeps those before the last."
             )
         own = operator.itemgetter(index - group.members.start)
-        start, params = jax.tree.map(own, (state.start, state.params if step else state.start))
-        return self.ensemble(group).learner.network(record.folder.weight_variance), start, params
+        ensemble, statistics = self.ensemble(group), state.running["statistics"]
+        if statistics and not step:
+            statistics = ensemble.init().running["statistics"]
+        start, shift, statistics = jax.tree.map(
+            own, jax.device_get((state.start, state.shift, statistics))
+        )
+        params = jax.tree.map(np.add, start, shift) if step else start
+        network = ensemble.learner.network(record.folder.weight_variance)
+        start, params, statistics = jax.device_put((start, params, statistics))
+        return network, start, params, statistics
 
     def state(self, group: Group, step: int) -> Member | None:
         if step not in group.states():
@@ -103,3 +110,24 @@ class Restorer:
                 self.study, self.data, folder.weight_variance, folder.width, devices
             )
         return self._ensembles[folder.name].of_group(group)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _kernels(
+    model: Model,
+    width: values.Width,
+    outputs: int,
+    weight_variance: jax.Array,
+    params: Params,
+    statistics: Statistics,
+    x1: jax.Array,
+    x2: jax.Array,
+) -> tuple[jax.Array | None, jax.Array]:
+    network = model.network(width, outputs, weight_variance)
+
+    def gained(params: Params, x: jax.Array) -> jax.Array:
+        return model.gain(width) * hidden.apply(network, params, x, statistics)[0].reshape(
+            len(x), -1
+        )
+
+    return model.covariance(network, params, x1, x2), jacobian.ntk(gained, params, x1, x2)

@@ -39,6 +39,10 @@ class Chunks(NamedTuple):
         chunk, row = jnp.divmod(rows[padded], self.x.shape[1])
         return Chunks(self.x[chunk, row], self.y[chunk, row], self.classes[chunk, row] * real)
 
+    def as_one(self, count: int) -> "Chunks":
+        """The first so many points, in a single chunk."""
+        return Chunks(*(array.reshape(1, -1, *array.shape[2:])[:, :count] for array in self))
+
 
 def _layout(points: int, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The point at each place of `(chunks, rows)`, and `(chunks, rows, 1)`: is it no padding?"""

@@ -61,7 +61,7 @@ class Trainer:
                 state = self.ensemble.advance(state, self.schedule.block(step, target))
                 losses, rose = self.ensemble.fetch((state.losses[:, -1], state.rose))
                 each, step = (time.monotonic() - began) / (target - step), target
-                scalars = {"objective": losses.mean()}
+                scalars = {"objective": losses.mean() / self.ensemble.learner.gain**2}
 
                 sharpest = 0.0
                 if step in watches:

@@ -7,11 +7,15 @@ import flax.linen as nn
 import jax
 from flax import traverse_util
 
+from ntk_vs_finite.models import modes
 from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.modes import Statistics
 
 
-def apply(network: nn.Module, params: Params, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
-    """The network's outputs, and each array that it sows as `hidden`.
+def apply(
+    network: nn.Module, params: Params, x: jax.Array, statistics: Statistics | None = None
+) -> tuple[jax.Array, list[jax.Array]]:
+    """The network's outputs in evaluation mode, and each array that it sows as `hidden`.
 
     Flax files those by module, which loses their order. But only one module runs between one entry
     to a method or exit from it and the next, so each such event finds the new ones in order.
@@ -35,7 +39,8 @@ def apply(network: nn.Module, params: Params, x: jax.Array) -> tuple[jax.Array, 
         return result
 
     with jax.default_matmul_precision("highest"), nn.intercept_methods(intercept):
-        z, sown = network.apply({"params": params}, x, mutable="intermediates")
+        variables = {"params": params, **(statistics or {})}
+        z, sown = network.apply(variables, x, mutable="intermediates", **modes.evaluating(network))
     found = {
         (path[:-1], i): layer
         for path, layers in traverse_util.flatten_dict(sown.get("intermediates", {})).items()

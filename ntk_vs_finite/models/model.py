@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
 import flax.linen as nn
 import jax
@@ -22,10 +22,22 @@ class Model(abc.ABC):
     """A family of networks, one for each width. Compiled programs depend on it, so it is hashable.
 
     Attributes:
-      own_reference: Whether, for want of a kernel, it is compared with its own linearisation.
+      modal: Whether it trains in another mode than it is measured in, as with BatchNorm.
     """
 
-    own_reference: ClassVar[bool] = False
+    modal = False
+
+    @property
+    def own_reference(self) -> bool:
+        """Whether, for want of a kernel, it is compared with its own linearisation."""
+        return False
+
+    def has_two_modes(self, width: values.Width, shape: tuple[int, ...]) -> bool:
+        """What `modal` should be, from its code."""
+        return False
+
+    def settled(self, modal: bool) -> Self:
+        return self
 
     @property
     @abc.abstractmethod

@@ -5,7 +5,9 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Self
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,13 +15,17 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.models import hidden, probing
+from ntk_vs_finite.models import hidden, modes, nnx, probing
 from ntk_vs_finite.models.layer import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
 
 _ROWS = 7  # Of the batch on which shapes are checked. Few other axes have this length.
 _NARROW = re.compile(r":(bf16|f16|f[468]\w*?e\d\w*)\[")  # A type in a jaxpr, as in `a:bf16[7]`
+_SWITCH = (
+    "Give its __call__ a `train` argument, and pass on `use_running_average=not train` or "
+    "`deterministic=not train`."
+)
 _FLOAT32 = (
     "Rounding that coarse would pass for path length and for a gap. Use float32 throughout, as "
     "dtype and as param_dtype."
@@ -31,8 +37,21 @@ class OwnModule(Model):
     """`factory(width=…)` builds it. Read back from a run's folder, `factory` is only its name."""
 
     factory: Callable[..., nn.Module] | str
+    modal: bool = False
 
-    timed = own_reference = has_own_code = True
+    timed = has_own_code = True
+
+    @property
+    def own_reference(self) -> bool:
+        return not self.modal
+
+    def has_two_modes(self, width: values.Width, shape: Shape) -> bool:
+        with blaming(f"model.module(width={width}) in training mode"):
+            x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
+            return modes.differ(self.network(width, 1, math.nan), x)
+
+    def settled(self, modal: bool) -> Self:
+        return dataclasses.replace(self, modal=modal)
 
     @property
     def description(self) -> str:
@@ -40,11 +59,18 @@ class OwnModule(Model):
 
     @property
     def why_no_kernel(self) -> str:
+        if self.modal:
+            return (
+                "model.module acts otherwise in training, as with BatchNorm or Dropout, so it has "
+                "no analytic kernel and no linearisation; model.layers with LayerNorm has both"
+            )
         return "model.module has no analytic kernel; the same network as model.layers has one"
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         self.check_code()
         assert callable(self.factory)
+        if nnx.builds_one(self.factory):
+            return nnx.FromNnx(self.factory, width)
         return self.factory(width=width)
 
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
@@ -69,19 +95,28 @@ class OwnModule(Model):
             raise UserError(
                 "model.module mixes the points within a batch: what it gives for one depends on "
                 "the others. Its Jacobian, its chunks and its test outputs would all be wrong. "
-                "Normalise each point by itself, as LayerNorm does."
+                "Normalise each point by itself, as LayerNorm does, or mix them only in training."
             )
 
 
 def _check_form(network: nn.Module, shape: Shape, outputs: int) -> None:
     """All that shapes and dtypes tell."""
     x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
-    variables = jax.eval_shape(network.init, jax.random.key(0), x)
-    if set(variables) != {"params"}:
+    params, statistics = jax.eval_shape(
+        functools.partial(modes.init, network), jax.random.key(0), x
+    )
+    if statistics and not modes.has_switch(network):
         raise UserError(
-            f"model.module must hold parameters and nothing else, but has {sorted(variables)}."
+            f"model.module holds {', '.join(statistics)} beside its parameters, as BatchNorm does, "
+            f"so it needs two modes. {_SWITCH}"
         )
-    traced = jax.jit(functools.partial(hidden.apply, network)).trace(variables["params"], x)
+    try:
+        traced = jax.jit(functools.partial(hidden.apply, network)).trace(params, x, statistics)
+    except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError):
+        raise UserError(
+            "model.module draws random numbers or updates its statistics when it is measured, as "
+            f"Dropout and BatchNorm do in training. {_SWITCH}"
+        ) from None
     z, layers = traced.out_info
     if not isinstance(z, jax.ShapeDtypeStruct):
         raise UserError(f"model.module must return one array, but returns a {type(z).__name__}.")
@@ -96,7 +131,7 @@ def _check_form(network: nn.Module, shape: Shape, outputs: int) -> None:
                 f"model.module sows a hidden layer that is not one array with a row for each of "
                 f"the {_ROWS} points: {jax.tree.map(lambda leaf: leaf.shape, layer)}."
             )
-    if dtypes := {str(leaf.dtype) for leaf in jax.tree.leaves(variables)} - {"float32"}:
+    if dtypes := {str(leaf.dtype) for leaf in jax.tree.leaves(params)} - {"float32"}:
         raise UserError(f"model.module has parameters of {min(dtypes)}. {_FLOAT32}")
     if narrow := _NARROW.search(str(traced.jaxpr)):
         dtype = re.sub("f", "float", narrow[1], count=1)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ntk_vs_finite.models import hidden
+from ntk_vs_finite.models import hidden, modes
 from ntk_vs_finite.models.model import Params
 
 Fingerprint = dict[str, list[float]]
@@ -23,10 +23,17 @@ def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
 
     @jax.jit
     def compute(x: jax.Array) -> dict[str, jax.Array]:
-        params = _generic_parameters(network, x)
-        z, pull, layers = jax.vjp(lambda p: hidden.apply(network, p, x), params, has_aux=True)
+        params, statistics = _generic_variables(network, x)
+        apply = functools.partial(hidden.apply, network, x=x, statistics=statistics)
+        z, pull, layers = jax.vjp(apply, params, has_aux=True)
         [grads] = pull(irregular(z))
+        trained = (z, statistics)
+        if modes.has_switch(network):
+            trained = modes.train(network, params, x, statistics, jax.random.key(0))
         return {
+            "outputs in training": jnp.array(
+                [_signature(a) for a in jax.tree.leaves(trained)]
+            ).ravel(),
             "outputs": z.ravel(),
             "gradients": jnp.array([_signature(leaf) for leaf in jax.tree.leaves(grads)]).ravel(),
             "hidden layers": jnp.array([_signature(layer) for layer in layers]).ravel(),
@@ -52,7 +59,8 @@ def mixes_points(network: nn.Module, x: np.ndarray) -> bool:
 
     @jax.jit
     def compute(x: jax.Array) -> list[list[jax.Array]]:
-        apply = functools.partial(hidden.apply, network, _generic_parameters(network, x))
+        params, statistics = _generic_variables(network, x)
+        apply = functools.partial(hidden.apply, network, params, statistics=statistics)
         return [jax.tree.leaves(apply(x)), jax.tree.leaves(jax.vmap(apply)(x[:, None]))]
 
     together, alone = jax.device_get(compute(x[:POINTS].astype(np.float32)))
@@ -62,14 +70,15 @@ def mixes_points(network: nn.Module, x: np.ndarray) -> bool:
     )
 
 
-def _generic_parameters(network: nn.Module, x: jax.Array) -> Params:
+def _generic_variables(network: nn.Module, x: jax.Array) -> tuple[Params, modes.Statistics]:
     """A start, with noise of half each array's own size, or of a usual size where that is zero."""
 
     def perturbed(array: jax.Array) -> jax.Array:
         size = jnp.sqrt(jnp.mean(array**2))
         return array + 0.5 * jnp.where(size > 0, size, array.size**-0.5) * irregular(array)
 
-    return jax.tree.map(perturbed, network.init(jax.random.key(0), x)["params"])
+    params, statistics = modes.init(network, jax.random.key(0), x)
+    return jax.tree.map(perturbed, params), statistics
 
 
 def _signature(array: jax.Array) -> jax.Array:

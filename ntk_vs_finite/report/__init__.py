@@ -5,62 +5,106 @@ import io
 import itertools
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis import convergence
-from ntk_vs_finite.report import contents, words
+from ntk_vs_finite.analysis import convergence, regimes
+from ntk_vs_finite.report import contents, terminal, words
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.study import Study
 
 log = logging.getLogger(__name__)
 
+Shown = dict[str, Any]  # An `Entry`, with its `png`.
+
 _DPI = 150
+_SUFFIXES = ("png", "pdf")
 
 
 def write(study: Study, folder: Folder) -> str:
-    """Writes `figures/`, `convergence.csv` and `report.html`. Returns the terminal's last lines."""
+    """Writes the verdicts, `figures/` and `report.html`. Returns the terminal's last lines."""
     results, notes = Results.read(study, folder), folder.notes()
     for note in notes:
         log.warning(note)
+    folder.write_table("regimes", results.regimes)
+    folder.write_table("convergence", results.verdicts[convergence.COLUMNS])
 
     files: dict[str, bytes] = {}
-    shown = []
-    for entry in contents.entries(results):
-        if folder.brief and entry.name != "gap_output_rms":
+    shown = {}
+    entries = {entry.name: entry for entry in contents.entries(results)}
+    lead = next((name for name in _leads(results) if name in entries), None)
+    for entry in entries.values():
+        if folder.brief and entry.name != lead:
             continue
         rendered = render(entry.draw)
         files |= {f"{entry.name}.{suffix}": content for suffix, content in rendered.items()}
-        shown.append(entry._asdict() | {"png": base64.b64encode(rendered["png"]).decode()})
+        shown[entry.name] = entry._asdict() | {"png": base64.b64encode(rendered["png"]).decode()}
+    page = _page(
+        results,
+        shown.pop(lead or "", None),
+        shown.values(),
+        [*notes, *results.data.notes],
+        folder.header(),
+    )
+    ours = (f"{name}.{suffix}" for name in contents.NAMES for suffix in _SUFFIXES)
+    folder.write_report(page, files, stale=ours)
+    return f"\n{terminal.of_run(results)}\n\nReport: {folder.report}"
 
+
+def _page(
+    results: Results,
+    lead: Shown | None,
+    folded: Iterable[Shown],
+    notes: list[str],
+    header: dict[str, Any],
+) -> str:
+    verdicts = [
+        {
+            "headline": headline,
+            "when": words.at_verdict(results, variance),
+            "rows": words.verdict_rows(results, variance),
+        }
+        for variance in results.variances
+        if (headline := words.headline(results, variance))
+    ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = templates.get_template("page.html").render(
-        tolerance=study.settings.report.tolerance,
-        compared=words.compared(results),
+    return templates.get_template("page.html").render(
+        reference=results.reference,
+        regimes=[found for v in results.variances if (found := words.regime(results, v))],
         setting=words.setting(results),
-        notes=[*notes, *results.data.notes],
-        verdicts=[found for v in results.variances if (found := words.verdicts(results, v))],
-        lead=next((entry for entry in shown if entry["name"] == "gap_output_rms"), None),
+        verdicts=verdicts,
+        progress=words.progress(results, results.variances[0]) if results.variances else "",
+        notes=notes,
+        lead=lead,
+        trained=bool(results.widths),
+        tolerance=results.tolerance,
         sections=[
-            (name, list(group)) for name, group in itertools.groupby(shown, lambda e: e["section"])
+            (name, list(group)) for name, group in itertools.groupby(folded, lambda e: e["section"])
         ],
-        header=json.dumps(folder.header(), indent=2, ensure_ascii=False),
+        header=json.dumps(header, indent=2, ensure_ascii=False),
     )
-    table = results.verdicts[convergence.COLUMNS].astype({"layer": "Int64", "step": "Int64"})
-    folder.write_report(page, files, table.to_csv(index=False))
-    return f"\n{words.terminal(results)}\n\nReport: {folder.report}"
+
+
+def _leads(results: Results) -> tuple[str, ...]:
+    """The figure for the first screen is the first of these that the run has."""
+    if set(results.regimes.regime) & {regimes.DIVERGING, regimes.FROZEN}:
+        return ("coordinate_check", "loss")
+    if "extrapolated" in set(results.table.ensemble):
+        return ("loss",)
+    return ("gap_output_rms", "loss")
 
 
 def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
     """The figure's files, by suffix."""
     figure, files = draw(), {}
-    for suffix in ("png", "pdf"):
+    for suffix in _SUFFIXES:
         buffer = io.BytesIO()
         with mpl.rc_context({"pdf.fonttype": 42}):  # Journals refuse the default, Type 3.
             figure.savefig(buffer, format=suffix, dpi=_DPI)

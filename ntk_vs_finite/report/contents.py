@@ -1,34 +1,62 @@
 """Which figures a report has, in which sections, and how to read each."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from ntk_vs_finite.analysis import extrapolation
 from ntk_vs_finite.analysis.quantities import QUANTITIES
-from ntk_vs_finite.report import curves, lan_barner, modes, shwartz_ziv_alemi
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.report import coordinates, curves, gaps, lan_barner, modes, shwartz_ziv_alemi
 from ntk_vs_finite.report.results import Results
 
-_ERRORS = "standard error over the members, which leaves out the luck of the training and test sets"
+_ERRORS = "standard error"
 _BOTTLENECK = (
     " Red is the Gaussian information bottleneck. A curve may seem to pass it, since I(Z;X|D) is a "
     "lower bound and the test set is finite."
 )
 
 
+_REGIME = "The regime: how far outputs and layers move"
+# Each topic, in the page's order, with how the names of its quantities begin.
+_TOPICS = {
+    "Predictions": ("output_rms", "loss", "ensemble_", "accuracy", "marginal_", "log_evidence"),
+    _REGIME: ("output_move", "feature_", "kernel_", "ntk_"),
+    "Information in the outputs": ("i_z",),
+    "Information in the layers, and generalisation": ("gibbs_", "i_y_", "i_xbar_", "i_sw_", "gen_"),
+    "The path and the parameters": ("path_", "param_", "fisher_", "sharpness", "i_theta_"),
+}
+# Every figure that any run can have.
+NAMES = [
+    *QUANTITIES,
+    *(f"gap_{name}" for name in QUANTITIES),
+    *("coordinate_check", "modes"),
+    *("paper1_loss", "paper1_information_plane", "paper1_four_panels"),
+    *("paper2_information_flow", "paper2_generalisation"),
+]
+
+
 class Entry(NamedTuple):
-    """`name` is the figure's file name, and what `Run.plot` takes."""
+    """`name` is the figure's file name, and what `Run.plot` takes. `draw` may be given axes."""
 
     section: str
     name: str
-    draw: Callable[[], Figure]
+    draw: Callable[..., Figure]
     caption: str
 
 
 def entries(results: Results) -> Iterator[Entry]:
-    yield from _gaps(results)
-    yield from _times(results)
+    for topic, beginnings in _TOPICS.items():
+        if topic == _REGIME and coordinates.has_figure(results):
+            yield _coordinate_check(results)
+        for name in results.quantities:
+            if name.startswith(beginnings):
+                yield _against_time(results, topic, name)
+                if "gap" in results.ensembles[name]:
+                    yield _against_width(results, topic, name)
     if results.modes is not None:
         yield Entry(
             "The kernel's modes",
@@ -44,39 +72,72 @@ def entries(results: Results) -> Iterator[Entry]:
         yield from _lan_barner(results)
 
 
-def _gaps(results: Results) -> Iterator[Entry]:
-    with_gap = set(results.table.quantity[results.table.ensemble == "gap"])
-    for name in results.quantities:
-        if name in with_gap:
-            caption = (
-                f"{QUANTITIES[name].meaning} The size of the gap against width, on log axes, "
-                "where a power law is a straight line. Hollow markers are within two errors of "
-                f"zero. Bars are ±1 {_ERRORS}."
-            )
-            draw = functools.partial(curves.against_width, results, name)
-            yield Entry("The gap against width", f"gap_{name}", draw, caption)
+def named(results: Results, name: str) -> Entry:
+    found = {entry.name: entry for entry in entries(results)}
+    if name not in found:
+        raise UserError(f"This run has no figure {name!r}. It has {', '.join(found)}.")
+    quantity = name.removeprefix("gap_")
+    if not results.variances or (quantity in QUANTITIES and not results.keys(quantity)):
+        given = (
+            f"{key}={value!r}"
+            for key, value in results.focus._asdict().items()
+            if value is not None
+        )
+        raise UserError(f"The figure {name!r} has no panel with {' and '.join(given)}.")
+    return found[name]
 
 
-def _times(results: Results) -> Iterator[Entry]:
-    table = results.table
-    for name in results.quantities:
-        rows = table[table.quantity == name]
-        ensembles, caption = set(rows.ensemble), [QUANTITIES[name].meaning]
-        if "corrected" in ensembles:
-            caption += ["Colours are widths, corrected by their twins."]
-        elif rows.width.notna().any():
-            caption += ["Colours are widths."]
-        if ensembles & {"infinite", "matched"}:
-            swept = len(results.variances) > 1 and rows.width.isna().all()
-            caption += ["Colours are σw², at infinite width." if swept else "Black is the limit."]
-        if (rows.tau[rows.ensemble == "infinite"] == float("inf")).any():
-            caption += ["A triangle marks τ = ∞."]
-        if "nngp" in ensembles:
-            caption += ["The red triangle is the Bayesian posterior, another predictor."]
-        if rows.width.notna().any():
-            caption += [f"Bands are ±1 {_ERRORS}."]
-        draw = functools.partial(curves.against_time, results, name)
-        yield Entry("Each quantity through training", name, draw, " ".join(caption))
+def _coordinate_check(results: Results) -> Entry:
+    caption = (
+        "How far the outputs and each hidden layer have moved after the first updates at the whole "
+        "learning rate, with the exponent of width and its 95% interval. Level lines mean that "
+        "features are learned; level outputs over falling layers, the kernel regime."
+    )
+    return Entry(
+        _REGIME, "coordinate_check", functools.partial(coordinates.figure, results), caption
+    )
+
+
+def _against_width(results: Results, topic: str, name: str) -> Entry:
+    what = results.meaning(name) if name.startswith("output_rms") else "The size of its gap."
+    caption = [
+        what,
+        "It is drawn against width, on log axes. The black law is fitted at the last time, and "
+        "meets the tolerance at the width needed, whose 95% interval is the green bar. Bars are "
+        f"±1 {_ERRORS}, and hollow markers are within two of zero.",
+    ]
+    if name == "output_rms" and results.forecast is not None:
+        caption += ["The dashed line was forecast from untrained networks alone."]
+    draw = functools.partial(gaps.against_width, results, name)
+    return Entry(topic, f"gap_{name}", draw, " ".join(caption))
+
+
+def _against_time(results: Results, topic: str, name: str) -> Entry:
+    ensembles, caption = results.ensembles[name], [results.meaning(name)]
+    by_width = bool(ensembles & {"trained", "gap"})
+    if "corrected" in ensembles:
+        caption += [
+            "Colours are widths, each drawn as the limit plus its gap, which is less noisy."
+        ]
+    elif by_width:
+        caption += ["Colours are widths."]
+    if ensembles & {"infinite", "matched"}:
+        swept = len(results.variances) > 1 and not by_width
+        caption += ["Colours are σw², at infinite width." if swept else "Black is the limit."]
+    if "extrapolated" in ensembles:
+        caption += ["Black is the feature-learning limit, wherever its law gives a possible value."]
+    elif "extrapolated" in results.ensembles["loss"] and (why := extrapolation.why_not(name)):
+        caption += [f"No feature-learning limit is drawn: {why}."]
+    if "lazy" in ensembles:
+        caption += ["Red is the kernel limit: the same training with no feature learning."]
+    if "infinite" in ensembles and math.inf in results.study.settings.taus:
+        caption += ["A triangle marks τ = ∞."]
+    if "nngp" in ensembles:
+        caption += ["The red triangle is the Bayesian posterior, another predictor."]
+    if by_width:
+        caption += [f"Bands are ±1 {_ERRORS}."]
+    draw = functools.partial(curves.against_time, results, name)
+    return Entry(topic, name, draw, " ".join(caption))
 
 
 def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:

@@ -1,27 +1,31 @@
-"""The two figures that every quantity gets: against time, and its gap against width."""
+"""A quantity against time, at each width and in the limit."""
 
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES, Key
-from ntk_vs_finite.report import style, words
+from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.report import style
 from ntk_vs_finite.report.results import Results, place
 
-_OUTSIDE: dict[str, Any] = {"marker": "x", "color": "red", "s": 18, "zorder": 4}
+_OUTSIDE: dict[str, Any] = {
+    "marker": "x",
+    "color": "red",
+    "s": 18,
+    "zorder": 4,
+    "label": "out of range",
+}
+_LAZY: dict[str, Any] = {"color": "tab:red", "linestyle": "--", "label": "lazy (kernel)"}
 _POSTERIOR: dict[str, Any] = {
     "color": "tab:red",
     "markersize": 6,
     "label": "nngp",
     "clip_on": False,
 }
-_OUTSIDE["label"] = "out of range"
 
 
-def against_time(results: Results, quantity: str) -> Figure:
+def against_time(results: Results, quantity: str, onto: style.Onto = ()) -> Figure:
     """A row for each weight variance where networks were trained; else all in the one row."""
     keys = results.keys(quantity)
     if quantity == "gen_estimate":  # It is never shown without the gap that it estimates.
@@ -33,7 +37,7 @@ def against_time(results: Results, quantity: str) -> Figure:
         for width in results.widths
     )
     rows = [[v] for v in results.variances] if trained else [results.variances]
-    figure, axes = style.panels(len(rows), len(keys))
+    figure, axes = style.panels(len(rows), len(keys), onto)
     for variances, row in zip(rows, axes, strict=True):
         for key, ax in zip(keys, row, strict=True):
             if len(variances) == 1:
@@ -42,7 +46,7 @@ def against_time(results: Results, quantity: str) -> Figure:
                 draw_variances(ax, results, key)
             if QUANTITIES[key.quantity].log:
                 style.log_y(ax, decades=6 if key.quantity == "loss" else 30)
-            title = _title(results, key, variances[0]) if len(variances) == 1 else place(key)
+            title = results.title(key, variances[0]) if len(variances) == 1 else place(key)
             x_label = style.time_axis(ax, results.timed)
             style.finish(ax, x_label, results.label(key.quantity), title)
         if quantity == "gen_estimate":
@@ -64,6 +68,8 @@ def draw_widths(
                 ax.scatter(outside.time, outside.value * scale, **_OUTSIDE)
     if limit := results.limit(key, variance):
         style.band(ax, limit[1], scale, label=None if line else limit[0], **style.LIMIT, **line)
+    if not line and (lazy := results.series("lazy", key, variance)) is not None:
+        style.band(ax, lazy, scale, **_LAZY)
     _draw_posterior(ax, results, key, variance, scale)
     if key.quantity == "sharpness":
         _draw_stability(ax, results, variance)
@@ -83,7 +89,7 @@ def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
     """The sharpness up to which steps are stable, wherever a network came near it."""
     if results.training is None:
         return
-    rows = results.training[results.training.weight_variance.fillna(0) == variance]
+    rows = results.at(results.training, variance)
     colors, shared = style.ramp(results.widths), rows.stable_sharpness.nunique() == 1
     for width, edge in zip(rows.width, rows.stable_sharpness, strict=True):
         series = results.series("trained", Key("sharpness"), variance, width)
@@ -105,66 +111,3 @@ def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
 def variance_colors(results: Results) -> dict[float, Any]:
     variances = results.variances
     return style.ramp(variances, "plasma") if len(variances) > 1 else {variances[0]: "black"}
-
-
-def against_width(results: Results, quantity: str) -> Figure:
-    keys = results.keys(quantity)
-    figure, axes = style.panels(len(results.variances), len(keys))
-    for variance, row in zip(results.variances, axes, strict=True):
-        verdicts = results.verdicts_at(variance)
-        for key, ax in zip(keys, row, strict=True):
-            if (gaps := results.gaps(key, variance)) is not None:
-                _draw_gaps(ax, results, gaps, results.last_time(variance))
-            if key in verdicts:
-                _draw_verdict(ax, verdicts[key], results)
-            style.log_y(ax, decades=4)
-            name = QUANTITIES[quantity].label
-            name = name if quantity in DISTANCES else f"|gap| in {name}"
-            label = f"{name}\n[{results.unit(quantity)}]"
-            style.finish(
-                ax, style.width_axis(ax, results.widths), label, _title(results, key, variance)
-            )
-    return style.legend(figure)
-
-
-def _draw_gaps(ax: Axes, results: Results, gaps: pd.DataFrame, last: float) -> None:
-    """At the last time and at two earlier ones. A hollow marker is within two errors of zero."""
-    taus = sorted(set(gaps.time[(gaps.time > 0) & (gaps.time <= last)]))[::-1]
-    taus = taus[:: max(1, len(taus) // 3)][:3][::-1]
-    for tau, color in style.ramp(taus, "magma").items():
-        rows = gaps[gaps.time == tau]
-        width, size, error = rows.width.to_numpy(float), rows.value.abs().to_numpy(), rows.stderr
-        fill = [color if clear else "white" for clear in size > 2 * error]
-        ax.plot(
-            width,
-            size,
-            color=color,
-            linewidth=0.8,
-            marker="o",
-            markersize=4,
-            label=results.when(tau),
-        )
-        ax.vlines(width, size - error, size + error, color=color, linewidth=0.8)
-        ax.scatter(width, size, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3)
-
-
-def _draw_verdict(ax: Axes, verdict: Any, results: Results) -> None:
-    if np.isnan(verdict.exponent):
-        return
-    ends = np.array([results.widths[0], results.widths[-1]], float)
-    fitted = abs(verdict.amplitude) * ends**verdict.exponent
-    ax.plot(ends, fitted, label="fitted law", color="black", linewidth=1.0, zorder=3)
-    slope = fitted[0] * (ends / ends[0]) ** verdict.theory
-    ax.plot(ends, slope, linestyle="--", label=f"theory, {words.theory(verdict)}", **style.FAINT)
-    share = results.tolerance
-    if share * verdict.scale < 5 * fitted[0]:
-        level = [share * verdict.scale] * 2
-        ax.plot(ends, level, ":", color="tab:green", label=f"{100 * share:g}% tolerance")
-    ax.text(0.98, 0.98, f"slope −{-verdict.exponent:.2f}", transform=ax.transAxes, **_CORNER)
-
-
-_CORNER: dict[str, Any] = {"ha": "right", "va": "top", "fontsize": 8, "family": style.FONT}
-
-
-def _title(results: Results, key: Key, variance: float) -> str:
-    return place(key) + results.if_swept(",  σw² = {:g}", variance)

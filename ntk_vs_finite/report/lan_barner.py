@@ -11,26 +11,24 @@ from ntk_vs_finite.report.results import Results
 _BITS = 1 / math.log(2)
 
 
-def information_flow(results: Results) -> Figure:
+def information_flow(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 4, for every width, at the first weight variance."""
     keys = [Key("loss"), *results.keys("gibbs_i_xbar_t")[:2]]
     keys += [Key("i_xbar_yhat"), Key("i_y_yhat"), Key("i_sw_estimate")]
-    figure, axes = style.panels(2, 3)
-    for key, ax in zip(keys, axes.flat, strict=False):
+    figure, axes = style.panels(*((2, 3) if len(keys) == 6 else (1, len(keys))), onto)
+    for key, ax in zip(keys, axes.flat, strict=True):
         bits = key.quantity != "loss"
         curves.draw_widths(ax, results, key, results.variances[0], _BITS if bits else 1.0)
         label = f"{QUANTITIES[key.quantity].label}  [bits]" if bits else results.label("loss")
         title = f"layer {key.layer}" if key.layer else ""
         style.finish(ax, style.time_axis(ax, results.timed), label, title)
-    for ax in axes.flat[len(keys) :]:
-        ax.remove()
     return style.legend(figure)
 
 
-def generalisation(results: Results) -> Figure:
+def generalisation(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 5: the measured gap with its estimate, then I(S;W), then any Langevin bounds."""
     variance, bounded = results.variances[0], "gen_bound_negrea" in results.quantities
-    figure, [row] = style.panels(1, 3 if bounded else 2)
+    figure, [row] = style.panels(1, 3 if bounded else 2, onto)
     lines = {"gen_gap": ("-", "measured gap"), "gen_estimate": ("--", "its estimate")}
     bounds = {
         "gen_bound_negrea": (":", "Negrea et al."),

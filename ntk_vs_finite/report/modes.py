@@ -9,15 +9,15 @@ from ntk_vs_finite.report.results import Results
 _TIMES = 5
 
 
-def figure(results: Results) -> Figure:
+def figure(results: Results, onto: style.Onto = ()) -> Figure:
     """A row for each weight variance, of at most three."""
     assert results.modes is not None
     table = results.modes.assign(
         rank=np.sqrt(results.modes.first_rank * results.modes.last_rank),
         time=results.modes[results.study.timetable.column].astype(float),
     )
-    variances = style.spread(sorted(set(table.weight_variance)), 3)
-    figure, axes = style.panels(len(variances), 3)
+    variances = style.spread([v for v in results.variances if v in set(table.weight_variance)], 3)
+    figure, axes = style.panels(len(variances), 3, onto)
     for variance, (spectrum, share, learned) in zip(variances, axes, strict=True):
         rows = table[table.weight_variance == variance]
         bands = rows.drop_duplicates("first_rank")

@@ -1,18 +1,29 @@
 """The table as the figures read it."""
 
+import collections
 import dataclasses
 import functools
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import convergence, ranges
+from ntk_vs_finite.analysis import convergence, ranges, regimes
 from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.report import reference
+from ntk_vs_finite.report.reference import Reference
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.study import Study
 
 _MOST_LAYERS = 4
+
+
+class Focus(NamedTuple):
+    """Which panels to draw. None means all."""
+
+    split: str | None = None
+    layer: int | None = None
+    weight_variance: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +35,17 @@ class Results:
     data: Summary
     training: pd.DataFrame | None = None
     modes: pd.DataFrame | None = None
+    first_steps: pd.DataFrame | None = None
+    forecast: pd.DataFrame | None = None
+    focus: Focus = Focus()
 
     @classmethod
     def read(cls, study: Study, folder: Folder) -> Self:
-        smaller = (folder.table(name) for name in ("widths", "modes"))
-        return cls(folder.results(), study, folder.summary(), *smaller)
+        names = ("widths", "modes", "first_steps", "forecast")
+        training, modes, first_steps, forecast = map(folder.table, names)
+        return cls(
+            folder.results(), study, folder.summary(), training, modes, first_steps, forecast
+        )
 
     @property
     def timed(self) -> bool:
@@ -39,9 +56,20 @@ class Results:
         return self.study.settings.report.tolerance
 
     @functools.cached_property
+    def reference(self) -> Reference:
+        return reference.of(set(self.table.ensemble), self.study.model.rich)
+
+    @functools.cached_property
+    def regimes(self) -> pd.DataFrame:
+        members = self.study.settings.finite.members
+        return regimes.table(self.table, self.first_steps, self.training, members)
+
+    @functools.cached_property
     def verdicts(self) -> pd.DataFrame:
         members = self.study.settings.finite.members
-        found = convergence.verdicts(self.table, members, self.tolerance, self.data.target_rms)
+        found = convergence.verdicts(
+            self.table, members, self.tolerance, self.data.target_rms, self.regimes
+        )
         if self.study.rate_by_member and self.study.has_twins and self.training is not None:
             found["verdict"] += (
                 " Each width has its own rate: finite.learning_rate="
@@ -69,7 +97,14 @@ class Results:
         for ensemble, width in places:
             if (series := self.series(ensemble, key, variance, width)) is not None:
                 return f"limit at {width}" if width else "infinite", series
-        return None
+        series = self.series("extrapolated", key, variance)
+        return None if series is None else ("extrapolated", series)
+
+    def at(self, table: pd.DataFrame | None, variance: float) -> pd.DataFrame:
+        """The rows of one of the smaller tables at that weight variance, if the run has any."""
+        if table is None:
+            return pd.DataFrame()
+        return table[table.weight_variance.fillna(0) == variance]
 
     def when(self, time: float) -> str:
         return f"{self.study.timetable.symbol} {time:g}"
@@ -90,16 +125,29 @@ class Results:
         """Its splits or layers. Of a deep network's layers, the first three and the last."""
         found = {Key(*place[1:4]) for place in self._series if place[1] == quantity}
         keys = sorted(found, key=lambda key: (key.split == "test", key.layer))
+        split, layer, _ = self.focus
+        keys = [key for key in keys if split in (None, key.split) and layer in (None, key.layer)]
         return keys if len(keys) <= _MOST_LAYERS else [*keys[: _MOST_LAYERS - 1], keys[-1]]
+
+    @functools.cached_property
+    def ensembles(self) -> dict[str, set[str]]:
+        """Those that have each quantity."""
+        found = collections.defaultdict(set)
+        for ensemble, quantity, *_ in self._series:
+            found[quantity].add(ensemble)
+        return found
 
     @functools.cached_property
     def quantities(self) -> list[str]:
         present = set(self.table.quantity)
+        if self.reference == reference.LINEARIZATION:  # There it is `output_rms` over again.
+            present.discard("output_rms_drift")
         return [name for name in QUANTITIES if name in present]
 
     @functools.cached_property
     def variances(self) -> list[float]:
-        return sorted({place[4] for place in self._series})
+        swept = sorted({place[4] for place in self._series})
+        return [variance for variance in swept if self.focus.weight_variance in (None, variance)]
 
     @functools.cached_property
     def widths(self) -> list[int]:
@@ -107,30 +155,54 @@ class Results:
 
     def last_time(self, variance: float) -> float:
         """The last time that the most widths reached. NaN if nothing has a gap."""
-        gaps = self.gaps(Key("output_rms", "test"), variance)
-        if gaps is None:
-            return math.nan
-        return gaps.time.value_counts().sort_index()[::-1].idxmax()
+        return self._last_times[variance]
+
+    @functools.cached_property
+    def _last_times(self) -> dict[float, float]:
+        gaps = {v: self.gaps(Key("output_rms", "test"), v) for v in self.variances}
+        return {
+            v: math.nan if rows is None else rows.time.value_counts().sort_index()[::-1].idxmax()
+            for v, rows in gaps.items()
+        }
 
     def verdicts_at(self, variance: float) -> dict[Key, Any]:
         """The verdicts at `last_time`, in the order of `QUANTITIES`."""
-        rows = self.verdicts.fillna({"weight_variance": 0, "layer": 0})
-        rows = rows[(rows.weight_variance == variance) & (rows.time == self.last_time(variance))]
-        found = {Key(row.quantity, row.split, row.layer): row for row in rows.itertuples()}
+        found = self._last_verdicts[variance]
         return {
             key: found[key] for name in self.quantities for key in self.keys(name) if key in found
         }
+
+    @functools.cached_property
+    def _last_verdicts(self) -> dict[float, dict[Key, Any]]:
+        found: dict[float, dict[Key, Any]] = {variance: {} for variance in self.variances}
+        for row in self.verdicts.fillna({"weight_variance": 0, "layer": 0}).itertuples():
+            if row.time == self._last_times.get(row.weight_variance):
+                found[row.weight_variance][Key(row.quantity, row.split, row.layer)] = row
+        return found
 
     def if_swept(self, text: str, variance: float) -> str:
         """`text` with the weight variance put in, where the run has several. Otherwise nothing."""
         return text.format(variance) if len(self.variances) > 1 else ""
 
+    def title(self, key: Key, variance: float) -> str:
+        return place(key) + self.if_swept(",  σw² = {:g}", variance)
+
     def unit(self, quantity: str) -> str:
         unit = self.study.recipe.objective.units.get(quantity, QUANTITIES[quantity].unit)
         return unit.replace("target units", "target SD") if self.data.target_deviation else unit
 
+    def name(self, quantity: str) -> str:
+        if quantity == "path_length" and self.study.sparse_path:
+            return "Path length, lower bound"
+        return self.reference.distance if quantity == "output_rms" else QUANTITIES[quantity].label
+
+    def meaning(self, quantity: str) -> str:
+        if quantity == "output_rms":
+            return f"How far a network's outputs lie from those of {self.reference.name}."
+        return QUANTITIES[quantity].meaning
+
     def label(self, quantity: str) -> str:
-        return f"{QUANTITIES[quantity].label}  [{self.unit(quantity)}]"
+        return f"{self.name(quantity)}  [{self.unit(quantity)}]"
 
 
 def place(key: Key) -> str:

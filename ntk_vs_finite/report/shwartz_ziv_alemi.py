@@ -16,9 +16,9 @@ from ntk_vs_finite.report.results import Results
 _I_ZX, _TEST_LOSS = Key("i_zx_lower", "test"), Key("loss", "test")
 
 
-def loss(results: Results) -> Figure:
+def loss(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 1, and the top of figure 3."""
-    figure, [[ax]] = style.panels(1, 1)
+    figure, [[ax]] = style.panels(1, 1, onto)
     curves.draw_variances(ax, results, _TEST_LOSS)
     curves.draw_variances(ax, results, Key("loss"), linestyle="--", linewidth=0.8)
     for variance, width, marks in _networks(results):
@@ -30,10 +30,10 @@ def loss(results: Results) -> Figure:
     return _legend(figure, ax, results)
 
 
-def information_plane(results: Results) -> Figure:
+def information_plane(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 2, and the bottom of figure 3: one panel for each decoder."""
     names = [name for name in ("i_zy_fitted", "i_zy_lower") if name in results.quantities]
-    figure, [row] = style.panels(1, len(names))
+    figure, [row] = style.panels(1, len(names), onto)
     for name, ax in zip(names, row, strict=True):
         for variance, color in curves.variance_colors(results).items():
             pair = (results.series("infinite", key, variance) for key in (_I_ZX, Key(name, "test")))
@@ -56,13 +56,13 @@ def four_panel_variance(results: Results) -> float:
     return min(results.variances, key=lambda variance: abs(np.log(variance / 0.25)))
 
 
-def four_panels(results: Results) -> Figure:
+def four_panels(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 4. A dotted line marks the least test loss, if the loss rises after it."""
     variance = four_panel_variance(results)
     keys = (_I_ZX, Key("i_theta_d_estimate"), Key("i_theta_d_rate"), _TEST_LOSS)
     losses = results.series("infinite", _TEST_LOSS, variance)
     overfits = losses is not None and losses.value.iloc[-1] > 1.001 * losses.value.min()
-    figure, axes = style.panels(2, 2)
+    figure, axes = style.panels(2, 2, onto)
     for key, ax in zip(keys, axes.flat, strict=True):
         curves.draw_widths(ax, results, key, variance)
         lower = results.series("infinite", Key("i_theta_d_lower"), variance)

@@ -5,7 +5,8 @@ than all the drawing.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+import types
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import matplotlib as mpl
@@ -18,6 +19,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
+from ntk_vs_finite.errors import UserError
+
 Item = TypeVar("Item", bound=Hashable)
 
 _PANEL, _GUTTER = (2.9, 2.3), (1.05, 0.8)  # Inches, across and down.
@@ -29,11 +32,29 @@ LIMIT: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
 FAINT: dict[str, Any] = {"color": "0.45", "linewidth": 0.9}
 
 
-def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
+Onto = Sequence[Axes]  # A user's own axes to draw on, or none.
+
+
+class Sheet(Figure):
+    """A figure of ours. Some of a user's axes may stand in for its last panels.
+
+    Attributes:
+      borrowed: Those, each with the number of lines that it had before.
+    """
+
+    borrowed: Mapping[Axes, int] = types.MappingProxyType({})
+
+
+def panels(rows: int, columns: int, onto: Onto = ()) -> tuple[Figure, np.ndarray]:
     """A grid of axes, with room for a legend on its right."""
+    if len(onto) not in (0, 1, rows * columns):
+        raise UserError(
+            f"This figure has {rows} × {columns} panels, and ax has {len(onto)}. Give one for "
+            "each, or a single one for the last."
+        )
     width = _LEFT + columns * _PANEL[0] + (columns - 1) * _GUTTER[0] + _LEGEND
     height = _TOP + rows * _PANEL[1] + (rows - 1) * _GUTTER[1] + _BOTTOM
-    figure = Figure(figsize=(width, height), layout="none")  # type: ignore[arg-type]
+    figure = Sheet(figsize=(width, height), layout="none")  # type: ignore[arg-type]
     margins = {
         "left": _LEFT / width,
         "right": 1 - _LEGEND / width,
@@ -43,7 +64,11 @@ def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
         "hspace": _GUTTER[1] / _PANEL[1],
     }
     figure.subplots_adjust(**margins)
-    return figure, figure.subplots(rows, columns, squeeze=False)
+    axes = figure.subplots(rows, columns, squeeze=False)
+    figure.borrowed = {ax: len(ax.lines) for ax in onto}
+    for i, ax in enumerate(onto, start=axes.size - len(onto)):
+        axes.flat[i] = ax
+    return figure, axes
 
 
 def ramp(items: Sequence[Item], name: str = "viridis") -> dict[Item, ColorType]:
@@ -75,6 +100,9 @@ def band(ax: Axes, series: pd.DataFrame, scale: float = 1.0, **line: Any) -> Non
 
 
 def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
+    if not isinstance(ax.figure, Sheet):  # The user's style holds on their axes.
+        ax.set(xlabel=x, ylabel=y, title=title or ax.get_title())
+        return
     ax.set_xlabel(x, fontsize=9, family=FONT)
     ax.set_ylabel(y, fontsize=9, family=FONT)
     ax.set_title(title, fontsize=9, family=FONT, loc="left", y=1.0)
@@ -86,6 +114,12 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
         if axis.get_scale() == "linear":
             axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(lambda value, _: f"{value:.4g}".replace("-", "−"))
+
+
+def note(ax: Axes, text: str, line: int, color: ColorType) -> None:
+    """In the lower left corner, so many lines up."""
+    font: dict[str, Any] = {"fontsize": 7, "family": FONT} if isinstance(ax.figure, Sheet) else {}
+    ax.text(0.03, 0.03 + 0.06 * line, text, transform=ax.transAxes, color=color, **font)
 
 
 def time_axis(ax: Axes, timed: bool) -> str:
@@ -111,14 +145,21 @@ def log_x(ax: Axes) -> None:
         _set_ticks(ax.xaxis, ticks)
 
 
-def log_y(ax: Axes, decades: float = 6) -> None:
-    """A logarithmic y axis over at most so many `decades`. A curve that falls to 0 leaves it."""
+def log_y(ax: Axes, decades: float = 6, room_below: float = 0.0) -> None:
+    """A logarithmic y axis over at most so many `decades`. A curve that falls to 0 leaves it.
+
+    With `room_below` the curves, as a share of their height, it spans at least a decade.
+    """
     values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in ax.lines)])
     values = values[values > 0]
     if not len(values):
         return
     high = values.max()
     low = max(values.min(), high * 10**-decades)
+    if room_below:
+        padding = max(10 * low / high, 1) ** 0.5
+        low, high = low / padding, high * padding
+        low /= (high / low) ** room_below
     margin = max(high / low, 2) ** 0.06
     ax.set_yscale("log")
     ax.set_ylim(low / margin, high * margin)
@@ -128,7 +169,7 @@ def log_y(ax: Axes, decades: float = 6) -> None:
 def width_axis(ax: Axes, widths: Sequence[int]) -> str:
     ax.set_xscale("log")
     ax.set_xlim(widths[0] / 1.3, widths[-1] * 1.3)
-    _set_ticks(ax.xaxis, widths[:: math.ceil(len(widths) / 7)], plain=True)
+    _set_ticks(ax.xaxis, widths[:: math.ceil(len(widths) / 6)], plain=True)
     return "width  [units or channels]"
 
 
@@ -161,7 +202,9 @@ def _power_of_ten(value: float) -> str:
 
 
 def legend(figure: Figure) -> Figure:
-    """One legend for all panels, in the right margin."""
+    """One legend for all panels, in the right margin. Gives the figure that was drawn on."""
+    if isinstance(figure, Sheet) and figure.borrowed:
+        return _hand_back(figure.borrowed)
     entries: dict[str, Artist] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
@@ -176,4 +219,20 @@ def legend(figure: Figure) -> Figure:
             frameon=False,
             prop={"size": 8, "family": FONT},
         )
+    return figure
+
+
+def _hand_back(borrowed: Mapping[Axes, int]) -> Figure:
+    """Our black becomes the user's foreground, and our lines take the weight of theirs."""
+    weight = mpl.rcParams["lines.linewidth"] / LIMIT["linewidth"]
+    for ax, theirs in borrowed.items():
+        for line in ax.lines[theirs:]:
+            if line.get_color() == LIMIT["color"]:
+                line.set_color(mpl.rcParams["text.color"])
+            line.set_linewidth(weight * min(line.get_linewidth(), LIMIT["linewidth"]))
+    handles, labels = ax.get_legend_handles_labels()
+    if entries := dict(zip(labels, handles, strict=True)):
+        ax.legend(entries.values(), entries)
+    figure = ax.get_figure(root=True)
+    assert figure is not None
     return figure

@@ -1,35 +1,32 @@
-"""The run and its verdicts in words and small tables, for the page and for the terminal."""
+"""The run, its regime and its verdicts in words, for the page and for the terminal."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
-
-from ntk_vs_finite.analysis.convergence import Theory
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite import values
+from ntk_vs_finite.analysis import regimes
+from ntk_vs_finite.analysis.quantities import DISTANCES, Key
+from ntk_vs_finite.analysis.trends import Exponent
+from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.results import Results, place
 
-_IN_TERMINAL = (
-    Key("output_rms", "test"),
-    Key("loss", "test"),
-    Key("accuracy", "test"),
-    Key("i_zx_lower", "test"),
-    Key("path_length"),
-    Key("gibbs_i_xt", layer=1),
-    Key("i_sw_estimate"),
-)
-
-
-class Verdicts(NamedTuple):
-    """The first screen, for one weight variance."""
-
-    headline: str
-    rows: list[dict[str, str]]
+_REGIMES = {
+    regimes.KERNEL: "are in the kernel regime: the wider they are, the less their hidden layers "
+    "change in training, and the more they act like a linear model on fixed features",
+    regimes.FEATURES: "are in the features regime: their hidden layers keep learning, however wide "
+    "they are",
+    regimes.DIVERGING: "are diverging: the wider they are, the further a step throws them, so they "
+    "approach no limit",
+    regimes.FROZEN: "are frozen: the wider they are, the less they train at all",
+    regimes.UNCLEAR: "are in an unclear regime: the measurements allow more than one",
+}
+_LEADS = (Key("output_rms", "test"), Key("loss", "test"))
 
 
 def setting(results: Results) -> str:
-    data, finite = results.data, results.study.settings.finite
-    task = f"{data.name}: {data.train_size:,} training and {data.test_size:,} test points"
+    """What was trained on what."""
+    data, study = results.data, results.study
+    task = f"Data: {data.name}, {data.train_size:,} training and {data.test_size:,} test points"
     if data.targets:
         task += f", predicting “{'”, “'.join(data.targets)}”"
     if data.target_deviation:
@@ -37,123 +34,121 @@ def setting(results: Results) -> str:
     if data.classes:
         shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
         task += f", classes {', '.join(shown)}"
-    parts = [task, results.study.model.description]
-    if finite.widths:
-        parts.append(f"{finite.members} members trained by {finite.optimizer}")
-    return "; ".join(parts) + "."
-
-
-def compared(results: Results) -> str:
-    """What the networks are compared with, unless that is their infinite limit."""
-    if results.study.linearized and not results.study.has_twins:
-        return (
-            "Each network is compared with its own linearisation, and not with an infinite limit."
-        )
-    return ""
-
-
-def verdicts(results: Results, variance: float) -> Verdicts | None:
-    found = results.verdicts_at(variance)
-    if not found:
-        return None
-    rows = []
-    for key, row in found.items():
-        gaps = results.gaps(key, variance)
-        assert gaps is not None
-        widest = gaps[gaps.time == row.time].iloc[-1]
-        fitted = not math.isnan(row.exponent)
-        interval = f"{row.exponent:.2f} ({row.exponent_low:.2f} to {row.exponent_high:.2f})"
-        gap = with_error(widest.value, widest.stderr)
-        rows.append(
-            {
-                "name": key.quantity,
-                "quantity": f"{QUANTITIES[key.quantity].label}, {place(key)}",
-                "gap": _minus(f"{gap} at {widest.width}"),
-                "exponent": _minus(interval) if fitted else "",
-                "theory": theory(row),
-                "needed": _width(row.width_needed) if fitted else "",
-                "verdict": row.verdict,
-            }
-        )
-    return Verdicts(_headline(results, variance, found[Key("output_rms", "test")]), rows)
-
-
-def _headline(results: Results, variance: float, row: Any) -> str:
-    when = f"At {results.when(row.time)}" + results.if_swept(" and σw² = {:g}", variance)
-    other = "its infinite twin's" if results.study.has_twins else "its linearisation's"
-    share = f"{100 * results.tolerance:g}% of the targets' RMS"
-    if math.isnan(row.exponent):
-        return (
-            f"{when} no width can be named for a network's outputs to match {other}. {row.verdict}"
-        )
-    how = ", by extrapolation"
-    if not Theory(row.theory, row.or_faster).allows(row):
-        how += (
-            f" with an exponent of {_minus(f'{row.exponent:.2f}')}, where theory has {theory(row)}"
-        )
+    finite, network = study.settings.finite, f"Network: {study.model.description}"
+    if study.settings.model.module is None:
+        network += f", {study.settings.model.parameterization} parameterisation"
+    if not finite.widths:
+        return f"{task}. {network}, at infinite width only."
+    widths = ", ".join(f"{values.first_width(width):,}" for width in finite.widths)
+    loss = finite.objective.replace("_", "-")
+    batches = f", in batches of {finite.batch_size}" if finite.batch_size else ""
     return (
-        f"{when} a network's test outputs come within {share} of {other} at a width of about "
-        f"{_width(row.width_needed)}{how if row.extrapolated else ''}."
+        f"{task}. {network}. Training: {finite.members} networks, the members, of each width "
+        f"({widths}), by {finite.optimizer} on the {loss} loss{batches}."
     )
 
 
-def theory(row: Any) -> str:
-    exponent = "−½" if row.theory == -0.5 else "−1"
-    return f"{exponent} or faster" if row.or_faster else exponent
+def regime(results: Results, variance: float) -> tuple[str, str] | None:
+    """The regime in a sentence, and the evidence for it. None with fewer than three widths."""
+    for row in results.at(results.regimes, variance).itertuples():
+        these = results.if_swept("At a weight variance σw² of {:g} these", variance) or "These"
+        return f"{these} networks {_REGIMES[row.regime]}.", row.reason
+    return None
 
 
-def _minus(text: str) -> str:
-    return text.replace("-", "−")
+def lead(results: Results, variance: float) -> tuple[Key, Any] | None:
+    """The verdict to quote: that of the outputs or, if only the loss names a width, its."""
+    found = results.verdicts_at(variance)
+    leads = [(key, found[key]) for key in _LEADS if key in found]
+    if "extrapolated" not in set(results.table.ensemble):
+        leads = leads[:1]
+    return min(leads, key=lambda lead: math.isnan(lead[1].width_needed), default=None)
 
 
-def _width(width: float) -> str:
-    return f"{float(f'{width:.2g}'):,.0f}" if width < 1e9 else f"{width:.0e}"
+def at_verdict(results: Results, variance: float) -> str:
+    time = results.when(results.last_time(variance))
+    return f"At {time}" + results.if_swept(" and σw² = {:g}", variance)
 
 
-def with_error(value: float, error: float) -> str:
-    """The error to two digits, and the value to the same decimal place."""
-    if math.isnan(error):
-        return f"{value:.3g}"
-    if error <= 1e-6:
-        return f"{value:.3g} ± {error:.2g}"
-    places = max(1 - math.floor(math.log10(error)), 0)
-    return f"{value:z,.{places}f} ± {error:,.{places}f}"
+def headline(results: Results, variance: float) -> str | None:
+    if (found := lead(results, variance)) is None:
+        return None
+    (key, row), share = found, f"{100 * results.tolerance:g}%"
+    when = at_verdict(results, variance)
+    if math.isnan(row.width_needed):
+        other = results.reference.name
+        return f"{when} no width can be named for a network to match {other}. {row.verdict}"
+    close = f"test loss comes within {share} of that of the feature-learning limit"
+    if key.quantity in DISTANCES:
+        other = results.reference.name
+        close = f"test outputs match those of {other} to {share} of the targets' size"
+    if row.narrowest_will_do:
+        return (
+            f"{when} a network's {close} already at the narrowest width, {row.width_needed:,.0f}."
+        )
+    how = ", by extrapolation" if row.extrapolated else ""
+    doubt = " The gap does not yet fall as fast as theory has it." if row.doubted else ""
+    return (
+        f"{when} a network's {close} from a width of about {numbers.width(row.width_needed)} "
+        f"(95% interval: {numbers.interval(row)}){how}.{doubt}"
+    )
 
 
-def terminal(results: Results) -> str:
-    """The gaps by width or, where there are none, the last values."""
-    blocks, limits = [setting(results)], {}
-    for variance in results.variances:
-        at = f", σw² = {variance:g}" if variance else ""
-        if found := verdicts(results, variance):
-            tau = results.last_time(variance)
-            rows = {width: _cells(results, "gap", variance, width, tau) for width in results.widths}
-            blocks += [f"Gaps at {results.when(tau)}{at}:\n{_table(rows, 'width')}", found.headline]
-        elif results.widths:
-            rows = {width: _cells(results, "trained", variance, width) for width in results.widths}
-            blocks.append(f"At each width's last measurement{at}:\n{_table(rows, 'width')}")
-        else:
-            limits[f"{variance:g}"] = _cells(
-                results, "infinite", variance, 0, results.table.tau.max()
-            )
-    if limits:
-        blocks.append(f"The limit at τ = {results.table.tau.max():g}:\n{_table(limits, 'σw²')}")
-    return "\n\n".join(blocks)
+def progress(results: Results, variance: float) -> str:
+    """How far training had got at the time of the verdict, or else at its last measurement."""
+    time = results.last_time(variance)
+    for width in results.widths[::-1]:
+        losses = results.series("trained", Key("loss"), variance, width)
+        if losses is not None and (math.isnan(time) or time in set(losses.time)):
+            break
+    else:
+        return ""
+    now = losses.iloc[-1] if math.isnan(time) else losses[losses.time == time].iloc[0]
+    text = f"By step {now.step:,.0f}"
+    if results.timed:
+        text = "Time τ is the sum of the learning rates so far. "
+        text += f"By τ = {now.tau:g}, which is step {now.step:,.0f},"
+    text += f" the training loss at width {width:,}"
+    if (training := results.at(results.training, variance)).empty:
+        return f"{text} was {now.value:.3g}."
+    start = training.initial_loss[training.width == width].iloc[0]
+    text += f" had gone from {start:.3g} to {now.value:.3g}"
+    limit = results.series("infinite", Key("loss"), variance)
+    if limit is None or limit.time.iloc[-1] < math.inf or not start > (end := limit.value.iloc[-1]):
+        return f"{text}."
+    share = (start - now.value) / (start - end)
+    way = "over 99%" if share > 0.99 else f"{max(share, 0):.0%}"
+    return f"{text}: {way} of the way to where it would end."
 
 
-def _cells(
-    results: Results, ensemble: str, variance: float, width: int, time: float | None = None
-) -> dict[str, str]:
-    cells = {}
-    for key in _IN_TERMINAL:
-        series = results.series(ensemble, key, variance, width)
-        if series is not None and len(
-            rows := series if time is None else series[series.time == time]
-        ):
-            cells[key.quantity] = with_error(rows.value.iloc[-1], rows.stderr.iloc[-1])
-    return dict(list(cells.items())[:5])
+def verdict_rows(results: Results, variance: float) -> list[dict[str, str]]:
+    """For the table of every quantity."""
+    rows = []
+    for key, row in results.verdicts_at(variance).items():
+        gaps = results.gaps(key, variance)
+        assert gaps is not None
+        widest = gaps[gaps.time == row.time].iloc[-1]
+        free = Exponent(row.exponent, row.exponent_low, row.exponent_high)
+        theory = "−½" if row.theory == -0.5 else "−1"
+        rows.append(
+            {
+                "name": key.quantity,
+                "quantity": f"{results.name(key.quantity)}, {place(key)}",
+                "needed": _needed(row),
+                "gap": numbers.minus(
+                    f"{numbers.with_error(widest.value, widest.stderr)} at {widest.width}"
+                ),
+                "exponent": "" if math.isnan(row.exponent) else str(free),
+                "theory": f"{theory} or faster" if row.or_faster else theory,
+                "verdict": row.verdict,
+            }
+        )
+    return rows
 
 
-def _table(rows: dict[Any, dict[str, str]], index: str) -> str:
-    frame = pd.DataFrame([{index: name, **cells} for name, cells in rows.items()])
-    return frame.fillna("").to_string(index=False)
+def _needed(row: Any) -> str:
+    if math.isnan(row.width_needed):
+        return ""
+    if row.narrowest_will_do:
+        return f"{row.width_needed:,.0f} or less"
+    return f"{numbers.width(row.width_needed)} ({numbers.interval(row)})"

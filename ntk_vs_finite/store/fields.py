@@ -52,6 +52,7 @@ _STATE = (
     ("optimizer.bounds.", "bounds."),
     ("optimizer.", "optimizer."),
     ("probe.", "probe."),
+    ("running.", "running."),
     ("anchor.", "anchor."),
     ("length.", "length."),
     ("losses.", "losses."),

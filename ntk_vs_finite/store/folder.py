@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 SWEEP_HEADER = "sweep.json"
-SMALLER_TABLES = ("widths", "modes")
+SMALLER_TABLES = ("widths", "first_steps", "modes")
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER = ("config", "data", "versions", "devices")
 _ANALYZE = "Run --mode=analyze to make it anew."
@@ -192,6 +193,18 @@ class Folder:
         np.savez(buffer, **arrays)
         write(self.path / "data.npz", buffer.getvalue())
 
+    def batches(self) -> np.ndarray | None:
+        """Those that a recorder was given, as rows of the training set in `Split.order`."""
+        if not (self.path / "batches.npy").exists():
+            return None
+        with reading(self.path / "batches.npy") as file:
+            return np.load(file)
+
+    def write_batches(self, rows: np.ndarray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, rows)
+        write(self.path / "batches.npy", buffer.getvalue())
+
     def results(self) -> "pd.DataFrame":
         if (table := self.table("results")) is None:
             raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
@@ -204,7 +217,7 @@ class Folder:
             return json.load(file)
 
     def table(self, name: str) -> "pd.DataFrame | None":
-        """`results` or one of `SMALLER_TABLES`, if the run has it."""
+        """`results`, `forecast` or one of `SMALLER_TABLES`, if the run has it."""
         import pandas as pd
 
         if not (self.path / f"{name}.csv").exists():
@@ -219,11 +232,17 @@ class Folder:
         for name in set(SMALLER_TABLES) - smaller.keys():
             (self.path / f"{name}.csv").unlink(missing_ok=True)
         for name, frame in (smaller | {"results": table}).items():
-            whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in frame}
-            write(self.path / f"{name}.csv", frame.astype(whole).to_csv(index=False))
+            self.write_table(name, frame)
 
-    def write_report(self, page: str, figures: dict[str, bytes], convergence: str) -> None:
+    def write_table(self, name: str, table: "pd.DataFrame") -> None:
+        whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in table}
+        write(self.path / f"{name}.csv", table.astype(whole).to_csv(index=False))
+
+    def write_report(self, page: str, figures: dict[str, bytes], stale: Iterable[str]) -> None:
+        """`stale` names the files that earlier reports may have left in `figures/`."""
+        folder = self.path / "figures"
         for name, content in figures.items():
-            write(self.path / "figures" / name, content)
-        write(self.path / "convergence.csv", convergence)
+            write(folder / name, content)
         write(self.report, page)
+        for name in {path.name for path in folder.glob("*")}.intersection(stale) - figures.keys():
+            (folder / name).unlink()

@@ -14,6 +14,7 @@ from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.batches import GivenBatches
 
 
 class Stop(NamedTuple):
@@ -32,6 +33,7 @@ class WidthHeader:
       fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
         Each is None where the run has no such code.
       linear: Whether that optimiser was found to be linear.
+      modal: Whether the network is trained in a mode of its own.
       group_ends: Once the ensemble has grown, where each group ends. Until then all groups but
         the last have `group_size` members.
     """
@@ -43,6 +45,7 @@ class WidthHeader:
     optimizer: Fingerprint | None = None
     linear: bool = False
     group_ends: tuple[int, ...] = ()
+    modal: bool = False
 
     def groups(self, members: int) -> list[range]:
         ends = self.laid_out(members, self.group_size).group_ends
@@ -84,7 +87,8 @@ class WidthFolder:
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
             code = saved.get("fingerprint"), saved.get("optimizer"), saved.get("linear", False)
             rate, group_size = saved["learning_rate"], saved["group_size"]
-            return WidthHeader(rate, group_size, stop, *code, tuple(saved.get("group_ends", ())))
+            later = tuple(saved.get("group_ends", ())), saved.get("modal", False)
+            return WidthHeader(rate, group_size, stop, *code, *later)
 
     def write_header(self, header: WidthHeader) -> None:
         saved = {
@@ -95,6 +99,7 @@ class WidthFolder:
             "optimizer": header.optimizer,
             "linear": header.linear,
             "group_ends": header.group_ends,
+            "modal": header.modal,
         }
         files.write_json(self._header_path, saved)
 
@@ -113,10 +118,13 @@ def headers(study: Study, run: Folder) -> list[WidthHeader]:
 
 
 def as_trained(study: Study, run: Folder) -> Study:
-    """The study, with what training found out about the user's optimiser."""
-    if not study.recipe.optimizer.has_own_code:
+    """The study, with what training found out about the user's code, or a recorder was told."""
+    if study.recorded and (rows := run.batches()) is not None:
+        study = dataclasses.replace(study, given_batches=GivenBatches(rows))
+    if not (study.model.has_own_code or study.recipe.optimizer.has_own_code):
         return study
-    return study.settled(all(header.linear for header in headers(study, run)))
+    begun = headers(study, run)
+    return study.settled(all(h.linear for h in begun), modal=any(h.modal for h in begun))
 
 
 @dataclasses.dataclass(frozen=True)

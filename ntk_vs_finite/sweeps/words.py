@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
-from ntk_vs_finite.report.words import with_error
+from ntk_vs_finite.report.numbers import with_error
 from ntk_vs_finite.sweeps import figures, keys
 from ntk_vs_finite.sweeps.curves import LIMITS, Curves
 from ntk_vs_finite.sweeps.tables import Tables

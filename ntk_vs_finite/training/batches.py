@@ -1,5 +1,6 @@
 """Which training points each update takes. Every member, width and twin takes the same ones."""
 
+import abc
 import dataclasses
 
 import numpy as np
@@ -7,8 +8,31 @@ import numpy as np
 _STREAM = 0xBA7C4  # Sets these draws apart from the others that follow from `data.seed`.
 
 
+class Batches(abc.ABC):
+    size: int
+
+    @abc.abstractmethod
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """`(stop − start, size)`: those of the updates from step `start` to step `stop`."""
+
+    @property
+    def first_few(self) -> np.ndarray:
+        """Those whose largest curvature sizes the steps."""
+        return self.rows(0, 36)
+
+
+class GivenBatches(Batches):
+    """Those that a user's own loop took."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self._rows, self.size = rows.astype(np.int32), rows.shape[1]
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return self._rows[start:stop]
+
+
 @dataclasses.dataclass(frozen=True)
-class Batches:
+class Shuffled(Batches):
     """Consecutive slices of an endless row of permutations. A slice of two may repeat a point."""
 
     size: int
@@ -16,7 +40,6 @@ class Batches:
     seed: int
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        """`(stop − start, size)`: those of the updates from step `start` to step `stop`."""
         first, offset = divmod(start * self.size, self.points)
         epochs = range(first, stop * self.size // self.points + 1)
         # RandomState is frozen, so a run resumes on the same batches under any NumPy.
@@ -24,8 +47,3 @@ class Batches:
         row = np.concatenate([stream.permutation(self.points) for stream in streams])
         taken = row[offset : offset + (stop - start) * self.size]
         return taken.reshape(stop - start, self.size).astype(np.int32)
-
-    @property
-    def first_few(self) -> np.ndarray:
-        """Those whose largest curvature sizes the steps."""
-        return self.rows(0, 36)

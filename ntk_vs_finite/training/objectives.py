@@ -76,6 +76,7 @@ class CrossEntropy(Objective):
         "ensemble_loss": "nats",
         "path_length": "radians",
         **dict.fromkeys(("output_rms", "output_rms_init", "output_rms_drift"), "logits"),
+        "output_move": "logits",
     }
 
     def losses(self, z: jax.Array, y: jax.Array) -> jax.Array:

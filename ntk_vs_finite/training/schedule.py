@@ -59,7 +59,9 @@ class Schedule:
         """The first few updates at the whole learning rate, each with a mark."""
         n, marks = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
         rates, on_path = np.full(n, self.rate), np.ones(n + 1, bool)
-        return dataclasses.replace(self, rates=rates, decays=np.zeros(n), on_path=on_path, marks=marks)
+        return dataclasses.replace(
+            self, rates=rates, decays=np.zeros(n), on_path=on_path, marks=marks
+        )
 
     def watches(self) -> list[int]:
         """When to look at the curvature: often while it moves fast, and at every mark."""

@@ -49,6 +49,23 @@ class AtSteps(Timetable):
 
 
 @dataclasses.dataclass(frozen=True)
+class AtTimedSteps(AtSteps):
+    """A user's own loop takes whole steps, and τ follows from them."""
+
+    optimizer: Descent
+
+    timed, column, symbol = True, "tau", "τ ="
+
+    def schedule(self, rate: float) -> Schedule:
+        each = rate / self.optimizer.friction
+        marks = {step: float(f"{step * each:.12g}") for step in self.steps}
+        return dataclasses.replace(super().schedule(rate), marks=marks)
+
+    def time(self, step: int, tau: float) -> float:
+        return tau
+
+
+@dataclasses.dataclass(frozen=True)
 class AtTimes(Timetable):
     """Steps are shortened evenly, so that each τ is hit exactly."""
 
@@ -70,7 +87,12 @@ class AtTimes(Timetable):
             marks[steps], now = tau, tau
         limit = self.optimizer.limit(rate)
         return Schedule(
-            np.concatenate(rates), np.concatenate(decays), np.concatenate(on_path), marks, limit, rate=rate
+            np.concatenate(rates),
+            np.concatenate(decays),
+            np.concatenate(on_path),
+            marks,
+            limit,
+            rate=rate,
         )
 
     def time(self, step: int, tau: float) -> float:

@@ -5,14 +5,12 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from support import study
 
-from ntk_vs_finite.analysis import convergence, rows, scoring
+from ntk_vs_finite.analysis import convergence, laws, power_law, rows, scoring
 from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.report import words
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report import numbers
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
@@ -38,7 +36,7 @@ def test_the_jackknife_gives_the_spread_between_ensembles(size):
 @pytest.mark.parametrize("exponent", [-0.5, -1.0])
 def test_the_interval_covers_the_true_exponent(exponent):
     rng, truth = np.random.default_rng(0), -3 * WIDTHS**exponent
-    fits = [convergence.fit(WIDTHS, *measured(truth, -0.4 * truth, rng), 16) for _ in range(300)]
+    fits = [power_law.fit(WIDTHS, *measured(truth, -0.4 * truth, rng), 16) for _ in range(300)]
     fits = [fit for fit in fits if not fit.verdict]
     assert len(fits) > 285
     assert 0.92 < np.mean([f.exponent_low <= exponent <= f.exponent_high for f in fits]) < 0.995
@@ -47,60 +45,85 @@ def test_the_interval_covers_the_true_exponent(exponent):
 
 def test_pure_noise_is_not_fitted():
     rng = np.random.default_rng(0)
-    fits = [convergence.fit(WIDTHS, *measured(0, WIDTHS**-0.5, rng), 16) for _ in range(300)]
+    fits = [power_law.fit(WIDTHS, *measured(0, WIDTHS**-0.5, rng), 16) for _ in range(300)]
     assert np.mean([math.isnan(fit.exponent) for fit in fits]) > 0.99
     assert fits[0].verdict == "Lost in its noise: raise finite.members."
 
 
-def verdict(gaps, limit=2.0, step_error=0.0, earlier=2.0, quantity="loss"):
-    def block(ensemble, width, tau, found):
-        return rows.Rows(ensemble, 1.0, width, None, tau, {Key(quantity): found})
+def verdict(
+    gaps, limit=2.0, step_error=0.0, earlier=2.0, quantity="loss", errors=None, regime=None
+):
+    def block(ensemble, width, tau, found, name=quantity):
+        return rows.Rows(ensemble, 1.0, width, None, tau, {Key(name): found})
 
-    blocks = [
-        block("infinite", None, *at) for at in ((0.1, Estimate(earlier)), (1, Estimate(limit)))
-    ]
+    blocks = [block("infinite", None, t, Estimate(v)) for t, v in ((0.1, earlier), (1, limit))]
     blocks.append(block("matched", None, 1, Estimate(limit + step_error)))
-    for width, gap in zip(WIDTHS, gaps, strict=False):
-        blocks.append(block("gap", width, 1, Estimate(gap, draws=0.01 * abs(gap))))
-    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0).iloc[0]
+    if quantity != "loss":
+        blocks.append(block("infinite", None, 1, Estimate(0.1), "loss"))
+    errors = 0.01 * np.abs(gaps) if errors is None else errors
+    for width, gap, error in zip(WIDTHS, gaps, errors, strict=False):
+        blocks.append(block("gap", width, 1, Estimate(gap, draws=error)))
+    found = pd.DataFrame({"weight_variance": [1.0], "regime": [regime]})
+    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, found).iloc[0]
 
 
 def test_the_width_needed():
-    inside, beyond = verdict(10 / WIDTHS), verdict(-400 / WIDTHS)
-    assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 4000), rel=0.02)
+    inside, beyond = verdict(10 / WIDTHS), verdict(-400 / (WIDTHS + 20))
+    assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 3980), rel=0.011)
     assert (inside.verdict, beyond.verdict) == ("Within the trained widths.", "Extrapolation.")
+    assert beyond.width_low < 3980 < beyond.width_high < 4200
+    assert beyond.exponent_low > -1  # The free exponent takes the offset for another power.
+    narrow = verdict(1 / WIDTHS)
+    assert narrow.width_needed == narrow.width_low == 32 and "narrowest" in narrow.verdict
 
 
-def test_an_exponent_that_is_not_the_theorys_is_pointed_out():
-    results = Results(pd.DataFrame(columns=rows.COLUMNS), study({}), None)
-    usual, slow = verdict(400 / WIDTHS), verdict(WIDTHS**-0.25)
-    assert "not the theory's" in slow.verdict
-    assert "with an exponent of −0.25" in words._headline(results, 1.0, slow)
-    assert words._headline(results, 1.0, usual).endswith("by extrapolation.")
+@pytest.mark.parametrize(
+    ("law", "truth", "fit"),
+    [
+        (2 / np.sqrt(WIDTHS + 10), 1590, lambda gaps: laws.of_distance(gaps, 0.05, (0.5,))),
+        (-40 / (WIDTHS + 10), 790, lambda gaps: laws.of_average(gaps, 0.05)),
+        (40 / WIDTHS - 4000 / WIDTHS**2, 682.8, lambda gaps: laws.of_average(gaps, 0.05)),
+    ],
+)
+def test_the_interval_covers_the_true_width(law, truth, fit):
+    rng = np.random.default_rng(1)
+    spread = 0.3 * abs(law[-1]) * (WIDTHS / WIDTHS[-1]) ** -0.5
+    found = [fit(laws.Gaps(WIDTHS, *measured(law, spread, rng), 16)) for _ in range(150)]
+    assert 0.9 < np.mean([bool(f and f.width_low <= truth <= f.width_high) for f in found]) < 1
+    assert np.median([f.width_needed for f in found if f]) == pytest.approx(truth, rel=0.05)
+
+
+def test_a_gap_that_changes_sign_is_no_noise():
+    found = verdict(40 / WIDTHS - 4000 / WIDTHS**2, errors=np.full(5, 0.01))
+    assert "changes sign" in found.verdict and found.width_low < 200 and found.width_high > 250
+
+
+def test_a_tolerance_is_a_share_of_what_can_change():
+    assert verdict(10 / WIDTHS, -1.02, quantity="marginal_log_likelihood").scale == 0.1
+    assert verdict(10 / WIDTHS, 0.9, 0.5, quantity="accuracy").scale == pytest.approx(0.1)
 
 
 def test_the_distance_from_the_linearisation_may_fall_faster_than_its_bound():
-    def doubted(quantity, exponent):
-        return "not the theory's" in verdict(1e3 * WIDTHS**exponent, quantity=quantity).verdict
-
-    assert not doubted("output_rms_drift", -0.8)
-    assert doubted("output_rms_drift", -0.3)
-    assert doubted("output_rms", -0.8)
+    assert verdict(100 / WIDTHS, quantity="output_rms_drift").width_needed == pytest.approx(
+        2e3, 0.01
+    )
+    assert math.isnan(verdict(100 / WIDTHS**1.5, quantity="output_rms").width_needed)
 
 
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ({"gaps": [1, 0.9, 0.8, 0.1, 0.09]}, "Not a power law"),
         ({"gaps": [0.5] * 5}, "Not seen to fall"),
         ({"gaps": [1, 0.5]}, "Fewer than three widths"),
+        ({"gaps": [0.1, -0.1, 0.05, 0, 0.1], "errors": [0.1] * 5}, "Lost in its noise"),
         ({"gaps": 10 / WIDTHS, "limit": 1e-4}, "infinite value is near zero"),
+        ({"gaps": 10 / WIDTHS, "regime": "frozen"}, "The regime is frozen"),
     ],
 )
-def test_the_verdict_declines_and_leaves_the_numbers_empty(arguments, reason):
+def test_the_verdict_declines_and_leaves_the_widths_empty(arguments, reason):
     found = verdict(**arguments)
     assert reason in found.verdict
-    assert pd.isna(found[["exponent", "exponent_low", "exponent_high", "width_needed"]]).all()
+    assert pd.isna(found[["width_needed", "width_low", "width_high"]]).all()
 
 
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
@@ -119,4 +142,4 @@ def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
     ],
 )
 def test_a_value_is_given_as_finely_as_its_error(value, error, text):
-    assert words.with_error(value, error) == text
+    assert numbers.with_error(value, error) == text

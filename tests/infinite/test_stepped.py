@@ -74,7 +74,8 @@ def test_cross_entropy_follows_the_flow_that_neural_tangents_integrates():
         predict = tangents.load("predict").gradient_descent(
             loss, kernels["train"].ntk, data.one_hot(data.train)
         )
-        train, test = predict(20.0, begun["train"][0], begun["test"][0], kernels["test"].ntk)
+        flowed = predict(20.0, begun["train"][0], begun["test"][0], kernels["test"].ntk)
+    train, test = jax.device_get(flowed)
     assert np.abs(train - begun["train"][0]).max() > 1
     np.testing.assert_allclose(reached.twins.train[0], train, atol=1e-3)
     np.testing.assert_allclose(reached.twins.test[0], test, atol=1e-3)
@@ -121,7 +122,7 @@ def cosine(learning_rate):
     return optax.sgd(schedule, momentum=0.8, nesterov=True)
 
 
-# Every pair of choices stands together in some row. The benchmark `twins` runs all the mixes.
+# The benchmark `twins` runs all the mixes.
 MIXES = [
     ("squared", None, 0.0, False, cosine, "ntk"),
     ("squared", 4, 0.3, True, "momentum", "ntk"),

@@ -1,0 +1,125 @@
+"""The feature-learning limit, the regimes, and the transfer of a learning rate across widths."""
+
+import collections
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import runs
+from ntk_vs_finite import config
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.analysis import power_law
+from ntk_vs_finite.report import style
+
+SEEDS = range(10)
+TASK = {"data.name": "single_index", "data.train_size": 32, "data.test_size": 128}
+_WIDE, _RATE, _STEPS = 2048, 0.01, 60
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def wide_loss(depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test: tuple) -> jax.Array:
+    """One μP network's test loss, from a plain loop that shares no code with the package."""
+    sizes = [x.shape[1], *[_WIDE] * depth, 1]
+    keys = jax.random.split(key, len(sizes) - 1)
+    start = [jax.random.normal(k, sizes[i : i + 2]) for i, k in enumerate(keys)]
+
+    def outputs(weights: list[jax.Array], h: jax.Array) -> jax.Array:
+        for w in weights:
+            u = h @ w * (2 / len(w)) ** 0.5
+            h = jax.nn.relu(u)
+        return u / _WIDE**0.5
+
+    centred = y + outputs(start, x)
+
+    def step(_: int, weights: list[jax.Array]) -> list[jax.Array]:
+        grads = jax.grad(lambda w: jnp.square(outputs(w, x) - centred).sum() / 2)(weights)
+        return [w - _WIDE * _RATE * g for w, g in zip(weights, grads, strict=True)]
+
+    end = jax.lax.fori_loop(0, _STEPS, step, start)
+    return jnp.square(outputs(end, test[0]) - outputs(start, test[0]) - test[1]).mean() / 2
+
+
+def extrapolation() -> str:
+    """From widths 32 to 256, against 4 networks of width 2,048. The seed also draws the data."""
+    lines = []
+    for depth in (1, 2):
+        misses = []
+        for seed in SEEDS:
+            keys = TASK | {"seed": seed, "data.seed": seed, "model.depth": depth}
+            keys |= {"model.parameterization": "mup", "model.weight_variances": 2}
+            keys |= {"model.bias_variance": 0, "finite.members": 8}
+            keys |= {"finite.learning_rate": _RATE, "taus": _RATE * _STEPS}
+            limit = runs.last(runs.of(runs.results(keys), "extrapolated"), "loss")
+            data = data_lib.load(config.parse({}, keys).data)
+            arrays = data.train.x, data.train.y, (data.test.x, data.test.y)
+            draws = jax.random.split(jax.random.key(seed), 4)
+            wide = np.mean([wide_loss(depth, key, *arrays) for key in draws])
+            margin = power_law.student(8) * limit.stderr
+            misses.append(((limit.value - wide) / wide, margin / wide))
+        miss, margin = np.abs(misses).T
+        lines.append(
+            f"depth {depth}: within the interval in {np.sum(miss <= margin)} of {len(miss)} seeds, "
+            f"median miss {np.median(miss):.1%}, median half-width {np.median(margin):.1%}"
+        )
+    return "; ".join(lines)
+
+
+class Starved(nn.Module):
+    """Its read-out is scaled by 1/width."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        normal = nn.initializers.normal(1.0)
+        h = nn.relu(nn.Dense(self.width, kernel_init=normal)(x) / x.shape[1] ** 0.5)
+        self.sow("intermediates", "hidden", h)
+        return nn.Dense(1, use_bias=False, kernel_init=normal)(h) / self.width
+
+
+def regimes() -> str:
+    known = {
+        "kernel": {},
+        "features": {"model.parameterization": "mup"},
+        "diverging": {"model.parameterization": "lecun", "finite.optimizer": "adam"},
+        "frozen": {"model.module": Starved, "finite.learning_rate": 0.03},
+    }
+    base = TASK | {"finite.widths": (32, 128, 512), "finite.members": 8}
+    base |= {"taus": 0.3, "finite.steps": 10}
+    lines = []
+    for name, keys in known.items():
+        seeded = (base | keys | {"seed": seed, "data.seed": seed} for seed in SEEDS)
+        called = collections.Counter(runs.results(one).regimes.regime[0] for one in seeded)
+        lines.append(f"{name} was called {dict(called)}")
+    return "; ".join(lines)
+
+
+def transfer() -> str:
+    """Adam's best rate, by the training loss after 20 steps. Draws the manual's figure."""
+    rates = {"mup": 2.0 ** np.arange(-6, 1), "lecun": 2.0 ** np.arange(-12, -4)}
+    base = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
+    base |= {"finite.widths": (64, 256, 1024), "finite.members": 3, "model.weight_variances": 2}
+    figure, [axes] = style.panels(1, 2)
+    lines = []
+    for (name, tried), ax in zip(rates.items(), axes, strict=True):
+        keys = base | {"model.parameterization": name}
+        tables = (runs.results(keys | {"finite.learning_rate": rate}).table for rate in tried)
+        losses = np.array(
+            [t.query("quantity == 'loss' and split == 'train'").value for t in tables]
+        )
+        for (width, color), own in zip(
+            style.ramp(base["finite.widths"]).items(), losses.T, strict=True
+        ):
+            ax.plot(tried, own, "o-", color=color, markersize=3, label=f"width {width}")
+            ax.plot(
+                tried[own.argmin()], own.min(), "o", color=color, markersize=8, fillstyle="none"
+            )
+        style.log_x(ax)
+        style.log_y(ax, decades=4)
+        style.finish(ax, "Adam's learning rate", "training loss after 20 steps", name)
+        lines.append(f"{name}: the best rates are {tried[losses.argmin(0)].tolist()}")
+    style.legend(figure).savefig("docs/figures/transfer.png", dpi=130)
+    return "; ".join(lines)

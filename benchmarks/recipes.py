@@ -1,0 +1,47 @@
+"""Do twins hold for the training that people really do?"""
+
+import itertools
+
+import numpy as np
+import optax
+
+from benchmarks import runs
+
+
+def cosine(learning_rate: float) -> optax.GradientTransformation:
+    return optax.sgd(optax.cosine_decay_schedule(learning_rate, 12), momentum=0.8, nesterov=True)
+
+
+def twins() -> str:
+    """At depth 0 a network is its own twin, under every mix."""
+    choices = {
+        "finite.objective": ("squared", "cross_entropy"),
+        "finite.batch_size": (None, 4),
+        "finite.ridge": (0.0, 0.3),
+        "model.center": (False, True),
+        "finite.optimizer": ("sgd", "momentum", cosine),
+    }
+    fixed = {"model.depth": 0, "data.task": "classification", "finite.steps": 14, "taus": 0.5}
+    fixed |= {"finite.widths": 1, "finite.members": 3}
+    x, labels = np.random.default_rng(0).normal(size=(24, 4)), np.arange(24) % 3
+    gaps = []
+    for mix in itertools.product(*choices.values()):
+        found = runs.results(fixed | dict(zip(choices, mix, strict=True)), train=(x, labels))
+        gaps.append(runs.last(runs.of(found, "gap"), "output_rms").value)
+    return f"the largest output_rms of {len(gaps)} mixes is {max(gaps):.1e}"
+
+
+def exponents() -> str:
+    """A ReLU MLP of depth 2 on 200 Fashion-MNIST images, with one change at a time."""
+    base = runs.fashion(200, 200) | {"finite.members": 8, "finite.steps": 100, "taus": 0.1}
+    changes = {
+        "cross-entropy": {"finite.objective": "cross_entropy", "finite.learning_rate": 0.5},
+        "batches of 16": {"finite.batch_size": 16},
+        "lecun": {"model.parameterization": "lecun"},
+    }
+    lines = []
+    for name, change in changes.items():
+        row = runs.last(runs.results(base | change).verdicts, "output_rms")
+        interval = f"{row.exponent_low:.2f} to {row.exponent_high:.2f}"
+        lines.append(f"{name}: {row.exponent:.2f} ({interval}) at step {row.step}")
+    return "; ".join(lines)

@@ -1,0 +1,64 @@
+"""Whether a positive quantity grows with width, holds or falls."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ntk_vs_finite.estimators.estimate import MAX_GROUPS
+
+
+class Exponent(NamedTuple):
+    """Of width, with its 95% interval. All NaN where there is none."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def falls(self) -> bool:
+        return self.high < -0.25
+
+    @property
+    def grows(self) -> bool:
+        return self.low > 0.25
+
+    @property
+    def holds(self) -> bool:
+        return self.low > -0.5 and self.high < 0.5 and not (self.falls or self.grows)
+
+    @property
+    def spelled_out(self) -> str:
+        return str(self).replace("(", "(95% interval: ")
+
+    def __str__(self) -> str:
+        return "{:z.2f} ({:z.2f} to {:z.2f})".format(*self).replace("-", "−")
+
+
+def exponent(rows: pd.DataFrame, members: int) -> Exponent:
+    """A straight line through the logs of `width` and `value`, from at least three widths.
+
+    Its error is that which the rows' `stderr` implies, or their scatter about it, if that is more.
+    """
+    if len(rows) < 3 or not (rows.value > 0).all():
+        return Exponent()
+    x, y = np.log(rows.width.to_numpy(float)), np.log(rows.value.to_numpy(float))
+    x, y = x - x.mean(), y - y.mean()
+    slope = x @ y / (x @ x)
+    # In logs the lower bar is the longer. It matters where one member outweighs the rest.
+    relative = np.minimum((rows.stderr / rows.value).to_numpy(float), 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        claimed = np.linalg.norm(x * np.log1p(-relative)) / (x @ x)
+    scatter = np.linalg.norm(y - slope * x) / math.sqrt((len(rows) - 2) * (x @ x))
+    # The narrowest and the widest ensembles carry most of the error.
+    margin = special.stdtrit(2 * (min(members, MAX_GROUPS) - 1), 0.975) * max(claimed, scatter)
+    return Exponent(float(slope), float(slope - margin), float(slope + margin))
+
+
+def at_last_time(rows: pd.DataFrame) -> pd.DataFrame:
+    """Those of the last time after the start that three widths reached."""
+    times = rows.tau.fillna(rows.step.astype(float))
+    reached = times[times > 0].value_counts()
+    return rows[times == reached.index[reached >= 3].max()].sort_values("width")

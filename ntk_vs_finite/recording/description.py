@@ -1,0 +1,63 @@
+"""A user's config, data and batches as the description of networks that they train."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ntk_vs_finite import config
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.arrays import Pair
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.study import RECORDED, Study
+
+# These follow from what is added. Until then they only have to be valid.
+UNSETTLED = {"finite.widths": (1,), "finite.steps": (0,), "finite.members": 3, "finite.max_tau": 0}
+
+
+def rows(batches: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(batches)
+    except ValueError:
+        raise UserError(
+            "batches must all have one size. Drop the last, short one of each epoch."
+        ) from None
+    if array.ndim != 2 or array.dtype.kind not in "iu" or not array.size:
+        raise UserError(
+            "batches must be whole numbers of shape (steps, batch size), but is "
+            f"{array.dtype} of shape {array.shape}."
+        )
+    return array
+
+
+def study(given: config.Settings, batches: np.ndarray | None) -> Study:
+    finite = given.finite
+    size = finite.batch_size if batches is None else batches.shape[1]
+    if finite.batch_size not in (None, size):
+        raise UserError(f"finite.batch_size={finite.batch_size}, but batches has {size} columns.")
+    data = config.DataSettings(RECORDED, task=given.data.task, standardize=False)
+    keys = {"finite.batch_size": size, "finite.measure": (), "taus": sorted({0.0, *given.taus})}
+    found = Study.of(
+        config.parse(config.to_dict(dataclasses.replace(given, data=data)), keys | UNSETTLED)
+    )
+    if finite.learning_rate is None:
+        raise UserError("A Recorder needs finite.learning_rate: the rate that your loop takes.")
+    if len(found.weight_variances) > 1:
+        raise UserError("A Recorder takes one of model.weight_variances. Use a folder for each.")
+    if finite.linearized:
+        raise UserError("finite.linearized needs the parameters, which a Recorder never sees.")
+    if found.recipe.optimizer.needs_time:
+        raise UserError(
+            f"finite.optimizer={finite.optimizer} lays out its own steps, so it cannot be recorded."
+        )
+    return found
+
+
+def dataset(study: Study, train: Pair, test: Pair) -> Dataset:
+    if test is None:
+        raise UserError("A Recorder needs your test set: pass test=(x, y).")
+    settings = study.settings.data
+    if settings.task is None and not study.recipe.objective.quadratic:
+        settings = dataclasses.replace(settings, task="classification")
+    return data_lib.load(settings, train, test)

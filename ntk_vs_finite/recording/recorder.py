@@ -1,0 +1,213 @@
+"""`Recorder`: you train, and it keeps the record."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
+
+from ntk_vs_finite import api, experiment, preflight, values
+from ntk_vs_finite import config as config_lib
+from ntk_vs_finite.data.arrays import Pair
+from ntk_vs_finite.data.dataset import SPLITS
+from ntk_vs_finite.errors import UserError, explaining_disk_errors
+from ntk_vs_finite.finite import identity
+from ntk_vs_finite.models import probing
+from ntk_vs_finite.recording import assembly, description, measuring
+from ntk_vs_finite.recording.log import MemberLog
+from ntk_vs_finite.store import growth
+from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.store.widths import WidthFolder, WidthHeader, as_trained
+from ntk_vs_finite.study import Study
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """A run that you train, in any framework. The same call again goes on with its folder.
+
+    Args:
+      config: Describes your network, objective, optimiser and `finite.learning_rate`.
+      train, test: `(x, y)`, as your networks see them. Nothing is scaled.
+      batches: `(steps, batch size)`: the rows of `train` that each update takes, in every network.
+
+    Attributes:
+      data: The data, with the targets `y` that the squared loss takes for classes.
+    """
+
+    def __init__(
+        self,
+        config: ConfigDict | Mapping[str, object],
+        workdir: str | os.PathLike,
+        train: Pair,
+        test: Pair,
+        batches: ArrayLike | None = None,
+    ) -> None:
+        self._folder, rows = (
+            Folder.at(workdir),
+            None if batches is None else description.rows(batches),
+        )
+        self._study = description.study(config_lib.parse(config), rows)
+        self.data = description.dataset(self._study, train, test)
+        self._ordered = self.data.canonical()
+        self._orders = {split: self.data.split(split).order() for split in SPLITS}
+        self._targets = self._study.recipe.objective.targets(self._ordered, self._ordered.train)
+        preflight.check_task(self._study, self.data)
+        with explaining_disk_errors():
+            self._open(None if rows is None else self._in_our_order(rows))
+
+    def add(
+        self,
+        width: values.Width,
+        member: int,
+        step: int,
+        train: ArrayLike,
+        test: ArrayLike,
+        hidden: Sequence[ArrayLike] | None = None,
+    ) -> None:
+        """One network after `step` updates. Its step 0 comes first, and step 1 shows its regime.
+
+        Args:
+          train, test: Its outputs on all points of each split, in their order.
+          hidden: Each hidden layer's activations on the training points.
+        """
+        try:
+            one = MemberLog(self._folder, values.width(width), values.integer(0)(member))
+            step = values.integer(0)(step)
+            with explaining_disk_errors():
+                self._add(one, step, {"train": train, "test": test}, hidden)
+        except ValueError as error:
+            raise UserError(f"add(width={width}, member={member}, step={step}): {error}") from None
+
+    def steps(self, width: values.Width, member: int) -> tuple[int, ...]:
+        """Those that the folder holds of that network, so that a restarted script can skip it."""
+        return MemberLog(self._folder, values.width(width), member).steps()
+
+    def finish(self) -> api.Run:
+        """Analyses and reports all that has been added. More may be added after it."""
+        with explaining_disk_errors():
+            with self._folder.locked():
+                study = self._assemble(assembly.by_width(MemberLog.all_in(self._folder)))
+            experiment.execute(study, self._folder, "analyze", None)
+        return api.Run(self._folder, study)
+
+    def _open(self, batches: np.ndarray | None) -> None:
+        folder = self._folder
+        if folder.holds_run() and folder.has_data():
+            saved = folder.settings()
+            settled = {
+                name: value
+                for name, value, _ in config_lib.walk(saved)
+                if name in description.UNSETTLED
+            }
+            own = config_lib.parse(
+                config_lib.to_dict(self._study.settings), settled | {"taus": saved.taus}
+            )
+            growth.check_settings(folder, dataclasses.replace(self._study, settings=own))
+            growth.check_data(folder, folder.data(), self.data)
+        else:
+            with folder.locked():
+                if folder.holds_run():
+                    growth.check_settings(folder, self._study)
+                folder.write_header(
+                    self._study.settings, Summary.of(self.data), experiment.machine()
+                )
+                folder.write_data(self.data)
+        old = folder.batches()
+        if (
+            batches is not None
+            and old is not None
+            and not np.array_equal(old[: len(batches)], batches[: len(old)])
+        ):
+            raise UserError(
+                f"batches differ from those in {folder.path}. Seed them, or use a new folder."
+            )
+        if batches is not None and (old is None or len(batches) > len(old)):
+            folder.write_batches(old := batches)
+        self._last_step = None if old is None else len(old)
+
+    def _in_our_order(self, rows: np.ndarray) -> np.ndarray:
+        if not 0 <= rows.min() <= rows.max() < len(self.data.train):
+            raise UserError(
+                f"batches must hold rows of train, from 0 to {len(self.data.train) - 1}."
+            )
+        return np.argsort(self._orders["train"])[rows]
+
+    def _add(
+        self,
+        one: MemberLog,
+        step: int,
+        given: Mapping[str, ArrayLike],
+        hidden: Sequence[ArrayLike] | None,
+    ) -> None:
+        k, order = self._targets.shape[1], self._orders["train"]
+        now = {
+            split: measuring.outputs(split, given[split], len(rows), k)[rows]
+            for split, rows in self._orders.items()
+        }
+        if hidden is not None and not isinstance(hidden, list | tuple):
+            raise ValueError("hidden must be a list, with an array for each layer.")
+        layers = [
+            measuring.checked(f"hidden[{i}]", h, len(order))[order]
+            for i, h in enumerate(hidden or ())
+        ]
+        if self._last_step is not None and step > self._last_step:
+            raise ValueError(f"batches has the rows of only {self._last_step} updates.")
+        if step:
+            starts = self._first_layers(one, len(layers))
+        else:
+            self._begin(one, now["train"], layers)
+            starts = layers
+        if layers:
+            now |= measuring.of_layers(layers, starts, self._ordered, self._targets)
+        one.write(step, now)
+
+    def _first_layers(self, one: MemberLog, count: int) -> Iterable[np.ndarray] | None:
+        if not one.has(0):
+            raise ValueError("step 0 is missing. Add it first: a twin starts from its outputs.")
+        if not count or (first := one.read(0).get("feature_size")) is None:
+            return None
+        if len(first) != count:
+            raise ValueError(f"hidden has {count} layers, and at step 0 had {len(first)}.")
+        return one.first_layers()
+
+    def _begin(self, one: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
+        if (model := self._study.model.analytic) is not None:
+            model.widths(one.width, self._targets.shape[1])
+        if one.has(0) and not probing.close(train, one.read(0)["train"]):
+            log.warning(
+                "%s starts another network. The last one's steps are now in %s.",
+                one.call(0),
+                one.set_aside(),
+            )
+        if layers:
+            one.write_first_layers(layers)
+
+    def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Study:
+        """The study of what was added, once its checkpoints are written."""
+        steps, rate = next(iter(logs.values()))[0].steps(), self._study.step_rule.fixed
+        assert rate is not None
+        settled: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
+        settled["finite.members"] = min(map(len, logs.values()))
+        study = _with(self._study, settled)
+        if study.timetable.timed:
+            taus = list(study.timetable.schedule(rate).marks.values())
+            study = _with(
+                study, {"taus": sorted({*taus, *study.settings.taus}), "finite.max_tau": taus[-1]}
+            )
+        linear = False
+        if study.recipe.optimizer.has_own_code and study.model.analytic is not None:
+            linear = identity.try_optimizer(study, self._ordered)
+        for width, members in logs.items():
+            header = WidthHeader(rate, len(members), linear=linear, group_ends=(len(members),))
+            folder = WidthFolder(self._folder, study.weight_variances[0], width)
+            assembly.write(folder, members, header, study.recipe)
+        self._folder.write_header(study.settings, Summary.of(self.data), experiment.machine())
+        return as_trained(study, self._folder)
+
+
+def _with(study: Study, changes: Mapping[str, object]) -> Study:
+    return Study.of(config_lib.parse(config_lib.to_dict(study.settings), changes))
