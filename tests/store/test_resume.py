@@ -121,15 +121,17 @@ def test_a_partial_group_stays_partial_through_a_kill(eleven, tmp_path, monkeypa
     assert_same_table(grown.results, eleven.results, 1e-5)
 
 
-def test_a_new_member_that_stops_takes_the_old_ones_back(eleven, copy, monkeypatch):
+@pytest.mark.parametrize("unstable", [1, 6], ids=["an old member", "a new member"])
+def test_a_stop_holds_for_old_and_new_members(eleven, tmp_path, monkeypatch, unstable):
     judge, last = trainer.Trainer._judge, eleven.results.step.max()
 
     def unstable_at_the_end(self, step, *rest):
-        unsound = step == last and 6 in self.group.members
+        unsound = step == last and unstable in self.group.members
         return Stop(step, "rose", 0.5) if unsound else judge(self, step, *rest)
 
     monkeypatch.setattr(trainer.Trainer, "_judge", unstable_at_the_end)
-    grown = in_fours(KEPT | {"finite.members": 11}, copy).results
+    run(SMALL, tmp_path, mode="train")
+    grown = in_fours(SMALL | {"finite.members": 11}, tmp_path).results
     sound = eleven.results[eleven.results.width.isna() | (eleven.results.tau < 1)]
     assert_same_table(grown, sound.reset_index(drop=True), 1e-5)
 
