@@ -63,6 +63,11 @@ class Sweep:
         return self._tables.overview
 
     @property
+    def forecast(self) -> pd.DataFrame | None:
+        """`forecast.csv`: those of the runs that have one."""
+        return self._tables.forecast
+
+    @property
     def failures(self) -> dict[str, str]:
         """Why, for each run that failed."""
         return self._tables.failures

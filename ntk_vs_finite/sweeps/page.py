@@ -23,6 +23,7 @@ def write(tables: Tables, folder: SweepFolder) -> str:
     folder.write_table("results", tables.results)
     folder.write_table("averaged", tables.averaged)
     folder.write_table("runs", tables.overview)
+    folder.write_table("forecast", tables.forecast)
 
     offered = curves.names(tables)
     drawn = [curves.Curves(tables, name) for name in _FIGURES if name in offered]
@@ -50,14 +51,24 @@ def write(tables: Tables, folder: SweepFolder) -> str:
     return "\n\n".join(["", *lead, f"Report: {folder.report}"]).removeprefix("\n")
 
 
+def write_forecast(tables: Tables, folder: SweepFolder) -> str:
+    for warning in tables.units.warnings():
+        log.warning(warning)
+    folder.write_table("forecast", tables.forecast)
+    if tables.forecast is None:
+        return ""
+    lines = words.forecast(tables.forecast, list(tables.plan.over))
+    return f"\n{lines}\n\nEvery time: {folder.path / 'forecast.csv'}"
+
+
 def _page(tables: Tables, shown: list[dict]) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
+        loader=jinja2.PackageLoader("ntk_vs_finite", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     over, units = tables.plan.over, tables.units
-    return templates.get_template("page.html").render(
+    return templates.get_template("sweeps/page.html").render(
         over={key: [keys.text(value) for value in swept] for key, swept in over.items()},
         count=len(tables.plan.points),
         setting=words.setting(tables),

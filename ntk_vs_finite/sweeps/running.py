@@ -51,6 +51,7 @@ def _trained(tables: Tables, folder: SweepFolder) -> str:
 _MODES = {
     "all": Mode(page.write, begins=True, finishes=True),
     "train": Mode(_trained, begins=True),
+    "forecast": Mode(page.write_forecast, begins=True),
     "analyze": Mode(page.write),
     "report": Mode(page.write, brief=False),
 }

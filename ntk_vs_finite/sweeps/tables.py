@@ -10,6 +10,8 @@ import pandas as pd
 
 from ntk_vs_finite.analysis.rows import COLUMNS
 from ntk_vs_finite.api import Run
+from ntk_vs_finite.report import words
+from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Summary
 from ntk_vs_finite.store.widths import as_trained
 from ntk_vs_finite.sweeps import averaging, keys
@@ -18,7 +20,7 @@ from ntk_vs_finite.sweeps.plan import Plan, Point
 from ntk_vs_finite.sweeps.units import Unit, Units
 
 _WIDTHS = ["width_needed", "width_low", "width_high"]
-_VERDICT = ["weight_variance", "regime", "tau", "step", *_WIDTHS, "verdict"]
+_VERDICT = ["weight_variance", "regime", "quantity", "tau", "step", *_WIDTHS, "verdict"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Tables:
         """A row for each run, or for each of its weight variances."""
         parts = []
         for point in self.plan.points:
-            rows = list(self._verdicts(self.runs[point.name])) if point.name in self.done else []
+            rows = list(self._verdicts(point)) if point.name in self.done else []
             missing = "failed" if point.name in self.failed else "unfinished"
             own = pd.DataFrame(rows or [{}]).reindex(columns=_VERDICT)
             status = "done" if point.name in self.done else missing
@@ -93,22 +95,26 @@ class Tables:
         table = self.joined(parts, ["folder", "status", *_VERDICT, "error"])
         return table.astype(dict.fromkeys(["step", *_WIDTHS], "Int64"))
 
-    def _verdicts(self, run: Run) -> Iterator[dict[str, Any]]:
-        """On the test outputs, or else the test loss, when the most widths were last measured."""
-        table, verdicts, regimes = run.results, run.convergence, getattr(run, "regimes", None)
-        for variance, own in table.groupby("weight_variance", dropna=False):
-            row: dict[str, Any] = {"weight_variance": variance}
-            if regimes is not None:
-                row["regime"] = next(iter(regimes.regime[_at(regimes, variance)]), None)
-            judged = verdicts[_at(verdicts, variance) & (verdicts.split == "test")]
-            for quantity in ("output_rms", "loss"):
-                gaps = own[(own.ensemble == "gap") & (own.quantity == quantity)]
-                if len(found := judged[judged.quantity == quantity]):
-                    times = gaps.tau.fillna(gaps.step.astype(float))
-                    last = times.value_counts().sort_index()[::-1].idxmax()
-                    row = found.loc[(found.time - last).abs().idxmin()].to_dict() | row
-                    break
-            yield row
+    def _verdicts(self, point: Point) -> Iterator[dict[str, Any]]:
+        """Those that the run's own page leads with."""
+        run = self.folder.run(point)
+        results = Results.read(as_trained(point.study, run), run)
+        for variance in results.variances:
+            row = {"weight_variance": variance or None}
+            row["regime"] = next(iter(results.at(results.regimes, variance).regime), None)
+            lead = words.lead(results, variance)
+            yield row if lead is None else lead[1]._asdict() | row
+
+    @functools.cached_property
+    def forecast(self) -> pd.DataFrame | None:
+        """Of the runs that have one."""
+        parts = []
+        for point in self.points:
+            if (table := self.folder.run(point).table("forecast")) is not None:
+                name, factor = self.unit(point, "output_rms")
+                scaled = {column: table[column] * factor for column in ("coefficient", "stderr")}
+                parts.append((point, table.assign(**scaled, unit=name)))
+        return self.joined(parts, list(parts[0][1])) if parts else None
 
     def joined(self, parts: list[tuple[Point, pd.DataFrame]], columns: list[str]) -> pd.DataFrame:
         """The runs' rows, after a column for each swept key."""
@@ -163,7 +169,3 @@ class Tables:
             return "In every run"
         more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
         return f"With {'; '.join(titles[:2])}{more}"
-
-
-def _at(table: pd.DataFrame, variance: Any) -> pd.Series:
-    return table.weight_variance.isin([variance])

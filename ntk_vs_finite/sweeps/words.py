@@ -1,12 +1,11 @@
 """A sweep in words and small tables, for its page and for the terminal."""
 
-import math
 from typing import Any
 
 import pandas as pd
 
 from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
-from ntk_vs_finite.report.numbers import with_error
+from ntk_vs_finite.report.numbers import interval, width, with_error
 from ntk_vs_finite.sweeps import figures, keys
 from ntk_vs_finite.sweeps.curves import LIMITS, Curves
 from ntk_vs_finite.sweeps.tables import Tables
@@ -126,10 +125,24 @@ def _needed(row: Any, widths: tuple[Any, ...]) -> str:
         return ""
     if row.width_needed <= (narrowest := first_width(widths[0])):
         return f"{narrowest:,} or less"
-    if pd.isna(row.width_low):
-        return _rounded(row.width_needed)
-    return f"{_rounded(row.width_needed)} ({_rounded(row.width_low)} to {_rounded(row.width_high)})"
+    of = "" if row.quantity in DISTANCES else f", for the {row.quantity}"
+    return f"{width(row.width_needed)} ({interval(row)}){of}"
 
 
-def _rounded(width: int) -> str:
-    return f"{round(width, 1 - math.floor(math.log10(width))):,}"
+def forecast(table: pd.DataFrame, swept: list[str]) -> str:
+    """On the test set, at each run's last time."""
+    test = table[table.split == "test"]
+    last = test.drop_duplicates([*swept, "weight_variance"], keep="last")
+    shown = last[swept].assign(
+        **{
+            "σw²": last.weight_variance.map("{:g}".format),
+            "τ": last.tau.map("{:g}".format),
+            "C": list(map(with_error, last.coefficient, last.stderr)),
+            "unit": last.unit,
+            "width needed": last.width_needed.map(width),
+        }
+    )
+    return (
+        "A wide network's test outputs should lie C/√width from those of its infinite twin. This "
+        f"is a forecast and no bound.\n\n{shown.to_string(index=False)}"
+    )
