@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+UV := 0.13.15
+# uv leaves bytecode to the first import, which must then be allowed to keep it.
+BYTECODE := $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 # PyTorch is no dependency.
 EXAMPLES := $(filter-out examples/pytorch_loop.py,$(wildcard examples/*.py))
 
@@ -24,8 +28,11 @@ bench: .venv/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Each copy records what was installed, so a changed list is installed again.
+# uv is many times faster than pip, which takes over where only its own settings name the index.
 .venv/requirements-dev.txt: .venv/requirements.txt
 .venv/%.txt: %.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -r $*.txt
+	$(PIP) uv==$(UV)
+	$(BIN)/uv pip install --python $(BIN)/python $(BYTECODE) --quiet --no-deps -r $*.txt \
+	  || $(PIP) -r $*.txt
 	cp $*.txt $@

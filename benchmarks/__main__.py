@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import closed_form, features, prediction, recipes, tables, training
+from benchmarks import closed_form, features, layers, prediction, recipes, tables, training
 
 ALL = (
     closed_form.sweep,
@@ -19,6 +19,8 @@ ALL = (
     features.extrapolation,
     features.regimes,
     features.transfer,
+    layers.layers,
+    layers.wide_layers,
     prediction.forecast,
     prediction.prediction,
     tables.tables,

@@ -55,6 +55,6 @@ def prediction() -> str:
         lines.append(
             f"{activation}: trained at {near}, the truth is {truth:.0f} ± "
             f"{2 * truth * gap.stderr / gap.value:.0f}; {np.sum((low <= truth) & (truth <= high))} "
-            f"of {len(rows)} intervals hold it, with a median span of {np.nanmedian(high / low):.2f}"
+            f"of {len(rows)} intervals hold it; median span {np.nanmedian(high / low):.2f}"
         )
     return "\n  ".join(lines)

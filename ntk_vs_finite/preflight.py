@@ -29,7 +29,8 @@ def check_task(study: Study, data: Dataset) -> None:
     job.check_devices()
     if study.model.spatial and data.train.x.ndim != 4:
         raise UserError(
-            f"A convolution needs images, and {data.name} is a table. Use model.kind=mlp."
+            f"A convolution needs images, as do pooling and attention, and {data.name} is a table. "
+            "Use model.kind=mlp, or set data.image_shape."
         )
     study.recipe.objective.check(data)
     if (study.recipe.batch_size or 0) > len(data.train):

@@ -160,7 +160,7 @@ def test_a_module_of_the_same_name_must_be_the_same_network(tmp_path):
         ({"model.module": functools.partial(Gated, outputs=2)}, r"shape \(2,\) .* needs \(1,\)"),
         ({"model.module": nn.Dense}, "unexpected keyword argument 'width'"),
         ({"model.module": Gated(8)}, r"model.module\(width=16\) .* failed"),
-        ({"model.layers": (ntk_vs_finite.Conv((3, 3)),)}, "one positive integer each"),
+        ({"model.layers": (ntk_vs_finite.Conv((3, 0)),)}, "one positive integer each"),
     ],
 )
 def test_a_slip_in_your_own_network_is_named(tmp_path, keys, message):

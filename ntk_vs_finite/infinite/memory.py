@@ -12,7 +12,7 @@ from ntk_vs_finite.infinite import kernels
 from ntk_vs_finite.models import kernel, layer
 from ntk_vs_finite.models.layered import Layered
 
-_TILE_ARRAYS = 6  # Both kernels, before a layer and after it, and temporaries.
+_TILE_ARRAYS = 8  # Both kernels, before a layer and after it, and temporaries.
 
 
 def bytes_needed(train: int, test: int, positions: int) -> float:
