@@ -15,9 +15,11 @@ from ntk_vs_finite.analysis import forecast, table
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import grid, identity, restore
+from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.report import terminal
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.widths import as_trained
 from ntk_vs_finite.study import Study
 
@@ -193,7 +195,12 @@ def _analyze(study: Study, folder: Folder, data: Dataset) -> None:
     def write() -> None:
         ordered = data.canonical()
         remeasure = restore.Restorer(study, ordered).measure
-        folder.write_results(*table.build(as_trained(study, folder), ordered, folder, remeasure))
+        try:
+            found = table.build(as_trained(study, folder), ordered, folder, remeasure)
+        finally:
+            solvers.release()
+        folder.write_results(*found)
+        Shelf.of(folder, writable=True).unfinished.clear()
 
     job.on_first(write)
     if forecast.comes_unasked(study, data):

@@ -11,11 +11,17 @@ _CGROUPS = pathlib.Path("/sys/fs/cgroup")
 
 def free_memory() -> int:
     """Bytes that this process may still take, within the limits of its container or Slurm job."""
-    return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
+    rooms = (limit - used for limit, used in _cgroups())
+    return max(0, min([psutil.virtual_memory().available, *rooms]))
 
 
-def _room_in_cgroups() -> Iterator[int]:
-    """Under each limit from this process's cgroup upwards. Slurm sets its limit above the task."""
+def total_memory() -> int:
+    """Bytes that it could have within those limits, whatever is in use now."""
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _cgroups())])
+
+
+def _cgroups() -> Iterator[tuple[int, int]]:
+    """Each limit from this process's cgroup upwards, and its use. Slurm's is above the task."""
     for line in _read(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers:  # cgroup v2
@@ -28,7 +34,7 @@ def _room_in_cgroups() -> Iterator[int]:
         own = pathlib.PurePath(name.lstrip("/"))
         for group in (own, *own.parents):
             if (limit := _read(root / group / limit_file)).isdigit():
-                yield int(limit) - _used(root / group, counters)
+                yield int(limit), _used(root / group, counters)
 
 
 def _used(group: pathlib.Path, counters: tuple[str, ...]) -> int:

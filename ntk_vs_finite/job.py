@@ -8,7 +8,7 @@ import functools
 import itertools
 import pickle
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,14 @@ T = TypeVar("T")
 _PATIENCE_MS = 20 * 86_400_000
 _BLOCK = 1024  # Messages are padded to whole blocks, so that few programs are compiled.
 _meetings = itertools.count()
+_others_wait = False  # Whether this is the first process, at work inside `on_first`.
+
+
+class Part(NamedTuple):
+    """One process among those that share some work."""
+
+    number: int
+    of: int
 
 
 def check_devices() -> None:
@@ -68,37 +76,90 @@ def on_first(work: Callable[[], T]) -> T:
 
     Every process must make the same calls in the same order. The result should be small.
     """
+    global _others_wait
     if size() == 1:
         return work()
     if not leads():
-        result, failure = pickle.loads(_broadcast(b""))
-        if failure is not None:
-            raise UserError(failure)
-        return result
+        return _help_until_done()
+    _others_wait = True
     try:
         result = work()
     except Exception as error:
-        _broadcast(pickle.dumps((None, _describe(error))))
+        _broadcast(pickle.dumps((None, None, _describe(error, "The job's first process"))))
         raise
-    _broadcast(pickle.dumps((result, None)))
+    finally:
+        _others_wait = False
+    _broadcast(pickle.dumps((None, result, None)))
     return result
 
 
-def _describe(error: Exception) -> str:
+def on_all(function: Callable[..., T], *arguments: Any) -> list[T]:
+    """Each process's `function(part, *arguments)`, all of which must pickle.
+
+    Inside `on_first` the processes that wait take their parts. Elsewhere this one does it all.
+    """
+    if not _others_wait:
+        return [function(Part(0, 1), *arguments)]
+    task = functools.partial(_take_part, function, arguments)
+    _broadcast(pickle.dumps((task, None, None)))
+    results, failures = zip(*map(pickle.loads, _gather(task())), strict=True)
+    if any(failures):
+        raise UserError(next(filter(None, failures)))
+    return list(results)
+
+
+def _help_until_done() -> Any:
+    while True:
+        task, result, failure = pickle.loads(_broadcast(b""))
+        if failure is not None:
+            raise UserError(failure)
+        if task is None:
+            return result
+        _gather(task())
+
+
+def _take_part(function: Callable[..., Any], arguments: tuple) -> bytes:
+    """A failure is an answer too, since the others wait for one."""
+    import jax
+
+    part = Part(jax.process_index(), size())
+    try:
+        return pickle.dumps((function(part, *arguments), None))
+    except Exception as error:
+        return pickle.dumps((None, _describe(error, f"The job's process {part.number}")))
+
+
+def _describe(error: Exception, who: str) -> str:
     if isinstance(error, UserError):
         return str(error)
-    return f"The job's first process failed: {type(error).__name__}: {error}"
+    return f"{who} failed: {type(error).__name__}: {error}"
 
 
 def _broadcast(message: bytes) -> bytes:
-    """The first process's `message`."""
+    """The first process's `message`, with padding, which `pickle` ignores."""
     from jax.experimental import multihost_utils
 
     meet()
     _connect()
-    length = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
-    padded = np.frombuffer(message.ljust(length + -length % _BLOCK, b"\0"), np.uint32)
-    return np.asarray(multihost_utils.broadcast_one_to_all(padded)).tobytes()[:length]
+    blocks = multihost_utils.broadcast_one_to_all(_blocks(message))
+    return np.asarray(multihost_utils.broadcast_one_to_all(_padded(message, blocks))).tobytes()
+
+
+def _gather(message: bytes) -> list[bytes]:
+    """Every process's, with padding too."""
+    from jax.experimental import multihost_utils
+
+    meet()
+    blocks = multihost_utils.process_allgather(_blocks(message)).max()
+    return [row.tobytes() for row in multihost_utils.process_allgather(_padded(message, blocks))]
+
+
+def _blocks(message: bytes) -> np.int32:
+    return np.int32(-(-len(message) // _BLOCK))
+
+
+def _padded(message: bytes, blocks: np.ndarray) -> np.ndarray:
+    return np.frombuffer(message.ljust(int(blocks) * _BLOCK, b"\0"), np.uint32)
 
 
 @functools.cache

@@ -64,7 +64,12 @@ def check_analysis(study: Study, data: Dataset) -> None:
     """What the run is sure to solve must fit on the first process, which solves it."""
     if (study.closed_form or study.settings.infinite.nngp) and (model := study.model.analytic):
         model.check_code()
-        job.on_first(lambda: host_memory.check_closed_form(model, data))
+
+        def check() -> None:
+            for note in solvers.for_analysis(study.settings, model, data, []).notes:
+                log.info(note)
+
+        job.on_first(check)
 
 
 def check_kernels(study: Study, data: Dataset) -> None:
@@ -120,7 +125,7 @@ def _curvatures(study: Study, data: Dataset, shelf: Shelf) -> Curvatures:
     ordered, batches = data.canonical(), study.batches(len(data.train))
     networks = _infinite_networks(study, shelf)
     found = {
-        network: solvers.curvature(network, ordered, study.recipe, batches)
+        network: solvers.curvature(study.settings, network, ordered, study.recipe, batches)
         for network in dict.fromkeys(networks.values())
     }
     return {place: found[network] for place, network in networks.items()}

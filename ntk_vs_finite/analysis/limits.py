@@ -9,10 +9,9 @@ from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.infinite import memory, neurons, solvers
+from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.limit import FlowLimit, Limit, Moments
-from ntk_vs_finite.infinite.prior import Prior
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.study import Study
@@ -44,19 +43,22 @@ class Limits:
         return InfiniteNetwork.of(self.model, self.weight_variance, width, self.shelf)
 
     @functools.cached_property
+    def solver(self) -> solvers.Solver:
+        return solvers.for_analysis(self.study.settings, self.model, self.data, self.notes)
+
+    @functools.cached_property
     def why_no_twins(self) -> str | None:
         """The study's reason, or a want of memory: such a run trains all the same."""
         if self.study.has_twins and not self.study.closed_form:
             try:
-                memory.check_closed_form(self.model, self.data)
+                _ = self.solver
             except UserError as error:
                 return f"it does not fit in memory. {error}".removesuffix(".")
         return self.study.why_no_twins
 
     @functools.cached_property
     def closed_form(self) -> FlowLimit:
-        study = self.study
-        return solvers.under_flow(self.network(), self.data, study.recipe, study.settings.seed)
+        return self.solver.under_flow(self.network(), self.study.recipe)
 
     def under_steps(self, width: values.Width, rate: float) -> Limit:
         network, recipe = self.network(width), self.study.recipe.at(rate)
@@ -64,15 +66,12 @@ class Limits:
             return self.closed_form
         if (network, recipe) not in self._stepped:
             self._stepped.clear()  # Each holds its kernels.
-            limit = solvers.under_steps(network, self.data, recipe, self.study.settings.seed)
-            self._stepped[network, recipe] = limit
+            self._stepped[network, recipe] = self.solver.under_steps(network, recipe)
         return self._stepped[network, recipe]
 
-    def posterior(self, width: values.Width = 1) -> Moments:
-        """The Bayesian network's, with the ridge as the variance of the noise."""
-        network, x = self.network(width), self.data.train.x
-        prior = Prior.of(network.train(x), network.test(self.data.test.x, x))
-        return prior.posterior(self.data.train.y, self.study.recipe.ridge)
+    def posterior(self, width: values.Width = 1) -> Moments | None:
+        """The Bayesian network's, with the ridge as the variance of the noise. None with a note."""
+        return self.solver.posterior(self.network(width), self.study.recipe.ridge)
 
     def constants(self, limit: Limit, width: values.Width = 1) -> Estimates:
         """What never moves at infinite width."""
@@ -83,7 +82,7 @@ class Limits:
 
     def _gibbs_layers(self, width: values.Width) -> Estimates:
         if width not in self._gibbs:
-            layers = neurons.of_layers(self.network(width), self.data, self.study.settings.seed)
+            layers = self.solver.gibbs(self.network(width))
             found: Estimates = {}
             for layer, information in enumerate(layers, start=1):
                 found |= quantities.gibbs_layer(layer, information, bool(self.data.classes))

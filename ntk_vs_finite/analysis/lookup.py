@@ -15,7 +15,7 @@ from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
-from ntk_vs_finite.infinite import memory
+from ntk_vs_finite.infinite import memory, solvers
 from ntk_vs_finite.infinite.limit import Diverges, Moments, Reached
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import Shelf
@@ -82,7 +82,10 @@ class Lookup:
         if ensemble not in known:
             raise UserError(f"ensemble must be one of {', '.join(known)}, not {ensemble!r}.")
         rows = np.argsort(self.data.split(checked_split(split)).order())
-        return known[ensemble](width, when, split).take(rows)
+        try:
+            return known[ensemble](width, when, split).take(rows)
+        finally:
+            solvers.release()
 
     def kernels(self, split: str, width: int | None) -> KernelPair:
         """The infinite network's."""
@@ -203,9 +206,12 @@ class Lookup:
         schedule = dataclasses.replace(record.schedule, marks={step: math.nan})
         limit = self._limits.under_steps(record.folder.width, record.header.learning_rate)
         try:
-            return next(limit.follow(schedule, self._starts(record)))
+            reached = next(limit.follow(schedule, self._starts(record)), None)
         except Diverges:
             raise UserError("At this learning rate the infinite network diverges.") from None
+        if reached is None:
+            raise UserError(self._limits.notes[-1])
+        return reached
 
     def _starts(self, record: WidthRecord) -> dict[str, np.ndarray]:
         start = self._outputs(record, 0)
@@ -219,7 +225,9 @@ class Lookup:
         if not self.study.recipe.objective.quadratic:
             raise UserError("The nngp ensemble needs finite.objective=squared.")
         entry = self._entry(width, self._limits.model.parameterization.nngp_by_width)
-        return Predictions(*self._limits.posterior(entry).outputs[split][:2])
+        if (posterior := self._limits.posterior(entry)) is None:
+            raise UserError(self._limits.notes[-1])
+        return Predictions(*posterior.outputs[split][:2])
 
 
 def checked_split(split: str) -> str:

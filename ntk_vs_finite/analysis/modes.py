@@ -26,8 +26,11 @@ class Modes:
     edges: np.ndarray
 
     @classmethod
-    def of(cls, limit: Limit, scorer: Scorer) -> Self:
-        values, vectors = limit.eigenmodes()
+    def of(cls, limit: Limit, scorer: Scorer) -> Self | None:
+        """None where the limit does not know its modes."""
+        if (found := limit.eigenmodes()) is None:
+            return None
+        values, vectors = found
         edges = np.unique(np.geomspace(1, len(values) + 1, _BANDS + 1).astype(int)[:-1]) - 1
         return cls(scorer, values[::-1], np.ascontiguousarray(vectors[:, ::-1]), edges)
 

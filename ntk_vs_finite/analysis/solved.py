@@ -24,10 +24,9 @@ def under_flow(limits: Limits, scorer: Scorer, findings: Findings) -> Iterator[R
             "rounding. Those modes never train, even at τ = ∞."
         )
     flowed = list(limit.flow(taus))
-    for tau, found in zip(taus, scorer.of_limit(flowed, constants), strict=True):
+    for tau, found in zip(taus, scorer.of_limit(flowed, constants), strict=False):
         yield Rows("infinite", variance, None, None, tau, found)
-    if not limits.study.settings.finite.widths:
-        modes = Modes.of(limit, scorer)
+    if not limits.study.settings.finite.widths and (modes := Modes.of(limit, scorer)):
         for tau, moments in zip(taus, flowed, strict=True):
             place = Rows("infinite", variance, None, None, tau, {}).place
             findings.add("modes", modes.of_limit(moments), **place)
@@ -36,6 +35,8 @@ def under_flow(limits: Limits, scorer: Scorer, findings: Findings) -> Iterator[R
 def bayesian(limits: Limits, scorer: Scorer) -> Iterator[Rows]:
     by_width = limits.model.parameterization.nngp_by_width
     for width in limits.study.settings.finite.widths if by_width else (1,):
-        [found] = scorer.of_limit([limits.posterior(width)], {})
+        if (posterior := limits.posterior(width)) is None:
+            continue
+        [found] = scorer.of_limit([posterior], {})
         named = values.first_width(width) if by_width else None
         yield Rows("nngp", limits.weight_variance, named, None, math.inf, found)

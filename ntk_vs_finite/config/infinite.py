@@ -8,6 +8,11 @@ from ntk_vs_finite.config.key import key
 
 @dataclasses.dataclass(frozen=True)
 class InfiniteSettings:
+    solver: str = key(
+        "auto",
+        values.choice("auto", "exact", "iterative"),
+        "`exact`, `iterative` for whole data sets, or `auto`: exact wherever that fits in memory.",
+    )
     nngp: bool = key(
         False,
         values.boolean,

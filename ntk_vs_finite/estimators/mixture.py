@@ -15,12 +15,15 @@ _BLOCK = 2**17  # Entries of the (nodes, points) table that are held at once: th
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
-def i_zx(z: gaussian.Gaussian, seed: int) -> tuple[Estimate, Estimate]:
-    """The lower and the upper bound. Both are undefined if some point has no variance."""
+def i_zx(z: gaussian.Gaussian, seed: int, most: int | None = None) -> tuple[Estimate, Estimate]:
+    """The lower and the upper bound. Both are undefined if some point has no variance.
+
+    For a rougher estimate, `most` limits how many outputs are drawn, where there are several.
+    """
     if not (z.variance > 0).all():
         return estimate.UNDEFINED, estimate.UNDEFINED
     z = z._replace(mean=z.mean - z.mean.mean(0))
-    lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed)
+    lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed, most)
     points = len(z.mean)
     return (
         estimate.of_draws(lower + math.log(points)),
@@ -73,13 +76,17 @@ def _integrands(log_p: np.ndarray) -> np.ndarray:
     return np.exp(log_top) * np.stack([lower, upper])
 
 
-def _by_draws(z: gaussian.Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _by_draws(z: gaussian.Gaussian, seed: int, most: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The same for several outputs: `(draws,)` independent estimates of each."""
     points, k = z.mean.shape
     noise = gaussian.noise((points, k), seed)
-    drawn = (z.mean + np.sqrt(z.variance)[:, None] * noise).reshape(-1, k)
+    draws, own = len(noise), np.tile(np.arange(points), len(noise))
+    if most is not None and most < len(own):
+        own = np.resize(np.random.default_rng(seed).permutation(points), draws * -(-most // draws))
+    noise = noise.reshape(-1, k)[: len(own)]
+    drawn = z.mean[own] + np.sqrt(z.variance)[own, None] * noise
     offset = -0.5 * k * np.log(z.variance)
-    log_own = (offset - 0.5 * np.square(noise).sum(-1)).ravel()
+    log_own = offset[own] - 0.5 * np.square(noise).sum(-1)
 
     # log p_j(z) is linear in (z, ‖z‖², 1), so one product gives the whole table.
     features = np.column_stack([drawn, np.square(drawn).sum(1), np.ones(len(drawn))])
@@ -90,9 +97,9 @@ def _by_draws(z: gaussian.Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
     log_rest = np.empty(len(drawn))
     for part in np.array_split(np.arange(len(drawn)), 1 + len(drawn) * points // _BLOCK):
         log_p = features[part] @ coefficients
-        log_p[np.arange(len(part)), part % points] = -np.inf
+        log_p[np.arange(len(part)), own[part]] = -np.inf
         peak = log_p.max(1)
         log_p -= peak[:, None]
         log_rest[part] = peak + np.log(np.exp(log_p, out=log_p).sum(1))
     lower, upper = log_own - np.logaddexp(log_own, log_rest), log_own - log_rest
-    return lower.reshape(-1, points).mean(1), upper.reshape(-1, points).mean(1)
+    return lower.reshape(draws, -1).mean(1), upper.reshape(draws, -1).mean(1)

@@ -14,14 +14,18 @@ import numpy as np
 from scipy import linalg
 
 from ntk_vs_finite.estimators import gaussian
-from ntk_vs_finite.infinite.spectrum import ModeKernels, Spectrum, factor
+from ntk_vs_finite.infinite.spectrum import ModeKernels, Powers, Spectrum, factor
 
 _ROWS = 1024  # Points at a time, so that no temporary is as large as the kernel.
 
 
-def flow(spectrum: Spectrum, taus: Sequence[float]) -> np.ndarray:
+def flow(spectrum: Powers, taus: Sequence[float]) -> np.ndarray:
     """`(times, modes)`: the progress `λ (1 − e^(−τ(λ + r)))/(λ + r)` under gradient flow."""
-    return -np.expm1(-np.outer(taus, spectrum.speeds)) * (spectrum.values / spectrum.speeds)
+    return flow_of(spectrum.values, spectrum.speeds, taus)
+
+
+def flow_of(values: np.ndarray, speeds: np.ndarray, taus: Sequence[float]) -> np.ndarray:
+    return -np.expm1(-np.outer(taus, speeds)) * (values / speeds)
 
 
 def moments(
@@ -83,23 +87,23 @@ def param_distance_sq(power: np.ndarray, h: np.ndarray) -> np.ndarray:
     return power @ np.square(h)
 
 
-def fisher_trace(spectrum: Spectrum) -> float:
+def fisher_trace(spectrum: Powers) -> float:
     return spectrum.targets.shape[1] * spectrum.trace
 
 
-def path_energy(spectrum: Spectrum, tau: float) -> float:
+def path_energy(spectrum: Powers, tau: float) -> float:
     """`∫ E‖ż(X)‖² dτ`: Shwartz-Ziv and Alemi, eq. 18."""
     values, speeds = spectrum.values, spectrum.speeds
     return float(np.sum(spectrum.power * values**3 / speeds * -np.expm1(-2 * tau * speeds)) / 2)
 
 
-def i_theta_d_estimate(spectrum: Spectrum, tau: float) -> float:
+def i_theta_d_estimate(spectrum: Powers, tau: float) -> float:
     """Their eq. 27."""
     distance = param_distance_sq(spectrum.power, flow(spectrum, [tau])[0])
     return float(distance) + tau * fisher_trace(spectrum)
 
 
-def i_theta_d_rate(spectrum: Spectrum, tau: float) -> float:
+def i_theta_d_rate(spectrum: Powers, tau: float) -> float:
     """The derivative of their eq. 27 in τ."""
     speed = spectrum.values * np.exp(-tau * spectrum.values)
     return float(2 * spectrum.power @ (flow(spectrum, [tau])[0] * speed)) + fisher_trace(spectrum)

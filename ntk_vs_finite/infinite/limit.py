@@ -26,11 +26,14 @@ class Moments(NamedTuple):
       outputs: On each split. Times at which nothing has moved share this very object.
       untrained: On the test split, before training.
       totals: The quantities that do not follow from the outputs.
+      replicates: Where the variances are from draws, the jackknife's: `(groups, points)` for each
+        split.
     """
 
     outputs: Mapping[str, Gaussian]
     untrained: Gaussian
     totals: Mapping[str, Estimate]
+    replicates: Mapping[str, np.ndarray] | None = None
 
 
 class Networks(NamedTuple):
@@ -66,6 +69,8 @@ class Limit(abc.ABC):
     def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
         """At each of the schedule's marks. A twin is the network that begins at one of `starts`.
 
+        A solver that does not converge at some mark stops before it, and leaves a note.
+
         Raises:
           Diverges: Once some residual has grown `DIVERGED` times over.
         """
@@ -75,8 +80,11 @@ class Limit(abc.ABC):
         """Θ among those training points."""
 
     @abc.abstractmethod
-    def eigenmodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Θ's eigenvalues, rising, and its `(N, modes)` eigenvectors. Null modes are left out."""
+    def eigenmodes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Θ's eigenvalues, rising, and its `(N, modes)` eigenvectors. Null modes are left out.
+
+        None from a solver that never has them all.
+        """
 
     @property
     @abc.abstractmethod
@@ -89,7 +97,10 @@ class FlowLimit(Limit):
 
     @abc.abstractmethod
     def flow(self, taus: Sequence[float]) -> Iterator[Moments]:
-        """At each of the rising `taus`. What diverges with τ is absent at infinity."""
+        """At each of the rising `taus`. What diverges with τ is absent at infinity.
+
+        A solver that does not converge at some τ stops before it, and leaves a note.
+        """
 
     @abc.abstractmethod
     def predict(self, tau: float, split: str) -> Gaussian: ...

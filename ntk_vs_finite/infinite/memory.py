@@ -12,6 +12,7 @@ from ntk_vs_finite.infinite import kernels
 from ntk_vs_finite.models import kernel, layer
 from ntk_vs_finite.models.layered import Layered
 
+BASIS = 6144  # The most vectors of the iterative solver, which decomposes a matrix of that size.
 _TILE_ARRAYS = 8  # Both kernels, before a layer and after it, and temporaries.
 
 
@@ -51,6 +52,26 @@ def check_kernel(data: Dataset) -> None:
             f"The kernel on {train:,} training points, which sets the step size, needs "
             f"{needed(train) / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
             f"data.train_size={_points_that_fit(train, needed, free)} would fit."
+        )
+
+
+def iterative_bytes(points: int, basis: int) -> float:
+    """Beside the kernel: the basis, and some thousands of vectors for inputs, results and draws."""
+    return 8 * points * (min(points, basis) + 3000) + 1e9
+
+
+def basis_size(points: int) -> int:
+    """As many vectors as fit beside the others, in half of the machine's memory."""
+    return int(np.clip(host.total_memory() / (16 * points) - 3000, BASIS // 6, BASIS))
+
+
+def check_iterative(data: Dataset) -> None:
+    """The kernel itself need not fit."""
+    train, free = len(data.train), host.free_memory()
+    if (needed := iterative_bytes(train, basis_size(train))) > free:
+        raise UserError(
+            f"The iterative solver on {train:,} training points needs {needed / 1e9:,.1f} GB of "
+            f"memory for its vectors, and {free / 1e9:.1f} GB is free. Lower data.train_size."
         )
 
 

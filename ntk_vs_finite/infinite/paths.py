@@ -7,7 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ntk_vs_finite.estimators import estimate, path
-from ntk_vs_finite.infinite.spectrum import Spectrum, factor
+from ntk_vs_finite.infinite import replay
+from ntk_vs_finite.infinite.spectrum import Powers, Spectrum, factor
+from ntk_vs_finite.training.recipe import Recipe
+from ntk_vs_finite.training.schedule import Schedule
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
@@ -67,7 +70,7 @@ def start(spectrum: Spectrum, seed: int) -> Paths:
     return Paths(mean, drawn, mean[:0], 0.0, np.zeros(draws), np.zeros(0))
 
 
-def under_flow(paths: Paths, spectrum: Spectrum, taus: Sequence[float]) -> Iterator[Paths]:
+def under_flow(paths: Paths, spectrum: Powers, taus: Sequence[float]) -> Iterator[Paths]:
     """`paths` at each of the rising `taus`: the speed is integrated on a log grid of times."""
     values, speeds = spectrum.values, spectrum.speeds
     first, last = 0.1 / speeds[-1], 40 / speeds[0]  # Before, speed is constant; after, it is zero.
@@ -80,3 +83,18 @@ def under_flow(paths: Paths, spectrum: Spectrum, taus: Sequence[float]) -> Itera
         paths = paths.extend(weights[:, None] * values * np.exp(-np.outer(times, speeds)))
         reached = tau
         yield paths
+
+
+def under_steps(
+    paths: Paths, recipe: Recipe, schedule: Schedule, values: np.ndarray
+) -> tuple[np.ndarray, list[Paths]]:
+    """The progress of modes with those eigenvalues, `(marks, modes)`, and `paths` at each mark."""
+    h = np.zeros(len(values))
+    reached = {0: (h, paths)}
+    for step, visited in replay.visits(recipe, schedule, values):
+        if len(visited):
+            paths, h = paths.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
+        if step in schedule.marks:
+            reached[step] = (h, paths)
+    progress, walked = zip(*(reached[mark] for mark in schedule.marks), strict=True)
+    return np.array(progress), list(walked)

@@ -1,6 +1,7 @@
 """What a linear optimiser does to each mode: it runs on `½λ(h − 1)² + ½ ridge h²` from `h = 0`."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ntk_vs_finite.infinite.limit import DIVERGED, Diverges
 from ntk_vs_finite.training.optimizers import Update
 from ntk_vs_finite.training.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
@@ -22,6 +24,9 @@ def visits(
     """Each step reached, marks included, and `h` at the points of the path since the last one.
 
     That `h`, `(points, modes)`, is each mode's progress `λ g(λ)`.
+
+    Raises:
+      Diverges: Once some residual has grown `DIVERGED` times over.
     """
     with on_host():
         h = jnp.zeros(len(eigenvalues))
@@ -31,7 +36,20 @@ def visits(
             carry, trail = _block(
                 recipe, carry, eigenvalues, schedule.block(start, stop, np.float64)
             )
-        yield stop, np.asarray(trail)[: stop - start][schedule.on_path[start + 1 : stop + 1]]
+        visited = np.asarray(trail)[: stop - start][schedule.on_path[start + 1 : stop + 1]]
+        if not (np.abs(visited - 1) < DIVERGED).all():
+            raise Diverges
+        yield stop, visited
+
+
+def at_marks(recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray) -> np.ndarray:
+    """`(marks, modes)`. The modes are padded, so that calls on a growing number seldom compile."""
+    padded = np.resize(eigenvalues, 2 ** math.ceil(math.log2(max(len(eigenvalues), 256))))
+    reached = {0: np.zeros(len(padded))}
+    for step, visited in visits(recipe, schedule, padded):
+        if step in schedule.marks:
+            reached[step] = visited[-1]
+    return np.array([reached[mark][: len(eigenvalues)] for mark in schedule.marks])
 
 
 @functools.partial(jax.jit, static_argnums=0)

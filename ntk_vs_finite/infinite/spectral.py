@@ -10,17 +10,9 @@ import numpy as np
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
-from ntk_vs_finite.infinite import closed_form, paths, replay, spectrum
+from ntk_vs_finite.infinite import closed_form, paths, spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import (
-    DIVERGED,
-    Diverges,
-    FlowLimit,
-    Moments,
-    Networks,
-    Outputs,
-    Reached,
-)
+from ntk_vs_finite.infinite.limit import FlowLimit, Moments, Networks, Outputs, Reached
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -72,7 +64,8 @@ class Spectral(FlowLimit):
         modes = self.modes
         residual = modes.project(self.data.train.y - starts["train"])
         power = np.square(residual).sum(-1)
-        progress, walked = self._walk(schedule, self._unmoved.with_twins(power * modes.values))
+        unmoved = self._unmoved.with_twins(power * modes.values)
+        progress, walked = paths.under_steps(unmoved, self.recipe, schedule, modes.values)
         for moments, h, path in zip(self._moments(progress, walked), progress, walked, strict=True):
             train, test = (
                 closed_form.twins(modes.split(s), starts[s], residual, h) for s in SPLITS
@@ -95,20 +88,6 @@ class Spectral(FlowLimit):
     @functools.cached_property
     def _unmoved(self) -> paths.Paths:
         return paths.start(self.modes, self.seed)
-
-    def _walk(self, schedule: Schedule, path: paths.Paths) -> tuple[np.ndarray, list[paths.Paths]]:
-        """The modes' progress, `(marks, modes)`, and the paths at each mark."""
-        h = np.zeros(len(self.modes.values))
-        reached = {0: (h, path)}
-        for step, visited in replay.visits(self.recipe, schedule, self.modes.values):
-            if not (np.abs(visited - 1) < DIVERGED).all():
-                raise Diverges
-            if len(visited):
-                path, h = path.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
-            if step in schedule.marks:
-                reached[step] = (h, path)
-        progress, walked = zip(*(reached[mark] for mark in schedule.marks), strict=True)
-        return np.array(progress), list(walked)
 
     def _moments(self, progress: np.ndarray, walked: Sequence[paths.Paths]) -> Iterator[Moments]:
         modes = self.modes

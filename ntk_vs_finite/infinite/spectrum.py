@@ -5,7 +5,7 @@ eigenvalue is. Training enters only as each mode's progress `h = λ g(λ)`, whic
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
@@ -21,6 +21,21 @@ class ModeKernels(NamedTuple):
     ntk: np.ndarray
     nngp: np.ndarray
     variance: np.ndarray
+
+
+class Powers(Protocol):
+    """What the totals over all points need of the modes. `Spectrum` says what each is."""
+
+    @property
+    def values(self) -> np.ndarray: ...
+    @property
+    def speeds(self) -> np.ndarray: ...
+    @property
+    def power(self) -> np.ndarray: ...
+    @property
+    def targets(self) -> np.ndarray: ...
+    @property
+    def trace(self) -> float: ...
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,6 +33,27 @@ def draws(points: int, outputs: int) -> int:
     return int(np.clip(2**20 // (points * outputs) // 16 * 16, 32, 512))
 
 
+def stable(
+    walked: Iterator[walk.Walked], recipe: Recipe, residual: np.ndarray
+) -> Iterator[walk.Walked]:
+    """Those, until they diverge from that first `residual`."""
+    most = math.inf  # Any other objective's gradients are bounded.
+    if recipe.objective.quadratic:
+        most = (1 + DIVERGED) * float(np.linalg.norm(residual))
+    for now in walked:
+        if not np.abs(now.moved).max() <= most or not np.linalg.norm(now.moved) <= most:
+            raise Diverges
+        yield now
+
+
+def arrived(starts: Outputs, now: walk.Walked, test_moved: np.ndarray) -> Networks:
+    """`test_moved` is `Θ(x, X) α`, `(test points, networks, k)`."""
+    train = starts["train"] + now.moved.swapaxes(0, 1)
+    test = starts["test"] + test_moved.swapaxes(0, 1)
+    distance = np.einsum("imk,imk->m", now.alpha, now.moved)
+    return Networks(train, test, now.length, distance, starts["test"])
+
+
 @dataclasses.dataclass(frozen=True)
 class Stepped(Limit):
     network: InfiniteNetwork
@@ -78,16 +99,9 @@ class Stepped(Limit):
 
     def _walk(self, schedule: Schedule, starts: Outputs) -> Iterator[Networks]:
         ntk, start = self.kernels["train"].ntk, starts["train"].swapaxes(0, 1)
-        most = math.inf  # Any other objective's gradients are bounded.
-        if self.recipe.objective.quadratic:
-            most = (1 + DIVERGED) * np.linalg.norm(starts["train"] - self._targets)
-        for alpha, moved, length in walk.walk(self.recipe, schedule, ntk, self._targets, start):
-            if not np.abs(moved).max() <= most or not np.linalg.norm(moved) <= most:
-                raise Diverges
-            train = starts["train"] + moved.swapaxes(0, 1)
-            test = starts["test"] + np.tensordot(self.kernels["test"].ntk, alpha, 1).swapaxes(0, 1)
-            distance = np.einsum("imk,imk->m", alpha, moved)
-            yield Networks(train, test, length, distance, starts["test"])
+        walked = walk.walk(self.recipe, schedule, ntk, self._targets, start)
+        for now in stable(walked, self.recipe, starts["train"] - self._targets):
+            yield arrived(starts, now, np.tensordot(self.kernels["test"].ntk, now.alpha, 1))
 
     def _filters(self, schedule: Schedule) -> Iterator[walk.Walked]:
         """Under the squared loss `α = A (Y − z₀)`, and `A` is the `α` of the targets `I` from 0."""

@@ -23,9 +23,8 @@ from ntk_vs_finite.training.schedule import Block, Schedule
 
 
 class Problem(NamedTuple):
-    """`Θ`, the `(N, k)` targets, and the `(N, networks, k)` outputs at the start."""
+    """The `(N, k)` targets, and the `(N, networks, k)` outputs at the start."""
 
-    ntk: jax.Array
     targets: jax.Array
     start: jax.Array
 
@@ -38,7 +37,7 @@ class Walked(NamedTuple):
     length: np.ndarray
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     pair: tuple[jax.Array, jax.Array]  # `α` and `Θ α`, with a column for each network and output.
     optimizer: optax.OptState
     position: jax.Array
@@ -50,8 +49,8 @@ def walk(
 ) -> Iterator[Walked]:
     """At each of the schedule's marks."""
     with in_float64():
-        problem = Problem(jnp.asarray(ntk), jnp.asarray(targets), jnp.asarray(start))
-        state = _begin(recipe, problem)
+        kernel, problem = jnp.asarray(ntk), Problem(jnp.asarray(targets), jnp.asarray(start))
+        state = begin(recipe, problem)
 
     def reached() -> Walked:
         alpha, moved = (np.asarray(part).reshape(start.shape) for part in state.pair)
@@ -62,7 +61,9 @@ def walk(
     with tqdm.tqdm(desc="The limit", total=max(schedule.marks), disable=None, leave=False) as bar:
         for first, last in schedule.spans():
             with in_float64():
-                state = _advance(recipe, problem, state, schedule.block(first, last, np.float64))
+                state = advance(
+                    recipe, kernel, problem, state, schedule.block(first, last, np.float64)
+                )
             jax.block_until_ready(state)
             bar.update(last - first)
             if last in schedule.marks:
@@ -70,35 +71,57 @@ def walk(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _begin(recipe: Recipe, problem: Problem) -> _State:
+def begin(recipe: Recipe, problem: Problem) -> State:
     points, networks, outputs = problem.start.shape
     pair = (jnp.zeros((points, networks * outputs)),) * 2
     position = _position(recipe, problem.start)
-    return _State(pair, recipe.optimizer.init(pair), position, jnp.zeros(networks))
+    return State(pair, recipe.optimizer.init(pair), position, jnp.zeros(networks))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _advance(recipe: Recipe, problem: Problem, state: _State, block: Block) -> _State:
-    ntk, targets, start = problem
-
-    def outputs(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return start + pair[1].reshape(start.shape)
-
-    def update(i: jax.Array, s: _State) -> _State:
-        rows = block.batches[i] if recipe.batch_size else slice(None)
-        z = outputs(s.pair)[rows]
-        pull = recipe.objective.gradients(z, targets[rows][:, None]).reshape(len(z), -1)
-        pull /= recipe.divisor(len(z), len(start))
-        grads = (jnp.zeros_like(s.pair[0]).at[rows].add(pull), ntk[rows].T @ pull)
-        grads = optax.tree.add_scale(grads, recipe.ridge, s.pair)
-        this = Update(block.rates[i], block.decays[i])
-        moves, optimizer = recipe.optimizer.apply(this, grads, s.optimizer, s.pair)
-        pair = optax.apply_updates(s.pair, moves)
-        position = jnp.where(block.on_path[i + 1], _position(recipe, outputs(pair)), s.position)
-        length = s.length + jnp.sqrt(jnp.square(position - s.position).sum((0, 2)))
-        return _State(pair, optimizer, position, length)
+def advance(recipe: Recipe, ntk: jax.Array, problem: Problem, state: State, block: Block) -> State:
+    def update(i: jax.Array, s: State) -> State:
+        pull = pull_on(recipe, problem, s, block, i)
+        return step(recipe, problem, s, block, i, pull, ntk[_rows(recipe, block, i)].T @ pull)
 
     return jax.lax.fori_loop(0, block.length, update, state)
+
+
+def pull_on(recipe: Recipe, problem: Problem, s: State, block: Block, i: jax.Array) -> jax.Array:
+    """`∂L/∂z` in the block's update `i`: `(points of the batch, networks · k)`."""
+    rows = _rows(recipe, block, i)
+    z = _outputs(problem, s.pair)[rows]
+    pull = recipe.objective.gradients(z, problem.targets[rows][:, None]).reshape(len(z), -1)
+    return pull / recipe.divisor(len(z), len(problem.start))
+
+
+def step(
+    recipe: Recipe,
+    problem: Problem,
+    s: State,
+    block: Block,
+    i: jax.Array,
+    pull: jax.Array,
+    spread: jax.Array,
+) -> State:
+    """That update, given its `pull`, and `spread`: the batch's columns of `Θ` times that."""
+    grads = (jnp.zeros_like(s.pair[0]).at[_rows(recipe, block, i)].add(pull), spread)
+    grads = optax.tree.add_scale(grads, recipe.ridge, s.pair)
+    this = Update(block.rates[i], block.decays[i])
+    moves, optimizer = recipe.optimizer.apply(this, grads, s.optimizer, s.pair)
+    pair = optax.apply_updates(s.pair, moves)
+    reached = _position(recipe, _outputs(problem, pair))
+    position = jnp.where(block.on_path[i + 1], reached, s.position)
+    length = s.length + jnp.sqrt(jnp.square(position - s.position).sum((0, 2)))
+    return State(pair, optimizer, position, length)
+
+
+def _rows(recipe: Recipe, block: Block, i: jax.Array) -> jax.Array | slice:
+    return jnp.asarray(block.batches[i]) if recipe.batch_size else slice(None)
+
+
+def _outputs(problem: Problem, pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return problem.start + pair[1].reshape(problem.start.shape)
 
 
 def _position(recipe: Recipe, z: jax.Array) -> jax.Array:

@@ -88,14 +88,41 @@ for name in ("get_distributed_runtime_client", "get_distributed_runtime_service"
 Folder.write_results = after(lambda: time.sleep(4), Folder.write_results)
 linalg.eigsh = after(lambda: print("Has the kernel", flush=True), linalg.eigsh)
 """
+SHARED_KERNEL = """
+import dataclasses, numpy as np
+from ntk_vs_finite import config, job
+from ntk_vs_finite.errors import UserError
+
+def share_a_kernel():
+    from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+    from ntk_vs_finite.infinite.large import gram
+    from ntk_vs_finite.models.layered import Layered
+
+    x, vectors = np.random.default_rng(0).normal(size=(2, 128, 3))
+    ntk = gram.Gram(InfiniteNetwork(Layered.of(config.ModelSettings(depth=0)), 3.0), x, "ntk")
+    small = dataclasses.replace(ntk.source.formula, size=16, span=2)
+    vars(ntk)["source"] = ntk.source._replace(formula=small)
+    kernel = x @ x.T + 0.01
+    np.testing.assert_allclose(ntk.times(vectors), kernel @ vectors)
+    np.testing.assert_allclose(ntk.times_from(x[:70], vectors), kernel[:70] @ vectors)
+    gram.release()
+    try:
+        job.on_all(gram._times, vectors)  # No process has a share now, so each one fails.
+    except UserError as error:
+        print(error)
+
+Folder.write_results = after(share_a_kernel, Folder.write_results)
+"""
 
 
 def test_two_processes_give_the_table_of_one_and_wait_for_it(one_device, tmp_path):
-    hooks = running_first(SLOW_ANALYSIS, tmp_path)
+    hooks = running_first(SLOW_ANALYSIS + SHARED_KERNEL, tmp_path)
     first, second = map(finish, job(UNEVEN, tmp_path / "run", hooks, devices=2))
     for done_once in ("Has the kernel", "Report: "):
         assert done_once in first
         assert done_once not in second
+    assert "The processes hold 0.04096, 0.04096 MB of the kernel." in first
+    assert "The job's process 0 failed: ValueError" in first
     # Gloo waits only 30 s to connect, so it must do so before the processes can drift apart.
     assert first.rindex("[Gloo]") < first.index("Has the kernel")
     assert_same_table(ntk_vs_finite.load(tmp_path / "run").results, one_device, 1e-4)

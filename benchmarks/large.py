@@ -1,0 +1,218 @@
+"""The iterative solver on Fashion-MNIST, whose folder the variable FASHION_MNIST names.
+
+python -m benchmarks.large [NAME ...]
+"""
+
+import math
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Cost, cost, timed
+from ntk_vs_finite import config, data
+
+PLACE = ["ensemble", "tau", "split", "layer", "quantity"]
+SHOWN = ["loss", "ensemble_loss", "accuracy", "ensemble_accuracy", "i_zx_lower", "i_zx_upper"]
+
+
+class Worked(NamedTuple):
+    """A result with its CPU seconds, which depend less on what else the machine is doing."""
+
+    cpu: float
+    result: Any
+
+
+def keys(train: int, test: int, solver: str) -> dict[str, object]:
+    """A ReLU MLP of depth 2 with 10 outputs, at the 14 default times."""
+    if "FASHION_MNIST" not in os.environ:
+        sys.exit("Set FASHION_MNIST to the folder of that data set's four files.")
+    return {
+        "data.name": "fashion_mnist",
+        "data.path": os.environ["FASHION_MNIST"],
+        "data.task": "classification",
+        "data.train_size": train,
+        "data.test_size": test,
+        "finite.widths": (),
+        "infinite.solver": solver,
+    }
+
+
+def clocked(work: Callable[[], Any]) -> tuple[float, Worked]:
+    before = sum(os.times()[:4])
+    seconds, result = timed(work)
+    return seconds, Worked(sum(os.times()[:4]) - before, result)
+
+
+def spent(found: Cost) -> str:
+    return f"{found.seconds:.0f} s ({found.result.cpu:.0f} CPU s) in {found.gigabytes:.1f} GB"
+
+
+def command(given: dict[str, object], processes: int = 1) -> tuple[float, Worked]:
+    """The whole command, from the start of Python to the report. Gives its table and its log."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        job = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--num_processes={processes}"]
+        free.close()
+        line = [sys.executable, "launch.py", "--config=from_file", f"--workdir={folder}"]
+        line += [f"--config.{name}={value}" for name, value in given.items()]
+        lines = [[*line, *job, f"--process_id={i}"] for i in range(processes)]
+
+        def run() -> tuple[pd.DataFrame, str]:
+            others = [subprocess.Popen(own, stdout=subprocess.DEVNULL) for own in lines[1:]]
+            pipe = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            first, log = subprocess.Popen(lines[0] if others else line, **pipe), ""
+            for said in first.stdout:
+                print(said, end="", file=sys.stderr, flush=True)
+                log += said
+            if any(process.wait() for process in (first, *others)):
+                raise RuntimeError("The command failed.")
+            return pd.read_csv(f"{folder}/results.csv"), log
+
+        return clocked(run)
+
+
+def limits(given: dict[str, object]) -> Any:
+    from ntk_vs_finite.analysis.limits import Limits
+    from ntk_vs_finite.study import Study
+
+    study = Study.of(config.parse({}, given))
+    return Limits(study, data.load(study.settings.data).canonical(), study.weight_variances[0])
+
+
+def means_and_table(solver: str) -> tuple[float, Worked]:
+    from ntk_vs_finite.analysis import rows
+    from ntk_vs_finite.analysis.scoring import Scorer
+
+    own = limits(keys(3000, 1000, solver))
+    taus, scorer = own.study.settings.taus, Scorer(own.data, own.study.recipe, 0)
+
+    def solve() -> tuple[np.ndarray, pd.DataFrame]:
+        flowed, posterior = list(own.closed_form.flow(taus)), own.posterior()
+        scored = scorer.of_limit(flowed, own.constants(own.closed_form))
+        named = zip(taus, scored, strict=True)
+        blocks = [rows.Rows("infinite", 1, None, None, tau, found) for tau, found in named]
+        blocks += [rows.Rows("nngp", 1, None, None, math.inf, *scorer.of_limit([posterior], {}))]
+        means = [np.vstack([z.mean for z in at.outputs.values()]) for at in (*flowed, posterior)]
+        return np.array(means), rows.tabulate(blocks)[0]
+
+    return clocked(solve)
+
+
+def in_errors(ours: pd.DataFrame, exact: pd.DataFrame) -> str:
+    """How far the sampled rows lie from the exact solver's. Rows near rounding do not count."""
+    both = ours.merge(exact, on=PLACE, suffixes=("", "_exact"))
+    both = both[(both.stderr > 1e-7) & ((both.tau == math.inf) | both.layer.isna())]
+    errors = (both.value - both.value_exact).abs() / np.hypot(
+        both.stderr, both.stderr_exact.fillna(0)
+    )
+    worst = both.loc[errors.idxmax()]
+    return (
+        f"of {len(both)} sampled rows {(errors < 2).mean():.0%} lie within 2 standard errors and "
+        f"{(errors < 3).mean():.0%} within 3; the furthest is {worst.quantity} ({worst.split}) at "
+        f"τ = {worst.tau:g}, by {errors.max():.1f}: {worst.value:.5g} for {worst.value_exact:.5g}"
+    )
+
+
+def agreement() -> str:
+    """On 3,000 + 1,000 images."""
+    ours, exact = (cost(means_and_table, solver) for solver in ("iterative", "exact"))
+    (means, table), (exact_means, exact_table) = ours.result.result, exact.result.result
+    apart = np.abs(means - exact_means).max((1, 2))
+    return (
+        f"the means differ by at most {apart[:-1].max():.1e} at any τ and {apart[-1]:.1e} in nngp; "
+        f"{in_errors(table, exact_table)}; {spent(ours)} against {spent(exact)}"
+    )
+
+
+def whole_set() -> str:
+    """All 60,000 + 10,000 images, with the solver left to `auto`."""
+    found = cost(command, keys(60_000, 10_000, "auto"))
+    table = found.result.result[0]
+    shown = table.quantity.isin(SHOWN) & (table.split == "test") | (table.quantity == "path_length")
+    shown |= table.quantity.str.startswith("gibbs") & (table.tau == table.tau.max())
+    return f"{spent(found)}\n{table[shown][[*PLACE[1:], 'value', 'stderr']].to_string(index=False)}"
+
+
+def growth() -> str:
+    """Smaller sets, with a sixth as many test points too."""
+    costs = {n: cost(command, keys(n, n // 6, "iterative")) for n in (6000, 18_000)}
+    return "; ".join(f"{n:,} points: {spent(found)}" for n, found in costs.items())
+
+
+def against_exact() -> str:
+    """The whole command on 10,000 + 1,000 images. More times would slow the exact solver more."""
+    given = (keys(10_000, 1000, s) | {"taus": "0.01,0.1,1,inf"} for s in ("iterative", "exact"))
+    ours, exact = (cost(command, own) for own in given)
+    return (
+        f"{exact.seconds / ours.seconds:.1f}× faster, {exact.result.cpu / ours.result.cpu:.1f}× "
+        f"in CPU time: {spent(ours)} against {spent(exact)}; "
+        f"{in_errors(ours.result.result[0], exact.result.result[0])}"
+    )
+
+
+def our_last_mean() -> tuple[float, Worked]:
+    own = limits(keys(10_000, 2000, "iterative") | {"model.center": True})
+    return clocked(lambda: own.closed_form.predict(math.inf, "test").mean)
+
+
+def choleskys_last_mean() -> tuple[float, Worked]:
+    from scipy import linalg
+
+    from ntk_vs_finite.infinite import blocks
+    from ntk_vs_finite.infinite.large import gram
+
+    own = limits(keys(10_000, 2000, "exact"))
+    train, test = own.data.train, own.data.test
+
+    def solve() -> np.ndarray:
+        source = gram.Gram(own.network(), train.x, "ntk").source
+        upper, layout = np.zeros((len(train),) * 2), blocks.layout(source.formula, len(train))
+        for at, block in source.compute(train.x, train.x, layout):
+            upper[at.rows, at.columns] = block
+        root = linalg.cho_factor(upper.T, lower=True, overwrite_a=True, check_finite=False)
+        alpha = linalg.cho_solve(root, train.y, check_finite=False)
+        return gram.between(source, test.x, train.x) @ alpha
+
+    return clocked(solve)
+
+
+def against_cholesky() -> str:
+    """The test mean at τ = ∞ alone, on 10,000 + 2,000 images. Both compute our fastest kernel."""
+    ours, theirs = cost(our_last_mean), cost(choleskys_last_mean)
+    apart = np.abs(ours.result.result - theirs.result.result).max()
+    return f"{spent(ours)} against {spent(theirs)}; they differ by {apart:.0e}"
+
+
+def two_processes() -> str:
+    """On 8,000 + 1,000 images at two times."""
+    given = keys(8000, 1000, "iterative") | {"taus": "1,inf"}
+    one, two = (cost(command, given, processes) for processes in (1, 2))
+    (alone, _), (shared, log) = one.result.result, two.result.result
+    pd.testing.assert_frame_equal(alone[PLACE], shared[PLACE])
+    size = alone.value.abs().groupby(alone.quantity).transform("max")
+    return (
+        f"the tables differ by {((alone.value - shared.value).abs() / size).max():.0e} of a "
+        f"quantity's size; the processes hold {re.search('hold (.* MB)', log)[1]} of the kernel; "
+        f"{spent(two)} against {spent(one)}"
+    )
+
+
+ALL = (agreement, against_exact, against_cholesky, two_processes, growth, whole_set)
+
+
+def main() -> None:
+    named = {benchmark.__name__: benchmark for benchmark in ALL}
+    for name in sys.argv[1:] or named:
+        print(f"{name}: {named[name]()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

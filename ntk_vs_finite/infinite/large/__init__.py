@@ -1,0 +1,1 @@
+"""The limit on whole data sets, where the kernel is only ever multiplied by vectors."""

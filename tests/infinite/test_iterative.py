@@ -1,0 +1,304 @@
+"""The solver for whole data sets against the exact one, which shares none of its linear algebra."""
+
+import dataclasses
+import math
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+from support import rows, run, study
+
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite import job
+from ntk_vs_finite.analysis.quantities import Key
+from ntk_vs_finite.analysis.scoring import Scorer
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.infinite import blocks, memory, solvers, stepped, walk
+from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.large import (
+    gram,
+    krylov,
+    long_walk,
+    many_inputs,
+    share,
+    variances,
+    wide,
+)
+from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.kept import Shelf
+from ntk_vs_finite.training.precision import on_host
+
+RNG = np.random.default_rng(0)
+LABELS = np.arange(184) % 3
+X = RNG.normal(size=(184, 24)) + np.eye(24)[LABELS]
+X[1] = X[0]  # With another label.
+ARRAYS = {"train": (X[:160], LABELS[:160]), "test": (X[160:], LABELS[160:])}
+KEYS = {
+    "data.task": "classification",
+    "data.train_size": None,
+    "data.test_size": None,
+    "model.depth": 1,
+    "model.bias_variance": 0.2,
+    "taus": (0.01, 0.3, math.inf),
+    "finite.max_tau": 0.3,
+}
+DATA = data_lib.load(study(KEYS).settings.data, **ARRAYS).canonical()
+NETWORK = InfiniteNetwork(study(KEYS).model, 1.5)
+EXACT, ITERATIVE = solvers.Exact(DATA, 0, []), solvers.Iterative(DATA, 0, [])
+STARTS = {s: RNG.normal(size=(2, len(DATA.split(s)), 3)) for s in ("train", "test")}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small():
+    """Fifteen blocks, some of them ragged, and few draws."""
+    formula = InfiniteNetwork.bulk_formula
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            InfiniteNetwork,
+            "bulk_formula",
+            lambda *arguments: dataclasses.replace(formula(*arguments), size=36, span=1),
+        )
+        patch.setattr(wide, "WIDTH", 128)
+        patch.setattr(variances, "count", lambda _: 16)
+        patch.setattr(stepped, "draws", lambda *_: 16)
+        yield
+    gram.release()
+
+
+def assert_within_errors(ours, theirs):
+    for key, found in ours.items():
+        exact = theirs[key]
+        error = math.hypot(np.nan_to_num(found.stderr), np.nan_to_num(exact.stderr))
+        assert found.value == pytest.approx(
+            exact.value, abs=4 * error + 1e-4 * abs(exact.value) + 1e-8
+        ), key
+        assert error < 0.3 * abs(exact.value) + 1e-2, key
+
+
+@pytest.mark.parametrize(("ridge", "center"), [(0.0, False), (0.3, False), (0.3, True)])
+def test_flow_is_the_exact_solvers(ridge, center):
+    recipe = study(KEYS | {"finite.ridge": ridge, "model.center": center}).recipe
+    ours, theirs = (solver.under_flow(NETWORK, recipe) for solver in (ITERATIVE, EXACT))
+    assert ours.fisher_trace == pytest.approx(theirs.fisher_trace)
+    for one, other in zip(ours.flow(KEYS["taus"]), theirs.flow(KEYS["taus"]), strict=True):
+        for split, z in one.outputs.items():
+            np.testing.assert_allclose(z.mean, other.outputs[split].mean, atol=1e-4)
+        assert one.totals.keys() == other.totals.keys()
+        assert_within_errors(one.totals, other.totals)
+        assert math.isnan(one.totals["path_length"].stderr) == center
+    np.testing.assert_allclose(
+        ours.predict(2.0, "test").mean, theirs.predict(2.0, "test").mean, atol=1e-4
+    )
+
+
+def test_sampled_rows_lie_within_their_errors():
+    recipe = study(KEYS).recipe
+    ours, theirs = (
+        list(
+            Scorer(DATA, recipe, 0).of_limit(
+                [
+                    *solver.under_flow(NETWORK, recipe).flow((0.0, 0.3)),
+                    solver.posterior(NETWORK, 0.2),
+                ],
+                {},
+            )
+        )
+        for solver in (ITERATIVE, EXACT)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert_within_errors(one, other)
+    assert ours[0][Key("loss")].value == pytest.approx(theirs[0][Key("loss")].value)
+    assert ours[1][Key("loss")].stderr > 0
+    assert math.isnan(ours[1][Key("ensemble_loss")].stderr)
+
+
+def test_gibbs_information_needs_only_columns(monkeypatch):
+    monkeypatch.setattr(many_inputs, "NEURONS", 36)
+    [ours], [theirs] = ITERATIVE.gibbs(NETWORK), EXACT.gibbs(NETWORK)
+    assert_within_errors(dict(enumerate(ours)), theirs)
+
+
+def test_wide_networks_keep_the_bias_of_the_narrow_ones():
+    keys = KEYS | {"model.parameterization": "pytorch", "model.bias_variance": 3.0}
+    limit = InfiniteNetwork.of(study(keys).model, 0.1, 2)
+    drawn = wide.outputs(limit, DATA, 64, 50, 0)["train"]
+    hidden = 0.1 * np.square(DATA.train.x).mean() + 3.0 / 24
+    assert np.square(drawn).mean() == pytest.approx(0.1 * hidden / 2 + 3.0 / 2, rel=0.08)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"finite.optimizer": "momentum", "finite.ridge": 0.1},
+        {"finite.objective": "cross_entropy", "finite.steps": (2, 9), "finite.batch_size": 64},
+        {"finite.objective": "cross_entropy", "finite.steps": (2, 9), "model.center": True},
+    ],
+    ids=["modes", "batches", "centred steps"],
+)
+def test_twins_are_the_exact_solvers(keys, monkeypatch):
+    monkeypatch.setattr("ntk_vs_finite.infinite.large.iterative._COLUMNS", 3)
+    given = study(KEYS | keys)
+    schedule = given.schedule(0.002 if given.closed_form else 0.5, 160)
+    starts = {split: z * (not given.recipe.center) for split, z in STARTS.items()}
+    followed = (
+        s.under_steps(NETWORK, given.recipe).follow(schedule, starts) for s in (ITERATIVE, EXACT)
+    )
+    pairs = list(zip(*followed, strict=True))
+    assert len(pairs) == 2
+    for one, other in pairs:
+        for ours, theirs in zip(one.twins, other.twins, strict=True):
+            np.testing.assert_allclose(
+                ours, theirs, atol=3e-4 if given.closed_form else 1e-7, rtol=1e-5
+            )
+        if given.closed_form:
+            assert_within_errors(one.ensemble.totals, other.ensemble.totals)
+        else:
+            lengths = [at.ensemble.path_length.mean() for at in (one, other)]
+            assert lengths[0] == pytest.approx(lengths[1], rel=0.3)
+
+
+def test_the_step_size_is_the_exact_solvers():
+    assert ITERATIVE.largest_eigenvalue(NETWORK) == pytest.approx(
+        EXACT.largest_eigenvalue(NETWORK), rel=1e-8
+    )
+    assert not gram._held
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_shares_make_up_the_kernel_wherever_their_blocks_are(dtype):
+    x, vectors = X[2:162], RNG.normal(size=(160, 2))
+    kernel, source = NETWORK.train(x).ntk, gram.Gram(NETWORK, x, "ntk").source
+    layout, tolerance = blocks.layout(source.formula, 160), {"atol": 1e-5, "rtol": 0}
+
+    def half(number, *room):
+        return share.Share(source, x, share.dealt(layout, job.Part(number, 2)), dtype, list(room))
+
+    first, second = half(0, share.Host(1e9)), half(1, share.Host(1e9))
+    assert first.nbytes == pytest.approx(second.nbytes, rel=0.1)
+    assert first.nbytes < 0.32 * kernel.size * np.dtype(dtype).itemsize
+    cramped = half(1, share.Device(11_000, jax.devices()[0]), share.Host(11_000))
+    assert cramped.missing
+    assert {type(block.home) for block in cramped.held} == {share.Device, share.Host}
+    wanted = np.array([159, 3, 3, 77])
+    for other in (second, cramped):
+        product = first.times(vectors.astype(dtype)) + other.times(vectors.astype(dtype))
+        np.testing.assert_allclose(product, kernel @ vectors, **tolerance)
+        np.testing.assert_allclose(
+            first.rows(wanted) + other.rows(wanted), kernel[wanted], **tolerance
+        )
+
+
+def test_a_kernel_that_was_rounded_too_far_gives_only_its_early_times(monkeypatch):
+    gram.release()
+    monkeypatch.setattr(gram.Gram, "_dtype", np.dtype(np.float16))
+    limit = solvers.Iterative(DATA, 0, []).under_flow(
+        NETWORK, study(KEYS | {"model.center": True}).recipe
+    )
+    monkeypatch.setattr("ntk_vs_finite.infinite.large.lanczos._CAREFUL_PASSES", 99)
+    assert len(list(limit.flow((0.01, math.inf)))) == 1
+    assert "not converged at τ = inf" in limit.notes[-1]
+
+
+def test_a_test_input_that_was_trained_on_keeps_no_variance():
+    data = dataclasses.replace(DATA, test=DATA.train.take(np.arange(24)))
+    limit = solvers.Iterative(data, 0, []).under_flow(NETWORK, study(KEYS).recipe)
+    assert not limit.predict(math.inf, "test").variance.any()
+
+
+@pytest.fixture
+def keeping(tmp_path, monkeypatch):
+    monkeypatch.setattr(gram, "WORTH_KEEPING", 0.0)
+    monkeypatch.setattr(long_walk, "SAVE_SECONDS", 0.0)
+    return dataclasses.replace(NETWORK, shelf=Shelf.of(Folder.at(tmp_path), True))
+
+
+def dying(owner, name, after):
+    def call(*arguments):
+        if spy.call_count > after:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    real, spy = getattr(owner, name), mock.Mock(side_effect=call)
+    return mock.patch.object(owner, name, spy)
+
+
+def test_passes_resume_after_a_kill(keeping):
+    def solve(network):
+        gram.release()
+        solver = krylov.begin(gram.Gram(network, DATA.train.x, "ntk"), DATA.train.y)
+        ritz, progress = solver.settle(lambda values: np.ones((1, len(values))))
+        return solver.passes, ritz.filtered(progress / ritz.values)
+
+    passes, alpha = solve(NETWORK)
+    with dying(gram, "_times", after=5), pytest.raises(KeyboardInterrupt):
+        solve(keeping)
+    with dying(gram, "_times", after=passes - 5):
+        np.testing.assert_array_equal(solve(keeping)[1], alpha)
+
+
+def test_steps_resume_after_a_kill_and_no_other_walk_takes_their_state(keeping):
+    given = study(
+        KEYS
+        | {"finite.objective": "cross_entropy", "finite.steps": (2, 9), "finite.batch_size": 64}
+    )
+
+    def follow(network, rate=0.5):
+        reached = ITERATIVE.under_steps(network, given.recipe).follow(
+            given.schedule(rate, 160), STARTS
+        )
+        return np.array([at.twins.test for at in reached])
+
+    with dying(long_walk, "on_batch", after=5), pytest.raises(KeyboardInterrupt):
+        follow(keeping)
+    with dying(long_walk, "on_batch", after=4):
+        resumed = follow(keeping)
+    np.testing.assert_array_equal(resumed, follow(NETWORK))
+    np.testing.assert_array_equal(follow(keeping, 0.4), follow(NETWORK, 0.4))
+
+
+def test_auto_says_what_it_took_and_what_it_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "bytes_needed", lambda *_: 1e18)
+    monkeypatch.setattr(memory, "basis_size", lambda _: 60)
+    monkeypatch.setattr(many_inputs, "NEURONS", 36)
+    monkeypatch.setattr(gram, "WORTH_KEEPING", 0.0)
+    keys = KEYS | {"finite.widths": (), "taus": (1e-5, math.inf), "infinite.nngp": True}
+    found = run(keys, tmp_path, **ARRAYS)
+    assert set(found.results.tau) == {1e-5}
+    assert len(rows(found.results, "infinite", "gibbs_i_xt")) == 1
+    for said in ("takes the iterative", "at τ = inf", "for nngp", "table of modes"):
+        assert any(said in note for note in found.notes), said
+    assert not (tmp_path / "modes.csv").exists()
+    assert not list(tmp_path.rglob("unfinished"))
+    with pytest.raises(UserError, match="does not converge at τ = inf"):
+        found.predictions()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_programs_lower_for_accelerators(platform):
+    """A TPU has no float64, so a run leaves all but the wide networks to its host."""
+    given = study(KEYS | {"finite.objective": "cross_entropy", "finite.batch_size": 4})
+    recipe, block = given.recipe, given.schedule(0.1, 8).block(0, 1, np.float64)
+    problem, ntk = walk.Problem(np.zeros((8, 3)), np.zeros((8, 2, 3))), np.zeros((8, 8))
+    formula, tile = gram.Gram(NETWORK, X, "ntk").source.formula, np.zeros((36, 24))
+    network, x = wide.widened(NETWORK, NETWORK.model.layers, 1), tile.astype(np.float32)
+
+    def lowered(program, *arguments):
+        text = program.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+        assert "custom_call" not in text  # Nothing that only one platform has.
+        return text
+
+    params = jax.eval_shape(network.init, jax.random.key(0), x)["params"]
+    assert "f64" not in lowered(wide._apply, network, params, x)
+    assert lowered(share.products, x, x.T, x).count("precision = [HIGHEST, HIGHEST]") == 2
+    with on_host():
+        state = jax.eval_shape(lambda: walk.begin(recipe, problem))
+        pull, spread = np.zeros((4, 6)), np.zeros((8, 6))
+        for text in (
+            lowered(jax.jit(formula.evaluate), tile, tile),
+            lowered(walk.advance, recipe, ntk, problem, state, block),
+            lowered(long_walk.on_batch, recipe, problem, block, 0, ntk[:4], state),
+            lowered(long_walk.on_all_points, recipe, problem, state, block, 0, pull, spread),
+        ):
+            assert "f64" in text
+            assert "f32" not in text
