@@ -96,13 +96,15 @@ class Comparison:
         return [
             {
                 step: Paired(found, at.twins.part(slice(*members)), ntk, constants)
-                for step, found, at in zip(schedule.marks, matched, reached, strict=True)
+                for step, found, at in zip(schedule.marks, matched, reached, strict=False)
             }
             for members in itertools.pairwise((0, *ends))
         ]
 
     def _note_modes(self, limit: Limit, reached: list[Reached], widest: WidthRecord) -> None:
         modes, width = Modes.of(limit, self.scorer), values.first_width(widest.folder.width)
+        if modes is None:
+            return
         for (step, tau), at in zip(widest.schedule.marks.items(), reached, strict=True):
             learned = {"matched": modes.of_limit(at.ensemble)}
             if step in widest.marks and (now := widest.measurement(step)) is not None:

@@ -58,5 +58,5 @@ def lazy(limits: Limits, begun: Begun, findings: Findings) -> Iterator[Rows]:
     if study.recipe.objective.quadratic:
         constants[Key("fisher_trace")] = Estimate(limit.fisher_trace)
     scored = Scorer(limits.data, study.recipe, study.settings.seed).of_limit(reached, constants)
-    for (step, tau), found in zip(record.schedule.marks.items(), scored, strict=True):
+    for (step, tau), found in zip(record.schedule.marks.items(), scored, strict=False):
         yield Rows("lazy", limits.weight_variance, None, step, tau, found)

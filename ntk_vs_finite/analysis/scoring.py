@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from ntk_vs_finite.analysis import quantities
+from ntk_vs_finite.analysis import quantities, sampled
 from ntk_vs_finite.analysis.outputs import GaussianOutputs
 from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
@@ -48,7 +48,7 @@ class Scorer:
             if ensemble.outputs is not outputs:
                 outputs = ensemble.outputs
                 view = GaussianOutputs(self.data, self.seed, outputs, ensemble.untrained)
-                scored = quantities.score(view)
+                scored = sampled.with_errors(quantities.score(view), view, ensemble.replicates)
             totals = {Key(name): value for name, value in ensemble.totals.items()}
             yield self._with_derived(scored | totals | constants)
 
