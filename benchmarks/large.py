@@ -141,10 +141,9 @@ def whole_set() -> str:
     return f"{spent(found)}\n{table[shown][[*PLACE[1:], 'value', 'stderr']].to_string(index=False)}"
 
 
-def growth() -> str:
-    """Smaller sets, with a sixth as many test points too."""
-    costs = {n: cost(command, keys(n, n // 6, "iterative")) for n in (6000, 18_000)}
-    return "; ".join(f"{n:,} points: {spent(found)}" for n, found in costs.items())
+def tenth() -> str:
+    """The same on a tenth of the images."""
+    return spent(cost(command, keys(6000, 1000, "iterative")))
 
 
 def against_exact() -> str:
@@ -192,8 +191,8 @@ def against_cholesky() -> str:
 
 
 def two_processes() -> str:
-    """On 8,000 + 1,000 images at two times."""
-    given = keys(8000, 1000, "iterative") | {"taus": "1,inf"}
+    """On 6,000 + 500 images at two times."""
+    given = keys(6000, 500, "iterative") | {"taus": "1,inf"}
     one, two = (cost(command, given, processes) for processes in (1, 2))
     (alone, _), (shared, log) = one.result.result, two.result.result
     pd.testing.assert_frame_equal(alone[PLACE], shared[PLACE])
@@ -205,7 +204,23 @@ def two_processes() -> str:
     )
 
 
-ALL = (agreement, against_exact, against_cholesky, two_processes, growth, whole_set)
+def classifier() -> str:
+    """Cross-entropy in batches of 64 on all the images: four members of width 256, and twins."""
+    given = keys(60_000, 10_000, "auto") | {
+        "finite.objective": "cross_entropy",
+        "finite.batch_size": 64,
+        "finite.steps": 50,
+        "finite.widths": 256,
+        "finite.members": 4,
+        "finite.measure": (),
+    }
+    found = cost(command, given)
+    table = found.result.result[0].query("split == 'test' and quantity in ('loss', 'output_rms')")
+    shown = table[["ensemble", "quantity", "value", "stderr"]]
+    return f"{spent(found)}\n{shown.to_string(index=False)}"
+
+
+ALL = (agreement, against_exact, against_cholesky, two_processes, tenth, whole_set, classifier)
 
 
 def main() -> None:

@@ -93,6 +93,11 @@ def on_first(work: Callable[[], T]) -> T:
     return result
 
 
+def sharing() -> int:
+    """How many processes would take part in `on_all` here."""
+    return size() if _others_wait else 1
+
+
 def on_all(function: Callable[..., T], *arguments: Any) -> list[T]:
     """Each process's `function(part, *arguments)`, all of which must pickle.
 

@@ -80,11 +80,13 @@ class Iterative(Solver):
 
     def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
         lower = " and i_theta_d_lower" if self.data.noise_variance else ""
-        self._note_sampling(f"The table of modes{lower}", recipe.center)
+        self._note_left_out(f"The table of modes{lower}")
+        if not recipe.center:
+            self._note_draws()
         return iterative.Iterative(network, self.data, recipe, self.seed, self.notes)
 
     def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Limit:
-        self._note_sampling("The table of modes", centered=True)
+        self._note_left_out("The table of modes")
         return LongStepped(network, self.data, recipe, self.seed, self.notes)
 
     def posterior(self, network: InfiniteNetwork, noise: float) -> Moments | None:
@@ -94,7 +96,8 @@ class Iterative(Solver):
                 "nngp, whose rows are left out. A larger finite.ridge would help."
             )
         else:
-            self._note_sampling("log_evidence", centered=False)
+            self._note_left_out("log_evidence")
+            self._note_draws()
         return found
 
     def gibbs(self, network: InfiniteNetwork) -> Iterator[tuple[Estimate, ...]]:
@@ -103,17 +106,19 @@ class Iterative(Solver):
     def largest_eigenvalue(self, network: InfiniteNetwork) -> float:
         return iterative.largest_eigenvalue(network, self.data.train.x)
 
-    def _note_sampling(self, left_out: str, centered: bool) -> None:
+    def _note_left_out(self, what: str) -> None:
         self.notes.append(
-            f"{left_out} would need the whole spectrum, which the iterative solver does not find. "
+            f"{what} would need the whole spectrum, which the iterative solver does not find. "
             "Only infinite.solver=exact gives that."
         )
-        if not centered:
-            self.notes.append(
-                "The iterative solver takes the limit's variances from "
-                f"{variances.count(len(self.data.train))} wide untrained networks. Rows that rest "
-                "on them have a standard error."
-            )
+
+    def _note_draws(self) -> None:
+        draws = variances.count(len(self.data.train))
+        self.notes.append(
+            f"The iterative solver takes the limit's variances from {draws} wide untrained "
+            "networks. Rows that rest on them have a standard error. The variance at a single "
+            f"point, as in Run.predictions, has one of up to {(2 / draws) ** 0.5:.0%}."
+        )
 
 
 Check = Callable[[], None]  # Raises UserError unless the exact solver fits.
@@ -154,7 +159,9 @@ def takes_steps(recipe: Recipe) -> bool:
 
 def for_analysis(settings: Settings, model: Layered, data: Dataset, notes: list[str]) -> Solver:
     """Raises UserError if the one that the settings ask for does not fit in memory."""
-    return _chosen(settings, lambda: memory.check_closed_form(model, data), data, notes)
+    solver = _chosen(settings, lambda: memory.check_closed_form(model, data), data, notes)
+    memory.check_tile(InfiniteNetwork(model, 1.0), data.train.x)
+    return solver
 
 
 def release() -> None:

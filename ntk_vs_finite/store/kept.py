@@ -88,10 +88,6 @@ class Shelf:
             self.put(name(), [result])
         return result
 
-    def discard(self, name: str) -> None:
-        if self.path is not None and self.writable:
-            (self.path / f"{name}.npz").unlink(missing_ok=True)
-
     def clear(self) -> None:
         if self.path is not None and self.writable and self.in_use():
             self.path.rmtree()

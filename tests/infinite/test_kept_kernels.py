@@ -5,12 +5,14 @@ import dataclasses
 import itertools
 import logging
 import math
+import pickle
 import types
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from emulator import serving
 from support import SMALL, contents, images, run, study
 
 import ntk_vs_finite
@@ -101,6 +103,19 @@ def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tm
     before = contents(tmp_path)
     ntk_vs_finite.load(tmp_path).kernels()
     assert contents(tmp_path) == before
+
+
+def test_a_bucket_keeps_them_too(monkeypatch):
+    with serving(monkeypatch) as bucket:
+        shelf = pickle.loads(pickle.dumps(Shelf.of(Folder.at("gs://bucket/run"), True)))
+        assert not shelf.in_use()
+        for own in (shelf, shelf.unfinished):
+            own.put("block", [X])
+            assert own.in_use()
+            np.testing.assert_array_equal(own.get("block"), [X])
+        assert shelf.get("other") is None
+        shelf.unfinished.clear()
+        assert bucket.names("run/.*") == ["run/kept/block.npz"]
 
 
 def test_a_cheap_kernel_is_not_kept(tmp_path, monkeypatch):

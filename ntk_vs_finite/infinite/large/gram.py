@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 DOUBLE_POINTS = 2**15  # A kernel on more points is held in float32.
 WORTH_KEEPING = 1.0  # Seconds, of a product that is kept until the table is written.
 
-_held: dict[str, Share] = {}  # This process's share of the one kernel that the job holds.
+# This process's share of the one kernel that the job holds, by its digest and the number of shares.
+_held: dict[tuple[str, int], Share] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Gram:
             return kept.digest(self.digest, summed)
 
         shelf = self.network.shelf.unfinished if keep else kept.NOWHERE
-        if self.digest not in _held:  # A run that resumes may never need the kernel itself.
+        if not self._is_held:  # A run that resumes may never need the kernel itself.
             if shelf.in_use() and (found := shelf.get(name())):
                 return found[0][index]
             self._hold(self.x[first])
@@ -66,7 +67,7 @@ class Gram:
     def rows(self, wanted: np.ndarray) -> np.ndarray:
         """`(len(wanted), N)`, from the blocks."""
         first, index = self._distinct
-        if self.digest not in _held:
+        if not self._is_held:
             self._hold(self.x[first])
         return _sum(job.on_all(_rows, index[wanted]))[:, index]
 
@@ -92,6 +93,10 @@ class Gram:
     @functools.cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
         return kernels.distinct(self.x)
+
+    @property
+    def _is_held(self) -> bool:
+        return (self.digest, job.sharing()) in _held
 
     @property
     def _dtype(self) -> np.dtype:
@@ -169,8 +174,8 @@ def _build(
 ) -> int:
     _held.clear()
     own = share.dealt(blocks.layout(source.formula, len(x)), part)
-    _held[name] = Share(source, x, own, dtype, share.homes(rooms[part.number]))
-    return _held[name].nbytes
+    _held[name, part.of] = Share(source, x, own, dtype, share.homes(rooms[part.number]))
+    return _held[name, part.of].nbytes
 
 
 def _times(part: job.Part, vectors: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ independent, so the error is taken over the networks.
 
 from collections.abc import Iterator
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -40,9 +41,9 @@ def _remembered(
     x, classes = data.train.x, data.one_hot(data.train)
 
     def name() -> str:
-        # The outputs' kernel has the layer's activation in it.
-        whole = network.bulk_formula(network.model.layers, "nngp", x)
-        return kept.digest(whole.digest, x, classes, np.array([*seed, NETWORKS, NEURONS]))
+        before = network.bulk_formula(hidden.before, "nngp", x).digest
+        phi = np.asarray(ACTIVATIONS[hidden.activation].function(jnp.linspace(-20, 20, 4001)))
+        return kept.digest(before, phi, x, classes, np.array([*seed, NETWORKS, NEURONS]))
 
     return network.shelf.unfinished.remember(
         name, lambda: _by_network(network, hidden, x, classes, seed), 20.0
