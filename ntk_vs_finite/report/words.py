@@ -43,8 +43,8 @@ def setting(results: Results) -> str:
     loss = finite.objective.replace("_", "-")
     batches = f", in batches of {finite.batch_size}" if finite.batch_size else ""
     return (
-        f"{task}. {network}. Training: {finite.members} networks, the members, of each width "
-        f"({widths}), by {finite.optimizer} on the {loss} loss{batches}."
+        f"{task}. {network}. Training: {finite.members} networks, the members, at each "
+        f"width ({widths} units in a layer), by {finite.optimizer} on the {loss} loss{batches}."
     )
 
 

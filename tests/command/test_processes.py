@@ -19,6 +19,7 @@ import ntk_vs_finite
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
+from ntk_vs_finite.finite.trainer import Trainer
 
 UNEVEN = SMALL | {"data.train_size": 997, "finite.members": 7, "finite.keep": "all"}
 UNEVEN |= {"taus": (0.005, 0.02)}
@@ -69,6 +70,23 @@ def test_four_devices_give_the_table_of_one(one_device, tmp_path):
     assert_same_table(four, shared, 1e-4)
     # One device then reads their parameters, to measure what they left out.
     assert_same_table(run(UNEVEN, tmp_path, mode="analyze").results, one_device, 1e-4)
+
+
+def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkeypatch):
+    keys, save = SMALL | {"finite.batch_size": 5, "finite.measure": ()}, Trainer._save
+    whole = run(keys, tmp_path / "whole").results
+
+    def save_and_die(trainer, state, step, marks):
+        save(trainer, state, step, marks)
+        if step:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "_save", save_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        run(keys, tmp_path / "killed")
+    output = finish(start(*flags(keys, tmp_path / "killed"), "--mode=train", devices=4))
+    assert "resuming from step" in output
+    assert_same_table(run(keys, tmp_path / "killed", mode="analyze").results, whole, 1e-4)
 
 
 SLOW_ANALYSIS = """
