@@ -62,6 +62,7 @@ class Layered(Model):
                 hidden, name = layers.read(settings.layers), "your own layers"
         if hidden:
             hidden = (*hidden[0].as_first(), *hidden[1:])
+        name += f" under the {settings.parameterization} parameterisation"
         return cls(hidden, rule.of(settings), settings.bias_variance, name)
 
     @property

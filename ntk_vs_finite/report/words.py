@@ -35,8 +35,6 @@ def setting(results: Results) -> str:
         shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
         task += f", classes {', '.join(shown)}"
     finite, network = study.settings.finite, f"Network: {study.model.description}"
-    if study.settings.model.module is None:
-        network += f", {study.settings.model.parameterization} parameterisation"
     if not finite.widths:
         return f"{task}. {network}, at infinite width only."
     widths = ", ".join(f"{values.first_width(width):,}" for width in finite.widths)
