@@ -1,4 +1,4 @@
-"""Your own data: a table, an .npz or a folder of IDX images, at data.path."""
+"""Your own data: a table, arrays, or a folder of images, at data.path."""
 
 from ml_collections import ConfigDict
 
