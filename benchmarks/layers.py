@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks import runs
-from ntk_vs_finite import Activation, Attention, Conv, Dense, GlobalAvgPool, LayerNorm, Residual, config
+from ntk_vs_finite import (
+    Activation,
+    Attention,
+    Conv,
+    Dense,
+    GlobalAvgPool,
+    LayerNorm,
+    Residual,
+    config,
+)
 from ntk_vs_finite.data import load
 
 _RELU = Activation("relu")

@@ -80,7 +80,7 @@ def _train_only(study: Study, folder: Folder, given: Dataset | None) -> str | No
 
 
 def _analyze_only(study: Study, folder: Folder, given: Dataset | None) -> str | None:
-    data = _agreed_data(folder, given)
+    study, data = as_trained(study, folder), _agreed_data(folder, given)
     preflight.check_task(study, data)
     preflight.check_analysis(study, data)
     preflight.check_kernels(study, data)
@@ -107,7 +107,8 @@ def _forecast_only(study: Study, folder: Folder, given: Dataset | None) -> str |
     job.on_first(lambda: forecast.check_size(study, data))
     preflight.check_kernels(study, data)
     with _claimed(study, folder, data) as data:
-        _begin(study, folder, data)
+        if not job.on_first(folder.has_checkpoints):  # A trained run stays as it is.
+            _begin(study, folder, data)
         closing = job.on_first(lambda: _forecast(study, folder, data))
     return closing if job.leads() else None
 

@@ -119,8 +119,14 @@ class Comparison:
         for step in record.marks:
             now = record.measurement(step)
             linear = record.measurement(step, linearized=True) if linearized else None
-            if now is None or (linearized and linear is None):
+            if linearized and linear is None and self.limits.study.settings.finite.allow_unstable:
+                self.findings.notes.append(
+                    f"{record.folder.title}: its linearisation has overflowed or is unfinished, so "
+                    "the later rows of that are left out."
+                )
+            elif linearized and linear is None and now is not None:
                 missing += 1
+            missing += now is None
             if now is None:
                 continue
             for name, found in self._compare(begun.start, now, linear, paired.get(step)).items():

@@ -86,8 +86,13 @@ class _Judge:
         """
         if quantity not in DISTANCES:
             return Theory(-1.0)
-        only_linearized = "linearized" in self.places and "twin" not in self.places
-        return Theory(-0.5, or_faster=quantity == "output_rms_drift" or only_linearized)
+        return Theory(
+            -0.5, or_faster=quantity == "output_rms_drift" or self._gaps_from_linearization
+        )
+
+    @property
+    def _gaps_from_linearization(self) -> bool:
+        return "twin" not in self.places and Key("output_rms_drift") in self.places["gap"]
 
     def _fit(self, key: Key, time: float, gaps: Gaps, scale: Scale) -> tuple[Fit, Law, str]:
         """The free power law, the theory's law if it names a width, and the verdict."""
@@ -100,8 +105,15 @@ class _Judge:
         extrapolated = time in self.places.get("extrapolated", {}).get(key, ())
         if extrapolated and key.quantity in extrapolation.AVERAGES:
             trained = self._gaps(self.places["trained"][key][time])
-            # A free exponent would only find the one that the extrapolation assumed.
-            return Fit(""), *_named(laws.of_extrapolation(trained, target), trained)
+            law, verdict = _named(laws.of_extrapolation(trained, target), trained)
+            if self._gaps_from_linearization:
+                law = law._replace(coefficient=math.nan)  # It is no law of these gaps.
+                verdict += " This width is for the feature-learning limit, not the linearisation."
+            return (
+                Fit(""),
+                law,
+                verdict,
+            )  # A free exponent would only find the one that was assumed.
         free = power_law.fit(*gaps)
         return free, *_from_the_law(gaps, free, self._theory(key.quantity), target)
 

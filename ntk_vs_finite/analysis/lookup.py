@@ -108,7 +108,8 @@ class Lookup:
     def batches(self) -> np.ndarray:
         if self.study.recipe.batch_size is None:
             raise UserError("This run has no finite.batch_size: each update takes every point.")
-        schedule = self._record(None).schedule
+        if (schedule := self._record(None).schedule).batches is None:
+            raise UserError("This run's Recorder was given no batches.")
         return self.data.train.order()[schedule.rows(0, max(schedule.marks))]
 
     def measured(self, width: int | None, when: When) -> tuple[WidthRecord, int]:

@@ -102,11 +102,23 @@ class Evidence:
 
     def _from_distances(self) -> Regime:
         """Without a first update or hidden layers, only the kernel regime can be told."""
-        distance = self._exponent(self._last("gap", "output_rms"))
-        moved = self._exponent(self._last("trained", "output_move"))
-        if distance.falls and not moved.falls:
-            what = "Their distance from the same training under a fixed kernel"
-            return Regime(KERNEL, f"{what} falls as width to the power {distance}.")
+        distances, ensembles = self._last("gap", "output_rms"), set(self.table.ensemble)
+        distance, moved = (
+            self._exponent(distances),
+            self._exponent(self._last("trained", "output_move")),
+        )
+        # A network that hardly trains is close to its linearisation too.
+        trains = "twin" in ensembles or moved.holds
+        what = "Their distance from the same training under a fixed kernel"
+        if trains and "extrapolated" not in ensembles:
+            if distance.falls:
+                return Regime(KERNEL, f"{what} falls as width to the power {distance}.")
+            if len(distances) and (distances.value < 10 * _ROUNDING).all():
+                return Regime(KERNEL, f"{what} is only rounding.")
+        if "output_move" not in set(self.table.quantity):
+            return Regime(
+                UNCLEAR, "This table does not say how far they moved: run --mode=analyze."
+            )
         lacks = "Their first update was not measured at three widths"
         cure = "Measure step 1, as a run in a new folder does"
         if len(self._first_moves) >= 3:

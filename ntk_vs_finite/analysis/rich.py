@@ -1,12 +1,13 @@
 """What networks that learn features are compared with: their own limit, and no learning at all."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ntk_vs_finite import values
-from ntk_vs_finite.analysis import extrapolation
+from ntk_vs_finite.analysis import claims, extrapolation
 from ntk_vs_finite.analysis.comparison import Begun
 from ntk_vs_finite.analysis.findings import Findings
 from ntk_vs_finite.analysis.limits import Limits
@@ -24,7 +25,8 @@ def extrapolated(
     """From the `trained` ones among `blocks`. A gap from a linearisation stays as it is."""
     records = {values.first_width(one.record.folder.width): one.record for one in begun}
     no_limit = "This run has no limit. Its networks learn features, and the limit of that needs"
-    if len({record.header.learning_rate for record in records.values()}) > 1:
+    rates = [record.header.learning_rate for record in records.values()]
+    if not math.isclose(min(rates), max(rates), rel_tol=1e-5):
         findings.notes.append(f"{no_limit} one rate at all widths: set finite.learning_rate.")
     elif len(records) < extrapolation.LEAST_WIDTHS:
         findings.notes.append(
@@ -35,6 +37,8 @@ def extrapolated(
     else:
         findings.notes.append(extrapolation.NOTE)
         trained = [rows for rows in blocks if rows.ensemble == "trained"]
+        if limits.study.sparse_path:
+            trained = [rows.without("path_length") for rows in trained]
         with_gap = not any(rows.ensemble == "gap" for rows in blocks)
         yield from extrapolation.rows(trained, records, limits.data, with_gap)
 
@@ -50,13 +54,19 @@ def lazy(limits: Limits, begun: Begun, findings: Findings) -> Iterator[Rows]:
     limit = limits.under_steps(1, record.header.learning_rate)
     starts = {split: np.zeros_like(begun.start[split][:1]) for split in SPLITS}
     try:
-        reached = [at.ensemble for at in limit.follow(record.schedule, starts)]
+        reached = list(limit.follow(record.schedule, starts))
     except Diverges:
         findings.notes.append("The lazy limit diverges at this learning rate, and has no rows.")
         return
+    if study.recorded and 1 in record.marks:  # One update is too soon for features to matter.
+        twins = reached[record.marks.index(1)].twins
+        twins = twins._replace(train=twins.train + begun.start["train"])
+        findings.notes.extend(claims.of_steps(*begun, 1, twins))
     constants = {}
     if study.recipe.objective.quadratic:
         constants[Key("fisher_trace")] = Estimate(limit.fisher_trace)
-    scored = Scorer(limits.data, study.recipe, study.settings.seed).of_limit(reached, constants)
+    scored = Scorer(limits.data, study.recipe, study.settings.seed).of_limit(
+        (at.ensemble for at in reached), constants
+    )
     for (step, tau), found in zip(record.schedule.marks.items(), scored, strict=False):
         yield Rows("lazy", limits.weight_variance, None, step, tau, found)

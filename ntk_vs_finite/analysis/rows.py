@@ -23,6 +23,10 @@ class Rows(NamedTuple):
     tau: float
     estimates: Estimates
 
+    def without(self, quantity: str) -> "Rows":
+        kept = {key: found for key, found in self.estimates.items() if key.quantity != quantity}
+        return self._replace(estimates=kept)
+
     @property
     def place(self) -> dict[str, object]:
         return dict(zip(COLUMNS[:5], self, strict=False))

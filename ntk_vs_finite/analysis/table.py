@@ -68,7 +68,7 @@ def _of_networks(comparison: Comparison, begun: list[Begun]) -> list[Rows]:
         return blocks
     if limits.study.model.rich or _learn_features(blocks, findings, len(begun[0].start["train"])):
         blocks += list(rich.extrapolated(limits, begun, blocks, findings))
-        return [*blocks, *rich.lazy(limits, begun[0], findings)]
+        return [*blocks, *rich.lazy(limits, begun[-1], findings)]
     findings.notes.append(f"This run has no kernel limit: {why}.")
     return blocks
 

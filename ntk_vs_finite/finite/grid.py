@@ -112,6 +112,8 @@ def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Sto
         one = trainer.Trainer(
             first.of_group(group), record.schedule, group, monitor, costly, keep_all
         )
-        if stop := one.train(marks):
+        stop = one.train(marks)
+        # Past its stable rate a linearisation must overflow, where its network need not.
+        if stop and not (group.linearized and study.settings.finite.allow_unstable):
             return stop
     return None

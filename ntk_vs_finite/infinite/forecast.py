@@ -20,6 +20,7 @@ import numpy as np
 import optax
 from scipy import special
 
+from ntk_vs_finite import values
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
@@ -58,13 +59,21 @@ class Expansion(NamedTuple):
 
 
 def coefficients(
-    network: InfiniteNetwork, data: Dataset, recipe: Recipe, taus: Sequence[float], seed: int
+    network: InfiniteNetwork,
+    data: Dataset,
+    recipe: Recipe,
+    taus: Sequence[float],
+    seed: int,
+    like: values.Width = 1,
 ) -> dict[str, list[Estimate]]:
-    """For each split and τ, the `C` of `output_rms ≈ C/√width`."""
+    """For each split and τ, the `C` of `output_rms ≈ C/√width`, with layers `like` those."""
     model, (points, outputs) = network.model, data.train.y.shape
     x = np.concatenate([data.train.x, data.test.x[evenly_spaced(len(data.test), _TEST_POINTS)]])
     expansion = expand(network, data, x[points:], recipe, taus)
-    width = CHANNELS if model.spatial else WIDTH
+    first = CHANNELS if model.spatial else WIDTH
+    width: values.Width = first
+    if not isinstance(like, int):
+        width = tuple(max(1, round(first * each / like[0])) for each in like)
     finite = model.network(width, outputs, network.weight_variance)
     shapes = jax.eval_shape(finite.init, jax.random.key(0), x[:1])
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
@@ -77,7 +86,7 @@ def coefficients(
         while True:
             numbers = len(squares) + np.arange(_AT_A_TIME)
             more = _squares(model, width, recipe.center, seed, numbers, *shared)
-            squares = np.concatenate([squares, width * np.asarray(more)])
+            squares = np.concatenate([squares, first * np.asarray(more)])
             mean, error = squares.mean(0), squares.std(0, ddof=1) / math.sqrt(len(squares))
             if (error <= 2 * _AIM * mean)[:, -1].all() or len(squares) >= min(
                 affordable, _MOST_NETWORKS
@@ -93,13 +102,15 @@ def expand(
     network: InfiniteNetwork, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
 ) -> Expansion:
     train = network.train(data.train.x)
-    values, vectors = spectrum.eigenmodes(train.ntk)
-    features = np.concatenate([vectors * values, network.test(test, data.train.x).ntk @ vectors])
+    eigenvalues, vectors = spectrum.eigenmodes(train.ntk)
+    features = np.concatenate(
+        [vectors * eigenvalues, network.test(test, data.train.x).ntk @ vectors]
+    )
     power = np.square(vectors.T @ data.train.y).sum(1)
     if not recipe.center:
         power += data.train.y.shape[1] * np.abs((vectors * (train.nngp @ vectors)).sum(0))
     # A mode counts by the size of its row of the Jacobian, times that of its residual.
-    weights, rates = np.sqrt(values * power), values + recipe.ridge
+    weights, rates = np.sqrt(eigenvalues * power), eigenvalues + recipe.ridge
 
     sampled = np.geomspace(rates.min(), rates.max(), 24)
     functions = weights * np.concatenate(
@@ -160,7 +171,7 @@ def first_order(
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _squares(
     model: Layered,
-    width: int,
+    width: values.Width,
     center: bool,
     seed: jax.Array,
     numbers: jax.Array,

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import flax.errors
@@ -49,6 +50,13 @@ class OwnModule(Model):
         with blaming(f"model.module(width={width}) in training mode"):
             x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
             return modes.differ(self.network(width, 1, math.nan), x)
+
+    def cautions(self, shape: Shape) -> Iterator[str]:
+        inner = getattr(self.factory, "func", self.factory)
+        if isinstance(inner, type) and issubclass(inner, nn.Module):
+            taken = inspect.signature(inner.__call__).parameters
+            for name in {"training", "is_training", "deterministic"} & taken.keys():
+                yield f"model.module's `{name}` keeps its default. Only `train` is ever set."
 
     def settled(self, modal: bool) -> Self:
         return dataclasses.replace(self, modal=modal)

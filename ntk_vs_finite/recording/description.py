@@ -60,4 +60,12 @@ def dataset(study: Study, train: Pair, test: Pair) -> Dataset:
     settings = study.settings.data
     if settings.task is None and not study.recipe.objective.quadratic:
         settings = dataclasses.replace(settings, task="classification")
-    return data_lib.load(settings, train, test)
+    data = data_lib.load(settings, train, test)
+    if (
+        settings.task is None
+        and len(data.classes) == 2
+        and np.asarray(train[1]).dtype.kind in "biuf"
+    ):
+        # Taken as classes they would become ±1, which one output would fit without a sign.
+        data = data_lib.load(dataclasses.replace(settings, task="regression"), train, test)
+    return data

@@ -12,7 +12,7 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis import convergence, regimes
+from ntk_vs_finite.analysis import convergence, forecast, regimes
 from ntk_vs_finite.report import contents, terminal, words
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Folder
@@ -31,6 +31,9 @@ def write(study: Study, folder: Folder) -> str:
     results, notes = Results.read(study, folder), folder.notes()
     for note in notes:
         log.warning(note)
+    if results.forecast is not None:  # The tolerance may be a new one.
+        target = results.tolerance * results.data.target_rms
+        folder.write_table("forecast", forecast.with_widths(results.forecast, target))
     folder.write_table("regimes", results.regimes)
     folder.write_table("convergence", results.verdicts[convergence.COLUMNS])
 

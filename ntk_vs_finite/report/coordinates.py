@@ -13,7 +13,9 @@ _LAYERS, _VARIANCES = 4, 3
 
 def has_figure(results: Results) -> bool:
     first = results.first_steps
-    return first is not None and first.width[first.step > 0].nunique() > 1
+    return (
+        bool(results.variances) and first is not None and first.width[first.step > 0].nunique() > 1
+    )
 
 
 def figure(results: Results, onto: style.Onto = ()) -> Figure:

@@ -154,16 +154,17 @@ class Results:
         return sorted({int(place[5]) for place in self._series} - {0})
 
     def last_time(self, variance: float) -> float:
-        """The last time that the most widths reached. NaN if nothing has a gap."""
+        """The last time that three widths reached, or else the most. NaN if nothing has a gap."""
         return self._last_times[variance]
 
     @functools.cached_property
     def _last_times(self) -> dict[float, float]:
-        gaps = {v: self.gaps(Key("output_rms", "test"), v) for v in self.variances}
-        return {
-            v: math.nan if rows is None else rows.time.value_counts().sort_index()[::-1].idxmax()
-            for v, rows in gaps.items()
-        }
+        found = dict.fromkeys(self.variances, math.nan)
+        for variance in self.variances:
+            if (gaps := self.gaps(Key("output_rms", "test"), variance)) is not None:
+                reached = gaps.time.value_counts()
+                found[variance] = reached.index[reached >= min(3, reached.max())].max()
+        return found
 
     def verdicts_at(self, variance: float) -> dict[Key, Any]:
         """The verdicts at `last_time`, in the order of `QUANTITIES`."""

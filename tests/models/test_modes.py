@@ -54,6 +54,7 @@ def test_it_trains_and_resumes_to_the_same_table(tmp_path, module):
     with mock.patch.object(Trainer, "_save", save_and_die), pytest.raises(KeyboardInterrupt):
         run(keys, tmp_path / "killed")
     assert_same_table(run(keys, tmp_path / "killed").results, whole.results)
+    assert_same_table(run(keys, tmp_path / "killed", mode="analyze").results, whole.results)
     assert "acts otherwise in training" in " ".join(ntk_vs_finite.load(whole.workdir).notes)
 
     network, variables = whole.member(16, 1)
