@@ -25,6 +25,8 @@ def start_jax(given: Command) -> None:
     platforms = jax.config.values["jax_platforms"]
     if platforms and "cpu" not in platforms.split(","):  # The closed form needs the host too.
         jax.config.update("jax_platforms", f"{platforms},cpu")
+    if "JAX_TRACEBACK_IN_LOCATIONS_LIMIT" not in os.environ:  # They slow the tracing of every step.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
     _join_job(given)
     job.check_devices()
     _cache_compilations()

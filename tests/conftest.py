@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,8 @@ os.environ["XLA_FLAGS"] = " ".join(
         "cpu_parallel_codegen_split_count=1",
     )
 )
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+gc.set_threshold(50_000, 20, 1000)  # A full collection walks every program that was ever traced.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 pytest.register_assert_rewrite("support")
 

@@ -4,6 +4,7 @@ import base64
 import functools
 import math
 import re
+import shutil
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from support import SMALL, assert_same_table, contents, rows, run, slope
+from support import SMALL, assert_same_table, contents, rows, run, slope, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import Activation, Dense, Residual, UserError, estimators
@@ -32,6 +33,7 @@ def reported(tmp_path_factory):
     given = ntk_vs_finite.get_config("from_file")
     given.data.path, given.taus = folder / "<i>.csv", (0.1, 1, math.inf)
     given.finite.widths, given.finite.members, given.model.activation = (8, 16, 32), 8, "erf"
+    given.model.depth = 1
     before = dict(mpl.rcParams), jax.config.jax_enable_x64
     found = ntk_vs_finite.run(given, folder / "run")
     assert (dict(mpl.rcParams), jax.config.jax_enable_x64) == before
@@ -47,7 +49,23 @@ def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
         assert base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode() in page
         assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
     assert not re.search(r'(src|href)="(?!data:|#)', page)
-    assert page.index("How wide is wide enough?") < page.index("<figure")
+    assert len(names) == len(set(names)) == page.count("<img")
+
+
+def test_the_first_screen_has_the_regime_the_width_and_one_figure(reported):
+    first_screen = (reported[1] / "report.html").read_text().split("<details>")[0]
+    assert re.search(r"</h1>\s*<p><strong>These networks are in ", first_screen)
+    assert first_screen.index("How wide is wide enough?") < first_screen.index("of the way")
+    assert first_screen.count("<img") == 1
+
+
+def test_a_stale_figure_goes_and_the_users_own_stays(reported, tmp_path):
+    figures = shutil.copytree(reported[1], tmp_path / "copy") / "figures"
+    for name in ("gap_log_evidence.png", "mine.png"):
+        (figures / name).touch()
+    with without_figures():
+        ntk_vs_finite.run(reported[0].config, figures.parent, mode="report")
+    assert (figures / "mine.png").exists() and not (figures / "gap_log_evidence.png").exists()
 
 
 def test_the_tables_have_the_promised_columns(reported):
@@ -56,7 +74,8 @@ def test_the_tables_have_the_promised_columns(reported):
     ]
     assert headers == [
         "ensemble,weight_variance,width,step,tau,split,layer,quantity,value,stderr",
-        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed,step",
+        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed,"
+        "step,width_low,width_high",
     ]
 
 
@@ -191,4 +210,4 @@ def test_a_run_with_no_time_reports_its_linearisation(tmp_path):
     found = run(keys | {"finite.measure": ()}, tmp_path)
     early, late = rows(found.results, "gap", "output_rms_drift", "test").value
     assert 0 < early < late
-    assert 'id="output_rms_drift"' in (tmp_path / "report.html").read_text()
+    assert 'id="gap_output_rms"' in (tmp_path / "report.html").read_text()

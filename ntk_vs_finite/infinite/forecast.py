@@ -39,7 +39,7 @@ _TEST_POINTS = 1024
 _SPANNED = 1e-3  # What may lie outside the span, as a share of each function.
 _AIM = 0.025  # More networks are drawn until the standard error is this share of the result.
 _AT_A_TIME, _MOST_NETWORKS = 16, 256
-_WORK = 3e10  # Or until so many products of a parameter and a point have been spent.
+_WORK = 5e9  # Or until so many products of a parameter and a point have been spent.
 
 
 class Expansion(NamedTuple):

@@ -27,7 +27,7 @@ def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
         apply = functools.partial(hidden.apply, network, x=x, statistics=statistics)
         z, pull, layers = jax.vjp(apply, params, has_aux=True)
         [grads] = pull(irregular(z))
-        trained = (z, statistics)
+        trained: object = ()
         if modes.has_switch(network):
             trained = modes.train(network, params, x, statistics, jax.random.key(0))
         return {

@@ -32,8 +32,8 @@ LINEARIZATION = Reference(
     "linearized",
     "Networks against their own linearisations",
     "its linearisation",
-    "A network's linearisation is its first-order expansion in its parameters, trained in the same "
-    "way. It has the same width, and is no limit.",
+    "Each network is compared with its own linearisation: its first-order expansion in its "
+    "parameters, trained in the same way. That has the same width, and is no limit.",
     "RMS of member − linearized",
 )
 EXTRAPOLATION = Reference(

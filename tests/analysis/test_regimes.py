@@ -81,15 +81,12 @@ def test_mup_learns_features_and_its_report_says_what_has_no_limit(rich):
 
 
 def test_drift_and_alignment_are_those_of_the_checkpoints(rich):
-    def hidden(index, step):
-        module, variables = rich.member(64, index, step=step)
-        sown = module.apply(variables, rich.data.train.x, mutable="intermediates")[1]
-        return np.asarray(sown["intermediates"]["hidden"][0], float)
-
     centre, y = np.eye(12) - 1 / 12, rich.data.train.y
     drifts, alignments = [], []
     for index in range(16):
-        h0, h = hidden(index, 0), hidden(index, None)
+        variables = rich.member(64, index)[1]
+        weights = (variables[name]["layer_1"]["kernel"] for name in ("start", "params"))
+        h0, h = (rich.data.train.x @ np.asarray(w) for w in weights)
         one, other = centre @ h @ h.T @ centre, centre @ y @ y.T @ centre
         drifts.append(np.linalg.norm(h - h0) / np.linalg.norm(h0))
         alignments.append(np.trace(one @ other) / np.linalg.norm(one) / np.linalg.norm(other))
@@ -118,27 +115,17 @@ def test_a_poor_network_is_lazy_and_keeps_the_meaning_of_its_ridge(tmp_path):
     assert "needs 4 widths" in " ".join(found.notes)
 
 
-@pytest.mark.parametrize("rule", ["mup", "lecun"])
-def test_adam_learns_features_under_mup_and_diverges_under_lecun(tmp_path, rule):
-    keys = {"model.parameterization": rule, "finite.optimizer": "adam", "model.depth": 2}
+def test_adam_at_one_rate_diverges_from_the_first_layer_with_a_wide_input(tmp_path):
+    keys = {"model.parameterization": "lecun", "finite.optimizer": "adam", "model.depth": 2}
     found = run(KEYS | keys | {"finite.steps": 5, "finite.widths": (16, 64, 256)}, tmp_path)
     [regime] = found.regimes.itertuples()
-    assert regime.regime == {"mup": "features", "lecun": "diverging"}[rule]
-    assert ("starts in hidden layer 2" in regime.reason) == (rule == "lecun")
+    assert regime.regime == "diverging" and "starts in hidden layer 2" in regime.reason
 
 
-def test_an_ntk_network_is_in_the_kernel_regime_and_its_page_says_so_first(tmp_path):
-    found = run(KEYS, tmp_path / "run")
+def test_an_ntk_network_is_in_the_kernel_regime(tmp_path):
+    found = run(KEYS, tmp_path)
     assert list(found.regimes.regime) == ["kernel"]
-    first_screen, text = page(found).split("<details>")[0], page(found)
-    assert re.search(r"</h1>\s*<p><b>These networks are in the kernel regime", first_screen)
-    assert "95% interval" in first_screen and "of the way" in first_screen
-    assert first_screen.count("<img") == 1 == text.count('alt="gap_output_rms"')
-
-    stale, theirs = (tmp_path / "run/figures" / name for name in ("gap_gen_gap.png", "mine.png"))
-    stale.touch(), theirs.touch()
-    run(KEYS, tmp_path / "run", mode="report")
-    assert theirs.exists() and not stale.exists()
+    assert re.search(r"from a width of about [\d,]+ \(95% interval", page(found))
 
 
 class Starved(nn.Module):

@@ -8,7 +8,7 @@ import sys
 from unittest import mock
 
 import pytest
-from support import ROOT, SMALL, contents, finish, flags, run, start
+from support import ROOT, SMALL, contents, finish, flags, run, start, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import cli, config, configs, launching
@@ -155,7 +155,8 @@ def test_the_modes_from_a_relative_folder(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "--mode=analyze" in command(*flags(SMALL, "a"), "--mode=train")
     assert "Run --mode=analyze" in command("--workdir=a", "--mode=report", fails=True)
-    closing = command("--workdir=a", "--mode=analyze")
+    with without_figures():
+        closing = command("--workdir=a", "--mode=analyze")
     assert re.search(r"Gaps at τ = 1.*\n *width +output_rms.*\n +16 +0\.\d+ ± ", closing)
     assert closing.endswith(f"Report: {tmp_path}/a/report.html\n")
 

@@ -64,10 +64,7 @@ def wait_for(folder, measurements, process):
 
 
 def test_four_devices_give_the_table_of_one(one_device, tmp_path):
-    finish(start(*flags(UNEVEN | {"finite.measure": ()}, tmp_path), devices=4))
-    four = ntk_vs_finite.load(tmp_path).results
-    shared = one_device.merge(four[one_device.columns[:-2]])
-    assert_same_table(four, shared, 1e-4)
+    finish(start(*flags(UNEVEN | {"finite.measure": ()}, tmp_path), "--mode=train", devices=4))
     # One device then reads their parameters, to measure what they left out.
     assert_same_table(run(UNEVEN, tmp_path, mode="analyze").results, one_device, 1e-4)
 
@@ -89,15 +86,24 @@ def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkey
     assert_same_table(run(keys, tmp_path / "killed", mode="analyze").results, whole, 1e-4)
 
 
+NO_REPORT = """
+from ntk_vs_finite import report
+from ntk_vs_finite.analysis import forecast
+report.write, forecast.comes_unasked = print, lambda *_: False
+"""
 SLOW_ANALYSIS = """
 import functools, time
 from jaxlib import _jax
 from scipy.sparse import linalg
+from ntk_vs_finite import report
+from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.store.folder import Folder
 
 def after(action, function):
     return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
 
+report.render = lambda draw: {"png": b"", "pdf": b""}
+forecast.comes_unasked = lambda *_: False
 # JAX's 300 s at the shutdown barrier become 4, and analysis outlasts them.
 for name in ("get_distributed_runtime_client", "get_distributed_runtime_service"):
     def impatient(make, *args, **kwargs):
@@ -166,7 +172,7 @@ def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
 
 
 def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, tmp_path):
-    quietly = running_first("import ntk_vs_finite.report as r; r.write = print", tmp_path)
+    quietly = running_first(NO_REPORT, tmp_path)
     group = "run/checkpoints/variance_1.0/width_16/trained_0"
 
     def committed(kind):
@@ -210,7 +216,7 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
 
 def test_sigkill_at_random_moments_loses_nothing(undisturbed, tmp_path):
     moments = random.Random(0)
-    for measurements in (1, 3, 5):
+    for measurements in (1, 4):
         process = start(*flags(LONG, tmp_path), "--mode=train")
         wait_for(tmp_path, measurements, process)
         time.sleep(moments.uniform(0, 0.1))

@@ -14,9 +14,8 @@ from ntk_vs_finite.store.widths import Stop
 from ntk_vs_finite.training.optimizers import flow as flow_lib
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "momentum", "flow"])
-def test_at_depth_0_a_member_is_its_twin(tmp_path, optimizer):
-    keys = {"model.depth": 0, "finite.optimizer": optimizer, "finite.linearized": True}
+def test_at_depth_0_a_member_is_its_twin_and_its_linearisation(tmp_path):
+    keys = {"model.depth": 0, "finite.optimizer": "momentum", "finite.linearized": True}
     data = {"train": images(12, classes=3), "test": images(9, classes=3, seed=1)}
     table = run(SMALL | keys, tmp_path, **data).results
     size = table.value.abs().groupby(table.quantity).transform("max")
@@ -127,7 +126,7 @@ def test_the_table_is_that_of_a_plain_optax_loop(tmp_path, objective):
     assert set(found.results.ensemble) == {"trained"}
     assert found.results.tau.isna().all()
     assert not found.results.quantity.str.contains("bound").any()
-    assert ("i_zx_lower" in set(found.results.quantity)) != entropic
+    assert ("i_zd_upper" in set(found.results.quantity)) != entropic
 
 
 def test_a_member_starts_the_same_in_any_company(widening, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import types
 
 import jax
 import numpy as np
@@ -140,9 +141,10 @@ def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian():
     params = draw(module, data.train.x, np.random.default_rng(0))
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)
     full = np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
+    member = types.SimpleNamespace(params=params)
     ntk, trace = jax.jit(
-        lambda p: (measure.ntk(one, arrays, p), measure.fisher_trace(one, arrays, p))
-    )(params)
+        lambda: [f(one, member, arrays) for f in (measure.ntk, measure.fisher_trace)]
+    )()
     np.testing.assert_allclose(ntk, np.einsum("ikp,jkp->ij", full, full) / 3, rtol=1e-4)
     assert trace == pytest.approx(np.square(full).sum(), rel=1e-4)
 

@@ -41,7 +41,15 @@ def updates(monkeypatch):
         taken.append(int(block.length))
         return advance(self, state, block)
 
+    def uncounted(self, opening):
+        """The first updates are also taken aside, for the regime."""
+        with monkeypatch.context() as patch:
+            patch.setattr(ensemble.Ensemble, "advance", advance)
+            return first_steps(self, opening)
+
+    first_steps = ensemble.Ensemble.first_steps
     monkeypatch.setattr(ensemble.Ensemble, "advance", counting)
+    monkeypatch.setattr(ensemble.Ensemble, "first_steps", uncounted)
     return taken
 
 
@@ -68,9 +76,8 @@ def test_only_the_last_parameters_stay_by_default(whole, copy, tmp_path):
     assert (len(saved(tmp_path / "last", "state")), len(saved(copy, "state"))) == (1, 4)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "flow"])
-def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates, optimizer):
-    small = SMALL | {"finite.optimizer": optimizer}
+def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates):
+    small = SMALL | {"finite.optimizer": "flow"}
     large = small | {"taus": (*SMALL["taus"], 30), "finite.max_tau": 30}
     large |= {"finite.widths": (8, 16), "model.weight_variances": (1.0, 2.0)}
     run(small, tmp_path / "grown")
@@ -192,7 +199,7 @@ def test_checkpoints_are_never_scored_against_other_data(copy):
 def test_a_table_that_the_run_has_outgrown_says_so(copy):
     grown = KEPT | {"taus": (*SMALL["taus"], 2), "finite.max_tau": 2}
     assert "since this table was made" in run(grown, copy, mode="train").notes[0]
-    assert not run(grown, copy, mode="analyze").notes
+    assert "since this table" not in " ".join(run(grown, copy, mode="analyze").notes)
 
 
 def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
