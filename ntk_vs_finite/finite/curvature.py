@@ -10,7 +10,7 @@ import optax
 
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.finite.task import Task
+from ntk_vs_finite.finite.task import Chunks, Task
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import irregular
 
@@ -27,13 +27,11 @@ def watch(
     begun to oscillate shows first.
     """
     learner = learner.carrying(member.running)
-
-    def gradient(shift: Params) -> Params:
-        return learner.gradient(task, member.start, shift, *learner.points(task, batch))[1]
+    derivatives = _derivatives(learner, member, task, *learner.points(task, batch))
 
     def iterate(i: jax.Array, carry: tuple[Params, jax.Array]) -> tuple[Params, jax.Array]:
         probe, _ = carry
-        grads, product = jax.jvp(gradient, (member.shift,), (probe,))
+        grads, product = derivatives(probe)
         stir = jnp.where(i == 0, jnp.copysign(0.3, optax.tree.vdot(grads, product)), 0)
         stirred = optax.tree.add_scale(_unit(product), stir, _unit(grads))
         return _unit(stirred), optax.tree.norm(product)
@@ -43,14 +41,26 @@ def watch(
 
 def sharpness(learner: Learner, member: Member, task: Task) -> jax.Array:
     """The largest eigenvalue of the whole objective's Hessian. NaN if it does not converge."""
-
-    def gradient(shift: Params) -> Params:
-        return learner.gradient(task, member.start, shift, task.train, learner.train_size)[1]
-
+    derivatives = _derivatives(learner, member, task, task.train, learner.train_size)
     guess = _unit(jax.tree.map(irregular, member.shift))
     if learner.recipe.optimizer.watched:  # The probe may have found the most negative one instead.
         guess = optax.tree.add_scale(_unit(member.probe), 0.1, guess)
-    return _lanczos(lambda v: jax.jvp(gradient, (member.shift,), (v,))[1], _unit(guess))
+    return _lanczos(lambda v: derivatives(v)[1], _unit(guess))
+
+
+def _derivatives(
+    learner: Learner, member: Member, task: Task, points: Chunks, count: int
+) -> Callable[[Params], tuple[Params, Params]]:
+    """For a vector: the objective's gradient on those points, and its Hessian times the vector."""
+
+    def gradient(shift: Params) -> Params:
+        return learner.gradient(task, member.start, shift, points, count)[1]
+
+    if len(points.x) > 1:  # There is room for the activations of only one chunk.
+        return lambda vector: jax.jvp(gradient, (member.shift,), (vector,))
+    # The Hessian is symmetric, and forward mode would end in transposes, which are slow on a CPU.
+    grads, multiply = jax.vjp(gradient, member.shift)
+    return lambda vector: (grads, *multiply(vector))
 
 
 class _Lanczos(NamedTuple):

@@ -10,6 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ntk_vs_finite.finite import effort
+
 Tree = TypeVar("Tree")
 
 _MEMBERS = PartitionSpec("members")
@@ -69,10 +71,12 @@ def over_members(
     function: Callable[..., Any],
     *static: Hashable,
     donate: bool = False,
+    plain: bool = False,
 ) -> jax.stages.Wrapped:
     """Compiles `function(*static, member, *shared)` for members stacked along the first axis.
 
-    A device takes its members `together`, vectorised, or else one after another.
+    A device takes its members `together`, vectorised, or else one after another. A `plain`
+    program is compiled with little effort.
     """
 
     def on_device(members: Any, shared: tuple[Any, ...]) -> Any:
@@ -93,4 +97,5 @@ def over_members(
         return sharded(members, shared)
 
     program.__name__ = function.__name__
-    return jax.jit(program, donate_argnums=(0,) if donate else ())
+    options = effort.plain_options() if plain else None
+    return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import jax
@@ -9,7 +11,7 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.finite import curvature, measure, member, memory
+from ntk_vs_finite.finite import curvature, effort, measure, member, memory
 from ntk_vs_finite.finite import task as task_lib
 from ntk_vs_finite.finite.devices import Devices, over_members
 from ntk_vs_finite.finite.learner import Learner
@@ -21,14 +23,21 @@ from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Block, Schedule
 
+_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 20, 5, 15  # Roughly what one call costs, in steps.
+
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
+    """`numbers` is the work of one pass over the members, and `steps` and `marks` what is ahead."""
+
     learner: Learner
     task: Task
     devices: Devices
     together: bool
     members: range
+    numbers: float = math.inf
+    steps: float = math.inf
+    marks: float = math.inf
 
     @classmethod
     def of(
@@ -47,11 +56,15 @@ class Ensemble:
         recipe, seed = study.recipe, study.settings.seed
         task = devices.replicated(task_lib.of(data, recipe, weight_variance, seed, chunk))
         members = range(min(per_device * devices.mesh.size, finite.members))
-        return cls(learner, task, devices, plan.together, members)
+        numbers = plan.numbers * len(study.weight_variances)  # They all use the same programs.
+        return cls(learner, task, devices, plan.together, members, numbers)
 
     def at(self, rate: float) -> Self:
         learner = dataclasses.replace(self.learner, recipe=self.learner.recipe.at(rate))
         return dataclasses.replace(self, learner=learner)
+
+    def following(self, schedule: Schedule) -> Self:
+        return dataclasses.replace(self, steps=len(schedule.rates), marks=len(schedule.marks) + 1)
 
     def of_group(self, group: Group) -> Self:
         learner = dataclasses.replace(self.learner, linearized=group.linearized)
@@ -60,7 +73,7 @@ class Ensemble:
     def init(self) -> Member:
         # A linearisation starts from the very same numbers as its network.
         learner = dataclasses.replace(self.learner, linearized=False)
-        program = over_members(self.devices, self.together, member.init, learner)
+        program = self._program(_INIT_PASSES, self.together, member.init, learner)
         return program(self.devices.numbers(self.members), self.task)
 
     def abstract(self) -> Member:
@@ -74,19 +87,21 @@ class Ensemble:
     @property
     def stepper(self) -> jax.stages.Wrapped:
         """`(state, task, block) → state`, which uses up the state that it is given."""
-        return over_members(self.devices, self.together, member.advance, self.learner, donate=True)
+        return self._program(self.steps, self.together, member.advance, self.learner, donate=True)
 
     def advance(self, state: Member, block: Block) -> Member:
         return self.stepper(state, self.task, block)
 
     def watch(self, state: Member, batch: np.ndarray, rounds: int) -> tuple[Member, np.ndarray]:
         """The state with its new probe, and each member's curvature on that batch."""
-        program = over_members(self.devices, self.together, curvature.watch, self.learner)
+        passes = _WATCH_PASSES * (self.marks + self.steps / 128)
+        program = self._program(passes, self.together, curvature.watch, self.learner)
         probe, found = program(state, self.task, batch, np.int32(rounds))
         return state._replace(probe=probe), self.fetch(found)
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
-        program = over_members(self.devices, False, measure.measure, self.learner, costly)
+        passes = _MEASURE_PASSES * self.marks
+        program = self._program(passes, False, measure.measure, self.learner, costly)
         found = self.fetch(program(state, self.task))
         return found if self.learner.linearized else found | self._movement(state)
 
@@ -104,8 +119,19 @@ class Ensemble:
         }
 
     def _movement(self, state: Member) -> Measurement:
-        program = over_members(self.devices, False, movement, self.learner)
+        program = self._program(2 * self.marks, False, movement, self.learner)
         return self.fetch(program(state, self.task))
+
+    def _program(
+        self,
+        passes: float,
+        together: bool,
+        function: Callable[..., Any],
+        *static: Hashable,
+        donate: bool = False,
+    ) -> jax.stages.Wrapped:
+        plain = effort.is_slight(passes * self.numbers)
+        return over_members(self.devices, together, function, *static, donate=donate, plain=plain)
 
     def fetch(self, tree: object) -> Any:
         """The same tree, in NumPy arrays and without any padding."""

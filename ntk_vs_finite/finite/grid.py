@@ -37,7 +37,8 @@ def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> N
                 curvature = curvatures.get((weight_variance, width))
                 header = _header(study, data, folder, first, curvature)
                 record = WidthRecord(study, folder, header)
-                _train_width(record, first.at(header.learning_rate), monitor)
+                first = first.at(header.learning_rate).following(record.schedule)
+                _train_width(record, first, monitor)
                 if devices.anywhere(monitor.terminated):
                     raise Terminated(143)
 

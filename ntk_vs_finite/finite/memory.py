@@ -23,11 +23,15 @@ log = logging.getLogger(__name__)
 
 
 class Plan(NamedTuple):
-    """Members on each device at once, points in a chunk, and whether members are vectorised."""
+    """Members on each device at once, points in a chunk, and whether members are vectorised.
+
+    `numbers` is how many a CPU device goes over in one pass of all its members. Elsewhere infinite.
+    """
 
     members: int
     chunk: int
     together: bool
+    numbers: float = math.inf
 
 
 class Sizes(NamedTuple):
@@ -110,4 +114,6 @@ def plan(
         )
     each_more = least - shared if together else held
     fit = 1 + (available - least) // each_more
-    return Plan(int(min(fit, math.ceil(members / devices.mesh.size))), chunk, together)
+    each_device = math.ceil(members / devices.mesh.size)
+    numbers = each_device * (parameters + activations * len(data.train)) if on_cpu else math.inf
+    return Plan(int(min(fit, each_device)), chunk, together, numbers)

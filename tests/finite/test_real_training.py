@@ -47,7 +47,7 @@ def test_a_member_is_what_a_plain_optax_loop_trains(tmp_path, name, rule):
     expected = module.apply({"params": params, "start": start}, found.data.test.x)
     np.testing.assert_allclose(found.predictions(16).members[2], expected, atol=1e-5)
     assert set(found.results.ensemble) == {"trained"}
-    assert "no twins" in " ".join(found.notes)
+    assert "no kernel limit" in " ".join(found.notes)
 
 
 @pytest.mark.parametrize("rule", ["lecun", "pytorch"])
