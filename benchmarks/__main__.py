@@ -4,9 +4,21 @@ import os
 import platform
 import sys
 
-from benchmarks import closed_form, features, layers, prediction, recipes, tables, training
+from benchmarks import (
+    closed_form,
+    features,
+    first_run,
+    large,
+    layers,
+    prediction,
+    recipes,
+    stepped,
+    tables,
+    training,
+)
 
 ALL = (
+    first_run.first_run,
     closed_form.sweep,
     closed_form.whole_run,
     training.flop_rate,
@@ -14,6 +26,14 @@ ALL = (
     training.late_times,
     closed_form.scaling,
     closed_form.large,
+    stepped.stepped,
+    large.agreement,
+    large.against_exact,
+    large.against_cholesky,
+    large.two_processes,
+    large.tenth,
+    large.whole_set,
+    large.classifier,
     recipes.twins,
     recipes.exponents,
     features.extrapolation,

@@ -16,7 +16,7 @@ from ntk_vs_finite.report import style
 
 SEEDS = range(10)
 TASK = {"data.name": "single_index", "data.train_size": 32, "data.test_size": 128}
-_WIDE, _RATE, _STEPS = 2048, 0.01, 60
+_WIDE, _RATE, _STEPS = 2048, 0.004, 120
 
 
 @functools.partial(jax.jit, static_argnums=0)

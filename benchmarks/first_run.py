@@ -20,8 +20,8 @@ def default_run(source: str) -> tuple[float, tuple[pd.DataFrame, set[str]]]:
     subprocess.run([sys.executable, "-m", "compileall", "-q", "ntk_vs_finite"], cwd=source)
     with tempfile.TemporaryDirectory() as folder:
         line = [sys.executable, "launch.py", "--config=gaussian", f"--workdir={folder}/run"]
-        cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": None, "XDG_CACHE_HOME": folder}
-        cold = {name: value for name, value in cold.items() if value is not None}
+        cold = os.environ | {"XDG_CACHE_HOME": folder}
+        cold.pop("JAX_COMPILATION_CACHE_DIR", None)
         seconds, _ = timed(
             lambda: subprocess.run(line, cwd=source, env=cold, check=True, capture_output=True)
         )
@@ -46,5 +46,6 @@ def first_run() -> str:
         f"{statistics.median(ours):.0f} s against {statistics.median(theirs):.0f} s, for "
         f"{len(table):,} rows against {len(old_table):,} and {len(figures)} figure files against "
         f"{len(old_figures)}. It lacks {both.value.isna().sum()} of those rows and "
-        f"{len(old_figures - figures)} of those files, and differs by {apart:.0e} of a quantity's size"
+        f"{len(old_figures - figures)} of those files, and differs by {apart:.0e} of a "
+        "quantity's size"
     )

@@ -1,7 +1,4 @@
-"""The iterative solver on Fashion-MNIST, whose folder the variable FASHION_MNIST names.
-
-python -m benchmarks.large [NAME ...]
-"""
+"""The iterative solver on Fashion-MNIST, whose folder the variable FASHION_MNIST names."""
 
 import math
 import os
@@ -218,16 +215,3 @@ def classifier() -> str:
     table = found.result.result[0].query("split == 'test' and quantity in ('loss', 'output_rms')")
     shown = table[["ensemble", "quantity", "value", "stderr"]]
     return f"{spent(found)}\n{shown.to_string(index=False)}"
-
-
-ALL = (agreement, against_exact, against_cholesky, two_processes, tenth, whole_set, classifier)
-
-
-def main() -> None:
-    named = {benchmark.__name__: benchmark for benchmark in ALL}
-    for name in sys.argv[1:] or named:
-        print(f"{name}: {named[name]()}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

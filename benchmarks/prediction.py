@@ -1,6 +1,7 @@
 """Do the forecast, and the interval of the width needed, hold for networks that are that wide?"""
 
 import tempfile
+from typing import Any
 
 import numpy as np
 
@@ -14,28 +15,31 @@ _SMALL = {"data.train_size": 32, "data.test_size": 128, "model.depth": 1, "taus"
 def forecast() -> str:
     """Against the test `output_rms · √width` at width 1,024."""
     erf = {"model.activation": "erf", "model.weight_variances": 1, "data.train_size": 64}
-    problems = {
-        "the default run's": _SMALL | erf | {"model.depth": 2, "finite.members": 12},
-        "ReLU on single_index": _SMALL | {"data.name": "single_index", "finite.members": 64},
-        "ten classes of Fashion-MNIST": _SMALL | runs.fashion(64, 128) | {"finite.members": 8},
-        "Erf at a small σw²": _SMALL
-        | erf
-        | {"model.weight_variances": 0.003, "finite.headroom": 64},
-    }
-    problems["Erf at a small σw²"] |= {"taus": 300, "finite.max_tau": 300, "model.bias_variance": 0}
-    lines = []
-    for name, keys in problems.items():
-        with tempfile.TemporaryDirectory() as workdir:
-            run = ntk_vs_finite.run(
-                config.to_dict(config.parse({}, keys)), workdir, mode="forecast"
-            )
-            foretold = run.forecast.query("split == 'test'").iloc[-1]
-        gap = runs.last(runs.of(runs.results(keys | {"finite.widths": 1024}), "gap"), "output_rms")
-        lines.append(
-            f"{name}: {foretold.coefficient:.3f} ± {foretold.stderr:.3f} for a measured "
-            f"{32 * gap.value:.3f} ± {32 * gap.stderr:.3f}"
-        )
-    return "\n  ".join(lines)
+    x = np.random.default_rng(0).normal(size=(2, 64, 16))
+    y = np.tanh(x[..., :3] + x[..., 3:6])
+    three = {"train": (x[0], y[0]), "test": (x[1], y[1])}
+    images = _SMALL | runs.fashion(64, 128) | {"finite.members": 8}
+    return "\n  ".join(
+        [
+            _compared("Erf, depth 2", _SMALL | erf | {"model.depth": 2, "finite.members": 12}),
+            _compared("ReLU", _SMALL | {"data.name": "single_index", "finite.members": 64}),
+            _compared("Erf, three targets", _SMALL | erf | {"data.test_size": 64}, **three),
+            _compared("ReLU, ten classes", images, widths=(1024, 8192)),
+        ]
+    )
+
+
+def _compared(name: str, keys: runs.Keys, widths: tuple[int, ...] = (1024,), **arrays: Any) -> str:
+    with tempfile.TemporaryDirectory() as workdir:
+        given = config.to_dict(config.parse({}, keys))
+        run = ntk_vs_finite.run(given, workdir, mode="forecast", **arrays)
+        foretold = run.forecast.query("split == 'test'").iloc[-1]
+    gaps = runs.of(runs.results({**keys, "finite.widths": widths}, **arrays), "gap")
+    measured = (
+        f"{gap.width**0.5 * gap.value:.3f} ± {gap.width**0.5 * gap.stderr:.3f} at {gap.width}"
+        for gap in gaps.query("quantity == 'output_rms' and split == 'test'").itertuples()
+    )
+    return f"{name}: {foretold.coefficient:.3f} ± {foretold.stderr:.3f} for {', '.join(measured)}"
 
 
 def prediction() -> str:

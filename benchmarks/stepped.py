@@ -84,11 +84,3 @@ def stepped() -> str:
             f"differ by {apart:.0e}"
         )
     return "; ".join(lines)
-
-
-def main() -> None:
-    print(stepped())
-
-
-if __name__ == "__main__":
-    main()

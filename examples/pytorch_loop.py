@@ -12,7 +12,12 @@ import torch
 
 import ntk_vs_finite
 
-POINTS, RATE, STEPS = 512, 0.01, (0, 1, 10, 100)
+POINTS, RATE, STEPS = 512, 0.02, (0, 1, 10, 50)
+
+
+def rate_factor(width: int) -> float:
+    """The kernel of these layers grows about as 400 + width, so one rate would diverge."""
+    return 400 / (400 + width)
 
 
 def read(split: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -35,10 +40,15 @@ config.model.parameterization = "pytorch"
 config.model.weight_variances, config.model.bias_variance = (1 / 3,), 1 / 3
 config.finite.objective, config.finite.learning_rate = "cross_entropy", RATE
 recorder = ntk_vs_finite.Recorder(
-    config, "runs/pytorch", train=(x, y), test=(x_test, y_test), batches=batches
+    config,
+    "runs/pytorch",
+    train=(x, y),
+    test=(x_test, y_test),
+    batches=batches,
+    rate_factor=rate_factor,
 )
 
-for width in (64, 128, 256, 512, 1024):
+for width in (128, 256, 512, 1024, 2048):
     for member in range(6):
         torch.manual_seed(1000 * width + member)
         network = torch.nn.Sequential(
@@ -46,7 +56,7 @@ for width in (64, 128, 256, 512, 1024):
             *(torch.nn.Linear(width, width), torch.nn.ReLU()),
             torch.nn.Linear(width, 10),
         )
-        optimizer = torch.optim.SGD(network.parameters(), lr=RATE)
+        optimizer = torch.optim.SGD(network.parameters(), lr=RATE * rate_factor(width))
         for step in range(max(STEPS) + 1):
             if step in STEPS:
                 with torch.no_grad():
@@ -59,5 +69,6 @@ for width in (64, 128, 256, 512, 1024):
                 optimizer.step()
 
 run = recorder.finish()
-print(run.regimes.iloc[0].reason, *run.notes, sep="\n")
-print(run.convergence.query("quantity == 'output_rms' and split == 'test'").iloc[:, 5:12])
+print("The regime:", run.regimes.regime[0])
+laws = run.convergence.query("quantity == 'output_rms' and split == 'test' and step > 0")
+print(laws[["step", "exponent", "exponent_low", "exponent_high"]].to_string(index=False))

@@ -1,5 +1,7 @@
 """Networks that are trained elsewhere."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import PLACE, SMALL, rows, run, settings, without_figures
@@ -90,6 +92,23 @@ def test_twins_take_the_users_batches(ours, tmp_path):
     found = finish(into)
     assert rows(found.results, "gap", "output_rms", step=6).value.max() < 1e-9
     np.testing.assert_array_equal(ntk_vs_finite.load(tmp_path).batches(), batches)
+
+
+def test_each_width_may_have_its_own_rate(ours, tmp_path):
+    rng, (x, y) = np.random.default_rng(0), (ours.data.train.x, ours.data.train.y)
+    keys = {"model.depth": 0, "model.bias_variance": 0, "model.parameterization": "lecun"}
+    into = recorder(ours, tmp_path, keys, rate_factor=lambda width: 0.2 / width)
+    for width, member in itertools.product((1, 2), range(3)):
+        w, b = rng.normal(size=(30, 1)) / 30**0.5, 0.0
+        for step in range(3):
+            into.add(width, member, step, x @ w + b, ours.data.test.x @ w + b)
+            pull = 0.025 * 0.2 / width * (x @ w + b - y)
+            w, b = w - x.T @ pull, b - pull.sum()
+    assert rows(finish(into).results, "gap", "output_rms", step=2).value.max() < 1e-9
+    with pytest.raises(UserError, match="its own τ"):
+        recorder(ours, tmp_path / "timed", rate_factor=lambda width: 1 / width)
+    with pytest.raises(UserError, match=r"rate_factor\(1\) is 0"):
+        recorder(ours, tmp_path, keys, rate_factor=lambda width: 0).finish()
 
 
 def test_mistakes_name_the_call(ours, tmp_path):

@@ -1,16 +1,21 @@
 """A user's config, data and batches as the description of networks that they train."""
 
 import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config
+from ntk_vs_finite import config, values
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.arrays import Pair
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.study import RECORDED, Study
+
+RateFactor = Callable[[Any], float]  # Of a width, as `add` is given it.
 
 # These follow from what is added. Until then they only have to be valid.
 UNSETTLED = {"finite.widths": (1,), "finite.steps": (0,), "finite.members": 3, "finite.max_tau": 0}
@@ -52,6 +57,25 @@ def study(given: config.Settings, batches: np.ndarray | None) -> Study:
             f"finite.optimizer={finite.optimizer} lays out its own steps, so it cannot be recorded."
         )
     return found
+
+
+def rates(study: Study, factor: RateFactor | None) -> Callable[[values.Width], float]:
+    """The learning rate of each width."""
+    if factor is not None and study.timetable.timed:
+        raise UserError(
+            "rate_factor would give each width its own τ at a step. This run is compared at "
+            "times τ, so all its widths need the one finite.learning_rate."
+        )
+
+    def rate(width: values.Width) -> float:
+        assert study.step_rule.fixed is not None
+        with blaming(f"rate_factor({width})"):
+            times = float(factor(width)) if factor else 1.0
+        if not 0 < times < math.inf:
+            raise UserError(f"rate_factor({width}) is {times}, and must be a positive number.")
+        return times * study.step_rule.fixed
+
+    return rate
 
 
 def dataset(study: Study, train: Pair, test: Pair) -> Dataset:

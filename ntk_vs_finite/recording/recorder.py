@@ -33,6 +33,7 @@ class Recorder:
       config: Describes your network, objective, optimiser and `finite.learning_rate`.
       train, test: `(x, y)`, as your networks see them. Nothing is scaled.
       batches: `(steps, batch size)`: the rows of `train` that each update takes, in every network.
+      rate_factor: What your loop multiplies `finite.learning_rate` by, as a function of the width.
 
     Attributes:
       data: The data, with the targets `y` that the squared loss takes for classes.
@@ -45,12 +46,12 @@ class Recorder:
         train: Pair,
         test: Pair,
         batches: ArrayLike | None = None,
+        rate_factor: description.RateFactor | None = None,
     ) -> None:
-        self._folder, rows = (
-            Folder.at(workdir),
-            None if batches is None else description.rows(batches),
-        )
+        self._folder = Folder.at(workdir)
+        rows = None if batches is None else description.rows(batches)
         self._study = description.study(config_lib.parse(config), rows)
+        self._rate = description.rates(self._study, rate_factor)
         self.data = description.dataset(self._study, train, test)
         self._ordered = self.data.canonical()
         self._orders = {split: self.data.split(split).order() for split in SPLITS}
@@ -175,6 +176,7 @@ class Recorder:
         return one.first_layers()
 
     def _begin(self, one: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
+        self._rate(one.width)
         if (model := self._study.model.analytic) is not None:
             model.widths(one.width, self._targets.shape[1])
         if one.has(0) and not probing.close(train, one.read(0)["train"]):
@@ -188,12 +190,12 @@ class Recorder:
 
     def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Study:
         """The study of what was added, once its checkpoints are written."""
-        steps, rate = next(iter(logs.values()))[0].steps(), self._study.step_rule.fixed
-        assert rate is not None
+        steps, rates = next(iter(logs.values()))[0].steps(), {w: self._rate(w) for w in logs}
         settled: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
         settled["finite.members"] = min(map(len, logs.values()))
         study = _with(self._study, settled)
         if study.timetable.timed:
+            [rate] = set(rates.values())
             taus = list(study.timetable.schedule(rate).marks.values())
             study = _with(
                 study, {"taus": sorted({*taus, *study.settings.taus}), "finite.max_tau": taus[-1]}
@@ -202,7 +204,9 @@ class Recorder:
         if study.recipe.optimizer.has_own_code and study.model.analytic is not None:
             linear = identity.try_optimizer(study, self._ordered)
         for width, members in logs.items():
-            header = WidthHeader(rate, len(members), linear=linear, group_ends=(len(members),))
+            header = WidthHeader(
+                rates[width], len(members), linear=linear, group_ends=(len(members),)
+            )
             folder = WidthFolder(self._folder, study.weight_variances[0], width)
             assembly.write(folder, members, header, study.recipe)
         self._folder.write_header(study.settings, Summary.of(self.data), experiment.machine())
