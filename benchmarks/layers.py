@@ -35,12 +35,13 @@ def layers() -> str:
 
 
 def wide_layers() -> str:
-    """Wider, earlier, and with one output: whether the class is odd."""
+    """Wider. Attention is taken earlier, and with one output: whether the class is odd."""
+    odd = {"data.task": "parity", "taus": 0.3, "finite.members": 16}
     networks = {
-        "MLP with LayerNorm": _MLP | {"finite.widths": (256, 512, 1024), "finite.members": 16},
-        "attention block": _BLOCK | {"finite.widths": (64, 128, 256, 512), "finite.members": 16},
+        "MLP with LayerNorm": _MLP | {"finite.widths": (512, 1024, 2048)},
+        "attention block": _BLOCK | odd | {"finite.widths": (64, 128, 256, 512)},
     }
-    return _measured(networks, {"data.task": "parity", "taus": 0.3})
+    return _measured(networks, {"data.task": "classification", "taus": 1.0})
 
 
 def _measured(networks: dict[str, Any], shared: runs.Keys) -> str:

@@ -19,12 +19,15 @@ def forecast() -> str:
     y = np.tanh(x[..., :3] + x[..., 3:6])
     three = {"train": (x[0], y[0]), "test": (x[1], y[1])}
     images = _SMALL | runs.fashion(64, 128) | {"finite.members": 8}
+    sharpening = {"model.weight_variances": 0.003, "model.bias_variance": 0}
+    sharpening |= {"taus": 300, "finite.max_tau": 300, "finite.headroom": 64}
     return "\n  ".join(
         [
             _compared("Erf, depth 2", _SMALL | erf | {"model.depth": 2, "finite.members": 12}),
             _compared("ReLU", _SMALL | {"data.name": "single_index", "finite.members": 64}),
             _compared("Erf, three targets", _SMALL | erf | {"data.test_size": 64}, **three),
-            _compared("ReLU, ten classes", images, widths=(1024, 8192)),
+            _compared("ReLU, ten classes", images),
+            _compared("Erf at a small σw²", _SMALL | erf | sharpening, widths=(64, 1024)),
         ]
     )
 

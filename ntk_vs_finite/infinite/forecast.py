@@ -7,6 +7,9 @@ Most of that distance arises because a network's kernel `Θ̂ = Θ + δ` is rand
 
 `δ` is never formed. `g` and all rows of `G`, at every τ, lie in the span of a few functions of λ.
 So each network multiplies only a few vectors by its `Θ̂`, with all its blocks between outputs.
+
+`z₀` is drawn from the NNGP kernel. A narrow network's own outputs go with its `δ`, which would add a
+term of order outputs · points/width that wide networks lack.
 """
 
 import functools
@@ -47,12 +50,14 @@ class Expansion(NamedTuple):
 
     Attributes:
       vectors, features: `V`, and `Θ(x, X) V` for the training and then the test points.
+      start: A square root of the covariance of `z₀` on the training points.
       basis: `(modes, functions)`.
       direct, indirect: `g`, `(taus, functions)`, and `G`, `(taus, modes, functions)`, in it.
     """
 
     vectors: np.ndarray
     features: np.ndarray
+    start: np.ndarray
     basis: np.ndarray
     direct: np.ndarray
     indirect: np.ndarray
@@ -80,12 +85,14 @@ def coefficients(
     positions = math.prod(x.shape[1:-1]) if model.spatial else 1
     affordable = _WORK / (parameters * positions * len(x) * expansion.basis.shape[1])
 
-    squares = np.zeros((0, len(taus), len(SPLITS)))
+    squares, rng = np.zeros((0, len(taus), len(SPLITS))), np.random.default_rng(seed)
     with on_host():
-        shared = jax.device_put((network.weight_variance, x, data.train.y, expansion))
+        shared = jax.device_put((network.weight_variance, x, expansion))
         while True:
             numbers = len(squares) + np.arange(_AT_A_TIME)
-            more = _squares(model, width, recipe.center, seed, numbers, *shared)
+            draws = rng.standard_normal((_AT_A_TIME, expansion.start.shape[1], outputs))
+            residuals = data.train.y - expansion.start @ draws
+            more = _squares(model, width, seed, numbers, residuals, *shared)
             squares = np.concatenate([squares, first * np.asarray(more)])
             mean, error = squares.mean(0), squares.std(0, ddof=1) / math.sqrt(len(squares))
             if (error <= 2 * _AIM * mean)[:, -1].all() or len(squares) >= min(
@@ -106,9 +113,9 @@ def expand(
     features = np.concatenate(
         [vectors * eigenvalues, network.test(test, data.train.x).ntk @ vectors]
     )
-    power = np.square(vectors.T @ data.train.y).sum(1)
-    if not recipe.center:
-        power += data.train.y.shape[1] * np.abs((vectors * (train.nngp @ vectors)).sum(0))
+    y = data.train.y
+    start = np.zeros((len(y), 1)) if recipe.center else spectrum.factor(train.nngp)
+    power = np.square(vectors.T @ y).sum(1) + y.shape[1] * np.square(vectors.T @ start).sum(1)
     # A mode counts by the size of its row of the Jacobian, times that of its residual.
     weights, rates = np.sqrt(eigenvalues * power), eigenvalues + recipe.ridge
 
@@ -125,6 +132,7 @@ def expand(
     return Expansion(
         vectors,
         features,
+        start,
         basis=span / np.where(weights > 0, weights, np.inf)[:, None],
         direct=np.array([_filter(rates, tau) @ onto for tau in taus]),
         indirect=np.array(
@@ -151,15 +159,15 @@ def _slopes(rows: np.ndarray, rates: np.ndarray, tau: float) -> np.ndarray:
 
 
 def first_order(
-    outputs: Callable[[Params], jax.Array], params: Params, y: jax.Array, center: bool, e: Expansion
+    outputs: Callable[[Params], jax.Array], params: Params, residual: jax.Array, e: Expansion
 ) -> jax.Array:
     """`δz`, `(taus, points, k)`, of the network whose `outputs(params)` are at all the points."""
     z, push = jax.linearize(outputs, params)
-    pull, points = jax.linear_transpose(push, params), len(y)
-    residual = e.vectors.T @ (y if center else y - z[:points])
+    pull, points = jax.linear_transpose(push, params), len(residual)
+    by_mode = e.vectors.T @ residual
 
     def times_delta(function: jax.Array) -> jax.Array:
-        along = function[:, None] * residual
+        along = function[:, None] * by_mode
         [move] = pull(jnp.zeros_like(z).at[:points].set(e.vectors @ along))
         return push(move) - e.features @ along
 
@@ -172,23 +180,22 @@ def first_order(
 def _squares(
     model: Layered,
     width: values.Width,
-    center: bool,
     seed: jax.Array,
     numbers: jax.Array,
+    residuals: jax.Array,
     weight_variance: jax.Array,
     x: jax.Array,
-    y: jax.Array,
     expansion: Expansion,
 ) -> jax.Array:
     """`(networks, taus, splits)`: the mean square of `δz`."""
-    finite, x = model.network(width, y.shape[1], weight_variance), x.astype(jnp.float64)
+    _, points, outputs = residuals.shape
+    finite, x = model.network(width, outputs, weight_variance), x.astype(jnp.float64)
 
-    def of_network(number: jax.Array) -> jax.Array:
+    def of_network(number: jax.Array, residual: jax.Array) -> jax.Array:
         variables = finite.init(jax.random.fold_in(jax.random.key(seed), number), x[:1])
         params = optax.tree.cast(variables["params"], jnp.float64)
-        change = first_order(lambda p: hidden.apply(finite, p, x)[0], params, y, center, expansion)
-        return jnp.stack(
-            [jnp.square(part).mean((1, 2)) for part in jnp.split(change, [len(y)], 1)], 1
-        )
+        change = first_order(lambda p: hidden.apply(finite, p, x)[0], params, residual, expansion)
+        parts = jnp.split(change, [points], 1)
+        return jnp.stack([jnp.square(part).mean((1, 2)) for part in parts], 1)
 
-    return jax.lax.map(of_network, numbers)
+    return jax.lax.map(lambda each: of_network(*each), (numbers, residuals))

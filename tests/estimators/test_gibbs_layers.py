@@ -22,7 +22,7 @@ def test_two_opposite_inputs(variance, expected):
 
 @pytest.mark.parametrize(
     ("kind", "activation", "widths"),
-    [("mlp", "relu", (4, 512)), ("cnn", "relu", (1, 128)), ("resnet", "gelu", (4, 512))],
+    [("mlp", "relu", (4, 192)), ("cnn", "relu", (1, 48)), ("resnet", "gelu", (4, 192))],
 )
 def test_finite_layers_converge_to_the_limit(tmp_path, kind, activation, widths):
     keys = {"model.kind": kind, "model.activation": activation, "model.weight_variances": 1.0}

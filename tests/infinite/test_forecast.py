@@ -7,7 +7,7 @@ import pytest
 from scipy import linalg
 from support import SMALL, images, run, study
 
-from ntk_vs_finite import UserError
+from ntk_vs_finite import Dense, UserError
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import forecast
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
@@ -30,7 +30,7 @@ def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
         def outputs(flat):
             return finite.apply(unflatten(flat), x)
 
-        ours = forecast.first_order(outputs, flat, data.train.y, False, expansion)
+        ours = forecast.first_order(outputs, flat, data.train.y - outputs(flat)[:12], expansion)
         return ours, outputs(flat), jax.jacrev(outputs)(flat).reshape(18 * 3, -1)
 
     with on_host():
@@ -46,6 +46,25 @@ def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
     for tau, found in zip(taus, ours, strict=True):
         exact = (flow(theta + 1e-6 * delta, tau) - flow(theta - 1e-6 * delta, tau)) / 2e-6
         assert np.linalg.norm(found.ravel() - exact) <= 5e-3 * np.linalg.norm(exact)
+
+
+def test_many_outputs_are_foretold_as_wide_kernels_give_them():
+    """Linear networks `a W x` of width 2,048, whose two kernels need no Jacobian."""
+    keys = {"model.layers": (Dense(),), "model.bias_variance": 0, "data.standardize": False}
+    given, rng, (n, d, k) = study(keys), np.random.default_rng(0), (8, 8, 64)
+    x, y = rng.normal(size=(n, d)), 0.1 * rng.normal(size=(n, k))
+    data = data_lib.load(given.settings.data, (x, y), (x, y))
+    network, gram = InfiniteNetwork(given.model, 1.0), x @ x.T / d
+    [foretold] = forecast.coefficients(network, data, given.recipe, (1.0,), seed=0)["train"]
+
+    squares, limit = [], linalg.expm(-2 * gram)
+    for _ in range(12):
+        h, a = x @ rng.normal(size=(d, 2048)) / d**0.5, rng.normal(size=(2048, k))
+        kernel = (np.kron(h @ h.T, np.eye(k)) + np.kron(gram, a.T @ a)) / 2048
+        residual = y - h @ a / 2048**0.5
+        apart = linalg.expm(-kernel) @ residual.ravel() - (limit @ residual).ravel()
+        squares.append(2048 * np.mean(apart**2))
+    assert foretold.value == pytest.approx(np.sqrt(np.mean(squares)), rel=0.08)
 
 
 def test_a_forecast_trains_nothing_and_foretells_the_gap(tmp_path):
