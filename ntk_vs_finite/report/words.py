@@ -89,7 +89,19 @@ def headline(results: Results, variance: float) -> str | None:
     return (
         f"{when} a network's {close} from a width of about {numbers.width(row.width_needed)} "
         f"(95% interval: {numbers.interval(row)}){how}.{doubt}"
-    )
+    ) + (_of_logits(results, variance) if key.quantity in DISTANCES else "")
+
+
+def _of_logits(results: Results, variance: float) -> str:
+    """Outputs that do not tend to the targets may grow far beyond them."""
+    if results.study.recipe.objective.quadratic:
+        return ""
+    text = " That is strict, since logits grow far beyond their targets."
+    loss = results.verdicts_at(variance).get(Key("loss", "test"))
+    if loss is None or math.isnan(loss.width_needed):
+        return text
+    share = f"{100 * results.tolerance:g}%"
+    return f"{text} For a test loss within {share}, the width is {_needed(loss)}."
 
 
 def progress(results: Results, variance: float) -> str:
