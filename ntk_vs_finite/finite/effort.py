@@ -7,8 +7,8 @@ import functools
 
 import jax
 
-# Plain code loses about 10 ns for each number that it goes over, and compiles 2 to 5 s sooner.
-_WORTH_OPTIMIZING = 2.5e8
+# Plain code loses about 10 ns for each number that it goes over, and compiles 1 to 3 s sooner.
+_WORTH_OPTIMIZING = 1e8
 _PLAIN = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,

@@ -23,7 +23,7 @@ from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Block, Schedule
 
-_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 20, 5, 15  # Roughly what one call costs, in steps.
+_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 8, 15  # Roughly what one call costs, in steps.
 
 
 @dataclasses.dataclass(frozen=True)
