@@ -8,8 +8,8 @@ Most of that distance arises because a network's kernel `Θ̂ = Θ + δ` is rand
 `δ` is never formed. `g` and all rows of `G`, at every τ, lie in the span of a few functions of λ.
 So each network multiplies only a few vectors by its `Θ̂`, with all its blocks between outputs.
 
-`z₀` is drawn from the NNGP kernel. A narrow network's own outputs go with its `δ`, which would add a
-term of order outputs · points/width that wide networks lack.
+`z₀` is drawn from the NNGP kernel. A narrow network's own outputs go with its `δ`, which would add
+a term of order outputs · points/width that wide networks lack.
 """
 
 import functools
