@@ -104,9 +104,15 @@ def means_and_table(solver: str) -> tuple[float, Worked]:
 
 
 def in_errors(ours: pd.DataFrame, exact: pd.DataFrame) -> str:
-    """How far the sampled rows lie from the exact solver's. Rows near rounding do not count."""
+    """How far the sampled rows lie from the exact solver's.
+
+    A row that is sampled more finely than the solver converges does not count.
+    """
     both = ours.merge(exact, on=PLACE, suffixes=("", "_exact"))
-    both = both[(both.stderr > 1e-7) & ((both.tau == math.inf) | both.layer.isna())]
+    both = both[
+        (both.stderr > 1e-7 + 1e-6 * both.value.abs())
+        & ((both.tau == math.inf) | both.layer.isna())
+    ]
     errors = (both.value - both.value_exact).abs() / np.hypot(
         both.stderr, both.stderr_exact.fillna(0)
     )

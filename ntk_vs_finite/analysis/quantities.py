@@ -184,11 +184,20 @@ def score(outputs: Outputs) -> Estimates:
         for split in quantity.splits
         if quantity.of_outputs
     }
-    return {
+    found = {
         key: value if isinstance(value, Estimate) else Estimate(float(value))
         for key, value in values.items()
         if value is not None
     }
+    return with_gen_gap(found)
+
+
+def with_gen_gap(found: Estimates) -> Estimates:
+    """Taken in each replicate of a jackknife, since its two accuracies share only some error."""
+    if Key("accuracy") not in found:
+        return found
+    gap = found[Key("accuracy")] - found[Key("accuracy", "test")]
+    return found | {Key("gen_gap", "test"): gap}
 
 
 def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> Estimates:
@@ -200,8 +209,6 @@ def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> E
 def with_derived(found: Estimates, train_size: int) -> Estimates:
     """Adds the quantities that are built from others, where those are present."""
     derived: Estimates = {}
-    if Key("accuracy") in found:
-        derived[Key("gen_gap", "test")] = found[Key("accuracy")] - found[Key("accuracy", "test")]
     if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in found:
         i_sw = derived[Key("i_sw_estimate")] = found[first_layer] + found[Key("i_y_yhat")]
         derived[Key("gen_estimate", "test")] = (i_sw * (0.5 / train_size)).sqrt()

@@ -139,7 +139,7 @@ class Scorer:
                     found |= _of_mean_chances(own[kept], self.data, split)
             bounds = mixture.i_zx(gaussian.of_members(identified[kept], scale[rows]), self.seed)
             keys = (Key("i_zx_lower", "test"), Key("i_zx_upper", "test"))
-            return found | dict(zip(keys, bounds, strict=True))
+            return quantities.with_gen_gap(found | dict(zip(keys, bounds, strict=True)))
 
         return score
 

@@ -1,0 +1,22 @@
+"""The errors of a limit that is known only from draws."""
+
+import numpy as np
+import pytest
+from support import images, study
+
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.analysis.quantities import Key
+from ntk_vs_finite.analysis.scoring import Scorer
+from ntk_vs_finite.infinite.limit import Networks
+
+
+def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
+    given = study({"finite.objective": "cross_entropy"})
+    data = data_lib.load(given.settings.data, images(30, 2, 3), images(30, 2, 3, seed=1))
+    train, test = np.random.default_rng(0).normal(size=(2, 16, 30, 3))
+    draws = Networks(train, test, np.ones(16), np.ones(16), test)
+    [found] = Scorer(data, given.recipe, 0).of_limit([draws], {})
+
+    right = train.argmax(-1) == data.train.labels, test.argmax(-1) == data.test.labels
+    gaps, gap = right[0].mean(1) - right[1].mean(1), found[Key("gen_gap", "test")]
+    assert (gap.value, gap.stderr) == pytest.approx((gaps.mean(), gaps.std(ddof=1) / 4))
