@@ -1,5 +1,6 @@
 import gc
 import os
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,7 @@ os.environ["XLA_FLAGS"] = " ".join(
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000, 20, 1000)  # A full collection walks every program that was ever traced.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile the package anew.
 pytest.register_assert_rewrite("support")
 
 
@@ -32,3 +34,12 @@ def compilation_cache(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+@pytest.fixture(scope="module")
+def without_sharpness():
+    """For files that never read it: its program is a third of what a small run compiles."""
+    from ntk_vs_finite.study import Study
+
+    with mock.patch.object(Study, "costly", Study.asked):
+        yield

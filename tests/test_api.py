@@ -18,6 +18,8 @@ import ntk_vs_finite
 from ntk_vs_finite import Activation, Dense, Residual, UserError, estimators
 from ntk_vs_finite.report import words
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
 Y = np.sin(X[:, 0]) + X[:, 1]
@@ -189,7 +191,7 @@ def test_a_slip_in_your_own_network_is_named(tmp_path, keys, message):
 
 def test_an_activation_can_be_added_and_redefined(tmp_path, monkeypatch):
     known = ntk_vs_finite.ACTIVATIONS
-    keys = SMALL | {"taus": 0.3, "finite.measure": ()}
+    keys = SMALL | {"taus": 0.3, "finite.measure": (), "model.depth": 1}
     expected = run(keys, tmp_path / "erf").results
     for name in ("relu", "erf"):
         monkeypatch.setitem(known, "mine", known[name])

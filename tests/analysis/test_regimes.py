@@ -14,6 +14,8 @@ from support import SMALL, rows, run, study, value
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
 from ntk_vs_finite.analysis import regimes
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 KEYS = SMALL | {"model.depth": 1, "finite.measure": (), "finite.members": 8, "taus": (1.0, np.inf)}
 KEYS |= {"finite.widths": (16, 128, 1024)}
 LINEAR = KEYS | {"model.parameterization": "mup", "model.bias_variance": 0}

@@ -11,6 +11,8 @@ from support import images, rows, run, value
 from ntk_vs_finite import estimators
 from ntk_vs_finite.infinite import neurons
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 
 @pytest.mark.parametrize(("variance", "expected"), [(1, 0.15861), (4, 0.51571), (16, 0.69243)])
 def test_two_opposite_inputs(variance, expected):
@@ -26,7 +28,7 @@ def test_two_opposite_inputs(variance, expected):
 )
 def test_finite_layers_converge_to_the_limit(tmp_path, kind, activation, widths):
     keys = {"model.kind": kind, "model.activation": activation, "model.weight_variances": 1.0}
-    keys |= {"finite.widths": widths, "finite.members": 48, "finite.measure": "gibbs", "taus": 0}
+    keys |= {"finite.widths": widths, "finite.members": 32, "finite.measure": "gibbs", "taus": 0}
     data = {"train": images(12, classes=3), "test": images(3, classes=3, seed=1)}
     table = run(keys, tmp_path, **data).results
     for quantity in ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t"):

@@ -13,6 +13,8 @@ from ntk_vs_finite.infinite import forecast
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.training.precision import on_host
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 
 def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
     keys = SMALL | {"data.train_size": None, "data.test_size": None, "finite.ridge": 0.05}

@@ -19,6 +19,8 @@ from ntk_vs_finite.infinite.stepped import Stepped
 from ntk_vs_finite.models import tangents
 from ntk_vs_finite.training.precision import on_host
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 4))
 LABELS = np.arange(24) % 3

@@ -14,6 +14,8 @@ from support import SMALL, contents, rows, run, value
 import ntk_vs_finite
 from ntk_vs_finite import ACTIVATIONS, Nonlinearity, UserError, estimators
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 SHORT = SMALL | {"taus": 0.3, "finite.widths": 8, "finite.members": 3}
 
 

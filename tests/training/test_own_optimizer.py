@@ -11,6 +11,8 @@ from ntk_vs_finite import UserError
 from ntk_vs_finite.training.optimizers import trial
 from ntk_vs_finite.training.optimizers.own import OwnOptimizer
 
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
 RNG = np.random.default_rng(0)
 PARAMS = {
     name: {"kernel": RNG.normal(size=shape), "bias": np.zeros(shape[1])}
