@@ -163,7 +163,7 @@ def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
 def test_a_module_of_the_same_name_must_be_the_same_network(tmp_path):
     def train(gate, more=()):
         keys = SMALL | {"model.module": lambda width: Gated(width, gate=gate), "taus": 0.3}
-        run(keys | dict(more), tmp_path, mode="train")
+        run(keys | {"finite.measure": ()} | dict(more), tmp_path, mode="train")
 
     train(1.0)
     train(1.0)

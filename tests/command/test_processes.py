@@ -22,8 +22,8 @@ from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.trainer import Trainer
 
 UNEVEN = SMALL | {"data.train_size": 997, "finite.members": 7, "finite.keep": "all"}
-UNEVEN |= {"taus": (0.005, 0.02)}
-LONG = SMALL | {"taus": (1, 10, 30, 100, 200, 300), "finite.max_tau": 300}
+UNEVEN |= {"taus": (0.005, 0.02), "model.depth": 1}
+LONG = SMALL | {"taus": (1, 10, 30, 100, 200, 300), "finite.max_tau": 300, "finite.measure": ()}
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,8 @@ def test_four_devices_give_the_table_of_one(one_device, tmp_path):
 
 
 def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkeypatch):
-    keys, save = SMALL | {"finite.batch_size": 5, "finite.measure": ()}, Trainer._save
+    keys = SMALL | {"finite.batch_size": 5, "finite.measure": (), "model.depth": 1}
+    save = Trainer._save
     whole = run(keys, tmp_path / "whole").results
 
     def save_and_die(trainer, state, step, marks):

@@ -139,7 +139,7 @@ def test_a_member_starts_the_same_in_any_company(widening, tmp_path):
 
 
 def test_groups_and_chunks_change_nothing(tmp_path, monkeypatch):
-    keys = SMALL | {"finite.members": 5, "data.train_size": 13}
+    keys = SMALL | {"finite.members": 5, "data.train_size": 13, "model.depth": 1}
     whole = run(keys, tmp_path / "whole").results
     monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(members=3, chunk=5, together=False))
     assert_same_table(run(keys, tmp_path / "parts").results, whole, 1e-4)
