@@ -10,9 +10,10 @@ import tempfile
 import pandas as pd
 
 from benchmarks.harness import timed
+from ntk_vs_finite.analysis import rows
 
 RELEASE = "5a5467a"
-PLACE = ["ensemble", "weight_variance", "width", "step", "tau", "split", "layer", "quantity"]
+PLACE = [column for column in rows.COLUMNS if column not in ("value", "stderr")]
 
 
 def default_run(source: str) -> tuple[float, tuple[pd.DataFrame, set[str]]]:

@@ -30,6 +30,7 @@ SMALL = {
     "finite.members": 4,
     "finite.max_tau": 1.0,
 }
+KEPT = SMALL | {"finite.keep": "all"}
 
 
 def settings(keys):
@@ -90,6 +91,11 @@ def contents(folder):
     """A digest of each file, to show that a folder was left untouched."""
     files = (path for path in pathlib.Path(folder).rglob("*") if path.is_file())
     return {p: hashlib.sha256(p.read_bytes()).digest() for p in files if p.name != ".lock"}
+
+
+def saved(folder, kind):
+    found = folder.glob(f"checkpoints/*/*/trained_0/{kind}_*")
+    return sorted(found, key=lambda path: int(path.name.split("_")[1]))
 
 
 def flags(keys, workdir):

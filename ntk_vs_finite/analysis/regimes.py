@@ -173,7 +173,7 @@ class Evidence:
             *self._by_layer("feature_drift", step).items(),
         )
         # That something grows is settled, so the likely layer is named, and not only a certain one.
-        return _first_of([layer for layer, e in both if e.value > 0.25 and e.low > 0])
+        return _first_of([layer for layer, exponent in both if exponent.likely_grows])
 
     def _first_to_shrink(self) -> str:
         """A signal that vanishes on its way starves all layers, so their drift is no guide."""

@@ -26,6 +26,10 @@ class Exponent(NamedTuple):
         return self.low > 0.25
 
     @property
+    def likely_grows(self) -> bool:
+        return self.value > 0.25 and self.low > 0
+
+    @property
     def holds(self) -> bool:
         return self.low > -0.5 and self.high < 0.5 and not (self.falls or self.grows)
 

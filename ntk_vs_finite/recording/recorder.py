@@ -176,7 +176,7 @@ class Recorder:
         return one.first_layers()
 
     def _begin(self, one: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
-        self._rate(one.width)
+        self._rate(one.width)  # A bad rate_factor is refused before this network trains.
         if (model := self._study.model.analytic) is not None:
             model.widths(one.width, self._targets.shape[1])
         if one.has(0) and not probing.close(train, one.read(0)["train"]):

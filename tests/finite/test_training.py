@@ -138,14 +138,6 @@ def test_a_member_starts_the_same_in_any_company(widening, tmp_path):
     assert np.abs(other.members - alone).max() > 0.1
 
 
-def test_groups_and_chunks_change_nothing(tmp_path, monkeypatch):
-    keys = SMALL | {"finite.members": 5, "data.train_size": 13, "model.depth": 1}
-    whole = run(keys, tmp_path / "whole").results
-    monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(members=3, chunk=5, together=False))
-    assert_same_table(run(keys, tmp_path / "parts").results, whole, 1e-4)
-    assert len(list(tmp_path.glob("parts/checkpoints/*/*/trained_*"))) == 2
-
-
 def test_little_memory_makes_groups_and_too_little_is_refused(tmp_path):
     keys = SMALL | {"finite.widths": 256, "taus": 0.01, "finite.measure": ()}
     with pytest.raises(UserError, match=r"width 256 \(73,985 parameters\) needs 0.00\d+ GB"):

@@ -1,0 +1,39 @@
+"""A finished run to copy, and a count of what training does."""
+
+import shutil
+
+import pytest
+from support import KEPT, run
+
+from ntk_vs_finite.finite import ensemble
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory):
+    return run(KEPT, tmp_path_factory.mktemp("whole"))
+
+
+@pytest.fixture
+def copy(whole, tmp_path):
+    return shutil.copytree(whole.workdir, tmp_path / "moved")
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """How many updates each call of a compiled training program took."""
+    taken, advance = [], ensemble.Ensemble.advance
+
+    def counting(self, state, block):
+        taken.append(int(block.length))
+        return advance(self, state, block)
+
+    def uncounted(self, opening):
+        """The first updates are also taken aside, for the regime."""
+        with monkeypatch.context() as patch:
+            patch.setattr(ensemble.Ensemble, "advance", advance)
+            return first_steps(self, opening)
+
+    first_steps = ensemble.Ensemble.first_steps
+    monkeypatch.setattr(ensemble.Ensemble, "advance", counting)
+    monkeypatch.setattr(ensemble.Ensemble, "first_steps", uncounted)
+    return taken

@@ -1,0 +1,111 @@
+"""Files that are damaged, and files that only cannot be read or written now."""
+
+import builtins
+import os
+
+import jax
+import orbax.checkpoint as ocp
+import pytest
+from support import (
+    KEPT,
+    SMALL,
+    assert_same_table,
+    contents,
+    rows,
+    run,
+    saved,
+)
+
+from ntk_vs_finite import UserError
+
+
+@pytest.mark.parametrize("name", ["data.npz", "checkpoints/variance_1.0/width_16/setup.json"])
+def test_a_damaged_file_is_named(copy, name):
+    (copy / name).write_text("{}")
+    with pytest.raises(UserError, match=f"{name} is missing or damaged"):
+        run(KEPT, copy)
+
+
+def test_checkpoints_are_never_scored_against_other_data(copy):
+    (copy / "data.npz").unlink()
+    with pytest.raises(UserError, match=r"data.npz is missing"):
+        run(KEPT, copy)
+
+
+def damage(checkpoint, how):
+    files = [path for path in checkpoint.rglob("*") if path.is_file() and path.parent.name == "d"]
+    for path in files:
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 0x10
+        path.write_bytes(content if how == "a flipped bit" else content[: len(content) // 3])
+    if how == "no metadata":
+        (checkpoint / "_METADATA").unlink()
+
+
+@pytest.mark.parametrize("how", ["a flipped bit", "cut short", "no metadata"])
+def test_training_goes_on_from_the_last_sound_checkpoint(whole, copy, caplog, updates, how):
+    *_, sound, last = saved(copy, "state")
+    damage(last, how)
+    assert_same_table(run(KEPT, copy).results, whole.results)
+    assert f"{last} is damaged" in caplog.text
+    assert sum(updates) == int(last.name[6:]) - int(sound.name[6:])
+
+
+def test_a_damaged_measurement_is_named_and_never_read(tmp_path):
+    sound = run(SMALL, tmp_path).results
+    damage(saved(tmp_path, "measurement")[1], "a flipped bit")
+    partial = run(SMALL, tmp_path, mode="analyze")
+    assert set(rows(partial.results, "trained", "loss").tau) == {0.3, 1.0}
+    assert any("measurement_" in note and "damaged" in note for note in partial.notes)
+    assert_same_table(run(SMALL, tmp_path).results, sound)
+
+
+def test_a_save_that_fails_for_another_cause_does_not_blame_the_disk(tmp_path, monkeypatch):
+    def fail(*args, **kwargs):
+        raise ValueError("Connection reset by peer")
+
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", fail)
+    with pytest.raises(UserError, match=r"Connection reset by peer\. The same command resumes"):
+        run(SMALL, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        ("measurement", PermissionError(13, "Permission denied")),
+        ("measurement", ValueError("DEADLINE_EXCEEDED: Error reading from the bucket")),
+        ("state", TimeoutError()),
+        ("state", MemoryError()),
+        ("state", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")),
+    ],
+    ids=lambda given: given if isinstance(given, str) else type(given).__name__,
+)
+def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(copy, monkeypatch, kind, error):
+    restore, before = ocp.PyTreeCheckpointHandler.restore, contents(copy / "checkpoints")
+
+    def failing(self, path, *args, **kwargs):
+        if path.name.startswith(kind):
+            raise error
+        return restore(self, path, *args, **kwargs)
+
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", failing)
+    with pytest.raises(UserError, match=rf"Could not read .*{kind}_\d+: .*Nothing was removed"):
+        run(KEPT, copy)
+    assert contents(copy / "checkpoints") == before
+
+
+def test_a_file_that_may_not_be_opened_is_not_taken_for_a_missing_one(copy, monkeypatch):
+    before, last = contents(copy), saved(copy, "state")[-1]
+    exists, opener = os.path.exists, builtins.open
+
+    def forbidding(path, *args, **kwargs):
+        if str(path).startswith(f"{last}/"):
+            raise PermissionError(13, "Permission denied")
+        return opener(path, *args, **kwargs)
+
+    # As in a folder that may not be entered. File modes would not bind a superuser.
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="Permission denied"):
+        patch.setattr("os.path.exists", lambda p: exists(p) and not str(p).startswith(f"{last}/"))
+        patch.setattr("builtins.open", forbidding)
+        run(KEPT, copy)
+    assert contents(copy) == before
