@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from tqdm.contrib import DummyTqdmFile
+
 from ntk_vs_finite import config, configs, flags, job, launching
 from ntk_vs_finite.errors import Terminated, UserError, explaining_disk_errors
 from ntk_vs_finite.store import bucket
@@ -109,7 +111,7 @@ def _collect_garbage_rarely() -> None:
 
 def _log_to_terminal() -> None:
     for level, form in ((logging.INFO, "%(message)s"), (logging.WARNING, "Warning: %(message)s")):
-        handler = logging.StreamHandler()
+        handler = logging.StreamHandler(DummyTqdmFile(sys.stderr))  # It writes above any bars.
         handler.setFormatter(logging.Formatter(form))
         handler.addFilter(functools.partial(_is_at, level))
         log.addHandler(handler)

@@ -116,6 +116,11 @@ class Study:
         return self.timetable.timed and self.has_twins
 
     @property
+    def has_own_code(self) -> bool:
+        """Whether the model or the optimiser is the user's code."""
+        return self.model.has_own_code or self.recipe.optimizer.has_own_code
+
+    @property
     def rate_from_kernel(self) -> bool:
         """Whether the kernel's curvature sizes the steps, and not the first member's."""
         recipe, model = self.recipe, self.model.analytic

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ntk_vs_finite.finite import effort
+from ntk_vs_finite.finite.effort import FULL, Effort, options
 
 Tree = TypeVar("Tree")
 
@@ -71,12 +71,11 @@ def over_members(
     function: Callable[..., Any],
     *static: Hashable,
     donate: bool = False,
-    plain: bool = False,
+    effort: Effort = FULL,
 ) -> jax.stages.Wrapped:
     """Compiles `function(*static, member, *shared)` for members stacked along the first axis.
 
-    A device takes its members `together`, vectorised, or else one after another. A `plain`
-    program is compiled with little effort.
+    A device takes its members `together`, vectorised, or else one after another.
     """
 
     def on_device(members: Any, shared: tuple[Any, ...]) -> Any:
@@ -97,5 +96,4 @@ def over_members(
         return sharded(members, shared)
 
     program.__name__ = function.__name__
-    options = effort.plain_options() if plain else None
-    return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options)
+    return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options(effort))

@@ -4,28 +4,37 @@ The choice follows from sizes and never from a clock, so a resumed run rounds as
 """
 
 import functools
+import math
+from typing import NamedTuple
 
 import jax
 
-# Plain code loses about 10 ns for each number that it goes over, and compiles 1 to 3 s sooner.
-_WORTH_OPTIMIZING = 1e8
-_PLAIN = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
+
+class Effort(NamedTuple):
+    """It suits a program that goes over fewer than `numbers` in all."""
+
+    numbers: float
+    options: tuple[tuple[str, int], ...] = ()
 
 
-def is_slight(numbers: float) -> bool:
-    """Whether a CPU program that goes over so many numbers in all is best left plain."""
-    return numbers < _WORTH_OPTIMIZING
+_SIMPLE = (("xla_cpu_use_fusion_emitters", False), ("xla_cpu_parallel_codegen_split_count", 1))
+
+# Each compiles in under half the time of the next. For each number that they go over, plain code
+# loses about 10 ns, and light code 1 to 3 ns.
+PLAIN = Effort(4e7, (*_SIMPLE, ("xla_backend_optimization_level", 0)))
+LIGHT = Effort(5e8, (*_SIMPLE, ("xla_backend_optimization_level", 1)))
+FULL = Effort(math.inf)
+
+
+def suited_to(numbers: float) -> Effort:
+    return next((effort for effort in (PLAIN, LIGHT) if numbers < effort.numbers), FULL)
 
 
 @functools.cache
-def plain_options() -> dict[str, int]:
+def options(effort: Effort) -> dict[str, int]:
     """Empty under an XLA that no longer has them."""
     try:
-        jax.jit(lambda: 0, compiler_options=_PLAIN).lower().compile()
+        jax.jit(lambda: 0, compiler_options=dict(effort.options)).lower().compile()
     except jax.errors.JaxRuntimeError:
         return {}
-    return _PLAIN
+    return dict(effort.options)

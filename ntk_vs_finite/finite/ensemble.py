@@ -130,8 +130,8 @@ class Ensemble:
         *static: Hashable,
         donate: bool = False,
     ) -> jax.stages.Wrapped:
-        plain = effort.is_slight(passes * self.numbers)
-        return over_members(self.devices, together, function, *static, donate=donate, plain=plain)
+        suited = effort.suited_to(passes * self.numbers)
+        return over_members(self.devices, together, function, *static, donate=donate, effort=suited)
 
     def fetch(self, tree: object) -> Any:
         """The same tree, in NumPy arrays and without any padding."""

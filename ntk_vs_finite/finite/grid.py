@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ntk_vs_finite import job, values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated, UserError
-from ntk_vs_finite.finite import identity, trainer
+from ntk_vs_finite.finite import identity, lanes, trainer
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.monitor import Monitor, monitoring
@@ -30,17 +31,17 @@ Curvatures = Mapping[tuple[float, values.Width], float]
 def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
     devices = Devices.of(jax.devices())
     with monitoring(run.tensorboard) as monitor:
-        for weight_variance in study.weight_variances:
-            for width in study.settings.finite.widths:
-                first = Ensemble.of(study, data, weight_variance, width, devices)
-                folder = WidthFolder(run, weight_variance, width)
-                curvature = curvatures.get((weight_variance, width))
-                header = _header(study, data, folder, first, curvature)
+
+        def widths() -> Iterator[Callable[[], None]]:
+            for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+                first, folder = Ensemble.of(study, data, *place, devices), WidthFolder(run, *place)
+                header = _header(study, data, folder, first, curvatures.get(place))
                 record = WidthRecord(study, folder, header)
+                _announce(record)
                 first = first.at(header.learning_rate).following(record.schedule)
-                _train_width(record, first, monitor)
-                if devices.anywhere(monitor.terminated):
-                    raise Terminated(143)
+                yield functools.partial(_train_width, record, first, monitor)
+
+        lanes.run(widths(), lanes.count(study, data, devices), monitor.terminate)
 
 
 def _header(
@@ -88,18 +89,23 @@ def _initial_curvature(study: Study, ensemble: Ensemble) -> float:
     return float(curvature)
 
 
-def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None:
+def _announce(record: WidthRecord) -> None:
     if not record.header.stop:
         groups, last = record.groups(), max(record.schedule.marks)
         saved = ", already trained" if all(last in group.states() for group in groups) else ""
         members = groups[-1].members.stop
         log.info("%s: %d members, %d steps%s.", record.folder.title, members, last, saved)
+
+
+def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None:
     # After a stop all groups go again: earlier ones went past it, and each must end with its last
     # sound parameters.
     while stop := _train_groups(record, first, monitor):
         record = dataclasses.replace(record, header=dataclasses.replace(record.header, stop=stop))
         job.on_first(functools.partial(record.folder.write_header, record.header))
         log.warning(record.why_stopped())
+    if first.devices.anywhere(monitor.terminated):
+        raise Terminated(143)
 
 
 def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Stop | None:
@@ -113,7 +119,8 @@ def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Sto
         one = trainer.Trainer(
             first.of_group(group), record.schedule, group, monitor, costly, keep_all
         )
-        stop = one.train(marks)
+        with monitor.logging(group.name):
+            stop = one.train(marks)
         # Past its stable rate a linearisation must overflow, where its network need not.
         if stop and not (group.linearized and study.settings.finite.allow_unstable):
             return stop

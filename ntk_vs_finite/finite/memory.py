@@ -25,12 +25,14 @@ log = logging.getLogger(__name__)
 class Plan(NamedTuple):
     """Members on each device at once, points in a chunk, and whether members are vectorised.
 
+    `share` is that of a device's memory which all its members would take at once.
     `numbers` is how many a CPU device goes over in one pass of all its members. Elsewhere infinite.
     """
 
     members: int
     chunk: int
     together: bool
+    share: float = 1.0
     numbers: float = math.inf
 
 
@@ -116,4 +118,5 @@ def plan(
     fit = 1 + (available - least) // each_more
     each_device = math.ceil(members / devices.mesh.size)
     numbers = each_device * (parameters + activations * len(data.train)) if on_cpu else math.inf
-    return Plan(int(min(fit, each_device)), chunk, together, numbers)
+    share = (least + (each_device - 1) * each_more) / available
+    return Plan(int(min(fit, each_device)), chunk, together, share, numbers)

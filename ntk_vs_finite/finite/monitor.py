@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import SupportsFloat
 
+import tqdm
 from etils import epath
 
 from ntk_vs_finite import job
@@ -22,17 +23,32 @@ class Monitor:
     terminated: bool = False
     _logs: dict[str, EventLog] = dataclasses.field(default_factory=dict)
 
-    def write(self, name: str, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
-        if not self.leads:
-            return
-        if name not in self._logs:
-            self.close()  # Groups train one after another, so the last one's log is complete.
-            self._logs[name] = EventLog(self.folder / name)
-        self._logs[name].write(step, scalars)
+    def terminate(self) -> None:
+        """Asks each trainer to save and end."""
+        self.terminated = True
 
-    def close(self) -> None:
-        while self._logs:
-            self._logs.popitem()[1].close()
+    @contextlib.contextmanager
+    def logging(self, name: str) -> Iterator[None]:
+        """While it is open, `write` takes that name."""
+        self._logs[name] = EventLog(self.folder / name)
+        try:
+            yield
+        finally:
+            self._logs.pop(name).close()
+
+    def write(self, name: str, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
+        if self.leads:
+            self._logs[name].write(step, scalars)
+
+
+@contextlib.contextmanager
+def progress(title: str, step: int, last: int) -> Iterator[tqdm.tqdm]:
+    """A bar on a terminal, gone at the end."""
+    with tqdm.tqdm(desc=title, initial=step, total=last, disable=None, leave=False) as bar:
+        try:
+            yield bar
+        finally:
+            bar.clear()  # Closing one that stands under another leaves the cursor in mid-line.
 
 
 @contextlib.contextmanager
@@ -41,7 +57,6 @@ def monitoring(folder: epath.Path) -> Iterator[Monitor]:
     monitor = Monitor(folder, leads=job.leads())
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda *_: setattr(monitor, "terminated", True))
+            before = signal.signal(signal.SIGTERM, lambda *_: monitor.terminate())
             stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        stack.callback(monitor.close)
         yield monitor

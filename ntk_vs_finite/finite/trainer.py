@@ -7,13 +7,12 @@ import math
 import time
 
 import numpy as np
-import tqdm
 
 from ntk_vs_finite import job
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.finite.monitor import Monitor
+from ntk_vs_finite.finite.monitor import Monitor, progress
 from ntk_vs_finite.store import checkpoints, fields
 from ntk_vs_finite.store.widths import Group, Stop
 from ntk_vs_finite.training.schedule import BLOCK, Schedule
@@ -54,7 +53,7 @@ class Trainer:
             self._save(state, 0, marks)
 
         pace, saved_at = 1, time.monotonic()
-        with tqdm.tqdm(desc=self.group.title, initial=step, total=marks[-1], disable=None) as bar:
+        with progress(self.group.title, step, marks[-1]) as bar:
             while step < marks[-1]:
                 began = time.monotonic()
                 target = min(events[bisect.bisect_right(events, step)], step + pace)

@@ -9,6 +9,7 @@ import json
 import logging
 import operator
 import re
+import threading
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 Tree = TypeVar("Tree")
 Array = jax.Array | np.ndarray
 
+_saving = threading.Lock()  # Orbax numbers its saves with one counter for the whole process.
+
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 # How TensorStore and Orbax, which raise ValueError for everything, speak of a file's contents.
 _BAD_CONTENTS = re.compile(
@@ -40,7 +43,7 @@ def _named(tree: object) -> dict[str, Any]:
 
 def _checksum(arrays: Mapping[str, Array]) -> Array:
     """`(members,)`: the sum of each member's values as words, which is the same in any order."""
-    words = (a.view(f"uint{8 * a.dtype.itemsize}").astype(np.uint32) for a in arrays.values())
+    words = (a.view(f"uint{8 * a.dtype.itemsize}") for a in arrays.values())
     sums = (word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
     return functools.reduce(operator.add, sums)
 
@@ -53,16 +56,26 @@ def _intact(arrays: dict[str, jax.Array], checksum: jax.Array, members: int) -> 
 _checksum_on_devices = jax.jit(_checksum)
 
 
+def _checksum_beside(arrays: Mapping[str, Array]) -> Array:
+    """Where the arrays are. NumPy reads those of one CPU device in place, and compiles nothing."""
+    some = next(iter(arrays.values()))
+    if isinstance(some, np.ndarray):
+        return _checksum(arrays)
+    if some.sharding.num_devices > 1 or jax.default_backend() != "cpu":
+        return _checksum_on_devices(arrays)
+    return jax.device_put(_checksum(jax.device_get(arrays)), some.sharding)
+
+
 def save(path: epath.Path, tree: object) -> None:
     """Every process calls it, and writes its own shards. It counts once `files.is_committed`."""
     lock.confirm(path)
     arrays = _named(tree)
-    on_host = all(isinstance(array, np.ndarray) for array in arrays.values())
-    arrays["checksum"] = _checksum(arrays) if on_host else _checksum_on_devices(arrays)
+    arrays["checksum"] = _checksum_beside(arrays)
     # Weights are noise to a compressor: it would spend most of the time and gain little.
     handler = ocp.PyTreeCheckpointHandler(use_compression=False)
     try:
-        ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(arrays), force=True)
+        with _saving:
+            ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(arrays), force=True)
     except (OSError, ValueError) as error:
         if full := _NO_ROOM.search(str(error)):
             raise UserError(

@@ -139,8 +139,8 @@ class _Runner:
     def _is_finished(self, point: Point) -> bool:
         """A user's code may have changed under the same name, and only the run can tell."""
         study, seal = point.study, self.record.finished.get(point.name)
-        own_code = study.model.has_own_code or study.recipe.optimizer.has_own_code
-        return self.how.finishes and not own_code and bool(seal) and seal == self.folder.seal(point)
+        sealed = self.how.finishes and not study.has_own_code and bool(seal)
+        return sealed and seal == self.folder.seal(point)
 
     def _attempt(self, point: Point, starts: bool) -> None:
         run = self.folder.run(point, self.how.brief)

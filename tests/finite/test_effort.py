@@ -1,4 +1,4 @@
-"""Which programs are compiled without optimisation."""
+"""How hard each program is optimised."""
 
 import jax
 import pytest
@@ -11,17 +11,23 @@ from ntk_vs_finite.finite.devices import Devices
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="Elsewhere all are optimised.")
 @pytest.mark.parametrize(
-    ("width", "tau", "plain"), [(16, 1, True), (16, 1e4, False), (2048, 1, False)]
+    ("width", "tau", "suited"),
+    [
+        (16, 1, effort.PLAIN),
+        (256, 30, effort.LIGHT),
+        (16, 1e4, effort.FULL),
+        (4096, 1, effort.FULL),
+    ],
 )
-def test_only_short_training_of_small_networks_is_plain(monkeypatch, width, tau, plain):
+def test_effort_grows_with_the_width_and_the_steps(monkeypatch, width, tau, suited):
     given = study(SMALL | {"taus": tau, "finite.max_tau": tau})
     data = data_lib.load(given.settings.data)
     members = ensemble.Ensemble.of(given, data, 1.0, width, Devices.of(jax.devices()))
-    monkeypatch.setattr(ensemble, "over_members", lambda *_, donate, plain: plain)
-    assert members.following(given.schedule(0.05, 12)).stepper is plain
+    monkeypatch.setattr(ensemble, "over_members", lambda *_, donate, effort: effort)
+    assert members.following(given.schedule(0.05, 12)).stepper == suited
 
 
-def test_options_that_xla_lacks_are_dropped(monkeypatch):
-    assert effort.plain_options()
-    monkeypatch.setattr(effort, "_PLAIN", {"xla_no_such_option": 0})
-    assert effort.plain_options.__wrapped__() == {}
+def test_options_that_xla_lacks_are_dropped():
+    assert effort.options(effort.PLAIN)
+    assert effort.options(effort.LIGHT)
+    assert effort.options(effort.Effort(1, (("xla_no_such_option", 0),))) == {}

@@ -1,6 +1,7 @@
 """A finished run to copy, and a count of what training does."""
 
 import shutil
+import threading
 
 import pytest
 from support import KEPT, run
@@ -21,19 +22,22 @@ def copy(whole, tmp_path):
 @pytest.fixture
 def updates(monkeypatch):
     """How many updates each call of a compiled training program took."""
-    taken, advance = [], ensemble.Ensemble.advance
+    taken, aside = [], set()
+    advance, first_steps = ensemble.Ensemble.advance, ensemble.Ensemble.first_steps
 
     def counting(self, state, block):
-        taken.append(int(block.length))
+        if threading.get_ident() not in aside:
+            taken.append(int(block.length))
         return advance(self, state, block)
 
     def uncounted(self, opening):
         """The first updates are also taken aside, for the regime."""
-        with monkeypatch.context() as patch:
-            patch.setattr(ensemble.Ensemble, "advance", advance)
+        aside.add(threading.get_ident())
+        try:
             return first_steps(self, opening)
+        finally:
+            aside.remove(threading.get_ident())
 
-    first_steps = ensemble.Ensemble.first_steps
     monkeypatch.setattr(ensemble.Ensemble, "advance", counting)
     monkeypatch.setattr(ensemble.Ensemble, "first_steps", uncounted)
     return taken

@@ -1,0 +1,71 @@
+"""Several widths at once, each in a thread.
+
+On a CPU a width leaves cores idle: while it is traced, compiled and saved, and inside its small
+products. No width reads another's numbers, so their order changes none.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from concurrent import futures
+
+import jax
+
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import Terminated
+from ntk_vs_finite.finite import memory
+from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.study import Study
+
+_MOST = 3  # More would only wait for Python's lock.
+
+
+def count(study: Study, data: Dataset, devices: Devices) -> int:
+    """How many widths to train at once. The user's own code is never put in a thread."""
+    finite, (device, *others) = study.settings.finite, devices.mesh.devices
+    if others or device.platform != "cpu" or study.has_own_code or _inside_a_jax_scope():
+        return 1
+    learners = (Learner.of(study.model, study.recipe, data, width) for width in finite.widths)
+    plans = (
+        memory.plan(each, data, devices, finite.memory_gb, finite.members) for each in learners
+    )
+    # Half stays free, so that a width is planned as it would be alone.
+    fit = int(0.5 / max((plan.share for plan in plans), default=1))
+    places = len(finite.widths) * len(study.weight_variances)
+    return max(1, min(fit, places, _MOST))
+
+
+def _inside_a_jax_scope() -> bool:
+    """A setting such as `with jax.default_prng_impl(…)` holds on its own thread alone."""
+    with futures.ThreadPoolExecutor(1) as pool:
+        return jax.config.values != pool.submit(lambda: jax.config.values).result()
+
+
+def run(tasks: Iterable[Callable[[], None]], lanes: int, halt: Callable[[], None]) -> None:
+    """Begins each in its turn. At the first error, `halt` asks the others to end early."""
+    if lanes == 1:
+        for task in tasks:
+            task()
+        return
+    running: set[futures.Future[None]] = set()
+    with futures.ThreadPoolExecutor(lanes) as pool:
+        try:
+            for task in tasks:
+                running.add(pool.submit(task))
+                if len(running) == lanes:
+                    running = _after_the_next(running)
+            while running:
+                running = _after_the_next(running)
+        except BaseException:
+            halt()
+            for each in running:  # One that fails to save must not pass for an orderly end.
+                with contextlib.suppress(Terminated):
+                    each.result()
+            raise
+
+
+def _after_the_next(running: set[futures.Future[None]]) -> set[futures.Future[None]]:
+    ended, rest = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+    for each in ended:
+        each.result()
+    return rest
