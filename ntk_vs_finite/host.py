@@ -1,5 +1,6 @@
 """What this machine has to spare."""
 
+import os
 import pathlib
 from collections.abc import Iterator
 
@@ -18,6 +19,11 @@ def free_memory() -> int:
 def total_memory() -> int:
     """Bytes that it could have within those limits, whatever is in use now."""
     return min([psutil.virtual_memory().total, *(limit for limit, _ in _cgroups())])
+
+
+def cores() -> int:
+    """Those that it may run on. Only Linux ties a process to some."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _cgroups() -> Iterator[tuple[int, int]]:

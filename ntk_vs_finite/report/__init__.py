@@ -1,17 +1,15 @@
 """The table into figures, one self-contained page, and a few lines for the terminal."""
 
 import base64
-import io
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jinja2
-import matplotlib as mpl
-from matplotlib.figure import Figure
 
+from ntk_vs_finite import sheet
 from ntk_vs_finite.analysis import convergence, forecast, regimes
 from ntk_vs_finite.report import contents, terminal, words
 from ntk_vs_finite.report.results import Results
@@ -21,9 +19,6 @@ from ntk_vs_finite.study import Study
 log = logging.getLogger(__name__)
 
 Shown = dict[str, Any]  # An `Entry`, with its `png`.
-
-_DPI = 150
-_SUFFIXES = ("png", "pdf")
 
 
 def write(study: Study, folder: Folder) -> str:
@@ -41,10 +36,8 @@ def write(study: Study, folder: Folder) -> str:
     shown = {}
     entries = {entry.name: entry for entry in contents.entries(results)}
     lead = next((name for name in _leads(results) if name in entries), None)
-    for entry in entries.values():
-        if folder.brief and entry.name != lead:
-            continue
-        rendered = render(entry.draw)
+    wanted = [entry for entry in entries.values() if entry.name == lead or not folder.brief]
+    for entry, rendered in zip(wanted, sheet.render([e.draw for e in wanted]), strict=True):
         files |= {f"{entry.name}.{suffix}": content for suffix, content in rendered.items()}
         shown[entry.name] = entry._asdict() | {"png": base64.b64encode(rendered["png"]).decode()}
     page = _page(
@@ -54,7 +47,7 @@ def write(study: Study, folder: Folder) -> str:
         [*notes, *results.data.notes],
         folder.header(),
     )
-    ours = (f"{name}.{suffix}" for name in contents.NAMES for suffix in _SUFFIXES)
+    ours = (f"{name}.{suffix}" for name in contents.NAMES for suffix in sheet.SUFFIXES)
     folder.write_report(page, files, stale=ours)
     return f"\n{terminal.of_run(results)}\n\nReport: {folder.report}"
 
@@ -102,14 +95,3 @@ def _leads(results: Results) -> tuple[str, ...]:
     if "extrapolated" in set(results.table.ensemble):
         return ("loss",)
     return ("gap_output_rms", "loss")
-
-
-def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
-    """The figure's files, by suffix."""
-    figure, files = draw(), {}
-    for suffix in _SUFFIXES:
-        buffer = io.BytesIO()
-        with mpl.rc_context({"pdf.fonttype": 42}):  # Journals refuse the default, Type 3.
-            figure.savefig(buffer, format=suffix, dpi=_DPI)
-        files[suffix] = buffer.getvalue()
-    return files

@@ -4,8 +4,8 @@ Margins are fixed and labels are plain text: a layout engine and mathtext would 
 than all the drawing.
 """
 
+import functools
 import math
-import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -19,13 +19,14 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
+from ntk_vs_finite import sheet
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.sheet import Sheet
 
 Item = TypeVar("Item", bound=Hashable)
 
 _PANEL, _GUTTER = (2.9, 2.3), (1.05, 0.8)  # Inches, across and down.
 _LEFT, _TOP, _BOTTOM, _LEGEND = 0.95, 0.3, 0.55, 1.45
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 FONT = "DejaVu Serif"  # It comes with Matplotlib, and embeds in a PDF thrice as fast as the sans.
 LIMIT: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
@@ -33,16 +34,6 @@ FAINT: dict[str, Any] = {"color": "0.45", "linewidth": 0.9}
 
 
 Onto = Sequence[Axes]  # A user's own axes to draw on, or none.
-
-
-class Sheet(Figure):
-    """A figure of ours. Some of a user's axes may stand in for its last panels.
-
-    Attributes:
-      borrowed: Those, each with the number of lines that it had before.
-    """
-
-    borrowed: Mapping[Axes, int] = types.MappingProxyType({})
 
 
 def panels(rows: int, columns: int, onto: Onto = ()) -> tuple[Figure, np.ndarray]:
@@ -113,7 +104,7 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> None:
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_scale() == "linear":
             axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(lambda value, _: f"{value:.4g}".replace("-", "−"))
+            axis.set_major_formatter(functools.partial(sheet.tick, ".4g"))
 
 
 def note(ax: Axes, text: str, line: int, color: ColorType) -> None:
@@ -189,16 +180,8 @@ def _log_ticks(low: float, high: float) -> list[float]:
 def _set_ticks(axis: Axis, ticks: Sequence[float], plain: bool = False) -> None:
     plain = plain or all(tick == 0 or 1e-3 <= tick <= 1e4 for tick in ticks)
     axis.set_major_locator(ticker.FixedLocator(ticks))
-    axis.set_major_formatter(lambda value, _: f"{value:g}" if plain else _power_of_ten(value))
+    axis.set_major_formatter(functools.partial(sheet.tick, "g") if plain else sheet.power_of_ten)
     axis.set_minor_locator(ticker.NullLocator())
-
-
-def _power_of_ten(value: float) -> str:
-    if value == 0:
-        return "0"
-    digits, exponent = f"{value:.5e}".split("e")
-    power = "10" + str(int(exponent)).translate(_SUPERSCRIPTS)
-    return power if float(digits) == 1 else f"{float(digits):g}·{power}"
 
 
 def legend(figure: Figure) -> Figure:

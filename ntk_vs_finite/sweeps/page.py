@@ -6,7 +6,7 @@ import logging
 
 import jinja2
 
-from ntk_vs_finite import report
+from ntk_vs_finite import sheet
 from ntk_vs_finite.sweeps import curves, figures, keys, words
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.tables import Tables
@@ -28,11 +28,11 @@ def write(tables: Tables, folder: SweepFolder) -> str:
     offered = curves.names(tables)
     drawn = [curves.Curves(tables, name) for name in _FIGURES if name in offered]
     files: dict[str, bytes | None] = {
-        f"figures/{name}.{suffix}": None for name in _FIGURES for suffix in ("png", "pdf")
+        f"figures/{name}.{suffix}": None for name in _FIGURES for suffix in sheet.SUFFIXES
     }
     shown = []
-    for one in drawn:
-        rendered = report.render(functools.partial(figures.figure, one))
+    draws = [functools.partial(figures.figure, one) for one in drawn]
+    for one, rendered in zip(drawn, sheet.render(draws), strict=True):
         files |= {f"figures/{one.name}.{suffix}": content for suffix, content in rendered.items()}
         shown.append(
             {

@@ -1,0 +1,39 @@
+"""Figures that are turned into files by other processes."""
+
+import functools
+import pickle
+import subprocess
+import sys
+from unittest import mock
+
+import matplotlib as mpl
+
+from ntk_vs_finite import host, sheet
+from ntk_vs_finite.report import style
+
+
+def curve(last):
+    figure, [[ax]] = style.panels(1, 1)
+    ax.plot([1, last], [0, 1], label="a line")
+    style.finish(ax, style.time_axis(ax, timed=True), "y")
+    return style.legend(figure)
+
+
+def test_other_processes_give_the_same_files_in_the_users_style(monkeypatch):
+    monkeypatch.setattr(host, "cores", lambda: 2)
+    draws = [functools.partial(curve, last) for last in (10, 1e8)]
+    [unstyled] = sheet.render(draws[:1])
+    with mpl.rc_context({"savefig.facecolor": "yellow"}):
+        here = sheet.render(draws)
+        monkeypatch.setattr(sheet, "_WORTH_A_PROCESS", 1)
+        with mock.patch.object(sheet, "_save", wraps=sheet._save) as saved_here:
+            shared = sheet.render(draws)
+    assert saved_here.call_count == 1
+    assert [files["png"] for files in shared] == [files["png"] for files in here]
+    assert here[0]["png"] not in (unstyled["png"], here[1]["png"])
+    assert b"/FontFile2" in shared[1]["pdf"]
+
+
+def test_a_figure_brings_no_jax_with_it():
+    code = "import pickle, sys; pickle.load(sys.stdin.buffer); sys.exit('jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(curve(1e8)), check=True)
