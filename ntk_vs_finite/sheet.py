@@ -4,6 +4,8 @@ A figure is sent to another process, which imports whatever the figure refers to
 stand here, apart from `report`, which needs JAX.
 """
 
+import collections
+import contextlib
 import gc
 import io
 import os
@@ -11,12 +13,12 @@ import pickle
 import subprocess
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
+from subprocess import PIPE
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -24,6 +26,7 @@ from ntk_vs_finite import host
 
 SUFFIXES = ("png", "pdf")
 Files = dict[str, bytes]  # By suffix.
+Save = Callable[[Figure, dict[Any, Any]], Files]
 
 _DPI = 150
 _WORTH_A_PROCESS = 8  # Figures. Starting one costs as much as about four.
@@ -53,20 +56,23 @@ def power_of_ten(value: float, _position: float) -> str:
 
 
 def render(draws: Sequence[Callable[[], Figure]]) -> list[Files]:
-    """Each figure's files. This process saves the first share, and one helper each other."""
+    """Each figure's files. This process and its helpers each take the next that is waiting."""
     style = {key: mpl.rcParams[key] for key in mpl.rcParams if key != "backend"}
     style["pdf.fonttype"] = 42  # Journals refuse the default, Type 3.
-    shares = max(1, min(host.cores(), len(draws) // _WORTH_A_PROCESS))
-    own, *others = np.array_split(np.arange(len(draws)), shares)
-    with futures.ThreadPoolExecutor(shares) as pool:
-        orders = (pickle.dumps(([draws[i]() for i in share], style)) for share in others)
-        helpers = pool.map(_elsewhere, orders)
-        files = [_save(draws[i](), style) for i in own]
-        for helper in helpers:
-            sys.stderr.write(helper.stderr.decode(errors="replace"))
-            helper.check_returncode()
-            files += pickle.loads(helper.stdout)
-    return files
+    processes = min(host.cores(), len(draws) // _WORTH_A_PROCESS)
+    with contextlib.ExitStack() as stack:
+        helpers = [stack.enter_context(_helper()) for _ in range(processes - 1)]
+        pool = stack.enter_context(futures.ThreadPoolExecutor())
+        figures = [draw() for draw in draws]
+        stack.callback(figures.clear)  # After an error or Ctrl-C, nobody takes another.
+        waiting = enumerate(figures)
+
+        def work(save: Save) -> dict[int, Files]:
+            return {i: save(figure, style) for i, figure in waiting}
+
+        shares = pool.map(work, helpers)
+        files = collections.ChainMap(work(_save), *shares)
+    return [files[i] for i in range(len(draws))]
 
 
 def _save(figure: Figure, style: dict[Any, Any]) -> Files:
@@ -79,14 +85,26 @@ def _save(figure: Figure, style: dict[Any, Any]) -> Files:
     return files
 
 
-def _elsewhere(order: bytes) -> subprocess.CompletedProcess[bytes]:
-    """Not in a process pool, whose workers would outlive a run that is killed."""
-    line = [sys.executable, "-P", "-c", f"import {__name__}; {__name__}._help()"]
-    paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    return subprocess.run(line, input=order, capture_output=True, env=os.environ | paths)
+@contextlib.contextmanager
+def _helper() -> Iterator[Save]:
+    """`_save` in another process. It ends with its pipes, where a pool's would outlive a kill."""
+    line = [sys.executable, "-P", "-c", f"import {__name__}; {__name__}._serve()"]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    with subprocess.Popen(line, stdin=PIPE, stdout=PIPE, env=env, start_new_session=True) as child:
+
+        def save(figure: Figure, style: dict[Any, Any]) -> Files:
+            assert child.stdin
+            assert child.stdout
+            pickle.dump((figure, style), child.stdin)
+            child.stdin.flush()
+            return pickle.load(child.stdout)
+
+        yield save
 
 
-def _help() -> None:
-    gc.disable()  # The figures live to the end, so it would free nothing.
-    figures, style = pickle.load(sys.stdin.buffer)
-    pickle.dump([_save(figure, style) for figure in figures], sys.stdout.buffer)
+def _serve() -> None:
+    gc.freeze()  # Or each full collection would walk all that was imported.
+    with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
+        while True:
+            pickle.dump(_save(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.flush()

@@ -4,6 +4,7 @@ import functools
 import pickle
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import matplotlib as mpl
@@ -19,6 +20,11 @@ def curve(last):
     return style.legend(figure)
 
 
+def slowly(save):
+    """So that the helper's thread has its turn."""
+    return lambda *arguments: time.sleep(1) or save(*arguments)
+
+
 def test_other_processes_give_the_same_files_in_the_users_style(monkeypatch):
     monkeypatch.setattr(host, "cores", lambda: 2)
     draws = [functools.partial(curve, last) for last in (10, 1e8)]
@@ -26,12 +32,12 @@ def test_other_processes_give_the_same_files_in_the_users_style(monkeypatch):
     with mpl.rc_context({"savefig.facecolor": "yellow"}):
         here = sheet.render(draws)
         monkeypatch.setattr(sheet, "_WORTH_A_PROCESS", 1)
-        with mock.patch.object(sheet, "_save", wraps=sheet._save) as saved_here:
+        with mock.patch.object(sheet, "_save", side_effect=slowly(sheet._save)) as saved_here:
             shared = sheet.render(draws)
-    assert saved_here.call_count == 1
+    assert saved_here.call_count < len(draws)
     assert [files["png"] for files in shared] == [files["png"] for files in here]
     assert here[0]["png"] not in (unstyled["png"], here[1]["png"])
-    assert b"/FontFile2" in shared[1]["pdf"]
+    assert all(b"/FontFile2" in files["pdf"] for files in shared)
 
 
 def test_a_figure_brings_no_jax_with_it():
