@@ -34,7 +34,8 @@ def suited_to(numbers: float) -> Effort:
 def options(effort: Effort) -> dict[str, int]:
     """Empty under an XLA that no longer has them."""
     try:
-        jax.jit(lambda: 0, compiler_options=dict(effort.options)).lower().compile()
+        if wanted := dict(effort.options):
+            jax.jit(lambda: 0, compiler_options=wanted).lower().compile()
     except jax.errors.JaxRuntimeError:
         return {}
-    return dict(effort.options)
+    return wanted

@@ -44,7 +44,9 @@ class Sizes(NamedTuple):
     activations: int
 
 
+@functools.lru_cache
 def sizes(learner: Learner, shape: Shape) -> Sizes:
+    """Traced once, for the checks, the lanes and each weight variance."""
     optimizer = learner.recipe.optimizer
 
     def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
