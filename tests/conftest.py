@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import os
 from unittest import mock
 
@@ -8,14 +9,10 @@ import pytest
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
 # The runs are tiny, so their time goes to compiling, and threads would only wait for each other.
-os.environ["XLA_FLAGS"] = " ".join(
-    f"--xla_{flag}"
-    for flag in (
-        "backend_optimization_level=0",
-        "cpu_use_fusion_emitters=false",
-        "cpu_parallel_codegen_split_count=1",
-    )
-)
+_FLAGS = ["backend_optimization_level=0", "cpu_parallel_codegen_split_count=1"]
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort at this flag.
+    _FLAGS.append("cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in _FLAGS)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000, 20, 1000)  # A full collection walks every program that was ever traced.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"

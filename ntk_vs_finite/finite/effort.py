@@ -30,12 +30,15 @@ def suited_to(numbers: float) -> Effort:
     return next((effort for effort in (PLAIN, LIGHT) if numbers < effort.numbers), FULL)
 
 
-@functools.cache
 def options(effort: Effort) -> dict[str, int]:
-    """Empty under an XLA that no longer has them."""
+    """Those that this XLA still has."""
+    return {name: value for name, value in effort.options if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(name: str, value: int) -> bool:
     try:
-        if wanted := dict(effort.options):
-            jax.jit(lambda: 0, compiler_options=wanted).lower().compile()
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return wanted
+        return False
+    return True

@@ -30,4 +30,5 @@ def test_effort_grows_with_the_width_and_the_steps(monkeypatch, width, tau, suit
 def test_options_that_xla_lacks_are_dropped():
     assert effort.options(effort.PLAIN)
     assert effort.options(effort.LIGHT)
-    assert effort.options(effort.Effort(1, (("xla_no_such_option", 0),))) == {}
+    known = ("xla_backend_optimization_level", 0)
+    assert effort.options(effort.Effort(1, (("xla_no_such_option", 0), known))) == dict([known])
