@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
 
 from ntk_vs_finite.estimators import gaussian
+from ntk_vs_finite.infinite import algebra
 from ntk_vs_finite.infinite.spectrum import ModeKernels, Powers, Spectrum, factor
 
 _ROWS = 1024  # Points at a time, so that no temporary is as large as the kernel.
@@ -35,12 +35,12 @@ def moments(
     progress, row = np.unique(progress, axis=0, return_inverse=True)  # Late times repeat.
     mix, basis = _low_rank(progress)
     variance = np.empty((len(progress), len(points.variance)))
+    dense = algebra.suited_to(len(spectrum.prior))
+    prior = dense.put(spectrum.prior)
     for start in range(0, len(points.variance), _ROWS):
         rows = slice(start, start + _ROWS)
         a, b = np.ascontiguousarray(points.ntk[rows]), points.nngp[rows]
-        pairs = _quadratic_forms(a, spectrum.prior, basis)
-        quadratic = np.einsum("tpi,ti->tp", np.tensordot(mix, pairs, 1), mix)
-        quadratic -= np.square(mix @ basis) * np.diag(spectrum.prior) @ np.square(a).T
+        quadratic = dense.quadratic_forms(a, prior, mix, basis)
         variance[:, rows] = points.variance[rows] - 2 * progress @ (a * b).T + quadratic
     variance = gaussian.without_rounding(variance, points.variance)
     means = np.tensordot(progress[:, :, None] * spectrum.targets, points.ntk, (1, 1))
@@ -59,20 +59,6 @@ def _low_rank(progress: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if np.abs(error).max() < 1e-12:
             break
     return mix[:, :rank], basis[:rank]
-
-
-def _quadratic_forms(a: np.ndarray, prior: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """`(rank, points, rank)`, whose symmetric part is `(a uᵢ)ᵀ P (a uⱼ)` for rows `u` of `basis`.
-
-    Only that part matters, so twice one triangle of `P` does, at half the work of a full product.
-    That counts the diagonal of `P` twice, which the caller takes off.
-    """
-    forms = np.empty((len(basis), len(a), len(basis)))
-    for i, u in enumerate(basis):
-        product = linalg.blas.dtrmm(2.0, prior.T, (a * u).T, overwrite_b=True).T
-        product *= a
-        forms[i] = linalg.blas.dgemm(1.0, basis.T, product.T, trans_a=True).T
-    return forms
 
 
 def twins(
@@ -126,8 +112,7 @@ def i_theta_d_lower(spectrum: Spectrum, taus: Sequence[float], noise: float) -> 
         block = prior[:slow, :slow] * r[:slow]
         block *= r[:slow, None]
         block[np.diag_indices(slow)] += diagonal[:slow]
-        root = linalg.cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
-        return np.log(np.diag(root)).sum() + np.log(diagonal[slow:]).sum() / 2
+        return algebra.suited_to(slow).half_log_det(block) + np.log(diagonal[slow:]).sum() / 2
 
     untrained = half_log_det(0.0)
     return [tau * spectrum.trace + half_log_det(tau) - untrained for tau in taus]

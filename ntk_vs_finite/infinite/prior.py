@@ -8,7 +8,7 @@ import numpy as np
 
 from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.infinite import spectrum
+from ntk_vs_finite.infinite import algebra, spectrum
 from ntk_vs_finite.infinite.kernels import Kernels
 from ntk_vs_finite.infinite.limit import Moments, Outputs
 
@@ -31,7 +31,8 @@ class Prior:
     def of(cls, train: Kernels, test: Kernels) -> Self:
         values, vectors = spectrum.eigenmodes(train.nngp.copy())
         roots = np.sqrt(values)
-        features = {"train": vectors * roots, "test": test.nngp @ vectors / roots}
+        along = algebra.suited_to(max(test.nngp.shape)).product(test.nngp, vectors)
+        features = {"train": vectors * roots, "test": along / roots}
         return cls(values, features, {"train": train.variance, "test": test.variance})
 
     def draw(self, networks: int, outputs: int, seed: int) -> Outputs:

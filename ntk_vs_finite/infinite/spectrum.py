@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.sparse import linalg as sparse_linalg
 
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.infinite import kernels
+from ntk_vs_finite.infinite import algebra, kernels
 
 
 class ModeKernels(NamedTuple):
@@ -87,7 +87,7 @@ class Spectrum:
 
 def eigenmodes(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Its eigenvalues that are more than rounding, rising, and their vectors. Uses `kernel` up."""
-    values, vectors = linalg.eigh(kernel.T, overwrite_a=True, check_finite=False, driver="evd")
+    values, vectors = algebra.suited_to(len(kernel)).eigh(kernel.T)
     # A kernel has no negative eigenvalue, so one that is found measures its own rounding. For
     # ReLU on parallel inputs that is far above `N eps λmax`.
     cut = max(len(kernel) * np.finfo(np.float64).eps * values[-1], -4 * values[0])
@@ -103,10 +103,11 @@ def decompose(network: kernels.InfiniteNetwork, data: Dataset, ridge: float = 0.
     basis /= np.sqrt(values)
     basis[variance == 0] = 0  # No network can move such a point. What stood here was rounding.
 
-    nngp = nngp @ basis
-    prior, targets = basis.T @ nngp, basis.T @ data.train.y
+    product = algebra.suited_to(max(n, len(data.test))).product
+    nngp = product(nngp, basis)
+    prior, targets = product(basis.T, nngp), basis.T @ data.train.y
     cross = network.test(data.test.x, x)
-    test = ModeKernels(cross.ntk @ basis, cross.nngp @ basis, cross.variance)
+    test = ModeKernels(product(cross.ntk, basis), product(cross.nngp, basis), cross.variance)
     basis *= values
     train = ModeKernels(basis, nngp, variance)
 

@@ -11,6 +11,15 @@ def float64_devices() -> list[jax.Device]:
     return jax.local_devices(backend="cpu" if jax.default_backend() == "tpu" else None)
 
 
+def free_accelerators() -> dict[jax.Device, float]:
+    """Those of them that are no CPU, with the bytes that each has free."""
+    return {
+        device: stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
+        for device in float64_devices()
+        if device.platform != "cpu" and (stats := device.memory_stats())
+    }
+
+
 @contextlib.contextmanager
 def in_float64(device: jax.Device | None = None) -> Iterator[None]:
     """A scope in which JAX computes in float64: on an accelerator, if there is one that can."""

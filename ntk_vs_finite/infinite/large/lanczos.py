@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ntk_vs_finite.infinite import progress
+from ntk_vs_finite.infinite import algebra, progress
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Lanczos:
             for block in self.below[:-1]:
                 start, edge = edge, edge + block.shape[1]
                 small[edge : edge + len(block), start:edge] = block
-            self._eigen = linalg.eigh(small, overwrite_a=True, check_finite=False, driver="evd")
+            self._eigen = algebra.suited_to(len(small)).eigh(small)
         return self._eigen
 
     def _tail(self, rotation: np.ndarray) -> np.ndarray:
