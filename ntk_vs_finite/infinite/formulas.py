@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,10 @@ class Formula:
     Attributes:
       get: The fields of stax's `Kernel` that it gives.
       span: The tiles along each side of a block, which is what is kept, and shared out.
+      cheap: Whether an accelerator computes a block in less time than it would take to fetch.
     """
+
+    cheap: ClassVar[bool] = False
 
     layers: tuple[Layer, ...]
     widths: tuple[int, ...]
@@ -67,6 +71,8 @@ class Vectorised(Formula):
 
 class FromProducts(Formula):
     """That too, for layers that see only inner products. On a CPU, BLAS takes those."""
+
+    cheap = True
 
     def tile(self, a: np.ndarray, b: np.ndarray, device: jax.Device) -> tuple[jax.Array, ...]:
         if device.platform != "cpu":

@@ -14,10 +14,11 @@ from ntk_vs_finite import job
 from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite import blocks, memory, solvers, stepped, walk
+from ntk_vs_finite.infinite import blocks, formulas, memory, solvers, stepped, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.large import (
     gram,
+    homes,
     krylov,
     long_walk,
     many_inputs,
@@ -165,8 +166,9 @@ def test_the_step_size_is_the_exact_solvers():
     assert not gram._held
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_shares_make_up_the_kernel_wherever_their_blocks_are(dtype):
+@pytest.mark.parametrize(("dtype", "cheap"), [(np.float64, True), (np.float32, False)])
+def test_shares_make_up_the_kernel_wherever_their_blocks_are(dtype, cheap, monkeypatch):
+    monkeypatch.setattr(formulas.FromProducts, "cheap", cheap)
     x, vectors = X[2:162], RNG.normal(size=(160, 2))
     kernel, source = NETWORK.train(x).ntk, gram.Gram(NETWORK, x, "ntk").source
     layout, tolerance = blocks.layout(source.formula, 160), {"atol": 1e-5, "rtol": 0}
@@ -174,14 +176,16 @@ def test_shares_make_up_the_kernel_wherever_their_blocks_are(dtype):
     def half(number, *room):
         return share.Share(source, x, share.dealt(layout, job.Part(number, 2)), dtype, list(room))
 
-    first, second = half(0, share.Host(1e9)), half(1, share.Host(1e9))
+    first, second = half(0, homes.Host(1e9)), half(1, homes.Host(1e9))
     assert first.nbytes == pytest.approx(second.nbytes, rel=0.1)
     assert first.nbytes < 0.32 * kernel.size * np.dtype(dtype).itemsize
-    cramped = half(1, share.Device(11_000, jax.devices()[0]), share.Host(11_000))
+    cramped = half(1, homes.Device(11_000, jax.devices()[0]), homes.Host(11_000))
     assert cramped.missing
-    assert {type(block.home) for block in cramped.held} == {share.Device, share.Host}
+    assert set(map(type, cramped.held)) == {homes.Device, homes.Host}
+    spread = half(1, *(homes.Device(1e9, jax.devices()[0]) for _ in "12"), homes.Host(0))
+    assert len(spread.held) == 2
     wanted = np.array([159, 3, 3, 77])
-    for other in (second, cramped):
+    for other in (second, cramped, spread):
         product = first.times(vectors.astype(dtype)) + other.times(vectors.astype(dtype))
         np.testing.assert_allclose(product, kernel @ vectors, **tolerance)
         np.testing.assert_allclose(
@@ -290,12 +294,13 @@ def test_the_programs_lower_for_accelerators(platform):
 
     params = jax.eval_shape(network.init, jax.random.key(0), x)["params"]
     assert "f64" not in lowered(wide._apply, network, params, x)
-    assert lowered(share.products, x, x.T, x).count("precision = [HIGHEST, HIGHEST]") == 2
     with on_host():
+        held = homes.Held(np.zeros(2, np.int32), 0.0, x[:24])
+        assert lowered(homes.add_products, tile, held, x).count("[HIGHEST, HIGHEST]") == 2
         state = jax.eval_shape(lambda: walk.begin(recipe, problem))
         pull, spread = np.zeros((4, 6)), np.zeros((8, 6))
         for text in (
-            lowered(jax.jit(formula.evaluate), tile, tile),
+            lowered(homes.block_of, formula, "ntk", tile, held.at),
             lowered(walk.advance, recipe, ntk, problem, state, block),
             lowered(long_walk.on_batch, recipe, problem, block, 0, ntk[:4], state),
             lowered(long_walk.on_all_points, recipe, problem, state, block, 0, pull, spread),

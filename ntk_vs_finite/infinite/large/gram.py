@@ -10,8 +10,9 @@ import numpy as np
 from ntk_vs_finite import host, job
 from ntk_vs_finite.infinite import blocks, kernels, memory
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.large import share
-from ntk_vs_finite.infinite.large.share import Share, Source
+from ntk_vs_finite.infinite.large import homes, share
+from ntk_vs_finite.infinite.large.share import Share
+from ntk_vs_finite.infinite.large.source import Source
 from ntk_vs_finite.models.layer import Layer
 from ntk_vs_finite.store import kept
 
@@ -174,7 +175,7 @@ def _build(
 ) -> int:
     _held.clear()
     own = share.dealt(blocks.layout(source.formula, len(x)), part)
-    _held[name, part.of] = Share(source, x, own, dtype, share.homes(rooms[part.number]))
+    _held[name, part.of] = Share(source, x, own, dtype, homes.at_hand(rooms[part.number]))
     return _held[name, part.of].nbytes
 
 

@@ -1,0 +1,25 @@
+"""Where the blocks of one kernel come from."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ntk_vs_finite.infinite import blocks
+from ntk_vs_finite.infinite.blocks import Patch
+from ntk_vs_finite.infinite.formulas import Formula
+from ntk_vs_finite.store.kept import Shelf
+
+
+class Source(NamedTuple):
+    """That field of the formula's kernel."""
+
+    formula: Formula
+    field: str
+    shelf: Shelf
+
+    def compute(
+        self, x1: np.ndarray, x2: np.ndarray, wanted: Sequence[Patch]
+    ) -> Iterator[tuple[Patch, np.ndarray]]:
+        for at, arrays in blocks.compute(self.formula, self.shelf, x1, x2, wanted):
+            yield at, arrays[self.formula.get.index(self.field)]
