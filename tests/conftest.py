@@ -10,6 +10,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
 # The runs are tiny, so their time goes to compiling, and threads would only wait for each other.
 _FLAGS = ["backend_optimization_level=0", "cpu_parallel_codegen_split_count=1"]
+_FLAGS += ["gpu_autotune_level=0", "gpu_enable_triton_gemm=false"]
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort at this flag.
     _FLAGS.append("cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in _FLAGS)

@@ -28,6 +28,10 @@ class Devices:
         return cls(Mesh(np.array(devices), ("members",)))
 
     @property
+    def on_cpu(self) -> bool:
+        return self.mesh.local_devices[0].platform == "cpu"
+
+    @property
     def by_member(self) -> NamedSharding:
         return NamedSharding(self.mesh, _MEMBERS)
 

@@ -101,7 +101,7 @@ class Ensemble:
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
         passes = _MEASURE_PASSES * self.marks
-        program = self._program(passes, False, measure.measure, self.learner, costly)
+        program = self._reading(passes, measure.measure, self.learner, costly)
         found = self.fetch(program(state, self.task))
         return found if self.learner.linearized else found | self._movement(state)
 
@@ -119,8 +119,14 @@ class Ensemble:
         }
 
     def _movement(self, state: Member) -> Measurement:
-        program = self._program(2 * self.marks, False, movement, self.learner)
+        program = self._reading(2 * self.marks, movement, self.learner)
         return self.fetch(program(state, self.task))
+
+    def _reading(
+        self, passes: float, function: Callable[..., Any], *static: Hashable
+    ) -> jax.stages.Wrapped:
+        """One member's measurement fills a CPU's cache, and leaves an accelerator nearly idle."""
+        return self._program(passes, not self.devices.on_cpu, function, *static)
 
     def _program(
         self,

@@ -1,6 +1,6 @@
 """Several widths at once, each in a thread.
 
-On a CPU a width leaves cores idle: while it is traced, compiled and saved, and inside its small
+A width leaves its device idle while it is traced, compiled and saved, and inside its small
 products. No width reads another's numbers, so their order changes none.
 """
 
@@ -22,8 +22,8 @@ _MOST = 3  # More would only wait for Python's lock.
 
 def count(study: Study, data: Dataset, devices: Devices) -> int:
     """How many widths to train at once. The user's own code is never put in a thread."""
-    finite, (device, *others) = study.settings.finite, devices.mesh.devices
-    if others or device.platform != "cpu" or study.has_own_code or _inside_a_jax_scope():
+    finite = study.settings.finite
+    if devices.mesh.size > 1 or study.has_own_code or _inside_a_jax_scope():
         return 1
     learners = (Learner.of(study.model, study.recipe, data, width) for width in finite.widths)
     plans = (

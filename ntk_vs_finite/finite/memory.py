@@ -12,9 +12,10 @@ import optax
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.estimators import features
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
-from ntk_vs_finite.models import modes
+from ntk_vs_finite.models import jacobian, modes
 from ntk_vs_finite.models.layer import Shape
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import Start
@@ -67,7 +68,7 @@ def budget(devices: Devices, memory_gb: float | None) -> float:
     if memory_gb is not None:
         return memory_gb * 1e9
     local = devices.mesh.local_devices
-    if local[0].platform != "cpu":
+    if not devices.on_cpu:
         if limit := (local[0].memory_stats() or {}).get("bytes_limit"):
             return 0.9 * limit
         _warn_once_of_unknown_memory(local[0].device_kind)
@@ -89,16 +90,21 @@ def plan(
     """The largest chunk that leaves room for members, then as many of `members` as fit."""
     parameters, state, activations = sizes(learner, data.train.x.shape[1:])
     points, available = len(data.train) + len(data.test), budget(devices, memory_gb)
-    on_cpu = devices.mesh.local_devices[0].platform == "cpu"
+    on_cpu = devices.on_cpu
     together = not on_cpu or (parameters * len(data.train) < 2**20 and not learner.model.spatial)
 
     shared = 4 * points * (data.train.x[0].size + 2 * learner.outputs)
     # A member's state is held twice while it is replaced or saved.
     held = 8 * (state + 2 * points * learner.outputs)
 
+    measuring = learner.outputs * parameters
+    if not on_cpu:  # Members are measured together too: rows of a Jacobian, and Gram matrices.
+        measuring *= jacobian.points_at_once(measuring)
+        measuring += 3 * min(len(data.train), features.ALIGNMENT_POINTS) ** 2
+
     def working(chunk: int) -> int:
         """The watch needs most: gradients and activations, each with its tangent."""
-        return 4 * ((6 + learner.outputs) * parameters + 8 * activations * chunk)
+        return 4 * (6 * parameters + measuring + 8 * activations * chunk)
 
     # On a CPU, a chunk whose activations stay in the cache is also the faster one.
     chunk = max(len(data.train), len(data.test))

@@ -44,8 +44,13 @@ def traces(outputs: Outputs, params: Params, x: jax.Array, k: int) -> jax.Array:
         rows = jax.jacrev(lambda params: outputs(params, point[None]))(params)
         return optax.tree.norm(rows, squared=True)
 
-    room = 2**21 if jax.default_backend() == "cpu" else 2**23  # A CPU's must stay in its cache.
-    most = max(1, min(room // (optax.tree.size(params) * k), 32))
+    most = points_at_once(optax.tree.size(params) * k)
     return jax.lax.map(
         of_point, x, batch_size=max(b for b in range(1, most + 1) if len(x) % b == 0)
     )
+
+
+def points_at_once(entries: int) -> int:
+    """The most that `traces` takes, if the Jacobian has so many entries for each."""
+    room = 2**21 if jax.default_backend() == "cpu" else 2**23  # A CPU's must stay in its cache.
+    return max(1, min(room // entries, 32))

@@ -17,10 +17,7 @@ from ntk_vs_finite.finite import lanes
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.trainer import Trainer
 
-pytestmark = [
-    pytest.mark.skipif(jax.default_backend() != "cpu", reason="Elsewhere widths go in turn."),
-    pytest.mark.usefixtures("without_sharpness"),
-]
+pytestmark = pytest.mark.usefixtures("without_sharpness")
 
 TWO = SMALL | {"finite.widths": (8, 16), "model.depth": 1}
 

@@ -7,6 +7,7 @@ from support import SMALL, assert_same_table, run, saved
 
 from ntk_vs_finite import UserError
 from ntk_vs_finite.finite import memory
+from ntk_vs_finite.finite.devices import Devices
 
 
 def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path, monkeypatch):
@@ -27,7 +28,7 @@ def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path
 def test_a_device_that_does_not_tell_its_memory_gets_the_hosts(monkeypatch, caplog, stats):
     monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 10e9)
     device = mock.Mock(platform="gpu", device_kind=f"Mute {stats}", memory_stats=lambda: stats)
-    assert 5e9 < memory.budget(mock.Mock(mesh=mock.Mock(local_devices=[device])), None) < 10e9
+    assert 5e9 < memory.budget(Devices(mock.Mock(local_devices=[device])), None) < 10e9
     assert "finite.memory_gb" in caplog.text
 
 
