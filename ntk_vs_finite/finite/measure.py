@@ -10,6 +10,7 @@ from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
 from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.models.model import Params
 
 
 def measure(
@@ -45,19 +46,23 @@ def gibbs_layers(learner: Learner, member: Member, task: Task) -> jax.Array:
 
 def fisher_trace(learner: Learner, member: Member, task: Task) -> jax.Array:
     def of_chunk(chunk: Chunks) -> tuple[jax.Array, None]:
-        traces = jacobian.traces(_outputs(learner, task), member.params, chunk.x, learner.outputs)
+        traces = _jacobian(learner, member, task).traces(chunk.x)
         return (traces * chunk.real).sum(), None
 
     return over_chunks(of_chunk, task.train)[0]
 
 
 def ntk(learner: Learner, member: Member, task: Task) -> jax.Array:
-    return jacobian.ntk(_outputs(learner, task), member.params, task.ntk_x, task.ntk_x)
+    return _jacobian(learner, member, task).ntk(task.ntk_x, task.ntk_x)
 
 
-def _outputs(learner: Learner, task: Task) -> jacobian.Outputs:
+def _jacobian(learner: Learner, member: Member, task: Task) -> jacobian.Jacobian:
     """Times γ, so that the kernel is the one that training follows."""
-    return lambda params, x: learner.gain * learner.apply(task, params, x)[0]
+
+    def outputs(params: Params, x: jax.Array) -> jax.Array:
+        return learner.gain * learner.apply(task, params, x)[0]
+
+    return jacobian.of(learner.model, outputs, member.params, learner.outputs)
 
 
 COSTLY = {"gibbs": gibbs_layers, "fisher_trace": fisher_trace, "ntk": ntk, "sharpness": sharpness}

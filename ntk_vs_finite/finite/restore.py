@@ -130,4 +130,5 @@ def _kernels(
             len(x), -1
         )
 
-    return model.covariance(network, params, x1, x2), jacobian.ntk(gained, params, x1, x2)
+    ntk = jacobian.of(model, gained, params, outputs).ntk(x1, x2)
+    return model.covariance(network, params, x1, x2), ntk

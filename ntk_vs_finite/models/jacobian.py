@@ -1,15 +1,20 @@
 """What a finite network's Jacobian gives: its empirical NTK, and the trace of that."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.model import Model, Params
+from ntk_vs_finite.models.parameterizations import Affine
 
 Outputs = Callable[[Params, jax.Array], jax.Array]  # Parameters and a batch give `(points, k)`.
+ByLayer = dict[str | None, jax.Array]
 
 NTK_POINTS = 32
 
@@ -24,33 +29,99 @@ def ntk_rows(points: int) -> np.ndarray:
     return evenly_spaced(points, NTK_POINTS)
 
 
-def ntk(outputs: Outputs, params: Params, x1: jax.Array, x2: jax.Array) -> jax.Array:
-    """`(n1, n2)`: `J(x1) J(x2)ᵀ`, averaged over the outputs. Each row is `J(x2) (J(x1)ᵀe)`."""
-    z, push = jax.linearize(lambda params: outputs(params, x2), params)
-    k = z.shape[1]
-
-    def row(entry: jax.Array) -> jax.Array:
-        point, output = jnp.divmod(entry, k)
-        grads = jax.grad(lambda params: outputs(params, x1[point][None])[0, output])(params)
-        return push(grads)[:, output]
-
-    return jax.lax.map(row, jnp.arange(len(x1) * k)).reshape(len(x1), k, len(x2)).mean(1)
+def of(model: Model, outputs: Outputs, params: Params, k: int) -> "Jacobian":
+    return (Factored if model.dense else Jacobian)(outputs, params, k)
 
 
-def traces(outputs: Outputs, params: Params, x: jax.Array, k: int) -> jax.Array:
-    """`(n,)`: each point's term of `Tr JᵀJ`, from a few rows of the Jacobian at a time."""
+@dataclasses.dataclass(frozen=True)
+class Jacobian:
+    """Of any function, from a few of its rows at a time."""
 
-    def of_point(point: jax.Array) -> jax.Array:
-        rows = jax.jacrev(lambda params: outputs(params, point[None]))(params)
-        return optax.tree.norm(rows, squared=True)
+    outputs: Outputs
+    params: Params
+    k: int
 
-    most = points_at_once(optax.tree.size(params) * k)
-    return jax.lax.map(
-        of_point, x, batch_size=max(b for b in range(1, most + 1) if len(x) % b == 0)
-    )
+    def ntk(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
+        """`(n1, n2)`: `J(x1) J(x2)ᵀ`, averaged over the outputs. Each row is `J(x2) (J(x1)ᵀe)`."""
+        outputs, k = self.outputs, self.k
+        _, push = jax.linearize(lambda params: outputs(params, x2), self.params)
+
+        def row(entry: jax.Array) -> jax.Array:
+            point, output = jnp.divmod(entry, k)
+            gradient = jax.grad(lambda params: outputs(params, x1[point][None])[0, output])
+            return push(gradient(self.params))[:, output]
+
+        return jax.lax.map(row, jnp.arange(len(x1) * k)).reshape(len(x1), k, len(x2)).mean(1)
+
+    def traces(self, x: jax.Array) -> jax.Array:
+        """`(n,)`: each point's term of `Tr JᵀJ`."""
+
+        def of_point(point: jax.Array) -> jax.Array:
+            rows = jax.jacrev(lambda params: self.outputs(params, point[None]))(self.params)
+            return optax.tree.norm(rows, squared=True)
+
+        most = points_at_once(optax.tree.size(self.params) * self.k)
+        return jax.lax.map(
+            of_point, x, batch_size=max(b for b in range(1, most + 1) if len(x) % b == 0)
+        )
 
 
 def points_at_once(entries: int) -> int:
-    """The most that `traces` takes, if the Jacobian has so many entries for each."""
+    """The most that `Jacobian.traces` takes, if there are so many entries for each."""
     room = 2**21 if jax.default_backend() == "cpu" else 2**23  # A CPU's must stay in its cache.
     return max(1, min(room // entries, 32))
+
+
+class Factored(Jacobian):
+    """Of a network whose parameters are all in dense layers. No row is ever formed.
+
+    A layer's part of a row is the outer product of what its weights see, and of the gradient at
+    its outputs. One backward pass gives that gradient for all points.
+    """
+
+    def ntk(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
+        (seen1, pull1), (seen2, pull2) = self._factors(x1), self._factors(x2)
+
+        def products(first: ByLayer, second: ByLayer) -> ByLayer:
+            return jax.tree.map(lambda a, b: jnp.matmul(a, b.T, precision="highest"), first, second)
+
+        def add(output: jax.Array, sums: ByLayer) -> ByLayer:
+            return optax.tree.add(sums, products(pull1(output), pull2(output)))
+
+        seen = products(seen1, seen2)
+        pulled = jax.lax.fori_loop(0, self.k, add, optax.tree.zeros_like(seen))
+        return jax.tree.reduce(jnp.add, optax.tree.mul(seen, pulled)) / self.k
+
+    def traces(self, x: jax.Array) -> jax.Array:
+        seen, pull = self._factors(x)
+
+        def of_output(output: jax.Array) -> jax.Array:
+            terms = jax.tree.map(lambda a, b: (a * a).sum(1) * (b * b).sum(1), seen, pull(output))
+            return jax.tree.reduce(jnp.add, terms)
+
+        return jax.lax.map(of_output, jnp.arange(self.k)).sum(0)
+
+    def _factors(self, x: jax.Array) -> tuple[ByLayer, Callable[[jax.Array], ByLayer]]:
+        """A row for each point: of what each layer sees and, given an output, of its gradient."""
+
+        def nudged(nudges: ByLayer) -> tuple[jax.Array, ByLayer]:
+            seen = {}
+
+            def intercept(
+                method: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any], context: Any
+            ) -> Any:
+                layer, result = context.module, method(*args, **kwargs)
+                if not (isinstance(layer, Affine) and context.method_name == "__call__"):
+                    return result
+                seen[layer.name] = layer.seen(*args)
+                return result + nudges[layer.name]
+
+            with nn.intercept_methods(intercept):
+                return self.outputs(self.params, x), seen
+
+        zeros = {
+            name: jnp.zeros_like(layer["kernel"], shape=(len(x), layer["kernel"].shape[1]))
+            for name, layer in self.params.items()
+        }
+        z, pull, seen = jax.vjp(nudged, zeros, has_aux=True)
+        return seen, lambda output: pull(jnp.zeros_like(z).at[:, output].set(1))[0]

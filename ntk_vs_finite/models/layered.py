@@ -78,6 +78,10 @@ class Layered(Model):
         return any(layer.spatial for layer in self.hidden)
 
     @property
+    def dense(self) -> bool:
+        return not self.spatial
+
+    @property
     def analytic(self) -> Self | None:
         return self if self.parameterization.has_kernel else None
 

@@ -55,6 +55,11 @@ class Model(abc.ABC):
         return False
 
     @property
+    def dense(self) -> bool:
+        """Whether all its parameters are known to be those of our own dense layers."""
+        return False
+
+    @property
     def analytic(self) -> "Layered | None":
         """Its description in layers, if wide networks follow the kernel of that."""
         return None

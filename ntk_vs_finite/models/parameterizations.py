@@ -205,3 +205,11 @@ class Affine(nn.Module):
         if bias := parameterization.bias(role, b_std):
             u += bias.multiplier * self.param("bias", bias.init, role.shape[-1:], jnp.float32)
         return u
+
+    def seen(self, h: jax.Array) -> jax.Array:
+        """What the parameters multiply: the scaled inputs, and a last entry for any bias."""
+        parameterization, w_std, b_std = self.scaling
+        parts = [parameterization.weights(self.role, w_std).multiplier * h]
+        if bias := parameterization.bias(self.role, b_std):
+            parts.append(jnp.full_like(h[..., :1], bias.multiplier))
+        return jnp.concatenate(parts, axis=-1)

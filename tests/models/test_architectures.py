@@ -70,7 +70,10 @@ def draw(module, x, rng, rule="ntk"):
 
 @functools.partial(jax.jit, static_argnums=0)
 def empirical_ntk(module, params, x):
-    return jacobian.ntk(lambda params, x: module.apply({"params": params}, x), params, x, x)
+    def outputs(params, x):
+        return module.apply({"params": params}, x)
+
+    return jacobian.Jacobian(outputs, params, outputs(params, x).shape[1]).ntk(x, x)
 
 
 @pytest.mark.filterwarnings("ignore:Using JAX autodiff", "ignore:`FanIn` layers assume")
@@ -132,15 +135,26 @@ def test_the_erf_mixture_is_tanh():
     np.testing.assert_allclose(special.erf(np.outer(u, slopes)) @ weights, np.tanh(u), atol=2e-7)
 
 
-def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian():
-    given = study({"model.kind": "cnn"})
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"model.kind": "cnn"},
+        {"model.layers": (Dense(), LayerNorm(), Residual(GELU, Dense()), RELU)},
+        {"model.parameterization": "standard", "model.bias_variance": 0.0},
+        {"model.parameterization": "mup"},
+    ],
+    ids=["convolutions", "dense layers", "no hidden bias", "mup"],
+)
+def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
+    given = study({"model.bias_variance": 0.2} | keys)
     data = data_lib.load(given.settings.data, images(7, classes=3), images(3, classes=3))
     one = Learner.of(given.model, given.recipe, data, 4)
     arrays = jax.device_put(task.of(data, given.recipe, 1.5, 0, chunk=3))
     module = one.network(1.5)
-    params = draw(module, data.train.x, np.random.default_rng(0))
+    rng, shapes = np.random.default_rng(0), shapes_of(module, data.train.x.shape)
+    params = jax.tree.map(lambda leaf: rng.standard_normal(leaf.shape, np.float32), shapes)
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)
-    full = np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
+    full = one.gain * np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
     member = types.SimpleNamespace(params=params)
     ntk, trace = jax.jit(
         lambda: [f(one, member, arrays) for f in (measure.ntk, measure.fisher_trace)]
