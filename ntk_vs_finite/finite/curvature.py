@@ -10,11 +10,13 @@ import optax
 
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
+from ntk_vs_finite.finite.packing import Packed, pack, unpack
 from ntk_vs_finite.finite.task import Chunks, Task
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import irregular
 
-_MOST_ROUNDS, _ROUNDS_A_TRY = 60, 6
+# Fewer rounds at first could settle on the guess before a larger eigenvalue has shown itself.
+_FIRST_ROUNDS, _FURTHER_ROUNDS, _MOST_ROUNDS = 6, 2, 60
 _RESIDUAL = 3e-3  # Some eigenvalue lies within this share of the result, and usually far closer.
 
 
@@ -29,51 +31,57 @@ def watch(
     learner = learner.carrying(member.running)
     derivatives = _derivatives(learner, member, task, *learner.points(task, batch))
 
-    def iterate(i: jax.Array, carry: tuple[Params, jax.Array]) -> tuple[Params, jax.Array]:
+    def iterate(i: jax.Array, carry: tuple[Packed, jax.Array]) -> tuple[Packed, jax.Array]:
         probe, _ = carry
         grads, product = derivatives(probe)
         stir = jnp.where(i == 0, jnp.copysign(0.3, optax.tree.vdot(grads, product)), 0)
         stirred = optax.tree.add_scale(_unit(product), stir, _unit(grads))
         return _unit(stirred), optax.tree.norm(product)
 
-    return jax.lax.fori_loop(0, rounds, iterate, (_unit(member.probe), jnp.float32(math.nan)))
+    first = (_unit(pack(member.probe)), jnp.float32(math.nan))
+    probe, curvature = jax.lax.fori_loop(0, rounds, iterate, first)
+    return unpack(probe, member.probe), curvature
 
 
 def sharpness(learner: Learner, member: Member, task: Task) -> jax.Array:
     """The largest eigenvalue of the whole objective's Hessian. NaN if it does not converge."""
     derivatives = _derivatives(learner, member, task, task.train, learner.train_size)
-    guess = _unit(jax.tree.map(irregular, member.shift))
+    guess = _unit(jax.tree.map(irregular, pack(member.shift)))
     if learner.recipe.optimizer.watched:  # The probe may have found the most negative one instead.
-        guess = optax.tree.add_scale(_unit(member.probe), 0.1, guess)
+        guess = optax.tree.add_scale(_unit(pack(member.probe)), 0.1, guess)
     return _lanczos(lambda v: derivatives(v)[1], _unit(guess))
 
 
 def _derivatives(
     learner: Learner, member: Member, task: Task, points: Chunks, count: int
-) -> Callable[[Params], tuple[Params, Params]]:
+) -> Callable[[Packed], tuple[Packed, Packed]]:
     """For a vector: the objective's gradient on those points, and its Hessian times the vector."""
 
     def gradient(shift: Params) -> Params:
         return learner.gradient(task, member.start, shift, points, count)[1]
 
+    def by_chunks(vector: Packed) -> tuple[Packed, Packed]:
+        grads, product = jax.jvp(gradient, (member.shift,), (unpack(vector, member.shift),))
+        return pack(grads), pack(product)
+
     if len(points.x) > 1:  # There is room for the activations of only one chunk.
-        return lambda vector: jax.jvp(gradient, (member.shift,), (vector,))
+        return by_chunks
     # The Hessian is symmetric, and forward mode would end in transposes, which are slow on a CPU.
     grads, multiply = jax.vjp(gradient, member.shift)
-    return lambda vector: (grads, *multiply(vector))
+    return lambda vector: (pack(grads), pack(multiply(unpack(vector, member.shift))))
 
 
 class _Lanczos(NamedTuple):
     """The last two vectors of the basis, and the tridiagonal matrix in it."""
 
     rounds: jax.Array
-    previous: Params
-    current: Params
+    previous: Packed
+    current: Packed
     diagonal: jax.Array
     beside: jax.Array
 
 
-def _lanczos(multiply: Callable[[Params], Params], start: Params) -> jax.Array:
+def _lanczos(multiply: Callable[[Packed], Packed], start: Packed) -> jax.Array:
     def extend(_: jax.Array, s: _Lanczos) -> _Lanczos:
         product = multiply(s.current)
         alpha, last = optax.tree.vdot(s.current, product), s.beside[s.rounds - 1]
@@ -85,7 +93,8 @@ def _lanczos(multiply: Callable[[Params], Params], start: Params) -> jax.Array:
         return _Lanczos(s.rounds + 1, s.current, _unit(rest), diagonal, beside)
 
     def try_more(carry: tuple[_Lanczos, jax.Array]) -> tuple[_Lanczos, jax.Array]:
-        s = jax.lax.fori_loop(0, _ROUNDS_A_TRY, extend, carry[0])
+        s, _ = carry
+        s = jax.lax.fori_loop(0, jnp.where(s.rounds, _FURTHER_ROUNDS, _FIRST_ROUNDS), extend, s)
         # The rows to come stand apart, and below the top eigenvalue.
         row = jnp.arange(_MOST_ROUNDS)
         filled = jnp.where(row < s.rounds, s.diagonal, s.diagonal[0] - s.beside[0])
@@ -103,6 +112,6 @@ def _lanczos(multiply: Callable[[Params], Params], start: Params) -> jax.Array:
     return jax.lax.while_loop(goes_on, try_more, (first, jnp.float32(math.nan)))[1]
 
 
-def _unit(tree: Params) -> Params:
+def _unit(tree: Packed) -> Packed:
     norm = optax.tree.norm(tree)
     return optax.tree.scale(jnp.where(norm > 0, 1 / norm, 0), tree)

@@ -23,7 +23,8 @@ from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Block, Schedule
 
-_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 8, 15  # Roughly what one call costs, in steps.
+# Roughly what one call costs, in steps, over how many times longer than a step it takes to compile.
+_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 3, 4
 
 
 @dataclasses.dataclass(frozen=True)

@@ -154,7 +154,9 @@ def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
     rng, shapes = np.random.default_rng(0), shapes_of(module, data.train.x.shape)
     params = jax.tree.map(lambda leaf: rng.standard_normal(leaf.shape, np.float32), shapes)
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)
-    full = one.gain * np.concatenate([b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1)
+    full = one.gain * np.concatenate(
+        [b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1
+    )
     member = types.SimpleNamespace(params=params)
     ntk, trace = jax.jit(
         lambda: [f(one, member, arrays) for f in (measure.ntk, measure.fisher_trace)]
