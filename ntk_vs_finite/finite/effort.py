@@ -5,6 +5,7 @@ The choice follows from sizes and never from a clock, so a resumed run rounds as
 
 import functools
 import math
+import threading
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,8 @@ PLAIN = Effort(4e7, (*_SIMPLE, ("xla_backend_optimization_level", 0)))
 LIGHT = Effort(5e8, (*_SIMPLE, ("xla_backend_optimization_level", 1)))
 FULL = Effort(math.inf)
 
+_trying = threading.Lock()  # A second thread could read JAX's cache while the first is writing it.
+
 
 def suited_to(numbers: float) -> Effort:
     return next((effort for effort in (PLAIN, LIGHT) if numbers < effort.numbers), FULL)
@@ -32,7 +35,8 @@ def suited_to(numbers: float) -> Effort:
 
 def options(effort: Effort) -> dict[str, int]:
     """Those that this XLA still has."""
-    return {name: value for name, value in effort.options if _is_known(name, value)}
+    with _trying:
+        return {name: value for name, value in effort.options if _is_known(name, value)}
 
 
 @functools.cache

@@ -30,10 +30,13 @@ Curvatures = Mapping[tuple[float, values.Width], float]
 
 def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
     devices = Devices.of(jax.devices())
+    at_once, widths = lanes.count(study, data, devices), study.settings.finite.widths
+    if at_once > 1:  # The widest takes longest, and its arithmetic goes well beside compilation.
+        widths = (widths[-1], *widths[:-1])
     with monitoring(run.tensorboard) as monitor:
 
-        def widths() -> Iterator[Callable[[], None]]:
-            for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+        def tasks() -> Iterator[Callable[[], None]]:
+            for place in itertools.product(study.weight_variances, widths):
                 first, folder = Ensemble.of(study, data, *place, devices), WidthFolder(run, *place)
                 header = _header(study, data, folder, first, curvatures.get(place))
                 record = WidthRecord(study, folder, header)
@@ -41,7 +44,7 @@ def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> N
                 first = first.at(header.learning_rate).following(record.schedule)
                 yield functools.partial(_train_width, record, first, monitor)
 
-        lanes.run(widths(), lanes.count(study, data, devices), monitor.terminate)
+        lanes.run(tasks(), at_once, monitor.terminate)
 
 
 def _header(

@@ -10,6 +10,7 @@ from concurrent import futures
 
 import jax
 
+from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite import memory
@@ -32,7 +33,7 @@ def count(study: Study, data: Dataset, devices: Devices) -> int:
     # Half stays free, so that a width is planned as it would be alone.
     fit = int(0.5 / max((plan.share for plan in plans), default=1))
     places = len(finite.widths) * len(study.weight_variances)
-    return max(1, min(fit, places, _MOST))
+    return max(1, min(fit, places, max(2, host.cores()), _MOST))
 
 
 def _inside_a_jax_scope() -> bool:

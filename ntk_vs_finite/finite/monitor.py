@@ -5,13 +5,15 @@ import dataclasses
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from typing import SupportsFloat
+from typing import TYPE_CHECKING, SupportsFloat
 
 import tqdm
 from etils import epath
 
 from ntk_vs_finite import job
-from ntk_vs_finite.store.events import EventLog
+
+if TYPE_CHECKING:
+    from ntk_vs_finite.store.events import EventLog
 
 
 @dataclasses.dataclass
@@ -21,7 +23,7 @@ class Monitor:
     folder: epath.Path
     leads: bool
     terminated: bool = False
-    _logs: dict[str, EventLog] = dataclasses.field(default_factory=dict)
+    _logs: dict[str, "EventLog"] = dataclasses.field(default_factory=dict)
 
     def terminate(self) -> None:
         """Asks each trainer to save and end."""
@@ -30,6 +32,8 @@ class Monitor:
     @contextlib.contextmanager
     def logging(self, name: str) -> Iterator[None]:
         """While it is open, `write` takes that name."""
+        from ntk_vs_finite.store.events import EventLog  # Slow to import, and only for training.
+
         self._logs[name] = EventLog(self.folder / name)
         try:
             yield

@@ -16,7 +16,7 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.models import hidden, modes, nnx, probing
+from ntk_vs_finite.models import hidden, modes, probing
 from ntk_vs_finite.models.layer import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
@@ -75,6 +75,8 @@ class OwnModule(Model):
         return "model.module has no analytic kernel; the same network as model.layers has one"
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
+        from ntk_vs_finite.models import nnx  # Slow to import, and only a user's module needs it.
+
         self.check_code()
         assert callable(self.factory)
         if nnx.builds_one(self.factory):

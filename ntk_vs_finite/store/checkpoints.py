@@ -2,6 +2,8 @@
 
 A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays. Beside them is a
 checksum for each member, since Orbax reads some damaged arrays back without a word.
+
+Orbax is imported late: it is slow to import, and a closed form alone never needs it.
 """
 
 import functools
@@ -16,7 +18,6 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from ntk_vs_finite.errors import UserError, first_line
@@ -68,6 +69,8 @@ def _checksum_beside(arrays: Mapping[str, Array]) -> Array:
 
 def save(path: epath.Path, tree: object) -> None:
     """Every process calls it, and writes its own shards. It counts once `files.is_committed`."""
+    import orbax.checkpoint as ocp
+
     lock.confirm(path)
     arrays = _named(tree)
     arrays["checksum"] = _checksum_beside(arrays)
@@ -89,8 +92,10 @@ def save(path: epath.Path, tree: object) -> None:
         ) from error
 
 
-def _load(path: epath.Path, args: ocp.args.PyTreeRestore | None = None) -> dict[str, Any] | None:
+def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
     """Reads on this process alone, so that a failure here leaves no other process waiting."""
+    import orbax.checkpoint as ocp
+
     if not files.is_committed(path):
         _warn_of_damage(path, "its save did not finish")
         return None
@@ -150,6 +155,8 @@ def restore(path: epath.Path, like: Tree, members: int) -> Tree | None:
 
     Rows past the first `members` are padding, which is cut or filled with zeros to fit.
     """
+    import orbax.checkpoint as ocp
+
     shapes = _named(like)
     some = next(iter(shapes.values()))
     shapes["checksum"] = jax.ShapeDtypeStruct(some.shape[:1], np.uint32, sharding=some.sharding)

@@ -182,6 +182,12 @@ def test_help_fits_a_screen_and_needs_no_heavy_library():
     assert max(map(len, shown.splitlines())) <= 110
 
 
+def test_what_only_training_needs_is_imported_late():
+    late = "{'orbax', 'tensorboardX', 'flax.nnx'} & set(sys.modules)"
+    script = f"import sys, ntk_vs_finite.experiment; print({late})"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"
+
+
 def test_the_manual_lists_the_keys_as_the_code_has_them():
     table = "".join(
         f"| `{name}` | `{field.default}` | {field.metadata['doc']} |\n"

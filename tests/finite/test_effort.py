@@ -1,5 +1,9 @@
 """How hard each program is optimised."""
 
+import time
+from concurrent import futures
+from unittest import mock
+
 import jax
 import pytest
 from support import SMALL, study
@@ -32,3 +36,14 @@ def test_options_that_xla_lacks_are_dropped():
     assert effort.options(effort.LIGHT)
     known = ("xla_backend_optimization_level", 0)
     assert effort.options(effort.Effort(1, (("xla_no_such_option", 0), known))) == dict([known])
+
+
+def test_threads_try_each_option_once(monkeypatch):
+    def slow_jit(*_, **__):
+        time.sleep(0.1)
+        return mock.Mock()
+
+    monkeypatch.setattr(jax, "jit", jit := mock.Mock(side_effect=slow_jit))
+    with futures.ThreadPoolExecutor(3) as pool:
+        list(pool.map(effort.options, [effort.Effort(1, (("xla_untried", 0),))] * 3))
+    jit.assert_called_once()

@@ -90,7 +90,8 @@ def test_a_relu_network_goes_through_the_catapult(tmp_path):
     assert lines["stable limit"].get_ydata()[0] == pytest.approx(2 / rate)
 
 
-def test_the_sharpness_is_the_hessians_largest_eigenvalue(tmp_path):
+def test_the_sharpness_is_the_hessians_largest_eigenvalue(tmp_path, monkeypatch):
+    monkeypatch.setattr("ntk_vs_finite.finite.packing._SMALL", 4)  # Some leaves are then large.
     found = run(SMALL | {"finite.widths": 4, "finite.measure": ()}, tmp_path)
 
     def largest_curvature(module, variables):
