@@ -21,6 +21,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from ntk_vs_finite import host
 
@@ -59,6 +60,7 @@ def render(draws: Sequence[Callable[[], Figure]]) -> list[Files]:
     """Each figure's files. This process and its helpers each take the next that is waiting."""
     style = {key: mpl.rcParams[key] for key in mpl.rcParams if key != "backend"}
     style["pdf.fonttype"] = 42  # Journals refuse the default, Type 3.
+    style["ps.fonttype"] = 42  # A PDF heeds this too, and would embed its font again for Greek.
     processes = min(host.cores(), len(draws) // _WORTH_A_PROCESS)
     with contextlib.ExitStack() as stack:
         helpers = [stack.enter_context(_helper()) for _ in range(processes - 1)]
@@ -76,6 +78,8 @@ def render(draws: Sequence[Callable[[], Figure]]) -> list[Files]:
 
 
 def _save(figure: Figure, style: dict[Any, Any]) -> Files:
+    for text in figure.findobj(Text):  # For a ligature, a PDF would embed its font once more.
+        text.set_fontfeatures(["-liga"])
     files = {}
     for suffix in SUFFIXES:
         buffer = io.BytesIO()

@@ -15,7 +15,7 @@ from ntk_vs_finite.report import style
 
 def curve(last):
     figure, [[ax]] = style.panels(1, 1)
-    ax.plot([1, last], [0, 1], label="a line")
+    ax.plot([1, last], [0, 1], label="infinite")
     style.finish(ax, style.time_axis(ax, timed=True), "y")
     return style.legend(figure)
 
@@ -38,6 +38,11 @@ def test_other_processes_give_the_same_files_in_the_users_style(monkeypatch):
     assert [files["png"] for files in shared] == [files["png"] for files in here]
     assert here[0]["png"] not in (unstyled["png"], here[1]["png"])
     assert all(b"/FontFile2" in files["pdf"] for files in shared)
+
+
+def test_a_pdf_embeds_its_font_once_for_all_of_greek_superscripts_and_fi():
+    [files] = sheet.render([functools.partial(curve, 1e8)])
+    assert files["pdf"].count(b"/FontFile2") == 1
 
 
 def test_a_figure_brings_no_jax_with_it():
