@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -200,11 +200,19 @@ class Affine(nn.Module):
     def __call__(self, h: jax.Array) -> jax.Array:
         role, (parameterization, w_std, b_std) = self.role, self.scaling
         weights = parameterization.weights(role, w_std)
-        kernel = self.param("kernel", weights.init, role.shape, jnp.float32)
+        kernel = self._parameter("kernel", weights, role.shape)
         u = weights.multiplier * jnp.matmul(h, kernel.reshape(role.fan_in, -1), precision="highest")
         if bias := parameterization.bias(role, b_std):
-            u += bias.multiplier * self.param("bias", bias.init, role.shape[-1:], jnp.float32)
+            u += bias.multiplier * self._parameter("bias", bias, role.shape[-1:])
         return u
+
+    @nn.nowrap
+    def _parameter(self, name: str, scale: Scale, shape: tuple[int, ...]) -> jax.Array:
+        """To check a shape, `param` traces the initialiser, which is most of a layer's tracing."""
+        given: Any = self.get_variable("params", name)
+        if getattr(given, "shape", None) == shape:
+            return given
+        return self.param(name, scale.init, shape, jnp.float32)
 
     def seen(self, h: jax.Array) -> jax.Array:
         """What the parameters multiply: the scaled inputs, and a last entry for any bias."""

@@ -4,6 +4,7 @@ import functools
 import math
 import types
 
+import flax
 import jax
 import numpy as np
 import pytest
@@ -207,3 +208,10 @@ def test_the_standard_parameterisation_is_glorot_with_no_hidden_bias():
 def test_layers_with_no_limit_are_refused(given, message):
     with pytest.raises(UserError, match=f"model.layers: .*{message}"):
         study({"model.layers": given})
+
+
+def test_a_network_refuses_the_parameters_of_another_width():
+    model, x = study({}).model, np.ones((2, 3), np.float32)
+    params = draw(model.network(8, 1, 1.5), x, np.random.default_rng(0))
+    with pytest.raises(flax.errors.ScopeParamShapeError):
+        model.network(4, 1, 1.5).apply({"params": params}, x)
