@@ -57,7 +57,7 @@ def power_of_ten(value: float, _position: float) -> str:
 
 
 def render(draws: Sequence[Callable[[], Figure]]) -> list[Files]:
-    """Each figure's files. This process and its helpers each take the next that is waiting."""
+    """Each figure's files. This process draws them all, and any that is free saves the next."""
     style = {key: mpl.rcParams[key] for key in mpl.rcParams if key != "backend"}
     style["pdf.fonttype"] = 42  # Journals refuse the default, Type 3.
     style["ps.fonttype"] = 42  # A PDF heeds this too, and would embed its font again for Greek.
@@ -65,14 +65,18 @@ def render(draws: Sequence[Callable[[], Figure]]) -> list[Files]:
     with contextlib.ExitStack() as stack:
         helpers = [stack.enter_context(_helper()) for _ in range(processes - 1)]
         pool = stack.enter_context(futures.ThreadPoolExecutor())
-        figures = [draw() for draw in draws]
-        stack.callback(figures.clear)  # After an error or Ctrl-C, nobody takes another.
+        figures: list[futures.Future[Figure]] = [futures.Future() for _ in draws]
+        for figure in figures:
+            stack.callback(figure.cancel)  # After an error or Ctrl-C, nobody waits for one,
+        stack.callback(figures.clear)  # and nobody takes another.
         waiting = enumerate(figures)
 
         def work(save: Save) -> dict[int, Files]:
-            return {i: save(figure, style) for i, figure in waiting}
+            return {i: save(figure.result(), style) for i, figure in waiting}
 
         shares = pool.map(work, helpers)
+        for figure, draw in zip(figures, draws, strict=True):
+            figure.set_result(draw())
         files = collections.ChainMap(work(_save), *shares)
     return [files[i] for i in range(len(draws))]
 

@@ -8,6 +8,7 @@ import time
 from unittest import mock
 
 import matplotlib as mpl
+import pytest
 
 from ntk_vs_finite import host, sheet
 from ntk_vs_finite.report import style
@@ -38,6 +39,13 @@ def test_other_processes_give_the_same_files_in_the_users_style(monkeypatch):
     assert [files["png"] for files in shared] == [files["png"] for files in here]
     assert here[0]["png"] not in (unstyled["png"], here[1]["png"])
     assert all(b"/FontFile2" in files["pdf"] for files in shared)
+
+
+def test_a_figure_that_fails_leaves_no_helper_waiting_for_it(monkeypatch):
+    monkeypatch.setattr(host, "cores", lambda: 2)
+    monkeypatch.setattr(sheet, "_WORTH_A_PROCESS", 1)
+    with pytest.raises(ZeroDivisionError):
+        sheet.render([slowly(lambda: 1 / 0), functools.partial(curve, 10)])
 
 
 def test_a_pdf_embeds_its_font_once_for_all_of_greek_superscripts_and_fi():
