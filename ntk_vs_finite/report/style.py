@@ -173,8 +173,8 @@ def _log_ticks(low: float, high: float) -> list[float]:
         # Locators add a tick beyond each end, and the ends themselves carry rounding.
         return [t for t in locator.tick_values(low, high) if low * 0.999 <= t <= high * 1.001]
 
-    decades = inside(ticker.LogLocator(numticks=7))
-    return decades if len(decades) >= 2 else inside(ticker.LogLocator(subs=(1, 2, 5), numticks=7))
+    coarse = (inside(ticker.LogLocator(subs=subs, numticks=7)) for subs in ((1,), (1, 2, 5)))
+    return next((ticks for ticks in coarse if len(ticks) >= 2), inside(ticker.AutoLocator()))
 
 
 def _set_ticks(axis: Axis, ticks: Sequence[float], plain: bool = False) -> None:
