@@ -173,8 +173,11 @@ def _log_ticks(low: float, high: float) -> list[float]:
         # Locators add a tick beyond each end, and the ends themselves carry rounding.
         return [t for t in locator.tick_values(low, high) if low * 0.999 <= t <= high * 1.001]
 
-    coarse = (inside(ticker.LogLocator(subs=subs, numticks=7)) for subs in ((1,), (1, 2, 5)))
-    return next((ticks for ticks in coarse if len(ticks) >= 2), inside(ticker.AutoLocator()))
+    for subs in ((1,), (1, 2, 5)):
+        ticks = inside(ticker.LogLocator(subs=subs, numticks=7))
+        if len(ticks) >= 2:
+            return ticks
+    return inside(ticker.AutoLocator())
 
 
 def _set_ticks(axis: Axis, ticks: Sequence[float], plain: bool = False) -> None:
