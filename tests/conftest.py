@@ -23,12 +23,15 @@ pytest.register_assert_rewrite("support")
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """One cache for all tests and the commands that they start, and not the user's own."""
+    """Gives all tests, and the commands that they start, one cache of compiled programs.
+
+    It is temporary, unless `JAX_COMPILATION_CACHE_DIR` names a folder to keep between test runs.
+    """
     import jax
 
     base = tmp_path_factory.getbasetemp()  # Each of xdist's workers has its own, side by side.
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

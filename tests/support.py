@@ -16,7 +16,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.study import Study
 
 ROOT = pathlib.Path(__file__).parents[1]
-DATA = ROOT / "tests" / "data"
+DATA = ROOT / "tests" / "fixtures"
 PLACE = ["ensemble", "weight_variance", "width", "step", "tau", "split", "layer", "quantity"]
 
 # The smallest run that has all six ensembles.

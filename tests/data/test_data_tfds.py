@@ -25,7 +25,7 @@ from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import load
 from ntk_vs_finite.errors import UserError
 
-TFDS = Path(__file__).parents[1] / "data" / "tfds"
+TFDS = Path(__file__).parents[1] / "fixtures" / "tfds"
 IMAGES = (10 * np.arange(18).reshape(-1, 1, 1) + np.arange(12).reshape(4, 3)).astype(np.uint8)
 LABELS = np.arange(18, dtype=np.uint8) % 3
 

@@ -10,7 +10,7 @@ from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import load
 from ntk_vs_finite.errors import UserError
 
-CASES = Path(__file__).parents[1] / "data" / "cases"
+CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 X = np.random.default_rng(0).normal(size=(8, 2))
 SCATTERED = [907, 15, 4410, 262, 78, 1999, 531, 64]
 

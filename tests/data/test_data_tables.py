@@ -11,7 +11,7 @@ from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import disk, load
 from ntk_vs_finite.errors import UserError
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[1] / "fixtures"
 CLEAN = "a,b,y\n1.5,-2,0.25\n3,4.125,-1\n0.1,1e3,2.5\n7,8,9\n"
 BODY = CLEAN.partition("\n")[2]
 X = [[1.5, -2], [3, 4.125], [0.1, 1000], [7, 8]]
