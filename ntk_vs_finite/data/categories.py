@@ -22,6 +22,8 @@ def are_in(column: Column) -> bool:
     is_number = ~np.isnan(column.numbers())
     if is_number.mean() >= 0.5 or not any(isinstance(cell, str | bytes) for cell in column.cells):
         return False
+    if column.holds_quantities():
+        return False
     given = ~column.missing(among_words=False)
     digits = {text for text in column.distinct[0] if re.match(r"[-+−]?\d", text)}
     quantities = digits if len(digits) > MANY else set()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ntk_vs_finite.data import units
 from ntk_vs_finite.data.examples import Origin
 
 MISSING_ANYWHERE = {"", "na", "n/a", "<na>", "nan", "null", "?", "#n/a", "#div/0!"}
@@ -111,6 +112,18 @@ class Column:
         marks = MISSING_ANYWHERE if among_words else MISSING
         return self.each(lambda text: text.casefold() in marks)
 
+    def holds_quantities(self) -> bool:
+        """Whether the cells are mostly numbers with a unit, such as `58 cm`."""
+        return units.are_quantities(text for text in self.distinct[0] if not means_missing(text))
+
+    def number_faults(self, at_fault: np.ndarray, cure: str, if_categories: str) -> list[str]:
+        """As `faults`, with a line of its own for the numbers that have a unit."""
+        if not at_fault.any():
+            return []
+        with_unit = at_fault & self.each(lambda text: units.unit_of(text) is not None)
+        unit_cure = f"Write plain numbers, all in one unit, or {if_categories}."
+        return self.faults(with_unit, unit_cure) + self.faults(at_fault & ~with_unit, cure)
+
     def take(self, rows: np.ndarray, origin: Origin) -> "Column":
         return dataclasses.replace(self, cells=self.cells[rows], origin=origin)
 
@@ -131,6 +144,8 @@ class Column:
         elif re.fullmatch(r"[-+]?\d[\d.,' \xa0\u202f]*\d", text):
             problem = f"{text!r} is not a number with {self.notation.decimal!r} as its decimal mark"
             cure = "Mend it, or set 'sep', 'decimal' or 'thousands' in data.read_options."
+        elif units.unit_of(text):
+            problem = f"{text[:40]!r} is not a number alone, but a number with a unit"
         else:
             problem = f"{text[:40]!r} is not a number"
         more = f" (the first of {count} such cells)" if count > 1 else ""
@@ -165,6 +180,8 @@ def holds_labels(column: Column, task: str | None) -> bool:
         return False
     if task == "classification":
         return bool(np.sum(~is_number) > 1)
+    if column.holds_quantities():
+        return False
     return not is_number.any() and not any(map(resembles_number, column.distinct[0]))
 
 

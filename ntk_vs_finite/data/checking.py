@@ -98,7 +98,11 @@ def _input_faults(part: Part, is_text: list[bool], policy: str) -> list[str]:
             cure = "Fill it in, or set data.missing to drop or mean."
             problems += column.faults(missing, EMPTY if missing.all() else cure)
         if not text:
-            problems += column.faults(~np.isfinite(column.numbers()) & ~missing, NOT_A_NUMBER)
+            problems += column.number_faults(
+                ~np.isfinite(column.numbers()) & ~missing,
+                NOT_A_NUMBER,
+                "name the column in data.categorical if each value is a category",
+            )
     return problems
 
 
@@ -113,7 +117,9 @@ def _target_faults(part: Part, labelled: bool, settings: DataSettings) -> list[s
         if settings.missing != "drop":
             problems += column.faults(missing, "Give the target, or set data.missing=drop.")
             bad &= ~missing
-        problems += column.faults(bad, cure)
+        problems += column.number_faults(
+            bad, cure, "set data.task=classification if each value is a class"
+        )
     return problems
 
 

@@ -13,6 +13,10 @@ from ntk_vs_finite.errors import UserError
 # liac-arff cuts the fraction off an "integer", which Weka keeps, and it knows no dates.
 ATTRIBUTE = r"""(?i)^(@attribute +('.*?'|".*?"|\S+) +)"""
 RETYPED = ((ATTRIBUTE + "integer.*", r"\1real"), (ATTRIBUTE + r"date\b.*", r"\1string"))
+# A comment starts at a % outside quotes, unless that is the percent sign that ends a value.
+BEFORE_COMMENT = re.compile(
+    r"""(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\d%(?=\s*(?:[,}%]|$))|[^%])*"""
+)
 
 
 def read(path: Path, options: tables.ReadOptions) -> tables.Table:
@@ -21,7 +25,7 @@ def read(path: Path, options: tables.ReadOptions) -> tables.Table:
     with disk.reading(path, "an ARFF file", LookupError):
         lines = {n: _mended(line) for n, line in delimited.lines_of(path, options).items()}
     start = next((n for n, line in lines.items() if line.lower().startswith("@data")), len(lines))
-    rows = [n for n, line in lines.items() if n > start and line and not line.startswith("%")]
+    rows = [n for n, line in lines.items() if n > start and line]
     if not rows:
         raise UserError(f"{path} is truncated or not ARFF: it has no rows below a line @data.")
     width = sum(line.lower().startswith("@attribute") for line in lines.values())
@@ -44,6 +48,8 @@ def read(path: Path, options: tables.ReadOptions) -> tables.Table:
 
 
 def _mended(line: str) -> str:
+    if "%" in line and (content := BEFORE_COMMENT.match(line)):
+        line = content[0]
     line = line.strip()
     if line.startswith("@"):
         line = line.replace("\t", " ")
