@@ -61,8 +61,14 @@ def check_code(study: Study, data: Dataset, run: Folder) -> Study:
 
 
 def check_analysis(study: Study, data: Dataset) -> None:
-    """What the run is sure to solve must fit on the first process, which solves it."""
-    if (study.closed_form or study.settings.infinite.nngp) and (model := study.model.analytic):
+    """Checks that every limit which the run will solve fits on the first process, which solves it.
+
+    Raises:
+      UserError: If the solver does not fit. The message names settings with which it would.
+    """
+    follows_steps = study.settings.finite.widths and (study.has_twins or study.lazy)
+    needs_solver = study.closed_form or study.settings.infinite.nngp or follows_steps
+    if needs_solver and (model := study.model.analytic):
         model.check_code()
 
         def check() -> None:

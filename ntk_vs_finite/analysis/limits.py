@@ -46,14 +46,9 @@ class Limits:
     def solver(self) -> solvers.Solver:
         return solvers.for_analysis(self.study.settings, self.model, self.data, self.notes)
 
-    @functools.cached_property
+    @property
     def why_no_twins(self) -> str | None:
-        """The study's reason, or a want of memory: such a run trains all the same."""
-        if self.study.has_twins and not self.study.closed_form:
-            try:
-                _ = self.solver
-            except UserError as error:
-                return f"it does not fit in memory. {error}".removesuffix(".")
+        """Why the networks have no twins. It follows from the settings, never from the machine."""
         return self.study.why_no_twins
 
     @functools.cached_property

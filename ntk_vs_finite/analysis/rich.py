@@ -48,9 +48,6 @@ def lazy(limits: Limits, begun: Begun, findings: Findings) -> Iterator[Rows]:
     if (study := limits.study.lazy) is None:
         return
     limits, record = dataclasses.replace(limits, study=study), begun.record
-    if why := limits.why_no_twins:
-        findings.notes.append(f"The lazy limit is left out: {why}.")
-        return
     limit = limits.under_steps(1, record.header.learning_rate)
     starts = {split: np.zeros_like(begun.start[split][:1]) for split in SPLITS}
     try:

@@ -11,7 +11,7 @@ class InfiniteSettings:
     solver: str = key(
         "auto",
         values.choice("auto", "exact", "iterative"),
-        "`exact`, `iterative` for whole data sets, or `auto`: exact wherever that fits in memory.",
+        "`exact`, `iterative` for whole data sets, or `auto`: exact if that needs at most 12 GB.",
     )
     nngp: bool = key(
         False,

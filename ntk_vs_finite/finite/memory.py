@@ -64,13 +64,22 @@ def sizes(learner: Learner, shape: Shape) -> Sizes:
 
 
 def budget(devices: Devices, memory_gb: float | None) -> float:
-    """Bytes for each device. CPU devices share the host's memory."""
+    """Returns the bytes that training may take on each device.
+
+    Every device runs the same program, so the accelerator with the least memory free sets the
+    budget. CPU devices share the host's memory.
+
+    Args:
+      devices: The devices that will train.
+      memory_gb: The setting `finite.memory_gb`, which is taken as it is if it is given.
+    """
     if memory_gb is not None:
         return memory_gb * 1e9
     local = devices.mesh.local_devices
     if not devices.on_cpu:
-        if limit := (local[0].memory_stats() or {}).get("bytes_limit"):
-            return 0.9 * limit
+        stats = [device.memory_stats() or {} for device in local]
+        if all(each.get("bytes_limit") for each in stats):
+            return 0.9 * min(each["bytes_limit"] - each.get("bytes_in_use", 0) for each in stats)
         _warn_once_of_unknown_memory(local[0].device_kind)
     return 0.7 * host.free_memory() / len(local)
 

@@ -1,6 +1,6 @@
 """Dense linear algebra in float64: on an accelerator where that pays, and else on the host.
 
-Results are NumPy arrays either way. They agree to rounding, but for the signs of eigenvectors.
+Results are NumPy arrays either way. They agree to rounding.
 """
 
 import abc
@@ -15,6 +15,8 @@ from scipy import linalg
 from ntk_vs_finite.training.precision import free_accelerators, in_float64
 
 WORTH_SENDING = 2000  # Rows. On fewer, the host has finished before a program is compiled.
+# LAPACK's `syevd` takes a workspace of 2n² + 6n + 1 numbers, and SciPy counts them in 32 bits.
+MAX_EIGH_ROWS = 32_766
 _MATRICES = 8  # On a device at once: an eigensolver's input, output and workspace.
 _EIGH_BELOW = 2**14  # Rows. From 2 GiB on, the workspace of a GPU's eigensolver overflows.
 
@@ -59,7 +61,8 @@ class Host(Algebra):
         return a @ b
 
     def eigh(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+        values, vectors = linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+        return values, _with_fixed_signs(vectors)
 
     def half_log_det(self, matrix: np.ndarray) -> float:
         root = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
@@ -95,7 +98,8 @@ class Device(Algebra):
             return Host().eigh(matrix)
         with in_float64(self.device):
             values, vectors = jnp.linalg.eigh(matrix, UPLO="L", symmetrize_input=False)
-            return _solved(values, "The eigenvalues did not converge."), np.array(vectors)
+            rising = _solved(values, "The eigenvalues did not converge.")
+            return rising, _with_fixed_signs(np.array(vectors))
 
     def half_log_det(self, matrix: np.ndarray) -> float:
         with in_float64(self.device):
@@ -106,6 +110,18 @@ class Device(Algebra):
     ) -> np.ndarray:
         with in_float64(self.device):
             return np.array(_quadratic_forms(rows, matrix, mix, basis))
+
+
+def _with_fixed_signs(vectors: np.ndarray) -> np.ndarray:
+    """Flips eigenvectors in place, so that each points along one fixed random direction.
+
+    Seeded draws are made in the eigenbasis, so they would otherwise depend on whether an
+    accelerator had room for the matrix. A small matrix is never sent to one, and is left as it is.
+    """
+    if len(vectors) >= WORTH_SENDING:
+        direction = np.random.default_rng(0).standard_normal(len(vectors))
+        vectors *= np.where(direction @ vectors < 0, -1.0, 1.0)
+    return vectors
 
 
 def _solved(result: jax.Array, otherwise: str) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Whether the kernel and the closed form fit in the host's memory."""
+"""How much of the host's memory each solver needs, and the refusal of a run that lacks it.
+
+The memory that is free decides only whether a run goes ahead. It never changes how the run is
+solved, so that one config gives one table on every machine where it fits.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,7 +12,7 @@ import numpy as np
 from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite import kernels
+from ntk_vs_finite.infinite import algebra, kernels
 from ntk_vs_finite.models import kernel, layer
 from ntk_vs_finite.models.layered import Layered
 
@@ -17,29 +21,57 @@ _TILE_ARRAYS = 8  # Both kernels, before a layer and after it, and temporaries.
 
 
 def bytes_needed(train: int, test: int, positions: int) -> float:
-    """The peak: the eigensolver's or the spectrum's arrays, or else a Gibbs layer's kernel."""
+    """Returns the exact solver's peak memory in bytes.
+
+    The peak is reached either in the eigendecomposition or in the Gibbs information of a hidden
+    layer, which holds one kernel for each of the layer's `positions`.
+
+    Args:
+      train, test: The numbers of training and test points.
+      positions: The most positions that a hidden layer has. A dense layer has one.
+    """
     return 8 * max(7 * train**2 + 6 * train * test, (positions + 4) * train**2) + 1e9
 
 
+def exact_bytes(model: Layered, data: Dataset) -> float:
+    """Returns the exact solver's peak memory for this network and data set, in bytes."""
+    return bytes_needed(len(data.train), len(data.test), _positions(model, data))
+
+
 def check_closed_form(model: Layered, data: Dataset) -> None:
-    """What analysis needs."""
-    place = layer.Place(data.train.x.shape[1:], model.widths(1, 1))
-    shapes = (layer.output_shape(hidden.before, place) for hidden in model.hidden_layers)
-    positions = max(map(math.prod, shapes), default=1)
+    """Checks that the whole kernel can be held and decomposed, as the exact solver does.
+
+    Raises:
+      UserError: If it needs more memory than is free, or has more rows than LAPACK can decompose.
+        The message gives a size that would fit.
+    """
     train, test, free = len(data.train), len(data.test), host.free_memory()
-    needed = bytes_needed(train, test, positions)
-    if needed <= free:
+    positions, needed = _positions(model, data), exact_bytes(model, data)
+    if needed <= free and train <= algebra.MAX_EIGH_ROWS:
         return
-    fits = _points_that_fit(train, lambda n: bytes_needed(n, min(test, n), positions), free)
-    raise UserError(
+    problem = (
         f"The closed form on {train:,} training and {test:,} test points needs "
-        f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
-        f"data.train_size={fits} with data.test_size={min(test, fits)} would fit."
+        f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free."
     )
+    if train > algebra.MAX_EIGH_ROWS:
+        problem += (
+            f" On any machine, LAPACK can decompose a kernel of at most {algebra.MAX_EIGH_ROWS:,} "
+            "points."
+        )
+    fits = _points_that_fit(
+        min(train, algebra.MAX_EIGH_ROWS), lambda n: bytes_needed(n, min(test, n), positions), free
+    )
+    raise _refusal(problem, fits, f" with data.test_size={min(test, fits)}")
 
 
 def check_kernel(data: Dataset) -> None:
-    """What training needs: the two kernels among the training points, for the NTK's λmax."""
+    """Checks that the NTK and the NNGP kernel among the training points can both be held.
+
+    That is all that training needs, to set its step size from the NTK's largest eigenvalue.
+
+    Raises:
+      UserError: If they need more memory than is free.
+    """
     train, free = len(data.train), host.free_memory()
     # Where inputs repeat, both are built on the distinct ones and then copied out.
     copies = 2 if len(kernels.distinct(data.train.x)[0]) == train else 4
@@ -48,31 +80,48 @@ def check_kernel(data: Dataset) -> None:
         return 8 * copies * points**2 + 1e9
 
     if needed(train) > free:
-        raise UserError(
+        raise _refusal(
             f"The kernel on {train:,} training points, which sets the step size, needs "
-            f"{needed(train) / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
-            f"data.train_size={_points_that_fit(train, needed, free)} would fit."
+            f"{needed(train) / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free.",
+            _points_that_fit(train, needed, free),
         )
-
-
-def iterative_bytes(points: int, basis: int) -> float:
-    """Beside the kernel: the basis, and some thousands of vectors for inputs, results and draws."""
-    return 8 * points * (min(points, basis) + 3000) + 1e9
 
 
 def basis_size(points: int) -> int:
-    """As many vectors as fit beside the others, in half of the machine's memory."""
-    return int(np.clip(host.total_memory() / (16 * points) - 3000, BASIS // 6, BASIS))
+    """Returns the most vectors in the iterative solver's basis, for so many training points."""
+    return min(points, BASIS)
+
+
+def iterative_bytes(points: int) -> float:
+    """Returns the bytes that the iterative solver needs for so many training points.
+
+    They hold its basis, and some thousands of vectors for inputs, results and draws. The kernel is
+    not counted, since any block of it that finds no room is computed again when it is needed.
+    """
+    return 8 * points * (basis_size(points) + 3000) + 1e9
 
 
 def check_iterative(data: Dataset) -> None:
-    """The kernel itself need not fit."""
+    """Checks that the iterative solver's vectors can be held.
+
+    Raises:
+      UserError: If they need more memory than is free.
+    """
     train, free = len(data.train), host.free_memory()
-    if (needed := iterative_bytes(train, basis_size(train))) > free:
-        raise UserError(
+    if (needed := iterative_bytes(train)) > free:
+        raise _refusal(
             f"The iterative solver on {train:,} training points needs {needed / 1e9:,.1f} GB of "
-            f"memory for its vectors, and {free / 1e9:.1f} GB is free. Lower data.train_size."
+            f"memory for its vectors, and {free / 1e9:.1f} GB is free.",
+            _points_that_fit(train, iterative_bytes, free),
+            " with infinite.solver=iterative",
         )
+
+
+def iterative_alternative(data: Dataset) -> str:
+    """Returns a sentence for the exact solver's refusals: whether the iterative one would fit."""
+    needed = iterative_bytes(len(data.train))
+    verdict = "would fit" if needed <= host.free_memory() else "does not fit either"
+    return f"infinite.solver=iterative needs {needed / 1e9:,.1f} GB for all points, and {verdict}."
 
 
 def check_tile(network: kernels.InfiniteNetwork, x: np.ndarray) -> None:
@@ -89,8 +138,21 @@ def check_tile(network: kernels.InfiniteNetwork, x: np.ndarray) -> None:
         )
 
 
+def _positions(model: Layered, data: Dataset) -> int:
+    """The most positions that any hidden layer has."""
+    place = layer.Place(data.train.x.shape[1:], model.widths(1, 1))
+    shapes = (layer.output_shape(hidden.before, place) for hidden in model.hidden_layers)
+    return max(map(math.prod, shapes), default=1)
+
+
 def _points_that_fit(points: int, needed: Callable[[int], float], free: float) -> int:
-    """Rounded down to two digits."""
-    while points > 2 and needed(points) > 0.9 * free:
+    """At most `points`, rounded down to two digits. Zero if not even two points would fit."""
+    while points >= 2 and needed(points) > 0.9 * free:
         points = int(points * 0.95)
-    return max(2, points - points % 10 ** (len(str(points)) - 2) if points > 9 else points)
+    return points - points % 10 ** max(0, len(str(points)) - 2) if points >= 2 else 0
+
+
+def _refusal(problem: str, train_size: int, other_settings: str = "") -> UserError:
+    if not train_size:
+        return UserError(f"{problem} Free some memory, or use a larger machine.")
+    return UserError(f"{problem} data.train_size={train_size}{other_settings} would fit.")

@@ -1,8 +1,9 @@
 """Which solver takes which recipe and size, and the curvature that sizes its steps."""
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
@@ -23,6 +24,10 @@ from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.training.batches import Batches
 from ntk_vs_finite.training.recipe import Recipe
 
+# `infinite.solver=auto` takes the exact solver if that needs at most this much memory, which a
+# machine with 16 GB has to spare. It is a constant so that every machine makes the same choice.
+AUTO_EXACT_BYTES = 12e9
+
 
 @dataclasses.dataclass(frozen=True)
 class Solver(abc.ABC):
@@ -31,6 +36,14 @@ class Solver(abc.ABC):
     data: Dataset
     seed: int
     notes: list[str]
+
+    @abc.abstractmethod
+    def check_analysis(self, model: Layered) -> None:
+        """Raises UserError unless this machine can solve that network's limit."""
+
+    @abc.abstractmethod
+    def check_curvature(self) -> None:
+        """Raises UserError unless this machine can find `largest_eigenvalue`."""
 
     @abc.abstractmethod
     def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
@@ -57,6 +70,14 @@ class Solver(abc.ABC):
 class Exact(Solver):
     """Holds whole kernels, and decomposes them."""
 
+    def check_analysis(self, model: Layered) -> None:
+        with self._naming_the_alternative():
+            memory.check_closed_form(model, self.data)
+
+    def check_curvature(self) -> None:
+        with self._naming_the_alternative():
+            memory.check_kernel(self.data)
+
     def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
         return Spectral(network, self.data, recipe, self.seed)
 
@@ -74,9 +95,22 @@ class Exact(Solver):
     def largest_eigenvalue(self, network: InfiniteNetwork) -> float:
         return spectrum.largest_eigenvalue(network, self.data.train.x)
 
+    @contextlib.contextmanager
+    def _naming_the_alternative(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{error} {memory.iterative_alternative(self.data)}") from None
+
 
 class Iterative(Solver):
     """Only multiplies by kernels, and samples the untrained ensemble."""
+
+    def check_analysis(self, model: Layered) -> None:
+        memory.check_iterative(self.data)
+
+    def check_curvature(self) -> None:
+        memory.check_iterative(self.data)
 
     def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
         lower = " and i_theta_d_lower" if self.data.noise_variance else ""
@@ -121,35 +155,31 @@ class Iterative(Solver):
         )
 
 
-Check = Callable[[], None]  # Raises UserError unless the exact solver fits.
+SOLVERS: dict[str, type[Solver]] = {"exact": Exact, "iterative": Iterative}
 
 
-def _exact(exact_fits: Check, data: Dataset, seed: int, notes: list[str]) -> Solver:
-    exact_fits()
-    return Exact(data, seed, notes)
+def choose(settings: Settings, model: Layered, data: Dataset, notes: list[str]) -> Solver:
+    """Returns the solver that `infinite.solver` names, whether or not it fits on this machine.
 
+    Under `auto` the choice follows from the sizes of the data and of the network alone.
 
-def _iterative(exact_fits: Check, data: Dataset, seed: int, notes: list[str]) -> Solver:
-    memory.check_iterative(data)
-    return Iterative(data, seed, notes)
-
-
-def _auto(exact_fits: Check, data: Dataset, seed: int, notes: list[str]) -> Solver:
-    try:
-        return _exact(exact_fits, data, seed, notes)
-    except UserError as too_large:
-        try:
-            solver = _iterative(exact_fits, data, seed, notes)
-        except UserError as also:
-            raise UserError(f"{too_large} {also}") from None
-        notes.append(
-            f"The exact solver does not fit in memory on {len(data.train):,} training points, so "
-            "infinite.solver=auto takes the iterative one."
-        )
-        return solver
-
-
-CHOICES = {"exact": _exact, "iterative": _iterative, "auto": _auto}
+    Args:
+      settings: The run's settings.
+      model: The network whose limit is wanted.
+      data: The training and test points.
+      notes: Gains what the reader should know of the choice, and later what the solver leaves out.
+    """
+    name = settings.infinite.solver
+    if name == "auto":
+        needed = memory.exact_bytes(model, data)
+        name = "exact" if needed <= AUTO_EXACT_BYTES else "iterative"
+        if name == "iterative":
+            notes.append(
+                f"On {len(data.train):,} training points the exact solver would need "
+                f"{needed / 1e9:,.1f} GB of memory. Beyond {AUTO_EXACT_BYTES / 1e9:g} GB, "
+                "infinite.solver=auto takes the iterative one."
+            )
+    return SOLVERS[name](data, settings.seed, notes)
 
 
 def takes_steps(recipe: Recipe) -> bool:
@@ -158,8 +188,14 @@ def takes_steps(recipe: Recipe) -> bool:
 
 
 def for_analysis(settings: Settings, model: Layered, data: Dataset, notes: list[str]) -> Solver:
-    """Raises UserError if the one that the settings ask for does not fit in memory."""
-    solver = _chosen(settings, lambda: memory.check_closed_form(model, data), data, notes)
+    """Returns the solver that `choose` gives for these arguments, once it is known to fit.
+
+    Raises:
+      UserError: If this machine cannot run it. The message names settings that would fit.
+    """
+    release()  # A kernel that is still held would count as memory in use.
+    solver = choose(settings, model, data, notes)
+    solver.check_analysis(model)
     memory.check_tile(InfiniteNetwork(model, 1.0), data.train.x)
     return solver
 
@@ -179,15 +215,12 @@ def curvature(
     """The largest that the objective has at infinite width: on the whole set, or on a batch."""
     x = data.train.x
     if batches is None:
-        solver = _chosen(settings, lambda: memory.check_kernel(data), data, [])
+        release()
+        solver = choose(settings, network.model, data, [])
+        solver.check_curvature()
         return recipe.curvature(solver.largest_eigenvalue(network), len(x), len(x))
     blocks = (network.train(x[rows]).ntk for rows in np.unique(np.sort(batches.first_few), axis=0))
     largest = max(
         linalg.eigvalsh(block, subset_by_index=[len(block) - 1] * 2)[0] for block in blocks
     )
     return recipe.curvature(float(largest), batches.size, len(x))
-
-
-def _chosen(settings: Settings, exact_fits: Check, data: Dataset, notes: list[str]) -> Solver:
-    release()  # Or its memory would count as taken.
-    return CHOICES[settings.infinite.solver](exact_fits, data, settings.seed, notes)

@@ -17,7 +17,7 @@ import optax
 import tqdm
 
 from ntk_vs_finite.training.optimizers import Update
-from ntk_vs_finite.training.precision import in_float64
+from ntk_vs_finite.training.precision import float64_device_for, in_float64
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Block, Schedule
 
@@ -48,7 +48,10 @@ def walk(
     recipe: Recipe, schedule: Schedule, ntk: np.ndarray, targets: np.ndarray, start: np.ndarray
 ) -> Iterator[Walked]:
     """At each of the schedule's marks."""
-    with in_float64():
+    # An update may copy the kernel. It also holds some twenty arrays of the outputs' size: the
+    # state before and after it, the gradients and the moves.
+    device = float64_device_for(8 * (2 * ntk.size + 20 * start.size))
+    with in_float64(device):
         kernel, problem = jnp.asarray(ntk), Problem(jnp.asarray(targets), jnp.asarray(start))
         state = begin(recipe, problem)
 
@@ -60,7 +63,7 @@ def walk(
         yield reached()
     with tqdm.tqdm(desc="The limit", total=max(schedule.marks), disable=None, leave=False) as bar:
         for first, last in schedule.spans():
-            with in_float64():
+            with in_float64(device):
                 state = advance(
                     recipe, kernel, problem, state, schedule.block(first, last, np.float64)
                 )

@@ -20,6 +20,12 @@ def free_accelerators() -> dict[jax.Device, float]:
     }
 
 
+def float64_device_for(nbytes: float) -> jax.Device:
+    """Returns the first accelerator with float64 and so many bytes free, or else the host's CPU."""
+    roomy = (device for device, free in free_accelerators().items() if nbytes <= free)
+    return next(roomy, None) or jax.local_devices(backend="cpu")[0]
+
+
 @contextlib.contextmanager
 def in_float64(device: jax.Device | None = None) -> Iterator[None]:
     """A scope in which JAX computes in float64: on an accelerator, if there is one that can."""

@@ -32,6 +32,15 @@ def test_a_device_that_does_not_tell_its_memory_gets_the_hosts(monkeypatch, capl
     assert "finite.memory_gb" in caplog.text
 
 
+def test_the_budget_leaves_out_what_is_in_use_on_the_fullest_device():
+    def gpu(in_use):
+        stats = {"bytes_limit": 16e9, "bytes_in_use": in_use}
+        return mock.Mock(platform="gpu", memory_stats=lambda: stats)
+
+    devices = Devices(mock.Mock(local_devices=[gpu(1e9), gpu(12e9)]))
+    assert 3e9 < memory.budget(devices, None) < 4e9
+
+
 def test_groups_and_chunks_change_nothing(tmp_path, monkeypatch):
     keys = SMALL | {"finite.members": 5, "data.train_size": 13, "model.depth": 1}
     whole = run(keys, tmp_path / "whole").results

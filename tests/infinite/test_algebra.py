@@ -28,6 +28,22 @@ def test_the_lower_triangle_alone_gives_the_eigenmodes(dense):
     np.testing.assert_allclose(vectors * values @ vectors.T, MATRIX, atol=1e-11)
 
 
+def test_eigenvectors_are_the_same_whether_or_not_the_accelerator_had_room(monkeypatch):
+    monkeypatch.setattr(algebra, "WORTH_SENDING", len(MATRIX))
+    values, vectors = np.linalg.eigh(MATRIX)
+    other_signs = vectors * (-1) ** np.arange(len(MATRIX))
+    monkeypatch.setattr(algebra.jnp.linalg, "eigh", lambda *_, **__: (values, other_signs))
+    on_device, on_host = (dense.eigh(MATRIX.copy())[1] for dense in (DEVICE, algebra.Host()))
+    np.testing.assert_allclose(on_device, on_host, atol=1e-10)
+
+
+def test_the_largest_matrix_is_the_last_whose_workspace_lapack_can_count():
+    def workspace(rows):  # As LAPACK documents it for dsyevd with eigenvectors.
+        return 1 + 6 * rows + 2 * rows**2
+
+    assert workspace(algebra.MAX_EIGH_ROWS) < 2**31 <= workspace(algebra.MAX_EIGH_ROWS + 1)
+
+
 @either
 def test_quadratic_forms_are_those_taken_one_at_a_time(dense):
     rows, mix, basis = (RNG.normal(size=shape) for shape in [(7, 30), (5, 3), (3, 30)])

@@ -114,7 +114,7 @@ class Gram:
         release()
         machines, free = zip(*job.on_all(_machine), strict=True)
         # Processes on one machine share its memory, and the first also holds the solver's vectors.
-        vectors = memory.iterative_bytes(len(x), memory.basis_size(len(x)))
+        vectors = memory.iterative_bytes(len(x))
         spare = [vectors * (machine == machines[0]) for machine in machines]
         rooms = [
             (0.95 * own - less) / machines.count(machine)
