@@ -7,7 +7,7 @@ BYTECODE := $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 # PyTorch is no dependency.
 EXAMPLES := $(filter-out examples/pytorch_loop.py,$(wildcard examples/*.py))
 
-.PHONY: run test lint examples bench
+.PHONY: run test lint examples bench accelerator
 
 run: .venv/requirements.txt
 	$(BIN)/python launch.py --config=configs/gaussian.py --workdir=runs/gaussian
@@ -26,6 +26,9 @@ examples: .venv/requirements.txt
 
 bench: .venv/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
+
+accelerator: .venv/requirements.txt
+	$(BIN)/python -m benchmarks.accelerator
 
 # Each copy records what was installed, so a changed list is installed again.
 # uv is many times faster than pip, which takes over where only its own settings name the index.
