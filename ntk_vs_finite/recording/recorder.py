@@ -25,6 +25,8 @@ from ntk_vs_finite.study import Study
 
 log = logging.getLogger(__name__)
 
+_OPEN_WAIT_SECONDS = 600  # How long a Recorder waits for others that are creating its folder.
+
 
 class Recorder:
     """A run that you train, in any framework. The same call again goes on with its folder.
@@ -96,39 +98,50 @@ class Recorder:
         return api.Run(self._folder, study)
 
     def _open(self, batches: np.ndarray | None) -> None:
+        """Creates the folder or joins it, taking the lock only if there is something to write."""
         folder = self._folder
-        if folder.holds_run() and folder.has_data():
-            saved = folder.settings()
-            settled = {
-                name: value
-                for name, value, _ in config_lib.walk(saved)
-                if name in description.UNSETTLED
-            }
-            own = config_lib.parse(
-                config_lib.to_dict(self._study.settings), settled | {"taus": saved.taus}
-            )
-            growth.check_settings(folder, dataclasses.replace(self._study, settings=own))
-            growth.check_data(folder, folder.data(), self.data)
-        else:
-            with folder.locked():
+        # The data is written after the header, so a folder that has data is ready to be read.
+        if not folder.has_data():
+            with folder.locked(_OPEN_WAIT_SECONDS):
                 if folder.holds_run():
-                    growth.check_settings(folder, self._study)
-                folder.write_header(
-                    self._study.settings, Summary.of(self.data), experiment.machine()
-                )
-                folder.write_data(self.data)
-        old = folder.batches()
-        if (
-            batches is not None
-            and old is not None
-            and not np.array_equal(old[: len(batches)], batches[: len(old)])
-        ):
+                    self._check_settings()
+                if not folder.has_data():
+                    folder.write_header(
+                        self._study.settings, Summary.of(self.data), experiment.machine()
+                    )
+                    folder.write_data(self.data)
+        self._check_settings()
+        growth.check_data(folder, folder.data(), self.data)
+        if batches is not None and self._extends_saved(batches):
+            with folder.locked(_OPEN_WAIT_SECONDS):
+                if self._extends_saved(batches):
+                    folder.write_batches(batches)
+        saved = folder.batches()
+        self._last_step = None if saved is None else len(saved)
+
+    def _check_settings(self) -> None:
+        """Compares the config with the folder's, except for the keys that `finish` fills in."""
+        saved = self._folder.settings()
+        filled_in = {
+            name: value
+            for name, value, _ in config_lib.walk(saved)
+            if name in description.UNSETTLED
+        }
+        settings = config_lib.parse(
+            config_lib.to_dict(self._study.settings), filled_in | {"taus": saved.taus}
+        )
+        growth.check_settings(self._folder, dataclasses.replace(self._study, settings=settings))
+
+    def _extends_saved(self, batches: np.ndarray) -> bool:
+        """Whether `batches` has more updates than the folder. Those that both have must agree."""
+        saved = self._folder.batches()
+        if saved is None:
+            return True
+        if not np.array_equal(saved[: len(batches)], batches[: len(saved)]):
             raise UserError(
-                f"batches differ from those in {folder.path}. Seed them, or use a new folder."
+                f"batches differ from those in {self._folder.path}. Seed them, or use a new folder."
             )
-        if batches is not None and (old is None or len(batches) > len(old)):
-            folder.write_batches(old := batches)
-        self._last_step = None if old is None else len(old)
+        return len(batches) > len(saved)
 
     def _in_our_order(self, rows: np.ndarray) -> np.ndarray:
         if not 0 <= rows.min() <= rows.max() < len(self.data.train):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import uuid
 import zipfile
 from collections.abc import Iterator
 from typing import IO
@@ -21,9 +22,12 @@ def write(path: epath.Path, content: bytes | str) -> None:
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # One for each writer.
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: epath.Path, content: object) -> None:

@@ -90,9 +90,9 @@ class Folder:
     def report(self) -> epath.Path:
         return self.path / "report.html"
 
-    def locked(self) -> contextlib.AbstractContextManager[None]:
+    def locked(self, wait_seconds: float = 0) -> contextlib.AbstractContextManager[None]:
         """Holds the folder for this job. A job that dies lets go of it."""
-        return lock.holding(self.path)
+        return lock.holding(self.path, wait_seconds)
 
     def holds_run(self) -> bool:
         with bucket.explaining_errors(self.path):

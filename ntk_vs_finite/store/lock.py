@@ -8,6 +8,7 @@ long as its job lives, and one that has not been for `LEASE_SECONDS` is removed.
 import contextlib
 import logging
 import os
+import random
 import subprocess
 import sys
 import time
@@ -26,14 +27,32 @@ LEASE_SECONDS = 60
 _claims: dict[epath.Path, epath.Path] = {}  # This process's claim on each folder that it holds.
 
 
-def holding(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
-    return _in_bucket(folder) if bucket.holds(folder) else _on_disk(folder)
+class _InUseError(UserError):
+    """Another job holds the folder."""
+
+
+@contextlib.contextmanager
+def holding(folder: epath.Path, wait_seconds: float = 0) -> Iterator[None]:
+    """Holds the folder for this job, waiting up to `wait_seconds` for another job to release it."""
+    acquire = _in_bucket if bucket.holds(folder) else _on_disk
+    deadline = time.monotonic() + wait_seconds
+    with contextlib.ExitStack() as held:
+        while True:
+            try:
+                held.enter_context(acquire(folder))
+                break
+            except _InUseError:
+                if time.monotonic() >= deadline:
+                    raise
+                # Jobs that refused each other must not all try again at the same moment.
+                time.sleep(random.SystemRandom().uniform(0.02, 0.2))
+        yield
 
 
 def confirm(path: epath.Path) -> None:
     """Before writing `path`: a job that was cut off for a while may have lost its folder."""
     for folder, claim in list(_claims.items()):
-        if path.is_relative_to(folder) and not claim.exists():
+        if path.is_relative_to(folder) and not claim.exists() and _claims.get(folder) == claim:
             raise UserError(
                 f"Another job has taken over {folder}, since this one was silent for "
                 f"{LEASE_SECONDS} s. This one stops, and writes nothing more."
@@ -41,7 +60,7 @@ def confirm(path: epath.Path) -> None:
 
 
 def _in_use(folder: epath.Path) -> UserError:
-    return UserError(f"{folder} is in use by another job. Wait for it, or use another --workdir.")
+    return _InUseError(f"{folder} is in use by another job. Wait for it, or use another --workdir.")
 
 
 @contextlib.contextmanager
