@@ -52,7 +52,7 @@ def _mended(line: str) -> str:
         line = content[0]
     line = line.strip()
     if line.startswith("@"):
-        line = line.replace("\t", " ")
+        line = re.sub(r"\s", " ", line)
         for pattern, replacement in RETYPED:
             line = re.sub(pattern, replacement, line)
     elif not re.search("['\"{]", line):  # To Weka, a tab between cells is a comma.

@@ -137,3 +137,8 @@ def test_mixed_units(read_columns, cells):
 )
 def test_codes_that_begin_with_a_digit_are_categories(read_columns, codes):
     assert read_columns({"a": codes * 3}).train.x.shape[1] == len(codes)
+
+
+def test_no_break_spaces_in_the_header(tmp_path):
+    (tmp_path / "t.arff").write_text((CASES / "commented.arff").read_text().replace(" ", "\xa0"))
+    assert_array_equal(read(tmp_path / "t.arff").train.x, read(CASES / "commented.arff").train.x)
