@@ -19,14 +19,6 @@ _KEPT = {
 }
 
 
-def builds_one(factory: Factory) -> bool:
-    """Whether it is an NNX class, a partial of one, or a function that takes `rngs`."""
-    inner = getattr(factory, "func", factory)
-    if isinstance(inner, type):
-        return issubclass(inner, nnx.Module)
-    return "rngs" in inspect.signature(factory).parameters
-
-
 class FromNnx(nn.Module):
     """`factory(width=…, rngs=…)`. Each variable is named by its path, as in `first/kernel`.
 

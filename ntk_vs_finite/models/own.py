@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
@@ -15,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ntk_vs_finite import values
-from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.errors import UserError, blaming, first_line
 from ntk_vs_finite.models import hidden, modes, probing
 from ntk_vs_finite.models.layer import Shape
 from ntk_vs_finite.models.model import Model
@@ -75,12 +77,10 @@ class OwnModule(Model):
         return "model.module has no analytic kernel; the same network as model.layers has one"
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
-        from ntk_vs_finite.models import nnx  # Slow to import, and only a user's module needs it.
-
         self.check_code()
         assert callable(self.factory)
-        if nnx.builds_one(self.factory):
-            return nnx.FromNnx(self.factory, width)
+        if _builds_nnx_module(self.factory):
+            return _nnx_as_linen(self.factory, width)
         return self.factory(width=width)
 
     def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
@@ -107,6 +107,30 @@ class OwnModule(Model):
                 "the others. Its Jacobian, its chunks and its test outputs would all be wrong. "
                 "Normalise each point by itself, as LayerNorm does, or mix them only in training."
             )
+
+
+def _builds_nnx_module(factory: Callable[..., object]) -> bool:
+    """Whether `factory` is an NNX class, a partial of one, or a function that takes `rngs`."""
+    inner = getattr(factory, "func", factory)
+    if isinstance(inner, type):
+        nnx = sys.modules.get("flax.nnx")  # Whoever defined an NNX class has imported it.
+        return nnx is not None and issubclass(inner, nnx.Module)
+    return "rngs" in inspect.signature(factory).parameters
+
+
+def _nnx_as_linen(factory: Callable[..., object], width: values.Width) -> nn.Module:
+    """Wraps an NNX module as a Linen one. NNX is imported only here, so Linen never needs it."""
+    try:
+        importlib.import_module("flax.nnx")
+    except Exception as error:  # A mismatch with JAX shows as any of several errors.
+        raise UserError(
+            f"The installed Flax {flax.__version__} cannot import NNX under JAX {jax.__version__} "
+            f"({type(error).__name__}: {first_line(error)}). The fault is in the installation. "
+            "Install ntk-vs-finite again, which brings versions that work together."
+        ) from error
+    from ntk_vs_finite.models.nnx import FromNnx
+
+    return FromNnx(factory, width)
 
 
 def _check_form(network: nn.Module, shape: Shape, outputs: int) -> None:
