@@ -34,6 +34,7 @@ accelerator: .venv/requirements.txt
 # uv is many times faster than pip, which takes over where only its own settings name the index.
 .venv/requirements-dev.txt: .venv/requirements.txt
 .venv/%.txt: %.txt
+	@test -d .venv || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed. Name one, as in: make PYTHON=python3.13")'
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(PIP) uv==$(UV)
 	$(BIN)/uv pip install --python $(BIN)/python $(BYTECODE) --quiet --no-deps -r $*.txt \
