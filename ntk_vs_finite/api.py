@@ -247,7 +247,7 @@ def load(
     folder = Folder.at(workdir)
     given = {"model.module": module, "finite.optimizer": optimizer}
     code = {key: value for key, value in given.items() if value is not None}
-    study = Study.of(config_lib.parse(folder.header()["config"], code))
+    study = Study.of(config_lib.parse_stored(folder.header()["config"], code))
     growth.check_settings(folder, study)
     study = as_trained(study, folder)
     if optimizer is not None:

@@ -95,7 +95,7 @@ def _settle(given: flags.Command, overrides: dict[str, object]) -> tuple[config.
                 "Give --config to start a run, or --workdir to go on with one. See --help."
             )
         folder = Folder.at(given.workdir)
-        return config.parse(config.to_dict(folder.settings()), overrides), folder
+        return config.override(folder.settings(), overrides), folder
     # The file runs before the folder is read, since it may register an activation that both name.
     settings = config.parse(configs.get_config(given.config), overrides)
     source, _, variant = given.config.partition(":")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import jax
 from numpy.typing import ArrayLike
 
+from ntk_vs_finite import config, job, preflight, report
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite import job, preflight, report
 from ntk_vs_finite.analysis import forecast, table
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
@@ -136,6 +136,8 @@ def load_data(
     """
     if study.recorded and starts:
         raise UserError(_RECORDED)
+    for notice in config.limits.slow_notices(config.by_key(study.settings)):
+        log.info(notice)
     if folder.holds_run() or not starts:
         growth.check_settings(folder, study)
         old, new = folder.settings().data, study.settings.data

@@ -14,6 +14,8 @@ from typing import Any
 Reader = Callable[[Any], Any]
 Width = int | tuple[int, ...]
 
+_MAX_ITEMS = 1_000_000  # A range or a generator may be too long to hold, or have no end.
+
 
 def literal(value: Any) -> Any:
     """Text as the Python literal that it spells, in which a bare word such as `inf` is text."""
@@ -35,7 +37,14 @@ def listed(value: Any) -> tuple[Any, ...]:
     value = literal(value)
     if isinstance(value, str):
         return (value,) if value else ()
-    return tuple(value) if isinstance(value, Iterable) else (value,)
+    if isinstance(value, tuple | list):
+        return tuple(value)
+    if not isinstance(value, Iterable):
+        return (value,)
+    items = tuple(itertools.islice(value, _MAX_ITEMS + 1))
+    if len(items) > _MAX_ITEMS:
+        raise ValueError(f"it has more than {_MAX_ITEMS:,} values.")
+    return items
 
 
 def optional(read: Reader) -> Reader:
@@ -77,6 +86,8 @@ def _number(value: Any) -> float:
         return float(value)
     except ValueError:
         raise ValueError(f"{value!r} is not a number.") from None
+    except OverflowError:
+        raise ValueError("the number is too large.") from None
 
 
 def integer(at_least: int, at_most: float = math.inf) -> Reader:

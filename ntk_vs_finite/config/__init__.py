@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from ntk_vs_finite import values
+from ntk_vs_finite.config import limits
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
@@ -73,7 +74,34 @@ def unknown_key(name: str) -> UserError:
 
 
 def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """Checks a nested config, with `overrides` by dotted key. Other keys take their defaults."""
+    """Checks a user's config, and returns it as frozen settings.
+
+    Args:
+      config: A `ConfigDict` or a nested dict. Keys that it leaves out take their defaults.
+      overrides: Values by dotted key, which replace those of `config`.
+
+    Raises:
+      UserError: For an unknown key, a value of the wrong kind, or a size above its limit.
+    """
+    settings = parse_stored(config, overrides)
+    limits.check(by_key(settings))
+    return settings
+
+
+def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """Returns `settings` with a user's `overrides`, by dotted key, checked as `parse` does."""
+    changed = parse_stored(to_dict(settings), overrides)
+    limits.check({name: value for name, value in by_key(changed).items() if name in overrides})
+    return changed
+
+
+def by_key(settings: Settings) -> dict[str, Any]:
+    """Returns every value of `settings` by its dotted key, such as `model.depth`."""
+    return {name: value for name, value, _ in walk(settings)}
+
+
+def parse_stored(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Does what `parse` does for the config of work already done, whose sizes have no limit."""
     settings = _read(Settings(), config, "")
     for name, value in (overrides or {}).items():
         path = name.split(".")

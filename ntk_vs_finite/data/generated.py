@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from ntk_vs_finite import host
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import sampling
 from ntk_vs_finite.data.dataset import Dataset
@@ -14,6 +15,7 @@ from ntk_vs_finite.errors import UserError
 DIMENSIONS = 30
 NOISE_VARIANCE = 0.2  # 1 − ρ², since var y = 1
 SIDE = 32
+_COPIES = 5  # At most this many float64 copies of the points exist while they are prepared.
 INDEX_DIMENSIONS, INDEX_NOISE_VARIANCE = 16, 0.05
 
 
@@ -37,6 +39,20 @@ def _check_regression(settings: DataSettings) -> None:
         )
 
 
+def _sizes(settings: DataSettings, default: int, values_per_point: int) -> tuple[int, int]:
+    """Returns the numbers of training and test points, or refuses them if they cannot fit."""
+    train, test = settings.train_size or default, settings.test_size or default
+    bytes_per_point = _COPIES * 8 * values_per_point
+    needed, free = (train + test) * bytes_per_point, host.free_memory()
+    if needed > free:
+        raise UserError(
+            f"Generating {train:,} training and {test:,} test points of data.name={settings.name} "
+            f"needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Lower "
+            f"data.train_size and data.test_size to {free // bytes_per_point:,} points in all."
+        )
+    return train, test
+
+
 def _gaussian(settings: DataSettings) -> Dataset:
     """`x ~ N(0, I)` and `y = a·x + noise` (Shwartz-Ziv and Alemi 2019, appendix B)."""
     _check_regression(settings)
@@ -49,8 +65,7 @@ def _gaussian(settings: DataSettings) -> Dataset:
         y = (x * a).sum(axis=1) + np.sqrt(NOISE_VARIANCE) * noise
         return Examples(x, y[:, None], Origin("gaussian"))
 
-    train = draw("train", settings.train_size or 1000)
-    test = draw("test", settings.test_size or 1000)
+    train, test = map(draw, ("train", "test"), _sizes(settings, 1000, DIMENSIONS + 1))
     dataset = prepare(Source("gaussian", train, test), settings)
     if settings.random_labels:
         return dataset
@@ -73,8 +88,7 @@ def _rotations(settings: DataSettings) -> Dataset:
         x = (x - x.mean(axis=(1, 2), keepdims=True)) / x.std(axis=(1, 2), keepdims=True)
         return Examples(x[..., None], (j % 2.0)[:, None], Origin("rotations"), ("label",))
 
-    train = draw("train", settings.train_size or 512)
-    test = draw("test", settings.test_size or 512)
+    train, test = map(draw, ("train", "test"), _sizes(settings, 512, SIDE**2))
     return prepare(Source("rotations", train, test), settings)
 
 
@@ -93,8 +107,7 @@ def _single_index(settings: DataSettings) -> Dataset:
         y = (np.square((x * a).sum(axis=1)) - 1) / np.sqrt(2) + INDEX_NOISE_VARIANCE**0.5 * noise
         return Examples(x, y[:, None], Origin("single_index"))
 
-    train = draw("train", settings.train_size or 1000)
-    test = draw("test", settings.test_size or 1000)
+    train, test = map(draw, ("train", "test"), _sizes(settings, 1000, INDEX_DIMENSIONS + 1))
     return prepare(Source("single_index", train, test), settings)
 
 

@@ -127,7 +127,7 @@ class Recorder:
             for name, value, _ in config_lib.walk(saved)
             if name in description.UNSETTLED
         }
-        settings = config_lib.parse(
+        settings = config_lib.parse_stored(
             config_lib.to_dict(self._study.settings), filled_in | {"taus": saved.taus}
         )
         growth.check_settings(self._folder, dataclasses.replace(self._study, settings=settings))
@@ -227,4 +227,4 @@ class Recorder:
 
 
 def _with(study: Study, changes: Mapping[str, object]) -> Study:
-    return Study.of(config_lib.parse(config_lib.to_dict(study.settings), changes))
+    return Study.of(config_lib.parse_stored(config_lib.to_dict(study.settings), changes))

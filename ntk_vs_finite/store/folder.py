@@ -130,7 +130,7 @@ class Folder:
         return header
 
     def settings(self) -> config.Settings:
-        return config.parse(self.header()["config"])
+        return config.parse_stored(self.header()["config"])
 
     def summary(self) -> Summary:
         return Summary(**self.header()["data"])

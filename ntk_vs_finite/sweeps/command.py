@@ -23,7 +23,7 @@ def start(base: config.Settings, over: keys.Over, folder: SweepFolder, mode: str
 def go_on(overrides: Mapping[str, object], over: keys.Over, folder: SweepFolder, mode: str) -> None:
     """With the folder's own sweep, in which the keys of `over` take those values."""
     old = folder.record().plan
-    plan = Plan(config.parse(config.to_dict(old.base), overrides), old.over | over)
+    plan = Plan(config.override(old.base, overrides), old.over | over)
     if swept := [key for key in overrides if key in old.over]:
         raise UserError(f"{swept[0]} is swept in {folder.path}. Give it as --sweep.{swept[0]}.")
     _execute(plan, folder, mode, rereads=False)

@@ -97,7 +97,9 @@ class SweepFolder:
                 raise ValueError("it is not a sweep's")
             if saved["format_version"] <= FORMAT_VERSION:
                 plan = Plan(
-                    config.parse(saved["config"]), keys.read(saved["over"]), saved["unnamed"]
+                    config.parse_stored(saved["config"]),
+                    keys.read_stored(saved["over"]),
+                    saved["unnamed"],
                 )
                 return Record(plan, saved["finished"], saved["failed"])
         raise UserError(

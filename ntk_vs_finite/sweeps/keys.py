@@ -18,6 +18,15 @@ _PORTABLE = re.compile(r"[a-z0-9._+-]{0,39}[a-z0-9]")  # Some file systems ignor
 
 def read(over: Mapping[str, Any]) -> Over:
     """Each key's values, checked as that key's own are, in their order and with no repeats."""
+    swept = read_stored(over)
+    for key, options in swept.items():
+        for value in options:
+            config.limits.check({key: value})
+    return swept
+
+
+def read_stored(over: Mapping[str, Any]) -> Over:
+    """Does what `read` does for a sweep that has already run, whose sizes have no limit."""
     if not hasattr(over, "items"):
         raise UserError(f"over must map keys to values, as {{'seed': (0, 1)}} does, not {over!r}.")
     return {key: _values(key, given) for key, given in over.items()}

@@ -53,7 +53,7 @@ class Plan:
         base, points = config.to_dict(self.base), []
         for combination in itertools.product(*self.over.values()):
             own = dict(zip(self.over, combination, strict=True))
-            points.append(Point(self._name(own), own, config.parse(base, own)))
+            points.append(Point(self._name(own), own, config.parse_stored(base, own)))
         return points
 
     def _name(self, own: dict[str, Any]) -> str:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ntk_vs_finite.config.limits import MAX_STEPS
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 
-MAX_STEPS = 20_000_000
 FIRST_STEPS = 3  # The updates that show a network's regime.
 BLOCK = 256  # The most updates in one call of a compiled program.
 
