@@ -16,11 +16,6 @@ def free_memory() -> int:
     return max(0, min([psutil.virtual_memory().available, *rooms]))
 
 
-def total_memory() -> int:
-    """Bytes that it could have within those limits, whatever is in use now."""
-    return min([psutil.virtual_memory().total, *(limit for limit, _ in _cgroups())])
-
-
 def cores() -> int:
     """Those that it may run on. Only Linux ties a process to some."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
