@@ -126,7 +126,7 @@ def _is_at(level: int, record: logging.LogRecord) -> bool:
 
 
 def _unless_abandoned_io(unraisable: "sys.UnraisableHookArgs") -> None:
-    """After one array of a checkpoint fails, the others may finish into Orbax's closed loop."""
+    """After one array fails to be saved, the others may finish into Orbax's closed loop."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 

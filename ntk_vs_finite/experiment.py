@@ -17,7 +17,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import grid, identity, restore
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.report import terminal
-from ntk_vs_finite.store import growth
+from ntk_vs_finite.store import growth, record, root_logger
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.widths import as_trained
@@ -42,6 +42,7 @@ _LIBRARIES = (
 )
 
 
+@root_logger.preserved()
 def execute(study: Study, folder: Folder, mode: str, data: Dataset | None) -> str | None:
     """Runs the stages of `mode`. `data` is None to use what the folder holds.
 
@@ -122,6 +123,7 @@ _MODES = {
 }
 
 
+@root_logger.preserved()
 def load_data(
     study: Study,
     folder: Folder,
@@ -192,6 +194,7 @@ def _begin(study: Study, folder: Folder, data: Dataset) -> None:
 
 def _train(study: Study, folder: Folder, data: Dataset, curvatures: grid.Curvatures) -> None:
     grid.train(study, data.canonical(), folder, curvatures)
+    job.on_first(lambda: record.check_readable(study, folder))
 
 
 def _analyze(study: Study, folder: Folder, data: Dataset) -> None:

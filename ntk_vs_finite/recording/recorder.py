@@ -18,7 +18,7 @@ from ntk_vs_finite.finite import identity
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.recording import assembly, description, measuring
 from ntk_vs_finite.recording.log import MemberLog
-from ntk_vs_finite.store import growth
+from ntk_vs_finite.store import growth, record
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader, as_trained
 from ntk_vs_finite.study import Study
@@ -94,6 +94,7 @@ class Recorder:
         with explaining_disk_errors():
             with self._folder.locked():
                 study = self._assemble(assembly.by_width(MemberLog.all_in(self._folder)))
+                record.check_readable(study, self._folder)
             experiment.execute(study, self._folder, "analyze", None)
         return api.Run(self._folder, study)
 

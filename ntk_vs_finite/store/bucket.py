@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 from etils import epath
@@ -9,28 +10,48 @@ from etils.epath import backend
 
 from ntk_vs_finite.errors import UserError, first_line
 
+_UNSUPPORTED = {"s3": "Amazon S3", "az": "Azure Blob Storage"}
+# gcsfs expands wildcards when it removes a folder, and Orbax parses the path as a URL.
+_MISREAD = re.compile(r"[*?\[\]#\\\x00-\x1f\ud800-\udfff]|://|(?<=/)\.\.(?=/|$)")
+
 
 def holds(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
-def connect(url: str) -> epath.Path:
-    """The path, whose listings are always fresh.
+def connect(url: str) -> None:
+    """Prepares the client for a folder in Google Cloud Storage, so that listings are always fresh.
 
     gcsfs would keep each for ever, and so miss what TensorStore and other processes write.
+
+    Raises:
+      UserError: For any other kind of URL, or for a name that the clients would misread.
     """
-    if not url.startswith(("gs://", "s3://", "az://")):
+    scheme, _, name = url.partition("://")
+    if scheme in _UNSUPPORTED:
+        raise UserError(
+            f"{url} is in {_UNSUPPORTED[scheme]}, and {scheme}:// is not supported. Use a local "
+            "folder and copy it there afterwards, or use gs://BUCKET/FOLDER."
+        )
+    if scheme != "gs" or not name or name.startswith("/"):
         raise UserError(f"{url} is neither a local folder nor a bucket, as gs://BUCKET/FOLDER is.")
+    if misread := _MISREAD.search(name):
+        raise UserError(
+            f"{url!r} cannot hold a run: in a bucket, {misread[0]!r} would be read as part of a "
+            "pattern or of a URL. Use another name."
+        )
     with explaining_errors(url):
-        listings = backend.fsspec_backend.fs(url).dircache  # The one that epath and Orbax use.
+        listings = backend.fsspec_backend.fs(url).dircache  # The one that our paths use.
     listings.use_listings_cache = False
     listings.clear()
-    return epath.Path(url)
 
 
 @contextlib.contextmanager
 def explaining_errors(path: epath.PathLike) -> Iterator[None]:
-    """Around the first requests. The client, its credentials and HTTP share no kind of error."""
+    """Turns any error in using a bucket into a `UserError`, and does nothing for a local path.
+
+    The client, its credentials and HTTP share no kind of error that could be caught instead.
+    """
     try:
         yield
     except Exception as error:

@@ -6,6 +6,7 @@ checksum for each member, since Orbax reads some damaged arrays back without a w
 Orbax is imported late: it is slow to import, and a closed form alone never needs it.
 """
 
+import asyncio
 import functools
 import json
 import logging
@@ -21,7 +22,7 @@ import numpy as np
 from etils import epath
 
 from ntk_vs_finite.errors import UserError, first_line
-from ntk_vs_finite.store import files, lock
+from ntk_vs_finite.store import files, lock, root_logger
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ def _checksum_beside(arrays: Mapping[str, Array]) -> Array:
     return jax.device_put(_checksum(jax.device_get(arrays)), some.sharding)
 
 
+@root_logger.preserved()
 def save(path: epath.Path, tree: object) -> None:
     """Every process calls it, and writes its own shards. It counts once `files.is_committed`."""
     import orbax.checkpoint as ocp
@@ -92,6 +94,29 @@ def save(path: epath.Path, tree: object) -> None:
         ) from error
 
 
+@functools.cache
+def _tidy_reader() -> type:
+    """Returns an Orbax handler that lets all of its reads end before it reports a failed one.
+
+    Orbax reads the arrays concurrently, and closes its event loop at the first failure. Each read
+    that was still under way would then print a traceback of its own.
+    """
+    import orbax.checkpoint as ocp
+
+    class TidyReader(ocp.BasePyTreeCheckpointHandler):
+        async def _maybe_deserialize(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await super()._maybe_deserialize(*args, **kwargs)
+            except Exception:
+                # The loop is Orbax's own, made for this checkpoint.
+                while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                    await asyncio.gather(*others, return_exceptions=True)
+                raise
+
+    return TidyReader
+
+
+@root_logger.preserved()
 def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
     """Reads on this process alone, so that a failure here leaves no other process waiting."""
     import orbax.checkpoint as ocp
@@ -101,7 +126,8 @@ def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
         return None
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    reader = _tidy_reader()(multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, handler_impl=reader)
     try:
         return handler.restore(path, args=args)
     except Exception as error:

@@ -18,8 +18,9 @@ RESTORE = "Restore it, or use a new folder."
 def write(path: epath.Path, content: bytes | str) -> None:
     data = content.encode() if isinstance(content, str) else content
     if bucket.holds(path):  # There a file appears only once it is whole.
-        lock.confirm(path)
-        path.write_bytes(data)
+        with bucket.explaining_errors(path):
+            lock.confirm(path)
+            path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # One for each writer.
@@ -37,11 +38,12 @@ def write_json(path: epath.Path, content: object) -> None:
 @contextlib.contextmanager
 def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[bytes]]:
     """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
-    try:
-        with path.open("rb") as file:
-            yield file
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). {cure}") from None
+    with bucket.explaining_errors(path):
+        try:
+            with path.open("rb") as file:
+                yield file
+        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise UserError(f"{path} is missing or damaged ({error}). {cure}") from None
 
 
 def is_committed(checkpoint: epath.Path) -> bool:

@@ -13,8 +13,8 @@ from etils import epath
 
 from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, Split
-from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.store import bucket, lock
+from ntk_vs_finite.errors import UserError, first_line
+from ntk_vs_finite.store import bucket, lock, older_tables, paths, tables
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
 from ntk_vs_finite.values import plain
 
@@ -26,8 +26,7 @@ SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes")
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER = ("config", "data", "versions", "devices")
-_ANALYZE = "Run --mode=analyze to make it anew."
-_STALE = f"The run's settings have changed since this table was made. {_ANALYZE}"
+_STALE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
 
 
@@ -73,10 +72,7 @@ class Folder:
 
     @classmethod
     def at(cls, workdir: str | os.PathLike) -> "Folder":
-        name = os.fspath(workdir)
-        if bucket.holds(name):
-            return cls(bucket.connect(name))
-        return cls(epath.Path(os.path.abspath(os.path.expanduser(name))))
+        return cls(paths.resolve(workdir))
 
     @property
     def checkpoints(self) -> epath.Path:
@@ -211,32 +207,48 @@ class Folder:
         return table
 
     def notes(self) -> list[str]:
+        """Returns the warnings that go with the table, and what is wrong in an older one."""
+        notes, results = self._saved_notes(), tables.text(self.path, "results")
+        if results is None or tables.has_digest(self.path, "results"):
+            return notes
+        objective = self.header()["config"]["finite"]["objective"]
+        return list(dict.fromkeys([*older_tables.corrections(results, objective), *notes]))
+
+    def _saved_notes(self) -> list[str]:
         if not (self.path / "notes.json").exists():
             return []
-        with reading(self.path / "notes.json", _ANALYZE) as file:
+        with reading(self.path / "notes.json", tables.ANALYZE) as file:
             return json.load(file)
 
     def table(self, name: str) -> "pd.DataFrame | None":
-        """`results`, `forecast` or one of `SMALLER_TABLES`, if the run has it."""
+        """Reads the table `NAME.csv`, or returns None if the run has none.
+
+        Raises:
+          UserError: If the file is cut short, changed or lost. The message names the cure.
+        """
         import pandas as pd
 
-        if not (self.path / f"{name}.csv").exists():
+        if (saved := tables.read(self.path, name)) is None:
             return None
-        with reading(self.path / f"{name}.csv", _ANALYZE) as file:
-            return pd.read_csv(file, dtype=_WHOLE_NUMBERS)
+        if not saved.verified:
+            run = older_tables.Run(self.path, self.header()["config"], self._saved_notes())
+            older_tables.check(run, name, saved.content)
+        try:
+            return pd.read_csv(io.BytesIO(saved.content), dtype=_WHOLE_NUMBERS)
+        except (TypeError, ValueError) as error:
+            raise tables.damaged(self.path, name, first_line(error)) from None
 
     def write_results(
         self, table: "pd.DataFrame", notes: list[str], smaller: dict[str, "pd.DataFrame"]
     ) -> None:
+        """Saves an analysis, and removes those of `SMALLER_TABLES` that it did not make."""
         write_json(self.path / "notes.json", notes)
-        for name in set(SMALLER_TABLES) - smaller.keys():
-            (self.path / f"{name}.csv").unlink(missing_ok=True)
-        for name, frame in (smaller | {"results": table}).items():
-            self.write_table(name, frame)
+        texts = {name: _as_csv(frame) for name, frame in (smaller | {"results": table}).items()}
+        tables.write(self.path, dict.fromkeys(SMALLER_TABLES) | texts)
 
     def write_table(self, name: str, table: "pd.DataFrame") -> None:
-        whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in table}
-        write(self.path / f"{name}.csv", table.astype(whole).to_csv(index=False))
+        """Saves the table as `NAME.csv`, with the digest that `table` checks it against."""
+        tables.write(self.path, {name: _as_csv(table)})
 
     def write_report(self, page: str, figures: dict[str, bytes], stale: Iterable[str]) -> None:
         """`stale` names the files that earlier reports may have left in `figures/`."""
@@ -246,3 +258,8 @@ class Folder:
         write(self.report, page)
         for name in {path.name for path in folder.glob("*")}.intersection(stale) - figures.keys():
             (folder / name).unlink()
+
+
+def _as_csv(table: "pd.DataFrame") -> str:
+    whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in table}
+    return table.astype(whole).to_csv(index=False)

@@ -92,8 +92,9 @@ def _in_bucket(folder: epath.Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _renewed(claim: epath.Path) -> Iterator[None]:
     command = [sys.executable, "-P", renewal.__file__, os.fspath(claim)]
+    env = os.environ | {"EPATH_USE_TF": "false"}  # It must use gcsfs, as this process does.
     # In a session of its own, it outlives Ctrl-C for long enough to remove the claim.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=env, start_new_session=True):
         yield
 
 

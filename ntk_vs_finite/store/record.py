@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Schedule
@@ -25,6 +28,37 @@ _FAULTS = {
 
 def never(group: Group, step: int, costly: frozenset[str]) -> None:
     """The `Remeasure` of a reader that has no networks."""
+
+
+def check_readable(study: Study, run: Folder) -> None:
+    """Reads back every measurement that training has just saved, or found already saved.
+
+    Analysis leaves out a damaged measurement, so without this a run whose checkpoints cannot be
+    read would end as if it had succeeded.
+
+    Raises:
+      UserError: If a measurement is missing or damaged.
+    """
+    for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+        folder = WidthFolder(run, *place)
+        if (header := folder.header()) is None:
+            raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
+        record = WidthRecord(study, folder, header)
+        linearized = record.groups(linearized=True) if study.linearized else []
+        steps = header.sound([0, *record.marks])
+        for group, step in itertools.product([*record.groups(), *linearized], steps):
+            path = group.measurement(step)
+            # A linearisation may overflow and end early, and so may any group of a stopped width.
+            due = not (group.linearized or header.stop) or path.exists()
+            if due and checkpoints.read(path) is None:
+                raise _unreadable(str(path))
+
+
+def _unreadable(path: str) -> UserError:
+    return UserError(
+        f"{path} was saved, but cannot be read back. Check the disk, or move the folder to "
+        "another. The same command then trains again whatever is damaged."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from etils import epath
 
 from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.store import bucket, files, lock
+from ntk_vs_finite.store import bucket, files, lock, tables
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 from ntk_vs_finite.sweeps import keys
 from ntk_vs_finite.sweeps.plan import Plan, Point
@@ -62,10 +62,16 @@ class SweepFolder:
         return plain(config.to_dict(run.settings())) == plain(config.to_dict(point.settings))
 
     def seal(self, point: Point) -> str | None:
-        """It changes with the point's settings, and with the run's own and its tables."""
+        """Returns a digest of the point's settings, and of the run's own and its tables.
+
+        It is None for a run that must be analysed again: one that is unfinished, has a damaged
+        table, or has the tables of an earlier release.
+        """
         run = self.run(point)
         parts = [run.path / name for name in ("config.json", "results.csv", "convergence.csv")]
         if not all(path.exists() for path in (*parts, run.report)):
+            return None
+        if not tables.all_verified(run.path):
             return None
         asked = keys.identity(config.to_dict(point.settings)).encode()
         return keys.digest(b"".join([asked, *(path.read_bytes() for path in parts)]))

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import pathlib
 
 import jax
 import orbax.checkpoint as ocp
@@ -17,6 +18,7 @@ from support import (
 )
 
 from ntk_vs_finite import UserError
+from ntk_vs_finite.store import checkpoints
 
 
 @pytest.mark.parametrize("name", ["data.npz", "checkpoints/variance_1.0/width_16/setup.json"])
@@ -109,3 +111,17 @@ def test_a_file_that_may_not_be_opened_is_not_taken_for_a_missing_one(copy, monk
         patch.setattr("builtins.open", forbidding)
         run(KEPT, copy)
     assert contents(copy) == before
+
+
+@pytest.mark.parametrize("mode", ["all", "train"])
+def test_a_run_that_cannot_read_back_what_it_trained_fails(copy, monkeypatch, mode):
+    save = checkpoints.save
+
+    def on_a_bad_disk(path, tree):
+        save(path, tree)
+        damage(pathlib.Path(path), "cut short")
+
+    damage(saved(copy, "measurement")[-1], "cut short")
+    monkeypatch.setattr(checkpoints, "save", on_a_bad_disk)
+    with pytest.raises(UserError, match=r"measurement_\d+ was saved, but cannot be read back"):
+        run(KEPT, copy, mode=mode)
