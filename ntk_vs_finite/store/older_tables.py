@@ -52,6 +52,14 @@ class Run(NamedTuple):
         lines = [line.split(",") for line in text.split("\n")[:-1]]
         return [dict(zip(lines[0], x, strict=True)) for x in lines[1:] if len(x) == len(lines[0])]
 
+    def begun(self) -> dict[tuple[str, str], epath.Path]:
+        """The `setup.json` of each weight variance and width, spelled as in the tables."""
+        setups = {}
+        for path in (self.path / "checkpoints").glob("variance_*/width_*/setup.json"):
+            variance = path.parent.parent.name.removeprefix("variance_").replace("nan", "")
+            setups[variance, path.parent.name.removeprefix("width_")] = path
+        return setups
+
     def older_results(self) -> list[Row]:
         """The rows of `results.csv`, unless this release has made it anew."""
         return [] if tables.has_digest(self.path, "results") else self.rows("results")
@@ -116,26 +124,22 @@ def _missing_results(run: Run, rows: list[Row]) -> Iterator[str]:
 def _missing_measurements(run: Run, rows: list[Row]) -> Iterator[str]:
     """The last measurement of each width that trained to its end must have rows."""
     trained = _cells(_of(rows, "trained"), "weight_variance", "width", "step")
-    for setup in (run.path / "checkpoints").glob("variance_*/width_*/setup.json"):
+    for (variance, width), setup in run.begun().items():
         with files.reading(setup) as file:
             if json.load(file)["stop"]:
                 continue
         names = (path.name for path in setup.parent.glob("trained_0/measurement_*"))
         steps = (re.fullmatch(r"measurement_(\d+)", name) for name in names)
         last = max((int(step[1]) for step in steps if step), default=0)
-        variance = setup.parent.parent.name.removeprefix("variance_").replace("nan", "")
-        width = setup.parent.name.removeprefix("width_")
         if last and (variance, width, str(last)) not in trained:
             yield f"the rows of width {width} at step {last}, which the checkpoints hold"
 
 
 def _missing_times(run: Run, rows: list[Row]) -> Iterator[str]:
-    """A run without finite networks has the closed form at every weight variance and τ."""
-    if run.config["finite"]["widths"]:
-        return
+    """A run that has the closed form has it at every weight variance and τ."""
     solved = {(float(row["weight_variance"]), float(row["tau"])) for row in _of(rows, "infinite")}
     variances = run.config["model"]["weight_variances"] or {variance for variance, _ in solved}
-    if not rows:
+    if not rows and not run.config["finite"]["widths"]:
         yield "all of its rows"
     for variance, tau in itertools.product(variances, run.config["taus"]):
         if solved and (variance, float(tau)) not in solved:
@@ -151,7 +155,7 @@ def _missing_at_the_end(run: Run, rows: list[Row]) -> Iterator[str]:
     if kinds[0] not in ("trained", "infinite", "lazy") or not run.complete:
         return
     times = _grouped(_of(rows, *kinds), *_TIME)
-    if len(times) > 1 and times[-2][0]["step"] != "0":
+    if len(times) > 1:
         expected = times[-2]
     else:  # With no time to compare, each gap in a quantity of the limit has its corrected value.
         matched = _cells(_of(rows, "matched"), *_QUANTITY)
@@ -165,6 +169,9 @@ def _missing_at_the_end(run: Run, rows: list[Row]) -> Iterator[str]:
 
 def _missing_widths(run: Run, rows: list[Row]) -> Iterator[str]:
     yield from _widths_not_in(rows, _of(run.older_results(), "trained"))
+    if run.complete:
+        for _, width in sorted(run.begun().keys() - _cells(rows, "weight_variance", "width")):
+            yield f"width {width}, which the checkpoints hold"
 
 
 def _missing_first_steps(run: Run, rows: list[Row]) -> Iterator[str]:
@@ -175,6 +182,9 @@ def _missing_first_steps(run: Run, rows: list[Row]) -> Iterator[str]:
     widths = _grouped(rows, "weight_variance", "width")
     if len(widths) > 1 and _after(widths[-2], rows[-1], "step", "layer", "quantity"):
         yield f"the last rows of width {rows[-1]['width']}"
+    steps = _grouped(rows, "weight_variance", "width", "step")
+    if len(steps) > 1 and _after(steps[-2], rows[-1], "layer", "quantity"):
+        yield f"the last rows of step {rows[-1]['step']}"
 
 
 def _missing_modes(run: Run, rows: list[Row]) -> Iterator[str]:

@@ -9,10 +9,15 @@ from support import ROOT, finish
 
 HOLDER = """
 import os
+import numpy as np
 import tensorstore
+from etils.epath import gpath
 from ntk_vs_finite import UserError
-from ntk_vs_finite.store import events, files
+from ntk_vs_finite.store import checkpoints, events, files
 from ntk_vs_finite.store.folder import Folder
+
+# As if TensorFlow were installed. Any use of its backend would fail to import it.
+gpath._is_tf_installed, gpath._is_zonal_gcs_bucket = lambda: True, lambda name: False
 
 def attempt(action):
     try:
@@ -26,6 +31,11 @@ listed = Folder.at("gs://bucket/listed").path
 for name in "ab":
     tensorstore.KvStore.open(f"{listed}/").result().write(name, "by another client").result()
     print("Lists", sorted(path.name for path in listed.iterdir()), flush=True)
+
+checkpoint = Folder.at("gs://bucket/with a space").checkpoints / "measurement_0"
+for value in (1, 2):
+    checkpoints.save(checkpoint, {"train": np.full((1, 1), value, np.float32)})
+print("Reads", checkpoints.read(checkpoint)["train"].item(), flush=True)
 
 folder = Folder.at("gs://bucket/lost")
 with folder.locked():
@@ -56,6 +66,10 @@ def test_a_bucket_that_does_not_exist_is_named(aftermath):
 
 def test_a_listing_shows_what_others_have_written_since_the_last(aftermath):
     assert "Lists ['a', 'b']" in aftermath[1]
+
+
+def test_a_checkpoint_is_saved_and_replaced_without_tensorflows_backend(aftermath):
+    assert "Reads 2.0" in aftermath[1]
 
 
 def test_a_job_that_has_lost_its_folder_writes_no_more(aftermath):
