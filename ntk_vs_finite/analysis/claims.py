@@ -7,8 +7,8 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.analysis.limits import Limits
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.limit import Networks
-from ntk_vs_finite.models.jacobian import evenly_spaced
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
 

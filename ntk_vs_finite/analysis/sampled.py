@@ -13,7 +13,7 @@ from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.estimators import estimate, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
-from ntk_vs_finite.models.jacobian import evenly_spaced
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 
 POINTS = 2048  # Of each split. How a replicate changes a mean over points is seen on so many.
 

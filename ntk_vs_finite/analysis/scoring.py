@@ -15,8 +15,8 @@ from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.limit import Moments, Networks
-from ntk_vs_finite.models.jacobian import evenly_spaced
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
 from ntk_vs_finite.training.precision import on_host

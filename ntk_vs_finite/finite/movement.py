@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from ntk_vs_finite.estimators import features
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
-from ntk_vs_finite.models.jacobian import evenly_spaced
 
 
 def movement(learner: Learner, member: Member, task: Task) -> dict[str, jax.Array]:

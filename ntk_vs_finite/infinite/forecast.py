@@ -27,10 +27,10 @@ from ntk_vs_finite import values
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite import spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.models import hidden
-from ntk_vs_finite.models.jacobian import evenly_spaced
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.precision import on_host

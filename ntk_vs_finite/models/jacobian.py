@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Affine
 
@@ -17,11 +18,6 @@ Outputs = Callable[[Params, jax.Array], jax.Array]  # Parameters and a batch giv
 ByLayer = dict[str | None, jax.Array]
 
 NTK_POINTS = 32
-
-
-def evenly_spaced(points: int, most: int) -> np.ndarray:
-    """At most that many of the rows."""
-    return np.linspace(0, points - 1, min(points, most)).round().astype(int)
 
 
 def ntk_rows(points: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import first_line
 from ntk_vs_finite.estimators import features, gibbs
-from ntk_vs_finite.models.jacobian import evenly_spaced
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 
 
 def checked(name: str, given: ArrayLike, points: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models.jacobian import evenly_spaced
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
 from ntk_vs_finite.training.optimizers import Optimizer

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite import kernels, memory
 from ntk_vs_finite.infinite.large import lanczos
 from ntk_vs_finite.infinite.large.gram import Gram
 from ntk_vs_finite.infinite.large.lanczos import Lanczos, Ritz
-from ntk_vs_finite.models.jacobian import evenly_spaced
 
 _CHECKED_ROWS = 256
 
