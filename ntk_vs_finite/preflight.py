@@ -49,15 +49,17 @@ def check_code(study: Study, data: Dataset, run: Folder) -> Study:
     model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
     for caution in model.cautions(shape):
         log.warning(caution)
-    modal = model.has_two_modes(finite.widths[0], shape)
-    if modal and job.on_first(lambda: any(not h.modal for h in widths.headers(study, run))):
+    has_train_mode = model.detect_train_mode(finite.widths[0], shape)
+    if has_train_mode and job.on_first(
+        lambda: any(not h.has_train_mode for h in widths.headers(study, run))
+    ):
         log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
-        modal = False
+        has_train_mode = False
     linear = False
     if study.recipe.optimizer.has_own_code:
         study.timetable.schedule(1.0)
         linear = job.on_first(lambda: identity.try_optimizer(study, data))
-    return study.settled(linear, modal)
+    return study.settled(linear, has_train_mode)
 
 
 def check_analysis(study: Study, data: Dataset) -> None:

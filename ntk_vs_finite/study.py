@@ -41,10 +41,10 @@ class Study:
         study._check_together()
         return study
 
-    def settled(self, linear: bool, modal: bool = False) -> Self:
-        """Once it is known whether the user's optimiser is linear, and their module modal."""
+    def settled(self, linear: bool, has_train_mode: bool = False) -> Self:
+        """Once it is known whether the optimiser is linear, and the module has a training mode."""
         recipe = dataclasses.replace(self.recipe, optimizer=self.recipe.optimizer.settled(linear))
-        study = dataclasses.replace(self, recipe=recipe, model=self.model.settled(modal))
+        study = dataclasses.replace(self, recipe=recipe, model=self.model.resolved(has_train_mode))
         study._check_modes()
         return study
 
@@ -75,7 +75,9 @@ class Study:
         schedule, batches = self.timetable.schedule(rate), self.batches(train_size)
         if self.settings.finite.allow_unstable:
             return dataclasses.replace(schedule, batches=batches, limit=math.inf)
-        monotone = self.recipe.optimizer.monotone and batches is None and not self.model.modal
+        monotone = (
+            self.recipe.optimizer.monotone and batches is None and not self.model.has_train_mode
+        )
         return dataclasses.replace(schedule, batches=batches, monotone=monotone)
 
     @property
@@ -174,7 +176,7 @@ class Study:
             f"finite.optimizer={finite.optimizer}": self.recipe.optimizer.needs_whole_set,
         }
         for name, asked in refused.items():
-            if asked and self.model.modal:
+            if asked and self.model.has_train_mode:
                 raise UserError(
                     f"{name} needs one fixed function of the parameters, and model.module acts "
                     "otherwise in training, as with BatchNorm or Dropout. Leave one of them out."

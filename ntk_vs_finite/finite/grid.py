@@ -62,7 +62,9 @@ def _header(
     rate = rate or study.step_rule.rate(curvature or _initial_curvature(study, first))
 
     def write() -> WidthHeader:
-        header = saved or WidthHeader(rate, len(first.members), modal=study.model.modal)
+        header = saved or WidthHeader(
+            rate, len(first.members), has_train_mode=study.model.has_train_mode
+        )
         if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
             header = header.laid_out(members, len(first.members))
         if study.model.has_own_code and not saved:

@@ -57,7 +57,7 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     )
     running = Running(statistics=statistics)
     learner = learner.carrying(running)
-    if learner.model.modal:
+    if learner.model.has_train_mode:
         running = running | Running(key=jax.random.key_data(jax.random.fold_in(params_key, 1)))
     shift, optimizer = optax.tree.zeros_like(start), learner.recipe.optimizer
     loss, _, z = learner.gradient(task, start, shift, task.train, learner.train_size)
@@ -111,7 +111,7 @@ def _update(
         rate, decay, SinglePoints(point_gradient, learner.train_size), Loss(loss, loss_at)
     )
     moves, state = learner.update(task, this, grads, m.optimizer, params)
-    z_is_of_the_path = not (learner.recipe.batch_size or learner.model.modal)
+    z_is_of_the_path = not (learner.recipe.batch_size or learner.model.has_train_mode)
     position = learner.position(task, start, m.shift, z if z_is_of_the_path else None)
     return _visit(m, position, loss, on_path)._replace(
         shift=optax.apply_updates(m.shift, moves),

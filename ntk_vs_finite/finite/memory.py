@@ -123,7 +123,7 @@ def plan(
     while chunk > 1 and working(chunk) - working(0) > (available - shared - held - working(0)) / 2:
         chunk = math.ceil(chunk / 2)
     # Training mode may mix the points of an update, so there it takes them all at once.
-    at_once = (learner.recipe.batch_size or len(data.train)) if learner.model.modal else 0
+    at_once = (learner.recipe.batch_size or len(data.train)) if learner.model.has_train_mode else 0
     least = shared + held + working(max(chunk, at_once))
     if least > available:
         raise UserError(

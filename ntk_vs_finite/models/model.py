@@ -22,21 +22,21 @@ class Model(abc.ABC):
     """A family of networks, one for each width. Compiled programs depend on it, so it is hashable.
 
     Attributes:
-      modal: Whether it trains in another mode than it is measured in, as with BatchNorm.
+      has_train_mode: Whether it trains in another mode than it is measured in, as with BatchNorm.
     """
 
-    modal = False
+    has_train_mode = False
 
     @property
     def own_reference(self) -> bool:
         """Whether, for want of a kernel, it is compared with its own linearisation."""
         return False
 
-    def has_two_modes(self, width: values.Width, shape: tuple[int, ...]) -> bool:
-        """What `modal` should be, from its code."""
+    def detect_train_mode(self, width: values.Width, shape: tuple[int, ...]) -> bool:
+        """What `has_train_mode` should be, from its code."""
         return False
 
-    def settled(self, modal: bool) -> Self:
+    def resolved(self, has_train_mode: bool) -> Self:
         return self
 
     @property

@@ -40,15 +40,15 @@ class OwnModule(Model):
     """`factory(width=…)` builds it. Read back from a run's folder, `factory` is only its name."""
 
     factory: Callable[..., nn.Module] | str
-    modal: bool = False
+    has_train_mode: bool = False
 
     timed = has_own_code = True
 
     @property
     def own_reference(self) -> bool:
-        return not self.modal
+        return not self.has_train_mode
 
-    def has_two_modes(self, width: values.Width, shape: Shape) -> bool:
+    def detect_train_mode(self, width: values.Width, shape: Shape) -> bool:
         with blaming(f"model.module(width={width}) in training mode"):
             x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
             return modes.differ(self.network(width, 1, math.nan), x)
@@ -60,8 +60,8 @@ class OwnModule(Model):
             for name in {"training", "is_training", "deterministic"} & taken.keys():
                 yield f"model.module's `{name}` keeps its default. Only `train` is ever set."
 
-    def settled(self, modal: bool) -> Self:
-        return dataclasses.replace(self, modal=modal)
+    def resolved(self, has_train_mode: bool) -> Self:
+        return dataclasses.replace(self, has_train_mode=has_train_mode)
 
     @property
     def description(self) -> str:
@@ -69,7 +69,7 @@ class OwnModule(Model):
 
     @property
     def why_no_kernel(self) -> str:
-        if self.modal:
+        if self.has_train_mode:
             return (
                 "model.module acts otherwise in training, as with BatchNorm or Dropout, so it has "
                 "no analytic kernel and no linearisation; model.layers with LayerNorm has both"

@@ -33,7 +33,7 @@ class WidthHeader:
       fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
         Each is None where the run has no such code.
       linear: Whether that optimiser was found to be linear.
-      modal: Whether the network is trained in a mode of its own.
+      has_train_mode: Whether the network is trained in a mode of its own.
       group_ends: Once the ensemble has grown, where each group ends. Until then all groups but
         the last have `group_size` members.
     """
@@ -45,7 +45,7 @@ class WidthHeader:
     optimizer: Fingerprint | None = None
     linear: bool = False
     group_ends: tuple[int, ...] = ()
-    modal: bool = False
+    has_train_mode: bool = False
 
     def groups(self, members: int) -> list[range]:
         ends = self.laid_out(members, self.group_size).group_ends
@@ -99,7 +99,7 @@ class WidthFolder:
             "optimizer": header.optimizer,
             "linear": header.linear,
             "group_ends": header.group_ends,
-            "modal": header.modal,
+            "modal": header.has_train_mode,
         }
         files.write_json(self._header_path, saved)
 
@@ -124,7 +124,9 @@ def as_trained(study: Study, run: Folder) -> Study:
     if not study.has_own_code:
         return study
     begun = headers(study, run)
-    return study.settled(all(h.linear for h in begun), modal=any(h.modal for h in begun))
+    return study.settled(
+        all(h.linear for h in begun), has_train_mode=any(h.has_train_mode for h in begun)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
