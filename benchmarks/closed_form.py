@@ -20,7 +20,7 @@ def our_moments(points: int, times: int) -> tuple[float, Any]:
     from ntk_vs_finite.models.layered import Layered
 
     dataset, taus = gaussian(points, points), np.logspace(-2, 10, times)
-    model = Layered.of(config.ModelSettings())
+    model = Layered.from_config(config.ModelSettings())
 
     def solve() -> np.ndarray:
         modes = spectrum.decompose(kernels.InfiniteNetwork(model, 1.5), dataset)

@@ -56,7 +56,7 @@ def check_code(study: Study, data: Dataset, run: Folder) -> Study:
         log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
         has_train_mode = False
     linear = False
-    if study.recipe.optimizer.has_own_code:
+    if study.recipe.optimizer.has_user_code:
         study.timetable.schedule(1.0)
         linear = job.on_first(lambda: identity.try_optimizer(study, data))
     return study.settled(linear, has_train_mode)

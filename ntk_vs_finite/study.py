@@ -8,7 +8,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
-from ntk_vs_finite.models.own import OwnModule
+from ntk_vs_finite.models.own import UserModule
 from ntk_vs_finite.models.parameterizations import Ntk
 from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.optimizers import Descent
@@ -60,7 +60,7 @@ class Study:
 
     @property
     def weight_variances(self) -> tuple[float, ...]:
-        return self.model.sweep(self.settings.model.weight_variances)
+        return self.model.weight_variances(self.settings.model.weight_variances)
 
     @property
     def step_rule(self) -> StepRule:
@@ -118,9 +118,9 @@ class Study:
         return self.timetable.timed and self.has_twins
 
     @property
-    def has_own_code(self) -> bool:
+    def has_user_code(self) -> bool:
         """Whether the model or the optimiser is the user's code."""
-        return self.model.has_own_code or self.recipe.optimizer.has_own_code
+        return self.model.has_user_code or self.recipe.optimizer.has_user_code
 
     @property
     def rate_from_kernel(self) -> bool:
@@ -131,7 +131,7 @@ class Study:
         plain = recipe == Recipe(recipe.objective, recipe.optimizer)
         # Folders of plain cross-entropy under `ntk` have always taken each width's own rate.
         by_member = model.timed and not model.rich and plain and not recipe.objective.quadratic
-        return recipe.optimizer.has_own_code or not by_member
+        return recipe.optimizer.has_user_code or not by_member
 
     @property
     def rate_by_member(self) -> bool:
@@ -147,7 +147,9 @@ class Study:
     @property
     def linearized(self) -> bool:
         """Whether each member's linearisation is trained too."""
-        unasked = self.timetable.timed and self.model.own_reference and not self.recorded
+        unasked = (
+            self.timetable.timed and self.model.compared_with_linearization and not self.recorded
+        )
         return self.settings.finite.linearized or unasked
 
     def asked(self, of_linearization: bool) -> frozenset[str]:
@@ -221,12 +223,12 @@ class Study:
 
 
 def _model(settings: config.ModelSettings) -> Model:
-    layered = Layered.of(settings)
+    layered = Layered.from_config(settings)
     if settings.module is None:
         return layered
     if settings.layers is not None:
         raise UserError("model.module and model.layers both describe the network. Set only one.")
-    return OwnModule(settings.module)
+    return UserModule(settings.module)
 
 
 def _timetable(settings: config.Settings, model: Model, recipe: Recipe) -> Timetable:

@@ -67,10 +67,10 @@ def _header(
         )
         if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
             header = header.laid_out(members, len(first.members))
-        if study.model.has_own_code and not saved:
+        if study.model.has_user_code and not saved:
             own = identity.fingerprint(study, data, folder)
             header = dataclasses.replace(header, fingerprint=own)
-        if (optimizer := study.recipe.optimizer).has_own_code:  # Anew, for any later steps.
+        if (optimizer := study.recipe.optimizer).has_user_code:  # Anew, for any later steps.
             own = identity.optimizer_fingerprint(study, data, folder, rate)
             header = dataclasses.replace(header, optimizer=own, linear=optimizer.linear)
         if header != saved:

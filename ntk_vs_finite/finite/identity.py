@@ -79,7 +79,7 @@ def _check_network(study: Study, data: Dataset, run: Folder) -> None:
     for width in study.settings.finite.widths:
         folder = WidthFolder(run, study.weight_variances[0], width)
         header = folder.header()
-        if header is None or not (header.fingerprint or study.model.has_own_code):
+        if header is None or not (header.fingerprint or study.model.has_user_code):
             continue
         changed = []
         if header.fingerprint:

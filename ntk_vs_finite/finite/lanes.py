@@ -24,7 +24,7 @@ _MOST = 3  # More would only wait for Python's lock.
 def count(study: Study, data: Dataset, devices: Devices) -> int:
     """How many widths to train at once. The user's own code is never put in a thread."""
     finite = study.settings.finite
-    if devices.mesh.size > 1 or study.has_own_code or _inside_a_jax_scope():
+    if devices.mesh.size > 1 or study.has_user_code or _inside_a_jax_scope():
         return 1
     learners = (Learner.of(study.model, study.recipe, data, width) for width in finite.widths)
     plans = (

@@ -62,7 +62,7 @@ def _jacobian(learner: Learner, member: Member, task: Task) -> jacobian.Jacobian
     def outputs(params: Params, x: jax.Array) -> jax.Array:
         return learner.gain * learner.apply(task, params, x)[0]
 
-    return jacobian.of(learner.model, outputs, member.params, learner.outputs)
+    return jacobian.for_model(learner.model, outputs, member.params, learner.outputs)
 
 
 COSTLY = {"gibbs": gibbs_layers, "fisher_trace": fisher_trace, "ntk": ntk, "sharpness": sharpness}

@@ -130,5 +130,5 @@ def _kernels(
             len(x), -1
         )
 
-    ntk = jacobian.of(model, gained, params, outputs).ntk(x1, x2)
-    return model.covariance(network, params, x1, x2), ntk
+    ntk = jacobian.for_model(model, gained, params, outputs).ntk(x1, x2)
+    return model.empirical_nngp(network, params, x1, x2), ntk

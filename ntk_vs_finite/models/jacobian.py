@@ -25,7 +25,7 @@ def ntk_rows(points: int) -> np.ndarray:
     return evenly_spaced(points, NTK_POINTS)
 
 
-def of(model: Model, outputs: Outputs, params: Params, k: int) -> "Jacobian":
+def for_model(model: Model, outputs: Outputs, params: Params, k: int) -> "Jacobian":
     return (Factored if model.dense else Jacobian)(outputs, params, k)
 
 

@@ -50,7 +50,7 @@ class Layered(Model):
     name: str
 
     @classmethod
-    def of(cls, settings: config.ModelSettings) -> Self:
+    def from_config(cls, settings: config.ModelSettings) -> Self:
         kind = config.chosen("model.kind", settings.kind, layers.KINDS)
         rule = config.chosen("model.parameterization", settings.parameterization, PARAMETERIZATIONS)
         if settings.layers is None:
@@ -63,7 +63,7 @@ class Layered(Model):
         if hidden:
             hidden = (*hidden[0].as_first(), *hidden[1:])
         name += f" under the {settings.parameterization} parameterisation"
-        return cls(hidden, rule.of(settings), settings.bias_variance, name)
+        return cls(hidden, rule.from_config(settings), settings.bias_variance, name)
 
     @property
     def description(self) -> str:
@@ -134,7 +134,7 @@ class Layered(Model):
         network = Network(self.layers, self.widths(width, outputs), Scaling(rates, 1.0, 1.0))
         return network.init(jax.random.key(0), x)["params"]
 
-    def covariance(
+    def empirical_nngp(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array:
         body = network.clone(layers=self.hidden, gain=1.0)
@@ -148,11 +148,11 @@ class Layered(Model):
             shape = layer_lib.output_shape(layer_lib.before_weights(self.layers), Place(shape, ()))
         yield from dict.fromkeys(text for layer in self.hidden for text in layer.cautions(shape))
 
-    def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
+    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         return weight_variances
 
     @property
-    def has_own_code(self) -> bool:
+    def has_user_code(self) -> bool:
         names = {hidden.activation for hidden in self.hidden_layers}
         return any(ACTIVATIONS.get(name) is not BUILT_IN.get(name) for name in names)
 

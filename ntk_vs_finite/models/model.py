@@ -28,7 +28,7 @@ class Model(abc.ABC):
     has_train_mode = False
 
     @property
-    def own_reference(self) -> bool:
+    def compared_with_linearization(self) -> bool:
         """Whether, for want of a kernel, it is compared with its own linearisation."""
         return False
 
@@ -86,7 +86,7 @@ class Model(abc.ABC):
         """Each parameter's multiple of the rate of an optimiser such as Adam, if they differ."""
         return None
 
-    def covariance(
+    def empirical_nngp(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array | None:
         """One network's own NNGP kernel: of its outputs, were its read-out drawn afresh."""
@@ -97,12 +97,12 @@ class Model(abc.ABC):
         yield from ()
 
     @abc.abstractmethod
-    def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
+    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         """The weight variances that it takes, of those in the config."""
 
     @property
     @abc.abstractmethod
-    def has_own_code(self) -> bool:
+    def has_user_code(self) -> bool:
         """Whether it has code of the user's, which can change from one command to the next."""
 
     @abc.abstractmethod

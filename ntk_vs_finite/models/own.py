@@ -36,16 +36,16 @@ _FLOAT32 = (
 
 
 @dataclasses.dataclass(frozen=True)
-class OwnModule(Model):
+class UserModule(Model):
     """`factory(width=…)` builds it. Read back from a run's folder, `factory` is only its name."""
 
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
 
-    timed = has_own_code = True
+    timed = has_user_code = True
 
     @property
-    def own_reference(self) -> bool:
+    def compared_with_linearization(self) -> bool:
         return not self.has_train_mode
 
     def detect_train_mode(self, width: values.Width, shape: Shape) -> bool:
@@ -83,7 +83,7 @@ class OwnModule(Model):
             return _nnx_as_linen(self.factory, width)
         return self.factory(width=width)
 
-    def sweep(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
+    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
         """It sets its own scale, so it has one entry, NaN."""
         return (math.nan,)
 

@@ -51,7 +51,7 @@ class Parameterization(abc.ABC):
     rich: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, settings: config.ModelSettings) -> Self:
+    def from_config(cls, settings: config.ModelSettings) -> Self:
         return cls()
 
     @abc.abstractmethod
@@ -100,7 +100,7 @@ class Mup(Ntk):
     rich = True
 
     @classmethod
-    def of(cls, settings: config.ModelSettings) -> Self:
+    def from_config(cls, settings: config.ModelSettings) -> Self:
         return cls(settings.richness)
 
     def gain(self, width: int) -> float:

@@ -215,7 +215,7 @@ class Recorder:
                 study, {"taus": sorted({*taus, *study.settings.taus}), "finite.max_tau": taus[-1]}
             )
         linear = False
-        if study.recipe.optimizer.has_own_code and study.model.analytic is not None:
+        if study.recipe.optimizer.has_user_code and study.model.analytic is not None:
             linear = identity.try_optimizer(study, self._ordered)
         for width, members in logs.items():
             header = WidthHeader(

@@ -121,7 +121,7 @@ def as_trained(study: Study, run: Folder) -> Study:
     """The study, with what training found out about the user's code, or a recorder was told."""
     if study.recorded and (rows := run.batches()) is not None:
         study = dataclasses.replace(study, given_batches=GivenBatches(rows))
-    if not study.has_own_code:
+    if not study.has_user_code:
         return study
     begun = headers(study, run)
     return study.settled(

@@ -139,7 +139,7 @@ class _Runner:
     def _is_finished(self, point: Point) -> bool:
         """A user's code may have changed under the same name, and only the run can tell."""
         study, seal = point.study, self.record.finished.get(point.name)
-        sealed = self.how.finishes and not study.has_own_code and bool(seal)
+        sealed = self.how.finishes and not study.has_user_code and bool(seal)
         return sealed and seal == self.folder.seal(point)
 
     def _attempt(self, point: Point, starts: bool) -> None:

@@ -124,7 +124,8 @@ def share_a_kernel():
     from ntk_vs_finite.models.layered import Layered
 
     x, vectors = np.random.default_rng(0).normal(size=(2, 128, 3))
-    ntk = gram.Gram(InfiniteNetwork(Layered.of(config.ModelSettings(depth=0)), 3.0), x, "ntk")
+    model = Layered.from_config(config.ModelSettings(depth=0))
+    ntk = gram.Gram(InfiniteNetwork(model, 3.0), x, "ntk")
     small = dataclasses.replace(ntk.source.formula, size=16, span=2)
     vars(ntk)["source"] = ntk.source._replace(formula=small)
     kernel = x @ x.T + 0.01

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from support import ROOT
 
 from ntk_vs_finite import UserError
-from ntk_vs_finite.models.own import OwnModule
+from ntk_vs_finite.models.own import UserModule
 
 X = np.random.default_rng(0).normal(size=(8, 3))
 
@@ -36,14 +36,14 @@ def broken_nnx(monkeypatch):
 
 @pytest.mark.parametrize("factory", [Linen, lambda width: Linen(width)])
 def test_a_linen_module_needs_no_nnx(broken_nnx, factory):
-    model = OwnModule(factory)
+    model = UserModule(factory)
     model.check([4], X, outputs=1)
     assert model.network(4, 1, 1.0) == Linen(4)
 
 
 def test_a_failed_import_of_nnx_is_blamed_on_the_installation(broken_nnx):
     with pytest.raises(UserError, match=r"^The installed Flax \S+ cannot import NNX under JAX"):
-        OwnModule(lambda width, rngs: None).check([4], X, outputs=1)
+        UserModule(lambda width, rngs: None).check([4], X, outputs=1)
 
 
 def test_the_bounds_hold_the_pins_and_exclude_the_jax_that_breaks_nnx():

@@ -56,7 +56,7 @@ class Optimizer(abc.ABC):
       needs_time: Whether it works only in a run that is measured at times τ.
       needs_whole_set: Why it cannot train in batches, if so.
       noisy: Whether it adds noise of its own, of one size for every parameter.
-      has_own_code: Whether it is the user's code, which can change from one command to the next.
+      has_user_code: Whether it is the user's code, which can change from one command to the next.
     """
 
     averaged: ClassVar[bool] = False
@@ -64,7 +64,7 @@ class Optimizer(abc.ABC):
     needs_time: ClassVar[bool] = False
     needs_whole_set: ClassVar[str] = ""
     noisy: ClassVar[bool] = False
-    has_own_code: ClassVar[bool] = False
+    has_user_code: ClassVar[bool] = False
 
     @classmethod
     def of(cls, settings: config.FiniteSettings) -> Self:

@@ -29,7 +29,7 @@ class OwnOptimizer(Optimizer):
     linear: bool = False
     rate: float = _ADAPTIVE_RATE
 
-    has_own_code = True
+    has_user_code = True
 
     @classmethod
     def named(cls, given: values.Code | str) -> Self:
