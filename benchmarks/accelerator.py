@@ -37,9 +37,9 @@ TRAINED = 1e-4
 # Both devices train the same members, so their rows must agree far better than two independent
 # ensembles would. Rounding can still flip a prediction, or end the sharpness iteration earlier.
 SAME_MEMBERS_STDERRS = 0.25
-# A sampled limit draws in the kernel's eigenbasis. Where eigenvalues nearly coincide, rounding
-# turns that basis, and the two devices then have independent draws. Those differ by more than four
-# standard errors of their difference in about one row out of 16,000.
+# A sampled limit draws in the kernel's eigenbasis. Rounding can turn or flip eigenvectors, and the
+# two devices then have independent draws. Those differ by more than four standard errors of their
+# difference in about one row out of 16,000.
 SAMPLED_STDERRS = 4.0
 
 _LIMITS = ("infinite", "matched", "nngp", "lazy", "forecast")

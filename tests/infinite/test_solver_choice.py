@@ -11,7 +11,7 @@ from support import run, study
 from ntk_vs_finite import UserError, preflight
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.analysis.limits import Limits
-from ntk_vs_finite.infinite import memory, solvers, walk
+from ntk_vs_finite.infinite import algebra, memory, solvers, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.training import precision
 
@@ -129,3 +129,22 @@ def test_the_stepped_limit_goes_to_an_accelerator_only_if_its_kernel_fits(monkey
     *_, last = walk.walk(given.recipe, given.schedule(0.1, 40), *arrays)
     assert last.moved.all()
     assert asked_for == {gpu if sent else host}
+
+
+def test_the_iterative_path_length_ignores_the_signs_of_eigenvectors(monkeypatch):
+    """Rounding decides those signs, and it changes with where the kernel's blocks find room."""
+    given, data = problem(40, {"model.depth": 1})
+
+    def path_length():
+        solver = solvers.Iterative(data, 0, [])
+        [moments] = solver.under_flow(InfiniteNetwork(given.model, 1.0), given.recipe).flow([1.0])
+        solvers.release()
+        return moments.totals["path_length"].value
+
+    def with_other_signs(self, matrix):
+        values, vectors = eigh(self, matrix)
+        return values, vectors * (-1) ** np.arange(len(values))
+
+    expected, eigh = path_length(), algebra.Host.eigh
+    monkeypatch.setattr(algebra.Host, "eigh", with_other_signs)
+    assert path_length() == pytest.approx(expected, rel=1e-9)

@@ -139,7 +139,13 @@ class Lanczos:
             for block in self.below[:-1]:
                 start, edge = edge, edge + block.shape[1]
                 small[edge : edge + len(block), start:edge] = block
-            self._eigen = algebra.suited_to(len(small)).eigh(small)
+            values, rotation = algebra.suited_to(len(small)).eigh(small)
+            # Rounding can flip an eigenvector, and the rounding depends on where the kernel's
+            # blocks are held. Seeded draws are made along the modes, so each is given the sign
+            # that makes it point along the white noise.
+            along_noise = self.first[:, -1] @ rotation[: len(self.first)]
+            rotation *= np.where(along_noise < 0, -1.0, 1.0)
+            self._eigen = values, rotation
         return self._eigen
 
     def _tail(self, rotation: np.ndarray) -> np.ndarray:

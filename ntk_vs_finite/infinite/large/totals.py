@@ -135,7 +135,7 @@ def _resampled(
     found = draws.T[rng.permutation(_PATHS) % draws.shape[1]] * rng.choice([-1, 1], (_PATHS, 1))
     if len(leading):
         values, vectors = spectrum.eigenmodes(covariance.copy())
-        found[:, leading] = (
-            rng.standard_normal((_PATHS, len(values))) @ (vectors * np.sqrt(values)).T
-        )
+        # The symmetric square root is the same whichever eigenvectors LAPACK returns.
+        root = (vectors * np.sqrt(values)) @ vectors.T
+        found[:, leading] = rng.standard_normal((_PATHS, len(root))) @ root
     return found
