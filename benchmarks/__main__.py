@@ -36,6 +36,7 @@ ALL = (
     large.classifier,
     recipes.twins,
     recipes.exponents,
+    recipes.path_headroom,
     features.extrapolation,
     features.regimes,
     features.transfer,

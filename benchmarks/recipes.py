@@ -45,3 +45,18 @@ def exponents() -> str:
         interval = f"{row.exponent_low:.2f} to {row.exponent_high:.2f}"
         lines.append(f"{name}: {row.exponent:.2f} ({interval}) at step {row.step}")
     return "; ".join(lines)
+
+
+def path_headroom() -> str:
+    """Does the gap in a narrow ReLU network's path length depend on the length of its steps?"""
+    keys = {"data.name": "single_index", "data.train_size": 128, "data.test_size": 16}
+    keys |= {"finite.widths": 32, "finite.members": 6, "taus": 10, "finite.max_tau": 10}
+    lines = []
+    for headroom in (8, 32, 128):
+        found = runs.results(keys | {"finite.headroom": headroom})
+        gap, matched, flow = (
+            runs.last(runs.of(found, ensemble), "path_length", "train").value
+            for ensemble in ("gap", "matched", "infinite")
+        )
+        lines.append(f"headroom {headroom}: gap {gap:.3f}, matched {matched:.3f} of {flow:.3f}")
+    return "; ".join(lines)

@@ -225,7 +225,8 @@ def run(
     if mode not in config_lib.MODES:
         raise UserError(f"mode must be one of {', '.join(config_lib.MODES)}, not {mode!r}.")
     source = {} if train is None else {"data.name": experiment.ARRAYS}
-    study, folder = Study.of(config_lib.parse(config, source)), Folder.at(workdir)
+    settings, folder = config_lib.parse(config, source), Folder.at(workdir)
+    study = Study.of(settings, folder.rules())
     with explaining_disk_errors():
         data = experiment.load_data(study, folder, mode in config_lib.STARTING_MODES, train, test)
         experiment.execute(study, folder, mode, data)
@@ -247,7 +248,7 @@ def load(
     folder = Folder.at(workdir)
     given = {"model.module": module, "finite.optimizer": optimizer}
     code = {key: value for key, value in given.items() if value is not None}
-    study = Study.of(config_lib.parse_stored(folder.header()["config"], code))
+    study = Study.of(config_lib.parse_stored(folder.header()["config"], code), folder.rules())
     growth.check_settings(folder, study)
     study = as_trained(study, folder)
     if optimizer is not None:

@@ -55,7 +55,7 @@ def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
     from ntk_vs_finite.study import Study
 
     settings, folder = _settle(given, overrides)
-    study = Study.of(settings)
+    study = Study.of(settings, folder.rules())
     if given.mode != "report":
         launching.start_jax(given)
         if not job.leads():

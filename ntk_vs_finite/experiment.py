@@ -185,7 +185,7 @@ def _claimed(study: Study, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 def _begin(study: Study, folder: Folder, data: Dataset) -> None:
     def write() -> None:
         growth.keep_groups(folder, study)
-        folder.write_header(study.settings, Summary.of(data), machine())
+        folder.write_header(study.settings, study.rules, Summary.of(data), machine())
         if not folder.has_data():
             folder.write_data(data)
 

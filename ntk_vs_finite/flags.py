@@ -12,6 +12,8 @@ from ntk_vs_finite import config, configs, values
 from ntk_vs_finite.errors import UserError
 
 _READ_OPTION = "config.data.read_options."
+_LISTS = {key for key, field in config.KEYS.items() if isinstance(field.default, tuple)}
+_LISTS = (_LISTS | {"model.weight_variances"}) - {"data.read_options"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _define_keys(given: flags.FlagValues) -> None:
         name, doc = f"config.{key}", field.metadata["doc"]
         if field.type in (bool, bool | None):
             flags.DEFINE_bool(name, None, doc, flag_values=given)
-        elif isinstance(field.default, tuple) and key != "data.read_options":
+        elif key in _LISTS:
             split = values.names if key.startswith("data.") else values.listed
             flags.DEFINE_flag(_ListFlag(_Parser(split), None, name, None, doc), given)
         else:

@@ -20,6 +20,7 @@ from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.optimizers import Traits
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +56,11 @@ def check_code(study: Study, data: Dataset, run: Folder) -> Study:
     ):
         log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
         has_train_mode = False
-    linear = False
+    traits = Traits()
     if study.recipe.optimizer.has_user_code:
         study.timetable.schedule(1.0)
-        linear = job.on_first(lambda: identity.try_optimizer(study, data))
-    return study.settled(linear, has_train_mode)
+        traits = job.on_first(lambda: identity.try_optimizer(study, data))
+    return study.settled(traits, has_train_mode)
 
 
 def check_analysis(study: Study, data: Dataset) -> None:

@@ -11,7 +11,7 @@ from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.own import UserModule
 from ntk_vs_finite.models.parameterizations import Ntk
 from ntk_vs_finite.training.batches import Batches, Shuffled
-from ntk_vs_finite.training.optimizers import Descent
+from ntk_vs_finite.training.optimizers import Descent, Traits
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
 from ntk_vs_finite.training.timetable import AtSteps, AtTimedSteps, AtTimes, Timetable
@@ -30,20 +30,22 @@ class Study:
     model: Model
     recipe: Recipe
     timetable: Timetable
+    rules: config.Rules
     given_batches: Batches | None = None
 
     @classmethod
-    def of(cls, settings: config.Settings) -> Self:
+    def of(cls, settings: config.Settings, rules: config.Rules = config.Rules()) -> Self:  # noqa: B008
+        settings = config.with_variances(settings, rules)
         model = _model(settings.model)
         center = model.rich if settings.model.center is None else settings.model.center
         recipe = Recipe.of(settings.finite, center)
-        study = cls(settings, model, recipe, _timetable(settings, model, recipe))
+        study = cls(settings, model, recipe, _timetable(settings, model, recipe), rules)
         study._check_together()
         return study
 
-    def settled(self, linear: bool, has_train_mode: bool = False) -> Self:
-        """Once it is known whether the optimiser is linear, and the module has a training mode."""
-        recipe = dataclasses.replace(self.recipe, optimizer=self.recipe.optimizer.settled(linear))
+    def settled(self, traits: Traits, has_train_mode: bool = False) -> Self:
+        """Once it is known what the optimiser does, and if the module has a training mode."""
+        recipe = dataclasses.replace(self.recipe, optimizer=self.recipe.optimizer.settled(traits))
         study = dataclasses.replace(self, recipe=recipe, model=self.model.resolved(has_train_mode))
         study._check_modes()
         return study
@@ -60,7 +62,7 @@ class Study:
 
     @property
     def weight_variances(self) -> tuple[float, ...]:
-        return self.model.weight_variances(self.settings.model.weight_variances)
+        return self.model.weight_variances(self.settings.model.weight_variances or ())
 
     @property
     def step_rule(self) -> StepRule:
@@ -78,7 +80,24 @@ class Study:
         monotone = (
             self.recipe.optimizer.monotone and batches is None and not self.model.has_train_mode
         )
-        return dataclasses.replace(schedule, batches=batches, monotone=monotone)
+        schedule = dataclasses.replace(schedule, batches=batches, monotone=monotone)
+        return schedule.with_chords() if self.descends and self.rules.path_chords else schedule
+
+    @property
+    def descends(self) -> bool:
+        """Whether training is stable full-batch descent, whose steps stand for gradient flow."""
+        stable = not self.settings.finite.allow_unstable
+        noisy = bool(self.recipe.batch_size) or self.model.has_train_mode
+        return self.recipe.optimizer.memoryless and stable and not noisy
+
+    @property
+    def approaches_flow(self) -> bool:
+        """Whether wide networks approach `infinite`, the closed form under gradient flow.
+
+        With batches, momentum or unstable steps they approach only `matched`.
+        """
+        flows = self.descends or self.recipe.optimizer.needs_time
+        return self.closed_form and (flows or not self.settings.finite.widths)
 
     @property
     def why_no_twins(self) -> str | None:
@@ -128,8 +147,9 @@ class Study:
         recipe, model = self.recipe, self.model.analytic
         if model is None or not recipe.optimizer.linear:
             return False
+        if self.rules.cross_entropy_rate_from_kernel:
+            return True
         plain = recipe == Recipe(recipe.objective, recipe.optimizer)
-        # Folders of plain cross-entropy under `ntk` have always taken each width's own rate.
         by_member = model.timed and not model.rich and plain and not recipe.objective.quadratic
         return recipe.optimizer.has_user_code or not by_member
 

@@ -15,6 +15,16 @@ def of_study(study: Study, data: Dataset) -> Iterator[str]:
             "Not every step was recorded, so the path length is a lower bound: that of straight "
             "lines between the recorded steps. It has no twin and no gap."
         )
+    if study.descends and study.settings.finite.widths and not study.rules.path_chords:
+        yield (
+            "This run was begun by an earlier release, and keeps its rule for the path length, in "
+            "which every step counts. For ReLU that includes a zigzag, which a new run leaves out."
+        )
+    if study.closed_form and not study.approaches_flow:
+        yield (
+            "With batches, momentum or unstable steps, wide networks approach the rows `matched`, "
+            "so those are drawn as the limit. The rows `infinite` are for gradient flow."
+        )
     if recipe.center and study.has_twins:
         yield (
             "Centred networks all start at zero, and at infinite width they stay equal. So the "

@@ -146,18 +146,20 @@ class Comparison:
         paired: Paired | None,
     ) -> dict[str, Estimates]:
         """Every ensemble of one width at one step."""
-        trained = self.scorer.of_members(now, start)
+        trained, objective = self.scorer.of_members(now, start), self.scorer.recipe.objective
         infinite_ntk = paired.ntk if paired else None
-        moved = scoring.ntk_distances(now, start, infinite_ntk) | movement.so_far(now, start)
+        moved = scoring.ntk_distances(now, start, infinite_ntk) | movement.so_far(
+            objective, now, start
+        )
         found = {"trained": trained | moved}
         distances: Estimates = {}
         if linear is not None:
             found["linearized"] = self.scorer.of_members(linear, start)
-            distances = scoring.rms("output_rms_drift", now, linear)
+            distances = scoring.rms("output_rms_drift", objective, now, linear)
 
         if paired is None:
             if linear is not None and not self.limits.study.model.rich:
-                distances |= scoring.rms("output_rms", now, linear)
+                distances |= scoring.distances(objective, now, linear)
                 found["gap"] = distances | _minus(trained, found["linearized"])
             return found
 
@@ -166,11 +168,11 @@ class Comparison:
             del twins["path_length"]
         twin = self.scorer.of_members(twins, start, paired.constants)
         if linear is not None:
-            distances |= scoring.rms("output_rms_init", linear, twins)
+            distances |= scoring.rms("output_rms_init", objective, linear, twins)
         gap = _minus(trained, twin)
         return found | {
             "twin": {key: twin[key] for key in twin if key.quantity not in quantities.NO_TWIN},
-            "gap": scoring.rms("output_rms", now, twins) | distances | gap,
+            "gap": scoring.distances(objective, now, twins) | distances | gap,
             "corrected": {key: paired.matched[key] + gap[key] for key in gap},
         }
 

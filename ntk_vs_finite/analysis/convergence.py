@@ -32,33 +32,38 @@ def verdicts(
     tolerance: float,
     target_rms: float,
     found_regimes: pd.DataFrame | None = None,
+    approaches_flow: bool = True,
 ) -> pd.DataFrame:
     """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `Law`, and the `verdict`.
 
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
-    that exceeds the widest gap. No width is given below the narrowest that was trained.
+    that exceeds the widest gap, in a run that `approaches_flow`. No width is given below the
+    narrowest that was trained.
     """
     rows: list[dict[str, Any]] = []
     for variance, own in table.groupby("weight_variance", dropna=False):
         named = (
             ()
             if found_regimes is None
-            else found_regimes.regime[found_regimes.weight_variance.isin([variance])]
+            else found_regimes[found_regimes.weight_variance.isin([variance])].itertuples()
         )
-        judge = _Judge(places.of(own), members, tolerance, target_rms, next(iter(named), None))
+        judge = _Judge(
+            places.of(own), members, tolerance, target_rms, next(iter(named), None), approaches_flow
+        )
         rows += ({"weight_variance": variance} | row for row in judge.rows())
     return pd.DataFrame(rows, columns=COLUMNS + _MORE).astype({"layer": "Int64", "step": "Int64"})
 
 
 @dataclasses.dataclass(frozen=True)
 class _Judge:
-    """At one weight variance. `regime` is None with fewer than three widths."""
+    """At one weight variance. `regime` is a row of `regimes.csv`, if there is one."""
 
     places: Places
     members: int
     tolerance: float
     target_rms: float
-    regime: str | None
+    regime: Any
+    approaches_flow: bool
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for key, by_time in self.places.get("gap", {}).items():
@@ -69,11 +74,11 @@ class _Judge:
 
     @functools.cached_property
     def _has_a_limit(self) -> bool:
-        if self.regime in (None, regimes.KERNEL, regimes.FEATURES):
+        """It reads the regime's own evidence, so that the two never contradict each other."""
+        if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
             return True
-        distances = self.places["gap"].get(Key("output_rms", "test"), {}).values()
-        falling = (not power_law.fit(*self._gaps(rows)).verdict for rows in distances)
-        return "twin" in self.places and any(falling)
+        falling = "twin" in self.places and self.regime.distance_exponent_high < 0
+        return self.regime.regime == regimes.UNCLEAR and falling
 
     def _gaps(self, rows: list[Row]) -> Gaps:
         widths, values, errors = np.array(rows).T[:3]
@@ -125,7 +130,7 @@ class _Judge:
         free, law, verdict = self._fit(key, time, gaps, scale)
         widest, at_most = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
         if not self._has_a_limit:
-            law, verdict = Law(), f"The regime is {self.regime}, so no width can be named."
+            law, verdict = Law(), f"The regime is {self.regime.regime}, so no width can be named."
         elif math.isnan(law.width_needed) and at_most < self.tolerance * scale.value:
             verdict += f" Width {widest:.0f} is within the tolerance."
         outside = law.width_needed > widest
@@ -154,7 +159,11 @@ class _Judge:
             for name in ("matched", "infinite")
         )
         least = max(abs(gaps.values[-1]), gaps.errors[-1], 1e-5 * scale)
-        return matched - infinite if abs(matched - infinite) > least else math.nan
+        return (
+            matched - infinite
+            if self.approaches_flow and abs(matched - infinite) > least
+            else math.nan
+        )
 
 
 def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[Law, str]:
@@ -184,7 +193,7 @@ def _named(law: Law, gaps: Gaps) -> tuple[Law, str]:
     narrowest = gaps.widths[0]
     needed, low, high = (math.ceil(max(getattr(law, name), narrowest)) for name in _WIDTHS)
     if high > _WIDEST_SPAN * low:
-        return Law(), power_law.NOISE
+        return Law(), power_law.UNCERTAIN
     law = law._replace(width_needed=needed, width_low=low, width_high=high)
     if needed <= narrowest:
         return law, f"The narrowest trained width, {narrowest:.0f}, is enough."

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -15,6 +16,7 @@ from ntk_vs_finite.estimators import decoders
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
+from ntk_vs_finite.training.objectives import Objective
 
 LEAST_WIDTHS = 4
 
@@ -30,6 +32,7 @@ AVERAGES = (
     "fisher_trace",
     "output_move",
     "feature_drift",
+    "learned_drift",
     "kernel_alignment",
 )
 # They count points, so they are taken from the extrapolated outputs.
@@ -91,7 +94,11 @@ def outputs(members: Mapping[int, np.ndarray]) -> np.ndarray:
 
 
 def rows(
-    trained: Sequence[Rows], records: Mapping[int, WidthRecord], data: Dataset, with_gap: bool
+    trained: Sequence[Rows],
+    records: Mapping[int, WidthRecord],
+    data: Dataset,
+    objective: Objective,
+    with_gap: bool,
 ) -> Iterator[Rows]:
     """`extrapolated`, and each width's `gap` from it, at the steps that enough widths reached."""
     by_step = collections.defaultdict(list)
@@ -104,7 +111,9 @@ def rows(
         measured = {width: now for width, now in found if now is not None}
         limit = _averages(alike) | _counts(measured, data)
         yield alike[0]._replace(ensemble="extrapolated", width=None, estimates=limit)
-        for one, distances in zip(alike if with_gap else (), _distances(measured), strict=False):
+        for one, distances in zip(
+            alike if with_gap else (), _distances(objective, measured), strict=False
+        ):
             gap = {key: one.estimates[key] - limit[key] for key in limit}
             yield one._replace(ensemble="gap", estimates=distances | gap)
 
@@ -137,27 +146,27 @@ def _counts(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
     return quantities.with_derived(scoring.jackknifed(score, members), len(data.train))
 
 
-def _distances(measured: Mapping[int, Measurement]) -> list[Estimates]:
-    """Each width's `output_rms` from the limit, without what the limit's own noise would add."""
+def _distances(objective: Objective, measured: Mapping[int, Measurement]) -> list[Estimates]:
+    """Each width's distances from the limit, without what the limit's own noise would add."""
     shares = weights(list(measured))[0]
+    coordinates: dict[Key, dict[int, np.ndarray]] = collections.defaultdict(dict)
+    for (width, now), split in itertools.product(measured.items(), SPLITS):
+        for name, z in objective.comparable(now[split]).items():
+            coordinates[Key(name, split)][width] = z
 
     def squares(kept: scoring.Kept) -> Estimates:
         """The width stands in each key's place for a layer."""
         found = {}
-        for split in SPLITS:
-            members = {width: now[split][kept] for width, now in measured.items()}
+        for key, by_width in coordinates.items():
+            members = {width: z[kept] for width, z in by_width.items()}
             limit = outputs(members)
             noise = np.array([z.var(0, ddof=1).mean() / len(z) for z in members.values()])
             for (width, z), share, own in zip(members.items(), shares, noise, strict=True):
                 square = np.square(z - limit).mean() - shares**2 @ noise + 2 * share * own
-                found[Key("output_rms", split, width)] = Estimate(float(square))
+                found[key._replace(layer=width)] = Estimate(float(square))
         return found
 
     found = scoring.jackknifed(squares, len(next(iter(measured.values()))["train"]))
     return [
-        {
-            Key("output_rms", split): found[Key("output_rms", split, width)].sqrt()
-            for split in SPLITS
-        }
-        for width in measured
+        {key: found[key._replace(layer=width)].sqrt() for key in coordinates} for width in measured
     ]

@@ -76,7 +76,7 @@ class Lookup:
             "lazy": self._lazy,
             "extrapolated": self._extrapolated,
         }
-        limit = "infinite" if self.study.closed_form else "matched"
+        limit = "infinite" if self.study.approaches_flow else "matched"
         limit = "extrapolated" if self.study.model.rich else limit
         ensemble = ensemble or (limit if width is None else "trained")
         if ensemble not in known:

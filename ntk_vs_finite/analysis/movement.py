@@ -7,14 +7,16 @@ from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.training.objectives import Objective
 
 FIRST_COLUMNS = ["step", "layer", "quantity", "value", "stderr"]
 
 
-def so_far(now: Measurement, start: Measurement) -> Estimates:
-    squares = np.square(now["train"] - start["train"]).mean((1, 2))
+def so_far(objective: Objective, now: Measurement, start: Measurement) -> Estimates:
+    after, before = (objective.comparable(each["train"])["output_rms"] for each in (now, start))
+    squares = np.square(after - before).mean((1, 2))
     found = {Key("output_move"): estimate.of_members(squares).sqrt()}
-    for name in ("feature_drift", "kernel_alignment"):
+    for name in ("feature_drift", "learned_drift", "kernel_alignment"):
         found |= _by_layer(name, now.get(name))
     return found
 

@@ -13,6 +13,8 @@ from scipy import special
 from ntk_vs_finite.estimators.estimate import MAX_GROUPS
 
 NOISE = "Lost in its noise: raise finite.members."
+FEW_CLEAR = "Fewer than three widths have a gap that is clearly not zero: raise finite.members."
+UNCERTAIN = "The gaps fix their law too loosely: raise finite.members, and add to finite.widths."
 NOT_FALLING = "Not seen to fall at these widths: raise finite.widths and finite.members."
 TOO_FEW = "Fewer than three widths: add to finite.widths."
 
@@ -59,8 +61,8 @@ def fit(widths: np.ndarray, gaps: np.ndarray, errors: np.ndarray, members: int) 
     if len(widths) < 3:
         return Fit(TOO_FEW)
     t = student(members)
-    if np.sum(np.abs(gaps) > t * errors) < 3 or not errors.all():
-        return Fit(NOISE)
+    if (clear := np.sum(np.abs(gaps) > t * errors)) < 3 or not errors.all():
+        return Fit(FEW_CLEAR if clear else NOISE)
 
     # Every exponent at once. Given the exponent, the best amplitude is a weighted mean.
     shapes = (widths / widths[-1]) ** _EXPONENTS[:, None] / errors
@@ -74,6 +76,6 @@ def fit(widths: np.ndarray, gaps: np.ndarray, errors: np.ndarray, members: int) 
     if within[-1] >= 0:
         return Fit(NOT_FALLING)
     if within[0] == _EXPONENTS[0]:
-        return Fit(NOISE)
+        return Fit(UNCERTAIN)
     exponent = _EXPONENTS[best]
     return Fit("", exponent, within[0], within[-1], amplitudes[best] / widths[-1] ** exponent)

@@ -44,6 +44,11 @@ _Y, _Y2 = "target units", "target units²"
 
 # fmt: off
 QUANTITIES = {
+    "probability_rms": Quantity(
+        "Distance of the probabilities", "probability",
+        "How far a network's predicted probabilities lie from those of its limit: the root mean "
+        "square of √(½‖p − q‖²). With two classes that is the difference in either one's "
+        "probability.", log=True),
     "output_rms": Quantity(
         "RMS of member − twin", _Y,
         "How far a network's outputs lie from those of the infinite network with the same start.",
@@ -70,6 +75,11 @@ QUANTITIES = {
         "Feature drift", "relative",
         "How far a hidden layer's activations have moved, over their initial size. It falls with "
         "width in the kernel regime, and holds where features are learned.", log=True),
+    "learned_drift": Quantity(
+        "Feature drift beyond decay", "relative",
+        "How far a hidden layer's activations lie from those of a copy whose parameters have only "
+        "shrunk. Weight decay moves the activations at any width, and is no feature learning.",
+        log=True),
     "kernel_alignment": Quantity(
         "Kernel alignment", "cosine",
         "How well a hidden layer suits the targets: the centred alignment of h hᵀ with Y Yᵀ, on up "
@@ -117,8 +127,8 @@ QUANTITIES = {
         "The mean KL divergence of the ensemble from its untrained self.", Outputs.i_zd_upper,
         _TEST),
     "path_length": Quantity(
-        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. At a "
-        "kink, as in ReLU, narrow networks zigzag, which adds length that varies with the step."),
+        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. Under "
+        "full-batch descent it is that of the gradient flow, and otherwise every step counts."),
     "path_length_bound": Quantity(
         "Path length, upper bound", _Y, "The integral of the root mean square speed."),
     "path_energy": Quantity(
@@ -170,7 +180,7 @@ QUANTITIES = {
 }
 # fmt: on
 
-DISTANCES = ("output_rms", "output_rms_init", "output_rms_drift")
+DISTANCES = ("probability_rms", "output_rms", "output_rms_init", "output_rms_drift")
 # Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
 NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
 NEED_VARIANCE = ("i_zx_lower", "i_zx_upper", "i_zd_upper")

@@ -1,11 +1,12 @@
 """What networks become as they widen: a kernel machine, a learner of features, or neither.
 
-Two exponents of width decide it: that of the outputs' move in the first update, and that of the
-last hidden layer's drift at the end.
+Exponents of width decide it: that of the outputs' move in the first update, and that of each hidden
+layer's drift at the end.
 """
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import pandas as pd
@@ -24,9 +25,13 @@ COLUMNS = [
     "feature_exponent_low",
     "feature_exponent_high",
     "reason",
+    "distance_exponent",
+    "distance_exponent_low",
+    "distance_exponent_high",
 ]
 
 _ROUNDING = 1e-6  # Of float32 outputs, as a share of their distance from the targets.
+_DISTANCE = "Their distance from the same training under a fixed kernel"
 _SLOW_DOWN = (
     "The rate must fall with width: use model.parameterization=mup, which does so layer by layer, "
     "or sgd or momentum with finite.learning_rate unset."
@@ -71,6 +76,11 @@ class Evidence:
     def features(self) -> Exponent:
         return self._exponent(self._last_drifts)
 
+    @functools.cached_property
+    def distance(self) -> Exponent:
+        """That of the test outputs' distance from the same training under a fixed kernel."""
+        return self._exponent(self._last_distances)
+
     def regime(self) -> Regime:
         output, features = self.output, self.features
         moves = f"The first update moves their outputs as width to the power {output.spelled_out}"
@@ -91,30 +101,48 @@ class Evidence:
             )
         if len(self._first_moves) < 3 or len(self._last_drifts) < 3:
             return self._from_distances()
+        layers = {layer: self._exponent(rows) for layer, rows in self._drifts.groupby("layer")}
         if output.holds and not self._last_drifts.value.any():
             return Regime(KERNEL, f"{moves}, and their last hidden layer never moves.")
         both = f"{moves}, and their last hidden layer drifts as width to the power {features}."
-        if output.holds and features.falls:
+        if self._drift_quantity == "learned_drift":
+            both += " That leaves out the drift of weight decay."
+        holding = [layer for layer, exponent in layers.items() if exponent.holds]
+        cure = "Raise finite.members, and add wider finite.widths."
+        if output.holds and features.falls and not holding:
             return Regime(KERNEL, both)
-        if output.holds and features.holds:
-            return Regime(FEATURES, both)
-        return Regime(UNCLEAR, f"{both} Raise finite.members, and add wider finite.widths.")
+        if output.holds and len(holding) == len(layers):
+            if not self._decay_may_explain_drift():
+                return Regime(FEATURES, both)
+            cure = "Weight decay alone could move them that far. Train without it to tell."
+        elif holding and (odd := [n for n in layers if (n in holding) != features.holds]):
+            both += f" Hidden layer {odd[0]} {_drifts_as(layers[odd[0]])}."
+        return self._unclear(both, cure)
+
+    def _unclear(self, evidence: str, cure: str) -> Regime:
+        if self.distance.high < 0:
+            evidence += f" {_DISTANCE} falls as width to the power {self.distance}."
+        return Regime(UNCLEAR, f"{evidence} {cure}")
+
+    def _decay_may_explain_drift(self) -> bool:
+        """Where drift beyond decay was not measured: each layer may shrink by the decay's share."""
+        if self._drift_quantity == "learned_drift" or "decay_share" not in self.training:
+            return False
+        shares = self._drifts.width.map(self.training.set_index("width").decay_share)
+        return not (self._drifts.layer.astype(float) * shares <= 0.1 * self._drifts.value).all()
 
     def _from_distances(self) -> Regime:
         """Without a first update or hidden layers, only the kernel regime can be told."""
-        distances, ensembles = self._last("gap", "output_rms"), set(self.table.ensemble)
-        distance, moved = (
-            self._exponent(distances),
+        distances, moved = (
+            self._last_distances,
             self._exponent(self._last("trained", "output_move")),
         )
         # A network that hardly trains is close to its linearisation too.
-        trains = "twin" in ensembles or moved.holds
-        what = "Their distance from the same training under a fixed kernel"
-        if trains and "extrapolated" not in ensembles:
-            if distance.falls:
-                return Regime(KERNEL, f"{what} falls as width to the power {distance}.")
+        if "twin" in set(self.table.ensemble) or moved.holds:
+            if self.distance.falls:
+                return Regime(KERNEL, f"{_DISTANCE} falls as width to the power {self.distance}.")
             if len(distances) and (distances.value < 10 * _ROUNDING).all():
-                return Regime(KERNEL, f"{what} is only rounding.")
+                return Regime(KERNEL, f"{_DISTANCE} is only rounding.")
         if "output_move" not in set(self.table.quantity):
             return Regime(
                 UNCLEAR, "This table does not say how far they moved: run --mode=analyze."
@@ -124,22 +152,38 @@ class Evidence:
         if len(self._first_moves) >= 3:
             lacks = "No hidden layer was measured at three widths"
             cure = "A module shows its layers by sowing them"
-        return Regime(
-            UNCLEAR, f"{lacks}, and they are not seen to approach a fixed kernel. {cure}."
-        )
+        if not self.distance.high < 0:
+            lacks += ", and they are not seen to approach a fixed kernel"
+        return self._unclear(f"{lacks}.", f"{cure}.")
 
     def _exponent(self, rows: pd.DataFrame) -> Exponent:
         return trends.exponent(rows, self.members)
 
-    def _last(self, ensemble: str, quantity: str) -> pd.DataFrame:
-        """Of a quantity by layer, the last layer's."""
+    def _last(self, ensemble: str, quantity: str, split: str = "train") -> pd.DataFrame:
+        """The rows at the last time that three widths reached."""
         rows = self.table[(self.table.ensemble == ensemble) & (self.table.quantity == quantity)]
-        layers = rows.layer.fillna(0)
-        return trends.at_last_time(rows[(rows.split == "train") & (layers == layers.max())])
+        return trends.at_last_time(rows[rows.split == split])
+
+    @functools.cached_property
+    def _last_distances(self) -> pd.DataFrame:
+        """Empty where the gap is from the extrapolated limit, which is no kernel's."""
+        rows = self._last("gap", "output_rms", "test")
+        return rows.iloc[:0] if "extrapolated" in set(self.table.ensemble) else rows
+
+    @functools.cached_property
+    def _drift_quantity(self) -> str:
+        """`learned_drift` where every width has it, since weight decay is no feature learning."""
+        plain, learned = (self._last("trained", q) for q in ("feature_drift", "learned_drift"))
+        same = len(learned) and list(plain.step) == list(learned.step)
+        return "learned_drift" if same else "feature_drift"
+
+    @functools.cached_property
+    def _drifts(self) -> pd.DataFrame:
+        return self._last("trained", self._drift_quantity)
 
     @functools.cached_property
     def _last_drifts(self) -> pd.DataFrame:
-        return self._last("trained", "feature_drift")
+        return self._drifts[self._drifts.layer.isin([self._drifts.layer.max()])]
 
     @functools.cached_property
     def _first_moves(self) -> pd.DataFrame:
@@ -181,6 +225,10 @@ class Evidence:
         return _first_of([layer for layer, exponent in sizes.items() if exponent.falls])
 
 
+def _drifts_as(exponent: Exponent) -> str:
+    return "never moves" if math.isnan(exponent.value) else f"has the power {exponent}"
+
+
 def _first_of(layers: list[int]) -> str:
     return f"hidden layer {min(layers)}" if layers else "the read-out"
 
@@ -202,5 +250,6 @@ def table(
         evidence = Evidence(*parts, members=members)  # type: ignore[misc]
         (name, reason), output, features = evidence.regime(), evidence.output, evidence.features
         numbers = (output.value, features.value, *output[1:], *features[1:])
-        rows.append((variance, name, *(round(number, 3) for number in numbers), reason))
+        distance = (round(number, 3) for number in evidence.distance)
+        rows.append((variance, name, *(round(number, 3) for number in numbers), reason, *distance))
     return pd.DataFrame(rows, columns=COLUMNS)

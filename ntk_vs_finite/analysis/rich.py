@@ -40,7 +40,9 @@ def extrapolated(
         if limits.study.sparse_path:
             trained = [rows.without("path_length") for rows in trained]
         with_gap = not any(rows.ensemble == "gap" for rows in blocks)
-        yield from extrapolation.rows(trained, records, limits.data, with_gap)
+        yield from extrapolation.rows(
+            trained, records, limits.data, limits.study.recipe.objective, with_gap
+        )
 
 
 def lazy(limits: Limits, begun: Begun, findings: Findings) -> Iterator[Rows]:

@@ -58,6 +58,7 @@ def _warning(quantity: str, where: list[Rows]) -> str:
         "i_theta_d_lower": "the NNGP kernel is singular",
         "log_evidence": "the NNGP kernel is singular, and finite.ridge adds no noise",
         "feature_drift": "a hidden layer starts at zero",
+        "learned_drift": "a hidden layer starts at zero",
         "kernel_alignment": "a member's hidden layer, or the target, is the same at every point",
         "sharpness": "its iteration did not converge",
         "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import jax
 import numpy as np
@@ -56,7 +56,11 @@ class Scorer:
         self, now: Measurement, start: Measurement, constants: Estimates | None = None
     ) -> Estimates:
         """With the jackknife's errors."""
-        found = jackknifed(self._of_outputs(now, start), len(now["train"]))
+        members, _, outputs = now["train"].shape
+        debiased = {"i_zx_lower", "i_zx_upper"}
+        if (members - 2) * outputs > 4:  # Below that, one over a sample variance has no variance.
+            debiased.add("i_zd_upper")
+        found = jackknifed(self._of_outputs(now, start), members, debiased)
         found |= {Key(name): estimate.of_members(now[name]) for name in _AVERAGED if name in now}
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.of_members, now["gibbs"][:, layer].T)
@@ -164,13 +168,18 @@ class Scorer:
 _SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
 
 
-def jackknifed(score: Callable[[Kept], Estimates], members: int) -> Estimates:
-    """What `score` gives for all the members, with the errors that their subsets imply."""
-    replicates = [score(kept) for kept in estimate.leave_out(members)]
-    return {
-        key: estimate.jackknife(whole, [each[key].value for each in replicates], members)
-        for key, whole in score(slice(None)).items()
-    }
+def jackknifed(
+    score: Callable[[Kept], Estimates], members: int, debiased: Container[str] = ()
+) -> Estimates:
+    """What `score` gives for all the members, with the errors that their subsets imply.
+
+    The quantities named in `debiased` also lose the bias that a small ensemble gives them.
+    """
+    replicates, estimates = [score(kept) for kept in estimate.leave_out(members)], {}
+    for key, whole in score(slice(None)).items():
+        jackknife = estimate.debiased_jackknife if key.quantity in debiased else estimate.jackknife
+        estimates[key] = jackknife(whole, [each[key].value for each in replicates], members)
+    return estimates
 
 
 def _of_mean_chances(log_chances: np.ndarray, data: Dataset, split: str) -> Estimates:
@@ -194,10 +203,24 @@ def _gradients(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
     return objective.gradients(z, y)
 
 
-def rms(name: str, one: Measurement, other: Measurement) -> Estimates:
-    """The root mean square distance between each member's outputs in two ensembles."""
-    squares = {split: np.square(one[split] - other[split]).mean((1, 2)) for split in SPLITS}
-    return {Key(name, split): estimate.of_members(each).sqrt() for split, each in squares.items()}
+def distances(objective: Objective, one: Measurement, other: Measurement) -> Estimates:
+    """How far each member's outputs in one ensemble lie from those in another.
+
+    It gives `output_rms` and, for outputs that stand for class probabilities, `probability_rms`.
+    """
+    estimates = {}
+    for split in SPLITS:
+        theirs = objective.comparable(other[split])
+        for name, ours in objective.comparable(one[split]).items():
+            squares = np.square(ours - theirs[name]).mean((1, 2))
+            estimates[Key(name, split)] = estimate.of_members(squares).sqrt()
+    return estimates
+
+
+def rms(name: str, objective: Objective, one: Measurement, other: Measurement) -> Estimates:
+    """The `output_rms` between two ensembles, under another name."""
+    between = distances(objective, one, other)
+    return {Key(name, split): between[Key("output_rms", split)] for split in SPLITS}
 
 
 def ntk_distances(now: Measurement, start: Measurement, infinite: np.ndarray | None) -> Estimates:

@@ -114,5 +114,6 @@ def _training(record: WidthRecord, start: Measurement | None, scorer: Scorer) ->
         "stable_sharpness": optimizer.limit(header.learning_rate),
         "stopped_at": header.stop.step if header.stop else None,
         "cause": header.stop.cause if header.stop else None,
+        "decay_share": record.study.recipe.at(header.learning_rate).decay_share(record.schedule),
     }
     return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})

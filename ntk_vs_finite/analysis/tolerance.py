@@ -7,7 +7,7 @@ from ntk_vs_finite.analysis.places import Places
 from ntk_vs_finite.analysis.quantities import DISTANCES, Key
 
 # In this order, what a gap is taken from. Where it has a width, the widest stands for the limit.
-REFERENCES = ("infinite", "matched", "extrapolated", "linearized")
+REFERENCES = ("matched", "infinite", "extrapolated", "linearized")
 
 # Each of these is minus the loss, or nearly, plus a constant that says nothing of the network.
 _LIKE_THE_LOSS = ("marginal_log_likelihood", "i_zy_lower")
@@ -22,6 +22,8 @@ class Scale(NamedTuple):
 
 
 def scale(places: Places, key: Key, time: float, target_rms: float) -> Scale:
+    if key.quantity == "probability_rms":
+        return Scale(1.0)
     if key.quantity in DISTANCES:
         return Scale(target_rms, not target_rms > 0)
     if key.quantity in _LIKE_THE_LOSS:

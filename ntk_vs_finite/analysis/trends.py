@@ -31,7 +31,9 @@ class Exponent(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return self.low > -0.5 and self.high < 0.5 and not (self.falls or self.grows)
+        """Whether the interval excludes ±½, and also contains 0 or lies within ±¼."""
+        reach = max(-self.low, self.high)
+        return reach <= 0.25 or (reach < 0.5 and self.low <= 0 <= self.high)
 
     @property
     def spelled_out(self) -> str:
@@ -64,5 +66,5 @@ def exponent(rows: pd.DataFrame, members: int) -> Exponent:
 def at_last_time(rows: pd.DataFrame) -> pd.DataFrame:
     """Those of the last time after the start that three widths reached."""
     times = rows.tau.fillna(rows.step.astype(float))
-    reached = times[times > 0].value_counts()
-    return rows[times == reached.index[reached >= 3].max()].sort_values("width")
+    reached = rows.width[times > 0].groupby(times).nunique()
+    return rows[times == reached.index[reached >= 3].max()].sort_values("width", kind="stable")

@@ -17,7 +17,8 @@ from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
 from ntk_vs_finite.config.key import key
-from ntk_vs_finite.config.model import ModelSettings
+from ntk_vs_finite.config.model import SCHEME_VARIANCES, ModelSettings
+from ntk_vs_finite.config.rules import Rules
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.values import choice, many, real
 
@@ -65,6 +66,19 @@ def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasse
 
 
 KEYS = {name: field for name, _, field in walk(Settings())}
+
+
+def with_variances(settings: Settings, rules: Rules) -> Settings:
+    """Returns the settings with any unset variance replaced by its parameterisation's default."""
+    model = settings.model
+    known = SCHEME_VARIANCES if rules.scheme_variances else {}
+    weight, bias = known.get(model.parameterization, (1.5, 0.01))
+    model = dataclasses.replace(
+        model,
+        weight_variances=model.weight_variances or (weight,),
+        bias_variance=bias if model.bias_variance is None else model.bias_variance,
+    )
+    return dataclasses.replace(settings, model=model)
 
 
 def unknown_key(name: str) -> UserError:

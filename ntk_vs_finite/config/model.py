@@ -8,6 +8,9 @@ from ntk_vs_finite import values
 from ntk_vs_finite.config.key import key
 from ntk_vs_finite.values import integer, many, optional, real
 
+# The default σw² and σb² of the parameterisations that are named after a published initialisation.
+SCHEME_VARIANCES = {"lecun": (1.0, 0.0), "standard": (1.0, 0.0), "pytorch": (1 / 3, 1 / 3)}
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
@@ -16,10 +19,17 @@ class ModelSettings:
     activation: str = key(
         "relu", values.text, "`relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`."
     )
-    weight_variances: tuple[float, ...] = key(
-        (1.5,), many(real(above=0), at_least=1), "The σw² to sweep."
+    weight_variances: tuple[float, ...] | None = key(
+        None,
+        optional(many(real(above=0), at_least=1)),
+        "The σw² to sweep. Unset, 1 under `lecun` and `standard`, ⅓ under `pytorch`, and "
+        "otherwise 1.5.",
     )
-    bias_variance: float = key(0.01, real(at_least=0), "σb².")
+    bias_variance: float | None = key(
+        None,
+        optional(real(at_least=0)),
+        "σb². Unset, 0 under `lecun` and `standard`, ⅓ under `pytorch`, and otherwise 0.01.",
+    )
     parameterization: str = key(
         "ntk", values.text, "`ntk`, `lecun`, `pytorch`, `mup` or `standard`."
     )

@@ -72,6 +72,21 @@ def jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Est
     return dataclasses.replace(whole, members=deviations * np.sqrt(weights))
 
 
+def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Estimate:
+    """Like `jackknife`, and also removes the part of the bias that falls as 1/members.
+
+    For groups of one member the value is `M · whole − (M − 1) · mean(replicates)`. What remains of
+    the bias is about the correction over `M − 1`, which is added to the error.
+    """
+    bias_ratio = np.mean(members / leave_out(members).sum(1))  # A replicate's, to the whole's.
+    bias = float((np.mean(replicates) - whole.value) / (bias_ratio - 1))
+    return dataclasses.replace(
+        jackknife(whole, replicates, members),
+        value=whole.value - bias,
+        draws=math.hypot(whole.draws, bias / (members - 1)),
+    )
+
+
 def of_members(values: np.ndarray) -> Estimate:
     """The mean of one value for each member, `(members,)`."""
     values = values.astype(np.float64)

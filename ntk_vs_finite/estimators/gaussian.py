@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+_STREAM = 0xD2A5  # Keeps the draws independent of outputs that a user made with the same seed.
 ROUNDING = 1e-10  # A variance below this share of the untrained one is rounding.
 
 
@@ -59,4 +60,4 @@ def divergence(z: Gaussian, untrained: Gaussian) -> float:
 def noise(shape: tuple[int, int], seed: int) -> np.ndarray:
     """`(draws, points, k)` standard normals, with more draws where there are fewer points."""
     draws = max(8, 2**13 // shape[0])
-    return np.random.default_rng(seed).standard_normal((draws, *shape))
+    return np.random.default_rng([_STREAM, seed]).standard_normal((draws, *shape))

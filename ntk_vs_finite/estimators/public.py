@@ -1,6 +1,5 @@
 """The shared estimators, behind checks, for arrays that come from elsewhere."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -20,21 +19,7 @@ class Bounds(NamedTuple):
 class InformationBounds(Bounds):
     """A pair, with its standard errors beside it and not in it."""
 
-    _inputs: tuple[np.ndarray, int, tuple[estimate.Estimate, ...]] | None = None
-
-    @functools.cached_property
-    def stderr(self) -> Bounds:
-        """From a jackknife over the members, for these points. NaN with fewer than three.
-
-        It takes up to 16 times as long as the values, and so waits until it is asked for.
-        """
-        if self._inputs is None or len(self._inputs[0]) < 3:
-            return Bounds(math.nan, math.nan)
-        z, seed, whole = self._inputs
-        ensembles = (gaussian.of_members(z[kept]) for kept in estimate.leave_out(len(z)))
-        replicates = np.array([[b.value for b in mixture.i_zx(each, seed)] for each in ensembles])
-        pairs = zip(whole, replicates.T, strict=True)
-        return Bounds(*(estimate.jackknife(*pair, len(z)).stderr for pair in pairs))
+    stderr: Bounds
 
 
 class Informations(NamedTuple):
@@ -58,21 +43,31 @@ class GibbsInformation(Informations):
 def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
     """I(Z;X|D) of an ensemble, read as a Gaussian at each point.
 
-    These are bounds for that Gaussian, and estimates for the ensemble. Few members bias both
-    upwards, so compare only ensembles of equal size.
+    These are bounds for that Gaussian, and estimates for the ensemble. A jackknife over the members
+    removes the upward bias that few members bring, so a value near zero can be negative.
 
     Args:
       outputs: `(members, points)` or `(members, points, k)`, on held-out points.
       seed: Fixes the draws that several outputs need.
     """
-    z = _checked(outputs, "outputs", ("members", "points"), at_least=(2, 2)).astype(np.float64)
-    ensemble = gaussian.of_members(z)
-    if not ensemble.variance.all():
-        point = np.argmin(ensemble.variance)
-        raise UserError(f"All members agree at point {point}, so I(Z;X|D) is undefined.")
-    lower, upper = mixture.i_zx(ensemble, seed)
+    z = _checked(outputs, "outputs", ("members", "points"), at_least=(3, 2)).astype(np.float64)
+    ensembles = [
+        gaussian.of_members(z[kept]) for kept in (slice(None), *estimate.leave_out(len(z)))
+    ]
+    least = np.min([ensemble.variance for ensemble in ensembles], axis=0)
+    if not least.all():
+        raise UserError(
+            f"All members agree at point {least.argmin()}, or nearly all do, so I(Z;X|D) is "
+            "undefined."
+        )
+    lower, upper = (
+        estimate.debiased_jackknife(whole, [each.value for each in replicates], len(z))
+        for whole, *replicates in zip(
+            *(mixture.i_zx(each, seed) for each in ensembles), strict=True
+        )
+    )
     bounds = InformationBounds(lower.value, upper.value)
-    bounds._inputs = z, seed, (lower, upper)
+    bounds.stderr = Bounds(lower.stderr, upper.stderr)
     return bounds
 
 

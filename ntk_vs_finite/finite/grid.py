@@ -21,6 +21,7 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Stop, WidthFolder, WidthHeader
 from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.optimizers import Traits
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,8 @@ def _header(
             header = dataclasses.replace(header, fingerprint=own)
         if (optimizer := study.recipe.optimizer).has_user_code:  # Anew, for any later steps.
             own = identity.optimizer_fingerprint(study, data, folder, rate)
-            header = dataclasses.replace(header, optimizer=own, linear=optimizer.linear)
+            traits = Traits(optimizer.linear, optimizer.memoryless)
+            header = dataclasses.replace(header, optimizer=own, traits=traits)
         if header != saved:
             folder.write_header(header)
         return header

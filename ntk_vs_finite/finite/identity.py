@@ -17,7 +17,7 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.study import Study
-from ntk_vs_finite.training.optimizers import trial
+from ntk_vs_finite.training.optimizers import Traits, trial
 
 
 def fingerprint(study: Study, data: Dataset, folder: WidthFolder) -> probing.Fingerprint:
@@ -26,14 +26,14 @@ def fingerprint(study: Study, data: Dataset, folder: WidthFolder) -> probing.Fin
     return probing.fingerprint(network, data.train.x)
 
 
-def try_optimizer(study: Study, data: Dataset) -> bool:
-    """Whether the user's optimiser is linear. Raises UserError if it cannot train the network."""
+def try_optimizer(study: Study, data: Dataset) -> Traits:
+    """The traits of the user's optimiser. Raises UserError if it cannot train the network."""
     optimizer, finite = study.recipe.optimizer, study.settings.finite
     optimizer = optimizer.at(study.step_rule.fixed or 1e-3)
     params = _parameters(study, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
         trial.fingerprint(optimizer, params, (1,))
-    return trial.is_linear(optimizer, params, finite.steps)
+    return trial.traits(optimizer, params, finite.steps)
 
 
 def optimizer_fingerprint(

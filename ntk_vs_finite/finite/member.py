@@ -80,7 +80,7 @@ def advance(learner: Learner, member: Member, task: Task, block: Block) -> Membe
     """Takes the block's updates."""
 
     def update(i: jax.Array, m: Member) -> Member:
-        at_i = (block.rates[i], block.decays[i], block.batches[i], block.on_path[i])
+        at_i = (block.rates[i], block.decays[i], block.batches[i], block.whole[i], block.on_path[i])
         return _update(learner.carrying(m.running), m, member.start, task, *at_i)
 
     moved = jax.lax.fori_loop(0, block.length, update, member._replace(start=(), probe=()))
@@ -95,6 +95,7 @@ def _update(
     rate: jax.Array,
     decay: jax.Array,
     batch: jax.Array,
+    whole: jax.Array,
     on_path: jax.Array,
 ) -> Member:
     points, count = learner.points(task, batch)
@@ -113,15 +114,17 @@ def _update(
     moves, state = learner.update(task, this, grads, m.optimizer, params)
     z_is_of_the_path = not (learner.recipe.batch_size or learner.model.has_train_mode)
     position = learner.position(task, start, m.shift, z if z_is_of_the_path else None)
-    return _visit(m, position, loss, on_path)._replace(
+    return _visit(m, position, loss, whole, on_path)._replace(
         shift=optax.apply_updates(m.shift, moves),
         optimizer=state,
         running=learner.run_on(task, params, points, count),
     )
 
 
-def _visit(member: Member, position: jax.Array, loss: jax.Array, on_path: jax.Array) -> Member:
-    """Takes note of a point, if it is one of the path."""
+def _visit(
+    member: Member, position: jax.Array, loss: jax.Array, whole: jax.Array, on_path: jax.Array
+) -> Member:
+    """Notes the loss after a whole step, and extends the path if it runs through this point."""
     move = path.distance(member.anchor, position)
     counted = on_path & (move > _RESOLVED * jnp.linalg.norm(position))
     first, lowest, _ = member.losses
@@ -129,6 +132,6 @@ def _visit(member: Member, position: jax.Array, loss: jax.Array, on_path: jax.Ar
     return member._replace(
         anchor=jnp.where(counted, position, member.anchor),
         length=member.length + jnp.where(counted, move, 0),
-        losses=jnp.where(on_path, losses, member.losses),
-        rose=member.rose | (on_path & (loss > 1.05 * lowest + 1e-5 * first)),
+        losses=jnp.where(whole, losses, member.losses),
+        rose=member.rose | (whole & (loss > 1.05 * lowest + 1e-5 * first)),
     )

@@ -8,6 +8,7 @@ from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
+from ntk_vs_finite.models.model import Params
 
 
 def movement(learner: Learner, member: Member, task: Task) -> dict[str, jax.Array]:
@@ -17,27 +18,44 @@ def movement(learner: Learner, member: Member, task: Task) -> dict[str, jax.Arra
     """
     learner = learner.carrying(member.running)
 
-    def squares(chunk: Chunks) -> tuple[jax.Array, None]:
-        """`(2, 1 + layers)`: of the change and of the start, for the outputs and for each layer."""
-        (z0, before), (z, after) = (
-            learner.apply(task, params, chunk.x) for params in (member.start, member.params)
-        )
+    def distances(reference: Params) -> jax.Array:
+        """`(2, 1 + layers)`: the RMS change from `reference`, and its RMS, outputs first."""
 
-        def total(values: jax.Array) -> jax.Array:
-            return (jnp.square(values).reshape(len(values), -1).mean(1) * chunk.real).sum()
+        def squares(chunk: Chunks) -> tuple[jax.Array, None]:
+            (z0, before), (z, after) = (
+                learner.apply(task, params, chunk.x) for params in (reference, member.params)
+            )
 
-        pairs = zip((z0, *before), (z, *after), strict=True)
-        return jnp.array([(total(h - h0), total(h0)) for h0, h in pairs]).T, None
+            def total(values: jax.Array) -> jax.Array:
+                return (jnp.square(values).reshape(len(values), -1).mean(1) * chunk.real).sum()
 
-    change, size = jnp.sqrt(over_chunks(squares, task.train)[0] / learner.train_size)
+            pairs = zip((z0, *before), (z, *after), strict=True)
+            return jnp.array([(total(h - h0), total(h0)) for h0, h in pairs]).T, None
+
+        return jnp.sqrt(over_chunks(squares, task.train)[0] / learner.train_size)
+
+    change, size = distances(member.start)
+    measured = {"output_move": change[0]}
     if len(size) == 1:
-        return {"output_move": change[0]}
-    return {
-        "output_move": change[0],
+        return measured
+    if learner.recipe.may_decay:
+        learned, shrunk = distances(jax.tree.map(_only_shrunk, member.start, member.shift))
+        measured["learned_drift"] = learned[1:] / shrunk[1:]
+    return measured | {
         "feature_drift": change[1:] / size[1:],
         "feature_size": size[1:],
         "kernel_alignment": _alignments(learner, member, task),
     }
+
+
+def _only_shrunk(start: jax.Array, shift: jax.Array) -> jax.Array:
+    """The multiple of an initial tensor that is nearest to the trained one.
+
+    It stands for a copy that only decays. Running the optimiser on zero gradients would not do,
+    since LAMB, or Adam on a penalty, then blows the decay up to the size of a whole update.
+    """
+    square = jnp.vdot(start, start)
+    return start + start * jnp.vdot(start, shift) / jnp.where(square > 0, square, 1)
 
 
 def _alignments(learner: Learner, member: Member, task: Task) -> jax.Array:

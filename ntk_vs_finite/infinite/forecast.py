@@ -75,6 +75,8 @@ def coefficients(
     model, (points, outputs) = network.model, data.train.y.shape
     x = np.concatenate([data.train.x, data.test.x[evenly_spaced(len(data.test), _TEST_POINTS)]])
     expansion = expand(network, data, x[points:], recipe, taus)
+    if not expansion.basis.size:  # Every τ is 0, where a network is its twin.
+        return {split: [Estimate(0.0)] * len(taus) for split in SPLITS}
     first = CHANNELS if model.spatial else WIDTH
     width: values.Width = first
     if not isinstance(like, int):

@@ -91,10 +91,10 @@ def under_steps(
     """The progress of modes with those eigenvalues, `(marks, modes)`, and `paths` at each mark."""
     h = np.zeros(len(values))
     reached = {0: (h, paths)}
-    for step, visited in replay.visits(recipe, schedule, values):
+    for step, now, visited in replay.visits(recipe, schedule, values):
         if len(visited):
             paths, h = paths.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
         if step in schedule.marks:
-            reached[step] = (h, paths)
+            reached[step] = (now, paths.extend((now - h)[None]))
     progress, walked = zip(*(reached[mark] for mark in schedule.marks), strict=True)
     return np.array(progress), list(walked)

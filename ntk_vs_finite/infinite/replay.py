@@ -20,10 +20,10 @@ Carry = tuple[jax.Array, optax.OptState]
 
 def visits(
     recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each step reached, marks included, and `h` at the points of the path since the last one.
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each step reached, marks included, `h` there, and `h` at the path's points since the last.
 
-    That `h`, `(points, modes)`, is each mode's progress `λ g(λ)`.
+    `h`, `(modes,)` at each point, is each mode's progress `λ g(λ)`.
 
     Raises:
       Diverges: Once some residual has grown `DIVERGED` times over.
@@ -36,19 +36,19 @@ def visits(
             carry, trail = _block(
                 recipe, carry, eigenvalues, schedule.block(start, stop, np.float64)
             )
-        visited = np.asarray(trail)[: stop - start][schedule.on_path[start + 1 : stop + 1]]
-        if not (np.abs(visited - 1) < DIVERGED).all():
+        progress, steps = np.asarray(trail)[: stop - start], slice(start + 1, stop + 1)
+        if not (np.abs(progress[schedule.whole[steps]] - 1) < DIVERGED).all():
             raise Diverges
-        yield stop, visited
+        yield stop, progress[-1], progress[schedule.on_path[steps]]
 
 
 def at_marks(recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray) -> np.ndarray:
     """`(marks, modes)`. The modes are padded, so that calls on a growing number seldom compile."""
     padded = np.resize(eigenvalues, 2 ** math.ceil(math.log2(max(len(eigenvalues), 256))))
     reached = {0: np.zeros(len(padded))}
-    for step, visited in visits(recipe, schedule, padded):
+    for step, now, _ in visits(recipe, schedule, padded):
         if step in schedule.marks:
-            reached[step] = visited[-1]
+            reached[step] = now
     return np.array([reached[mark][: len(eigenvalues)] for mark in schedule.marks])
 
 

@@ -55,12 +55,8 @@ def walk(
         kernel, problem = jnp.asarray(ntk), Problem(jnp.asarray(targets), jnp.asarray(start))
         state = begin(recipe, problem)
 
-    def reached() -> Walked:
-        alpha, moved = (np.asarray(part).reshape(start.shape) for part in state.pair)
-        return Walked(alpha, moved, np.asarray(state.length))
-
     if 0 in schedule.marks:
-        yield reached()
+        yield reached(recipe, problem, state)
     with tqdm.tqdm(desc="The limit", total=max(schedule.marks), disable=None, leave=False) as bar:
         for first, last in schedule.spans():
             with in_float64(device):
@@ -70,7 +66,21 @@ def walk(
             jax.block_until_ready(state)
             bar.update(last - first)
             if last in schedule.marks:
-                yield reached()
+                yield reached(recipe, problem, state)
+
+
+def reached(recipe: Recipe, problem: Problem, state: State) -> Walked:
+    """Copies a state to the host, with the path extended from its last point to the present."""
+    with in_float64():
+        length = np.array(_length(recipe, problem, state))
+    alpha, moved = (np.array(part).reshape(problem.start.shape) for part in state.pair)
+    return Walked(alpha, moved, length)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _length(recipe: Recipe, problem: Problem, state: State) -> jax.Array:
+    now = _position(recipe, _outputs(problem, state.pair))
+    return state.length + jnp.sqrt(jnp.square(now - state.position).sum((0, 2)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -113,8 +123,8 @@ def step(
     this = Update(block.rates[i], block.decays[i])
     moves, optimizer = recipe.optimizer.apply(this, grads, s.optimizer, s.pair)
     pair = optax.apply_updates(s.pair, moves)
-    reached = _position(recipe, _outputs(problem, pair))
-    position = jnp.where(block.on_path[i + 1], reached, s.position)
+    now = _position(recipe, _outputs(problem, pair))
+    position = jnp.where(block.on_path[i + 1], now, s.position)
     length = s.length + jnp.sqrt(jnp.square(position - s.position).sum((0, 2)))
     return State(pair, optimizer, position, length)
 

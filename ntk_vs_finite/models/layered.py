@@ -62,7 +62,8 @@ class Layered(Model):
                 hidden, name = layers.read(settings.layers), "your own layers"
         if hidden:
             hidden = (*hidden[0].as_first(), *hidden[1:])
-        name += f" under the {settings.parameterization} parameterisation"
+        name += f" under the {settings.parameterization} parameterisation{rule.remark}"
+        assert settings.bias_variance is not None
         return cls(hidden, rule.from_config(settings), settings.bias_variance, name)
 
     @property

@@ -42,6 +42,7 @@ class Parameterization(abc.ABC):
       timed: Whether a time τ means the same at every width.
       ntk_by_width, nngp_by_width: Whether each width has its own such kernel.
       rich: Whether wide networks only start from that kernel, and then learn features.
+      remark: What the report adds after its name.
     """
 
     has_kernel: ClassVar[bool] = False
@@ -49,6 +50,7 @@ class Parameterization(abc.ABC):
     ntk_by_width: ClassVar[bool] = False
     nngp_by_width: ClassVar[bool] = False
     rich: ClassVar[bool] = False
+    remark: ClassVar[str] = ""
 
     @classmethod
     def from_config(cls, settings: config.ModelSettings) -> Self:
@@ -161,6 +163,8 @@ class PyTorch(LeCun):
 
 class Glorot(Parameterization):
     """`W h + b`, from σw times Glorot's uniform weights. At σb = 0 only the read-out has a bias."""
+
+    remark = " (Glorot's initialisation)"
 
     def weights(self, role: Role, std: Scalar) -> Scale:
         glorot = nn.initializers.glorot_uniform()

@@ -48,17 +48,22 @@ def by_width(logs: Sequence[MemberLog]) -> dict[values.Width, list[MemberLog]]:
 
 
 def write(
-    folder: WidthFolder, logs: Sequence[MemberLog], header: WidthHeader, recipe: Recipe
+    folder: WidthFolder,
+    logs: Sequence[MemberLog],
+    header: WidthHeader,
+    recipe: Recipe,
+    on_path: np.ndarray,
 ) -> None:
-    """One step at a time."""
+    """Writes one width's measurements. The path runs through the steps that `on_path` marks."""
     group, steps = Group(folder, range(len(logs)), len(logs), linearized=False), logs[0].steps()
     last, length = None, np.zeros(len(logs))
     for step in steps:
         now = _together(logs, step)
         position = _positions(now["train"], recipe)
-        if last is not None:
-            length = length + np.array(list(map(path.distance, last, position)))
-        now["path_length"], last = length, position
+        chord = 0.0 if last is None else np.array(list(map(path.distance, last, position)))
+        now["path_length"] = length + chord
+        if on_path[step]:
+            last, length = position, now["path_length"]
         if step == 0:
             now |= _first_steps(logs, steps, now["train"])
         fields.save_measurement(group.measurement(step), now)

@@ -36,7 +36,7 @@ def rows(batches: ArrayLike) -> np.ndarray:
     return array
 
 
-def study(given: config.Settings, batches: np.ndarray | None) -> Study:
+def study(given: config.Settings, rules: config.Rules, batches: np.ndarray | None) -> Study:
     finite = given.finite
     size = finite.batch_size if batches is None else batches.shape[1]
     if finite.batch_size not in (None, size):
@@ -44,7 +44,7 @@ def study(given: config.Settings, batches: np.ndarray | None) -> Study:
     data = config.DataSettings(RECORDED, task=given.data.task, standardize=False)
     keys = {"finite.batch_size": size, "finite.measure": (), "taus": sorted({0.0, *given.taus})}
     found = Study.of(
-        config.parse(config.to_dict(dataclasses.replace(given, data=data)), keys | UNSETTLED)
+        config.parse(config.to_dict(dataclasses.replace(given, data=data)), keys | UNSETTLED), rules
     )
     if finite.learning_rate is None:
         raise UserError("A Recorder needs finite.learning_rate: the rate that your loop takes.")

@@ -22,6 +22,7 @@ from ntk_vs_finite.store import growth, record
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader, as_trained
 from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.optimizers import Traits
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Recorder:
     ) -> None:
         self._folder = Folder.at(workdir)
         rows = None if batches is None else description.rows(batches)
-        self._study = description.study(config_lib.parse(config), rows)
+        self._study = description.study(config_lib.parse(config), self._folder.rules(), rows)
         self._rate = description.rates(self._study, rate_factor)
         self.data = description.dataset(self._study, train, test)
         self._ordered = self.data.canonical()
@@ -108,7 +109,10 @@ class Recorder:
                     self._check_settings()
                 if not folder.has_data():
                     folder.write_header(
-                        self._study.settings, Summary.of(self.data), experiment.machine()
+                        self._study.settings,
+                        self._study.rules,
+                        Summary.of(self.data),
+                        experiment.machine(),
                     )
                     folder.write_data(self.data)
         self._check_settings()
@@ -214,18 +218,29 @@ class Recorder:
             study = _with(
                 study, {"taus": sorted({*taus, *study.settings.taus}), "finite.max_tau": taus[-1]}
             )
-        linear = False
+        traits = Traits()
         if study.recipe.optimizer.has_user_code and study.model.analytic is not None:
-            linear = identity.try_optimizer(study, self._ordered)
+            traits = identity.try_optimizer(study, self._ordered)
         for width, members in logs.items():
             header = WidthHeader(
-                rates[width], len(members), linear=linear, group_ends=(len(members),)
+                rates[width], len(members), traits=traits, group_ends=(len(members),)
             )
             folder = WidthFolder(self._folder, study.weight_variances[0], width)
-            assembly.write(folder, members, header, study.recipe)
-        self._folder.write_header(study.settings, Summary.of(self.data), experiment.machine())
+            on_path = _path_points(study.settled(traits), rates[width], len(self.data.train))
+            assembly.write(folder, members, header, study.recipe, on_path)
+        self._folder.write_header(
+            study.settings, study.rules, Summary.of(self.data), experiment.machine()
+        )
         return as_trained(study, self._folder)
 
 
+def _path_points(study: Study, rate: float, train_size: int) -> np.ndarray:
+    """Marks the steps between which the path is measured. Of a sparse record, all are used."""
+    on_path = study.schedule(rate, train_size).on_path
+    return np.ones_like(on_path) if study.sparse_path else on_path
+
+
 def _with(study: Study, changes: Mapping[str, object]) -> Study:
-    return Study.of(config_lib.parse_stored(config_lib.to_dict(study.settings), changes))
+    return Study.of(
+        config_lib.parse_stored(config_lib.to_dict(study.settings), changes), study.rules
+    )

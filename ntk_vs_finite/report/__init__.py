@@ -94,4 +94,4 @@ def _leads(results: Results) -> tuple[str, ...]:
         return ("coordinate_check", "loss")
     if "extrapolated" in set(results.table.ensemble):
         return ("loss",)
-    return ("gap_output_rms", "loss")
+    return ("gap_probability_rms", "gap_output_rms", "loss")

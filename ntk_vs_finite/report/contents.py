@@ -8,7 +8,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.analysis import extrapolation
-from ntk_vs_finite.analysis.quantities import QUANTITIES
+from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.report import coordinates, curves, gaps, lan_barner, modes, shwartz_ziv_alemi
 from ntk_vs_finite.report.results import Results
@@ -23,8 +23,16 @@ _BOTTLENECK = (
 _REGIME = "The regime: how far outputs and layers move"
 # Each topic, in the page's order, with how the names of its quantities begin.
 _TOPICS = {
-    "Predictions": ("output_rms", "loss", "ensemble_", "accuracy", "marginal_", "log_evidence"),
-    _REGIME: ("output_move", "feature_", "kernel_", "ntk_"),
+    "Predictions": (
+        "probability_",
+        "output_rms",
+        "loss",
+        "ensemble_",
+        "accuracy",
+        "marginal_",
+        "log_evidence",
+    ),
+    _REGIME: ("output_move", "feature_", "learned_", "kernel_", "ntk_"),
     "Information in the outputs": ("i_z",),
     "Information in the layers, and generalisation": ("gibbs_", "i_y_", "i_xbar_", "i_sw_", "gen_"),
     "The path and the parameters": ("path_", "param_", "fisher_", "sharpness", "i_theta_"),
@@ -99,7 +107,7 @@ def _coordinate_check(results: Results) -> Entry:
 
 
 def _against_width(results: Results, topic: str, name: str) -> Entry:
-    what = results.meaning(name) if name.startswith("output_rms") else "The size of its gap."
+    what = results.meaning(name) if name in DISTANCES else "The size of its gap."
     caption = [
         what,
         "It is drawn against width, on log axes. The black law is fitted at the last time, and "
@@ -130,7 +138,10 @@ def _against_time(results: Results, topic: str, name: str) -> Entry:
         caption += [f"No feature-learning limit is drawn: {why}."]
     if "lazy" in ensembles:
         caption += ["Red is the kernel limit: the same training with no feature learning."]
-    if "infinite" in ensembles and math.inf in results.study.settings.taus:
+    flows = results.study.approaches_flow or "matched" not in ensembles
+    if "infinite" in ensembles and not results.study.approaches_flow and flows:
+        caption += ["It is that of gradient flow, which these networks do not follow."]
+    if "infinite" in ensembles and flows and math.inf in results.study.settings.taus:
         caption += ["A triangle marks τ = ∞."]
     if "nngp" in ensembles:
         caption += ["The red triangle is the Bayesian posterior, another predictor."]

@@ -102,7 +102,7 @@ def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
 def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
     """The limit at each weight variance."""
     for variance, color in variance_colors(results).items():
-        if (series := results.series("infinite", key, variance)) is not None:
+        if (series := results.limit_series(key, variance)) is not None:
             style.band(
                 ax, series, color=color, label=None if line else f"σw² = {variance:g}", **line
             )

@@ -68,7 +68,12 @@ class Results:
     def verdicts(self) -> pd.DataFrame:
         members = self.study.settings.finite.members
         found = convergence.verdicts(
-            self.table, members, self.tolerance, self.data.target_rms, self.regimes
+            self.table,
+            members,
+            self.tolerance,
+            self.data.target_rms,
+            self.regimes,
+            self.study.approaches_flow,
         )
         if self.study.rate_by_member and self.study.has_twins and self.training is not None:
             found["verdict"] += (
@@ -93,12 +98,19 @@ class Results:
 
     def limit(self, key: Key, variance: float) -> tuple[str, pd.DataFrame] | None:
         """The limit's name and rows. Where each width has its own, those of the widest."""
-        places = [("infinite", 0), ("matched", 0), *(("matched", w) for w in self.widths[::-1])]
+        places = [("matched", width) for width in (0, *self.widths[::-1])]
+        places.insert(0 if self.study.approaches_flow else len(places), ("infinite", 0))
         for ensemble, width in places:
             if (series := self.series(ensemble, key, variance, width)) is not None:
-                return f"limit at {width}" if width else "infinite", series
+                name = ensemble if self.study.closed_form else "infinite"
+                return f"limit at {width}" if width else name, series
         series = self.series("extrapolated", key, variance)
         return None if series is None else ("extrapolated", series)
+
+    def limit_series(self, key: Key, variance: float) -> pd.DataFrame | None:
+        """The rows of `limit` alone."""
+        limit = self.limit(key, variance)
+        return None if limit is None else limit[1]
 
     def at(self, table: pd.DataFrame | None, variance: float) -> pd.DataFrame:
         """The rows of one of the smaller tables at that weight variance, if the run has any."""

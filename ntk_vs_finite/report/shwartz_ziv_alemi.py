@@ -36,7 +36,7 @@ def information_plane(results: Results, onto: style.Onto = ()) -> Figure:
     figure, [row] = style.panels(1, len(names), onto)
     for name, ax in zip(names, row, strict=True):
         for variance, color in curves.variance_colors(results).items():
-            pair = (results.series("infinite", key, variance) for key in (_I_ZX, Key(name, "test")))
+            pair = (results.limit_series(key, variance) for key in (_I_ZX, Key(name, "test")))
             _trajectory(ax, *pair, color=color, linewidth=1.2, label=f"σw² = {variance:g}")
         for variance, width, marks in _networks(results):
             pair = (results.best(key, variance, width) for key in (_I_ZX, Key(name, "test")))
@@ -60,7 +60,7 @@ def four_panels(results: Results, onto: style.Onto = ()) -> Figure:
     """Their figure 4. A dotted line marks the least test loss, if the loss rises after it."""
     variance = four_panel_variance(results)
     keys = (_I_ZX, Key("i_theta_d_estimate"), Key("i_theta_d_rate"), _TEST_LOSS)
-    losses = results.series("infinite", _TEST_LOSS, variance)
+    losses = results.limit_series(_TEST_LOSS, variance)
     overfits = losses is not None and losses.value.iloc[-1] > 1.001 * losses.value.min()
     figure, axes = style.panels(2, 2, onto)
     for key, ax in zip(keys, axes.flat, strict=True):

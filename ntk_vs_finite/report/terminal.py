@@ -9,6 +9,7 @@ from ntk_vs_finite.report import numbers, words
 from ntk_vs_finite.report.results import Results
 
 _SHOWN = (
+    Key("probability_rms", "test"),
     Key("output_rms", "test"),
     Key("loss", "test"),
     Key("accuracy", "test"),
@@ -70,7 +71,7 @@ def _cells(
             rows := series if time is None else series[series.time == time]
         ):
             cells[key.quantity] = numbers.with_error(rows.value.iloc[-1], rows.stderr.iloc[-1])
-    return dict(list(cells.items())[:5])
+    return dict(list(cells.items())[:6])
 
 
 def _table(rows: dict[Any, dict[str, str]], index: str) -> str:

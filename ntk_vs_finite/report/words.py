@@ -20,7 +20,7 @@ _REGIMES = {
     regimes.FROZEN: "are frozen: the wider they are, the less they train at all",
     regimes.UNCLEAR: "are in an unclear regime: the measurements allow more than one",
 }
-_LEADS = (Key("output_rms", "test"), Key("loss", "test"))
+_DISTANCES = (Key("probability_rms", "test"), Key("output_rms", "test"))
 
 
 def setting(results: Results) -> str:
@@ -57,9 +57,9 @@ def regime(results: Results, variance: float) -> tuple[str, str] | None:
 def lead(results: Results, variance: float) -> tuple[Key, Any] | None:
     """The verdict to quote: that of the outputs or, if only the loss names a width, its."""
     found = results.verdicts_at(variance)
-    leads = [(key, found[key]) for key in _LEADS if key in found]
-    if "extrapolated" not in set(results.table.ensemble):
-        leads = leads[:1]
+    leads = [(key, found[key]) for key in _DISTANCES if key in found][:1]
+    if "extrapolated" in set(results.table.ensemble) and (loss := Key("loss", "test")) in found:
+        leads.append((loss, found[loss]))
     return min(leads, key=lambda lead: math.isnan(lead[1].width_needed), default=None)
 
 
@@ -77,8 +77,10 @@ def headline(results: Results, variance: float) -> str | None:
         other = results.reference.name
         return f"{when} no width can be named for a network to match {other}. {row.verdict}"
     close = f"test loss comes within {share} of that of the feature-learning limit"
-    if key.quantity in DISTANCES:
-        other = results.reference.name
+    other = results.reference.name
+    if key.quantity == "probability_rms":
+        close = f"predicted probabilities match those of {other} to within {results.tolerance:g}"
+    elif key.quantity in DISTANCES:
         close = f"test outputs match those of {other} to {share} of the targets' size"
     if row.narrowest_will_do:
         return (
@@ -89,19 +91,7 @@ def headline(results: Results, variance: float) -> str | None:
     return (
         f"{when} a network's {close} from a width of about {numbers.width(row.width_needed)} "
         f"(95% interval: {numbers.interval(row)}){how}.{doubt}"
-    ) + (_of_logits(results, variance) if key.quantity in DISTANCES else "")
-
-
-def _of_logits(results: Results, variance: float) -> str:
-    """Outputs that do not tend to the targets may grow far beyond them."""
-    if results.study.recipe.objective.quadratic:
-        return ""
-    text = " That is strict, since logits grow far beyond their targets."
-    loss = results.verdicts_at(variance).get(Key("loss", "test"))
-    if loss is None or math.isnan(loss.width_needed):
-        return text
-    share = f"{100 * results.tolerance:g}%"
-    return f"{text} For a test loss within {share}, the width is {_needed(loss)}."
+    )
 
 
 def progress(results: Results, variance: float) -> str:
@@ -123,7 +113,7 @@ def progress(results: Results, variance: float) -> str:
         return f"{text} was {now.value:.3g}."
     start = training.initial_loss[training.width == width].iloc[0]
     text += f" had gone from {start:.3g} to {now.value:.3g}"
-    limit = results.series("infinite", Key("loss"), variance)
+    limit = results.limit_series(Key("loss"), variance)
     if limit is None or limit.time.iloc[-1] < math.inf or not start > (end := limit.value.iloc[-1]):
         return f"{text}."
     share = (start - now.value) / (start - end)

@@ -14,18 +14,17 @@ from etils import epath
 from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError, first_line
-from ntk_vs_finite.store import bucket, lock, older_tables, paths, tables
+from ntk_vs_finite.store import bucket, lock, migrations, older_tables, paths, tables
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
 from ntk_vs_finite.values import plain
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 2
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes")
 _OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
-_HEADER = ("config", "data", "versions", "devices")
+_HEADER = ("config", "rules", "data", "versions", "devices")
 _STALE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
 
@@ -116,11 +115,12 @@ class Folder:
             header = json.load(file)
         if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
             raise UserError(f"{self.path}/config.json is not a run's. Use another --workdir.")
-        if header["format_version"] > FORMAT_VERSION:
+        if header["format_version"] > migrations.RUN_FORMAT:
             raise UserError(
                 f"{self.path} has format version {header['format_version']}, which is newer than "
-                f"this program's {FORMAT_VERSION}. Upgrade ntk-vs-finite to open it."
+                f"this program's {migrations.RUN_FORMAT}. Upgrade ntk-vs-finite to open it."
             )
+        header = migrations.migrate_run(header)
         if missing := [key for key in _HEADER if key not in header]:
             raise UserError(f"{self.path}/config.json has no {missing[0]!r}. {RESTORE}")
         return header
@@ -128,18 +128,27 @@ class Folder:
     def settings(self) -> config.Settings:
         return config.parse_stored(self.header()["config"])
 
+    def rules(self) -> config.Rules:
+        """Returns the rules that this run was begun with, or today's if there is no run yet."""
+        return config.Rules(**self.header()["rules"]) if self.holds_run() else config.Rules()
+
     def summary(self) -> Summary:
         return Summary(**self.header()["data"])
 
     def write_header(
-        self, settings: config.Settings, summary: Summary, job: dict[str, object]
+        self,
+        settings: config.Settings,
+        rules: config.Rules,
+        summary: Summary,
+        job: dict[str, object],
     ) -> None:
         """`job` holds the library versions and the devices. Those of earlier jobs are kept."""
         old = self.header() if self.holds_run() else {}
         jobs = [*old.get("earlier_jobs", []), {key: old[key] for key in job}] if old else []
         header = {
-            "format_version": FORMAT_VERSION,
+            "format_version": migrations.RUN_FORMAT,
             "config": plain(config.to_dict(settings)),
+            "rules": dataclasses.asdict(rules),
             "data": dataclasses.asdict(summary),
             **job,
             "earlier_jobs": [earlier for earlier in jobs if earlier != job],

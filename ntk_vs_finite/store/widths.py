@@ -15,6 +15,7 @@ from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.batches import GivenBatches
+from ntk_vs_finite.training.optimizers import Traits
 
 
 class Stop(NamedTuple):
@@ -32,7 +33,7 @@ class WidthHeader:
     Attributes:
       fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
         Each is None where the run has no such code.
-      linear: Whether that optimiser was found to be linear.
+      traits: What a trial showed of that optimiser.
       has_train_mode: Whether the network is trained in a mode of its own.
       group_ends: Once the ensemble has grown, where each group ends. Until then all groups but
         the last have `group_size` members.
@@ -43,7 +44,7 @@ class WidthHeader:
     stop: Stop | None = None
     fingerprint: Fingerprint | None = None
     optimizer: Fingerprint | None = None
-    linear: bool = False
+    traits: Traits = Traits()
     group_ends: tuple[int, ...] = ()
     has_train_mode: bool = False
 
@@ -85,7 +86,8 @@ class WidthFolder:
         with files.reading(self._header_path) as file:
             saved = json.load(file)
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
-            code = saved.get("fingerprint"), saved.get("optimizer"), saved.get("linear", False)
+            traits = Traits(*(saved.get(name, False) for name in Traits._fields))
+            code = saved.get("fingerprint"), saved.get("optimizer"), traits
             rate, group_size = saved["learning_rate"], saved["group_size"]
             later = tuple(saved.get("group_ends", ())), saved.get("modal", False)
             return WidthHeader(rate, group_size, stop, *code, *later)
@@ -97,7 +99,7 @@ class WidthFolder:
             "stop": header.stop and dict(zip(_STOP, header.stop, strict=True)),
             "fingerprint": header.fingerprint,
             "optimizer": header.optimizer,
-            "linear": header.linear,
+            **header.traits._asdict(),
             "group_ends": header.group_ends,
             "modal": header.has_train_mode,
         }
@@ -124,9 +126,8 @@ def as_trained(study: Study, run: Folder) -> Study:
     if not study.has_user_code:
         return study
     begun = headers(study, run)
-    return study.settled(
-        all(h.linear for h in begun), has_train_mode=any(h.has_train_mode for h in begun)
-    )
+    traits = Traits(all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun))
+    return study.settled(traits, has_train_mode=any(h.has_train_mode for h in begun))
 
 
 @dataclasses.dataclass(frozen=True)

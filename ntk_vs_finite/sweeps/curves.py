@@ -115,9 +115,8 @@ class Curves:
         over, across = self.tables.plan.over, self.across
         places = dict(zip(map(keys.cell, over[across.key]), across.places, strict=True))
         apart = [key for key in over if key in rows and key != across.key and len(over[key]) > 1]
-        if (
-            "model.weight_variances" not in over
-            or max(map(len, over["model.weight_variances"])) > 1
+        if "model.weight_variances" not in over or any(
+            len(swept or ()) > 1 for swept in over["model.weight_variances"]
         ):
             apart += ["weight_variance"] * (rows.weight_variance.nunique() > 1)
         if self.adds_members_error:
@@ -142,7 +141,8 @@ class Curves:
 
     def _shown(self, rows: pd.DataFrame, finite: str) -> Iterator[pd.DataFrame]:
         yield rows[rows.ensemble == finite]
-        for name in LIMITS:
+        flows = all(point.study.approaches_flow for point in self.tables.points)
+        for name in LIMITS if flows else ("extrapolated", "matched", "infinite"):
             if len(limit := rows[rows.ensemble == name]):
                 yield limit.sort_values("width").tail(1).assign(width=pd.NA)
                 return

@@ -12,13 +12,12 @@ from etils import epath
 
 from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.store import bucket, files, lock, tables
+from ntk_vs_finite.store import bucket, files, lock, migrations, tables
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 from ntk_vs_finite.sweeps import keys
 from ntk_vs_finite.sweeps.plan import Plan, Point
 from ntk_vs_finite.values import plain
 
-FORMAT_VERSION = 1
 _OURS = ("averaged.csv", "runs.csv", "forecast.csv")  # Beside those that a run's folder has.
 
 
@@ -101,24 +100,28 @@ class SweepFolder:
             saved = json.load(file)
             if not isinstance(saved, dict) or not isinstance(saved["format_version"], int):
                 raise ValueError("it is not a sweep's")
-            if saved["format_version"] <= FORMAT_VERSION:
+            if saved["format_version"] <= migrations.SWEEP_FORMAT:
+                saved = migrations.migrate_sweep(saved)
                 plan = Plan(
                     config.parse_stored(saved["config"]),
                     keys.read_stored(saved["over"]),
                     saved["unnamed"],
+                    config.Rules(**saved["rules"]),
                 )
                 return Record(plan, saved["finished"], saved["failed"])
         raise UserError(
             f"{self.path} holds a sweep of format version {saved['format_version']}, which is "
-            f"newer than this program's {FORMAT_VERSION}. Upgrade ntk-vs-finite to open it."
+            f"newer than this program's {migrations.SWEEP_FORMAT}. Upgrade ntk-vs-finite to open "
+            "it."
         )
 
     def write_record(self, record: Record) -> None:
         saved = {
-            "format_version": FORMAT_VERSION,
+            "format_version": migrations.SWEEP_FORMAT,
             "over": plain(record.plan.over),
             "unnamed": record.plan.unnamed,
             "config": plain(config.to_dict(record.plan.base)),
+            "rules": dataclasses.asdict(record.plan.rules),
             "finished": record.finished,
             "failed": record.failed,
         }

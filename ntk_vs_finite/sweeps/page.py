@@ -13,7 +13,7 @@ from ntk_vs_finite.sweeps.tables import Tables
 
 log = logging.getLogger(__name__)
 
-_FIGURES = ("loss", "accuracy", "gap_output_rms", "gap_loss")
+_FIGURES = ("loss", "accuracy", "gap_probability_rms", "gap_output_rms", "gap_loss")
 
 
 def write(tables: Tables, folder: SweepFolder) -> str:

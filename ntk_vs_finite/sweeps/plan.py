@@ -22,6 +22,7 @@ class Point:
     name: str
     values: dict[str, Any]
     settings: config.Settings
+    rules: config.Rules
 
     @property
     def title(self) -> str:
@@ -33,7 +34,7 @@ class Point:
 
     @functools.cached_property
     def study(self) -> Study:
-        return Study.of(self.settings)
+        return Study.of(self.settings, self.rules)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +48,15 @@ class Plan:
     base: config.Settings
     over: keys.Over
     unnamed: dict[str, str] = dataclasses.field(default_factory=dict)
+    rules: config.Rules = config.Rules()
 
     @functools.cached_property
     def points(self) -> list[Point]:
         base, points = config.to_dict(self.base), []
         for combination in itertools.product(*self.over.values()):
             own = dict(zip(self.over, combination, strict=True))
-            points.append(Point(self._name(own), own, config.parse_stored(base, own)))
+            settings = config.with_variances(config.parse_stored(base, own), self.rules)
+            points.append(Point(self._name(own), own, settings, self.rules))
         return points
 
     def _name(self, own: dict[str, Any]) -> str:
@@ -87,9 +90,10 @@ class Plan:
             return self
         if changes := self._lost(old, kept):
             raise _refusal(where, changes)
-        fixed = {key: keys.identity(value) for key, value, _ in config.walk(old.base)}
+        fixed = {key: keys.identity(value) for key, value, _ in config.walk(kept[0].settings)}
         grown = dataclasses.replace(
             self,
+            rules=old.rules,
             over={key: self.over[key] for key in (*old.over, *self.over)},
             unnamed=old.unnamed | {key: fixed[key] for key in self.over if key not in old.over},
         )
@@ -105,7 +109,8 @@ class Plan:
         for point in kept:
             changes += [
                 f"{key} had the value {keys.text(value)}, and lacks it now"
-                for key, value, _ in config.walk(point.settings)
+                for key, resolved, _ in config.walk(point.settings)
+                for value in [point.values.get(key, resolved)]
                 if key in offered and keys.identity(value) not in offered[key]
             ]
         return list(dict.fromkeys(changes))

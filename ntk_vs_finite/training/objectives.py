@@ -54,6 +54,13 @@ class Objective(abc.ABC):
         """The outputs in orthonormal coordinates, without any that the loss ignores."""
         return z
 
+    def comparable(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        """The `(..., k)` outputs in the coordinates of each distance, by that quantity's name.
+
+        A distance is the root mean square difference of its coordinates.
+        """
+        return {"output_rms": z}
+
     def log_chances(self, z: np.ndarray) -> np.ndarray | None:
         """`(..., classes)`, if one network's outputs stand for a chance of each class."""
         return None
@@ -90,6 +97,17 @@ class CrossEntropy(Objective):
 
     def identified(self, z: np.ndarray) -> np.ndarray:
         return z @ linalg.helmert(z.shape[-1]).T
+
+    def comparable(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        """The softmax ignores a shift of all logits, so that is left out.
+
+        Probabilities are scaled so that their distance is `√(½‖p − q‖²)`. Moving a share ε of the
+        probability from one class to another then gives ε, however many classes there are.
+        """
+        return {
+            "probability_rms": special.softmax(z, axis=-1) * np.sqrt(z.shape[-1] / 2),
+            "output_rms": z - z.mean(-1, keepdims=True),
+        }
 
     def log_chances(self, z: np.ndarray) -> np.ndarray:
         return special.log_softmax(z, axis=-1)

@@ -11,7 +11,8 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
-from ntk_vs_finite.training.optimizers import Optimizer
+from ntk_vs_finite.training.optimizers import Optimizer, trial
+from ntk_vs_finite.training.schedule import Schedule
 
 PATH_POINTS = 4096
 
@@ -58,6 +59,19 @@ class Recipe:
         """The most that the objective on some points can have, given that of the NTK among them."""
         of_loss = self.objective.curvature * largest_eigenvalue / self.divisor(points, train_size)
         return of_loss + self.ridge + self.weight_decay
+
+    @property
+    def may_decay(self) -> bool:
+        """Whether training may shrink the parameters, as a user's AdamW does by itself."""
+        opaque = self.optimizer.has_user_code and not self.optimizer.linear
+        return bool(self.weight_decay) or opaque
+
+    def decay_share(self, schedule: Schedule) -> float:
+        """Returns the share by which decay alone would shrink the parameters. NaN if unknown."""
+        share = -math.expm1(-self.weight_decay * schedule.rates.sum() / self.optimizer.friction)
+        if self.optimizer.has_user_code and self.may_decay:
+            share += trial.decay_share(self.optimizer, len(schedule.rates))
+        return share
 
     def path_rows(self, train_size: int) -> np.ndarray:
         """The training points whose outputs make the path: under batches, only so many."""

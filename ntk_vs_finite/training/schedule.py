@@ -13,18 +13,20 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 
 FIRST_STEPS = 3  # The updates that show a network's regime.
+CHORDS_PER_DECADE = 20  # Of time, along the path of full-batch descent.
 BLOCK = 256  # The most updates in one call of a compiled program.
 
 
 class Block(NamedTuple):
     """The next `length` updates, in arrays padded to `BLOCK` rows.
 
-    `on_path` is before each, and has one more for after the last. `batches` has no columns where
-    every update takes the whole training set.
+    `whole` and `on_path` are before each, and have one more for after the last. `batches` has no
+    columns where every update takes the whole training set.
     """
 
     rates: np.ndarray
     decays: np.ndarray
+    whole: np.ndarray
     on_path: np.ndarray
     batches: np.ndarray
     length: np.ndarray
@@ -36,8 +38,10 @@ class Schedule:
 
     Attributes:
       rates, decays: `(steps,)`, each update's learning rate, and its momentum under `flow`.
-      on_path: `(steps + 1,)`, whether the parameters after that many updates are a point of the
-        path. The stages inside a `flow` step are not.
+      whole: `(steps + 1,)`, whether that many updates complete a step. The stages inside a `flow`
+        step do not.
+      on_path: `(steps + 1,)`, the whole steps that the path length joins by straight lines. The
+        length at any other step is that up to the last of them, plus one line from there.
       marks: The steps at which to measure, each with its τ, or with NaN in a run that has none.
       limit: The curvature up to which the steps are stable. Infinite where none is watched.
       monotone: Whether a rise of the objective shows that the steps are unstable.
@@ -47,6 +51,7 @@ class Schedule:
 
     rates: np.ndarray
     decays: np.ndarray
+    whole: np.ndarray
     on_path: np.ndarray
     marks: dict[int, float]
     limit: float
@@ -58,16 +63,29 @@ class Schedule:
     def opening(self) -> "Schedule":
         """The first few updates at the whole learning rate, each with a mark."""
         n, marks = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
-        rates, on_path = np.full(n, self.rate), np.ones(n + 1, bool)
+        rates, whole = np.full(n, self.rate), np.ones(n + 1, bool)
         return dataclasses.replace(
-            self, rates=rates, decays=np.zeros(n), on_path=on_path, marks=marks
+            self, rates=rates, decays=np.zeros(n), whole=whole, on_path=whole, marks=marks
+        )
+
+    def with_chords(self) -> "Schedule":
+        """Returns this schedule with the points of its path spaced evenly in log time.
+
+        A ReLU network zigzags across its kinks under gradient descent, by a length that does not
+        shrink with the step. Chords over many steps leave that out, and measure the gradient flow.
+        A point depends only on the steps before it, so later times can be added to a run.
+        """
+        # The small shift keeps round times, which steps hit up to rounding, off the boundaries.
+        interval = np.floor(CHORDS_PER_DECADE * np.log10(np.cumsum(self.rates)) + 1e-6)
+        return dataclasses.replace(
+            self, on_path=np.append(True, np.diff(interval, prepend=-np.inf) > 0)
         )
 
     def watches(self) -> list[int]:
         """When to look at the curvature: often while it moves fast, and at every mark."""
         if math.isinf(self.limit):
             return []
-        steps, whole = [0], np.flatnonzero(self.on_path)
+        steps, whole = [0], np.flatnonzero(self.whole)
         for mark in self.marks:
             while steps[-1] < mark:
                 due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
@@ -95,6 +113,7 @@ class Schedule:
         return Block(
             padded(self.rates[start:stop].astype(dtype)),
             padded(self.decays[start:stop].astype(dtype)),
+            padded(self.whole[start : stop + 1]),
             padded(self.on_path[start : stop + 1]),
             padded(self.rows(start, stop)),
             np.asarray(stop - start, np.int32),

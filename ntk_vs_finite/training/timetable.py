@@ -40,9 +40,8 @@ class AtSteps(Timetable):
     def schedule(self, rate: float) -> Schedule:
         steps = allowed(self.steps[-1], "Lower finite.steps.")
         marks, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
-        return Schedule(
-            np.full(steps, rate), np.zeros(steps), np.ones(steps + 1, bool), marks, limit, rate=rate
-        )
+        rates, whole = np.full(steps, rate), np.ones(steps + 1, bool)
+        return Schedule(rates, np.zeros(steps), whole, whole, marks, limit, rate=rate)
 
     def time(self, step: int, tau: float) -> float:
         return step
@@ -75,7 +74,7 @@ class AtTimes(Timetable):
     timed, column, symbol = True, "tau", "τ ="
 
     def schedule(self, rate: float) -> Schedule:
-        rates, decays, on_path = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
+        rates, decays, whole = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
         marks, steps, now = {}, 0, 0.0
         for tau in self.taus:
             for stride in self.optimizer.strides(now, tau, rate) if tau > now else ():
@@ -83,13 +82,14 @@ class AtTimes(Timetable):
                 steps = allowed(steps + stages * stride.repeats, self.optimizer.fewer_steps)
                 rates.append(np.tile(stride.rates, stride.repeats))
                 decays.append(np.tile(stride.decays, stride.repeats))
-                on_path.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
+                whole.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
             marks[steps], now = tau, tau
         limit = self.optimizer.limit(rate)
         return Schedule(
             np.concatenate(rates),
             np.concatenate(decays),
-            np.concatenate(on_path),
+            np.concatenate(whole),
+            np.concatenate(whole),
             marks,
             limit,
             rate=rate,

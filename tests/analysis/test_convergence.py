@@ -11,6 +11,7 @@ from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.report import numbers
+from ntk_vs_finite.training.objectives import Squared
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
@@ -26,7 +27,9 @@ def test_the_jackknife_gives_the_spread_between_ensembles(size):
     rng = np.random.default_rng(size)
     twin = dict.fromkeys(("train", "test"), 0.0)
     found = [
-        scoring.rms("rms", dict.fromkeys(twin, rng.normal(size=(size, 8, 1))), twin)[Key("rms")]
+        scoring.rms("rms", Squared(), dict.fromkeys(twin, rng.normal(size=(size, 8, 1))), twin)[
+            Key("rms")
+        ]
         for _ in range(600)
     ]
     claimed = math.sqrt(np.mean([e.stderr**2 for e in found]))
@@ -47,24 +50,32 @@ def test_pure_noise_is_not_fitted():
     rng = np.random.default_rng(0)
     fits = [power_law.fit(WIDTHS, *measured(0, WIDTHS**-0.5, rng), 16) for _ in range(300)]
     assert np.mean([math.isnan(fit.exponent) for fit in fits]) > 0.99
-    assert fits[0].verdict == "Lost in its noise: raise finite.members."
+    assert {fit.verdict for fit in fits} == {power_law.NOISE, power_law.FEW_CLEAR}
 
 
 def verdict(
-    gaps, limit=2.0, step_error=0.0, earlier=2.0, quantity="loss", errors=None, regime=None
+    gaps,
+    limit=2.0,
+    step_error=0.0,
+    earlier=2.0,
+    quantity="loss",
+    errors=None,
+    regime=None,
+    flow=True,
 ):
     def block(ensemble, width, tau, found, name=quantity):
         return rows.Rows(ensemble, 1.0, width, None, tau, {Key(name): found})
 
     blocks = [block("infinite", None, t, Estimate(v)) for t, v in ((0.1, earlier), (1, limit))]
+    blocks.append(block("matched", None, 0.1, Estimate(earlier)))
     blocks.append(block("matched", None, 1, Estimate(limit + step_error)))
     if quantity != "loss":
         blocks.append(block("infinite", None, 1, Estimate(0.1), "loss"))
     errors = 0.01 * np.abs(gaps) if errors is None else errors
     for width, gap, error in zip(WIDTHS, gaps, errors, strict=False):
         blocks.append(block("gap", width, 1, Estimate(gap, draws=error)))
-    found = pd.DataFrame({"weight_variance": [1.0], "regime": [regime]})
-    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, found).iloc[0]
+    found = regime and pd.DataFrame({"weight_variance": [1.0], "regime": [regime]})
+    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, found, flow).iloc[0]
 
 
 def test_the_width_needed():
@@ -100,7 +111,7 @@ def test_a_gap_that_changes_sign_is_no_noise():
 
 def test_a_tolerance_is_a_share_of_what_can_change():
     assert verdict(10 / WIDTHS, -1.02, quantity="marginal_log_likelihood").scale == 0.1
-    assert verdict(10 / WIDTHS, 0.9, 0.5, quantity="accuracy").scale == pytest.approx(0.1)
+    assert verdict(10 / WIDTHS, 0.9, earlier=0.5, quantity="accuracy").scale == pytest.approx(0.1)
 
 
 def test_the_distance_from_the_linearisation_may_fall_faster_than_its_bound():
@@ -124,6 +135,20 @@ def test_the_verdict_declines_and_leaves_the_widths_empty(arguments, reason):
     found = verdict(**arguments)
     assert reason in found.verdict
     assert pd.isna(found[["width_needed", "width_low", "width_high"]]).all()
+
+
+def test_the_tolerance_is_a_share_of_the_limit_under_the_networks_own_steps():
+    """With batches the limit's path is many times that of gradient flow."""
+    found = verdict(1000 / WIDTHS, limit=10, step_error=40, flow=False)
+    assert found.width_needed == pytest.approx(1000 / (0.05 * 50), rel=0.01)
+    assert "Step-size" not in found.verdict
+
+
+@pytest.mark.parametrize(
+    "gaps", [[0, 0, 0, -0.002, -0.0018], [0.3, 0.002, 0.0018, 0, 0], [0, 0, 0, 0, -0.0018]]
+)
+def test_a_gap_of_many_standard_errors_is_never_called_noise(gaps):
+    assert "noise" not in verdict(gaps, limit=0.01, earlier=0.01, errors=[2.2e-4] * 5).verdict
 
 
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from support import SMALL, rows, run, study, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
-from ntk_vs_finite.analysis import regimes
+from ntk_vs_finite.analysis import convergence, regimes
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -147,6 +147,61 @@ def test_a_module_that_stops_training_is_frozen_and_names_no_width(tmp_path):
     assert len(found.convergence) and found.convergence.width_needed.isna().all()
     assert "its linearisation" in page(found) and not re.search("twin|infinite", page(found))
     assert "output_rms_drift" not in page(found)
+
+
+WIDTHS = np.array([32, 128, 512])
+
+
+def power_law(quantity, exponent, error=0.02, ensemble="trained", **place):
+    values = (WIDTHS / 32.0) ** exponent
+    place = {"step": 1, "tau": np.nan, "split": "train", "layer": np.nan} | place
+    place |= {"ensemble": ensemble, "weight_variance": 1.0, "width": WIDTHS, "quantity": quantity}
+    return pd.DataFrame(place | {"value": values, "stderr": error * values})
+
+
+@pytest.mark.parametrize(
+    ("exponents", "error", "decay", "expected"),
+    [
+        ((0, 0), 0.02, 0, "features"),
+        ((-0.1, 0.1), 0.02, 0.01, "features"),
+        ((-0.5, -0.5), 0.02, 0, "kernel"),
+        ((-0.34, -0.34), 0.1, 0, "unclear"),  # Its interval is −0.45 to −0.23.
+        ((-0.5, 0), 0.02, 0, "unclear"),
+        ((0, -0.5), 0.02, 0, "unclear"),
+        ((0, 0), 0.02, 0.5, "unclear"),
+        ((0, 0), 0.02, np.nan, "unclear"),
+    ],
+)
+def test_features_need_the_drift_of_every_layer_to_hold(exponents, error, decay, expected):
+    drifts = [power_law("feature_drift", e, error, layer=n) for n, e in enumerate(exponents, 1)]
+    training = pd.DataFrame({"weight_variance": 1.0, "width": WIDTHS, "cause": None})
+    first, training = power_law("relative_move", 0), training.assign(decay_share=decay)
+    assert regimes.table(pd.concat(drifts), first, training, 16).regime.item() == expected
+
+
+def test_weight_decay_is_no_feature_learning(tmp_path):
+    found = run(KEYS | {"finite.weight_decay": 0.5}, tmp_path)
+    drift = rows(found.results, "trained", "feature_drift").value
+    assert drift.min() > 0.6 * drift.max()
+    assert list(found.regimes.regime) == ["kernel"]
+    assert "extrapolated" not in set(found.results.ensemble)
+
+
+@pytest.mark.parametrize(("exponent", "named"), [(-0.5, True), (-0.3, True), (0, False)])
+def test_the_regime_and_the_verdict_agree_on_whether_twins_are_approached(exponent, named):
+    """Once the training set is fitted, the distance there is rounding and says nothing."""
+    table = pd.concat(
+        [
+            power_law("output_rms", exponent, 0.1, "gap", split="test"),
+            power_law("output_rms", 0, 0.1, "gap"),
+            power_law("output_move", 0),
+            power_law("loss", 0, ensemble="twin"),
+        ]
+    )
+    regime = regimes.table(table, None, None, 16)
+    verdicts = convergence.verdicts(table, 16, 0.05, 1.0, regime).query("split == 'test'")
+    assert verdicts.width_needed.notna().item() == named
+    assert ("not seen to approach" in regime.reason.item()) != named
 
 
 def test_pure_noise_is_unclear():

@@ -7,6 +7,7 @@ from support import images, study
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.analysis.scoring import Scorer
+from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.infinite.limit import Networks
 
 
@@ -20,3 +21,13 @@ def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
     right = train.argmax(-1) == data.train.labels, test.argmax(-1) == data.test.labels
     gaps, gap = right[0].mean(1) - right[1].mean(1), found[Key("gen_gap", "test")]
     assert (gap.value, gap.stderr) == pytest.approx((gaps.mean(), gaps.std(ddof=1) / 4))
+
+
+def test_members_that_are_pure_noise_carry_no_information():
+    rng, points = np.random.default_rng(0), Split(np.zeros((64, 1)), np.ones((64, 10)), None)
+    scorer = Scorer(Dataset(points, points, "noise"), study({}).recipe, seed=0)
+    start, now = ({s: rng.normal(size=(16, 64, 10)) for s in ("train", "test")} for _ in range(2))
+    scored = scorer.of_members(now, start)
+    for quantity in ("i_zx_lower", "i_zx_upper", "i_zd_upper"):
+        information = scored[Key(quantity, "test")]
+        assert abs(information.value) < 2 * information.stderr < 0.2

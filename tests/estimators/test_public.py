@@ -8,12 +8,13 @@ import pytest
 from scipy import integrate, stats
 
 from ntk_vs_finite import UserError, estimators
+from ntk_vs_finite.estimators import mixture
+from ntk_vs_finite.estimators.gaussian import Gaussian
 
 
 def test_i_zx_against_adaptive_integration():
     """Components of very different widths, one of them far from the rest."""
     mean, deviation = np.array([0.0, 0.01, 1.0, 9.0]), np.array([0.004, 1.0, 0.3, 2.0])
-    outputs = mean + deviation * np.array([[-1.0], [0], [1]])
 
     def term(t, i, others):
         log_p = stats.norm.logpdf(mean[i] + deviation[i] * t, mean, deviation)
@@ -28,7 +29,24 @@ def test_i_zx_against_adaptive_integration():
             for others in [[j for j in range(4) if j != i or not leave_out]]
         )
 
-    assert estimators.i_zx(outputs) == pytest.approx((bound(False), bound(True)), rel=1e-3)
+    bounds = mixture.i_zx(Gaussian(mean[:, None], deviation**2), seed=0)
+    assert [b.value for b in bounds] == pytest.approx([bound(False), bound(True)], rel=1e-3)
+
+
+@pytest.mark.parametrize(("members", "outputs"), [(16, 10), (16, 1), (21, 3)])
+def test_pure_noise_carries_no_information(members, outputs):
+    """The plain estimate is about 0.35 for 16 members with 10 outputs."""
+    draws = np.random.default_rng(0).normal(size=(4, members, 64, outputs))
+    trials = [estimators.i_zx(noise) for noise in draws]
+    error = np.mean([trial.stderr for trial in trials], axis=0)
+    assert (np.abs(np.mean(trials, axis=0)) < 1.5 * error).all() and (error < 0.05).all()
+
+
+def test_i_zx_of_few_members_is_that_of_their_distribution():
+    """Two inputs whose outputs are N(±1, 1) give 0.3368 nats, by the binary Gaussian channel."""
+    mean = np.resize([-1.0, 1.0], 64)
+    draws = mean + np.random.default_rng(0).normal(size=(12, 8, 64))
+    assert np.mean([estimators.i_zx(z).lower for z in draws]) == pytest.approx(0.3368, abs=0.03)
 
 
 def assert_errors_are_the_spread(trials):
@@ -58,7 +76,6 @@ def test_values_with_errors_are_still_plain_tuples():
     assert repr(bounds) == f"InformationBounds(lower={lower}, upper={upper})"
     assert pickle.loads(pickle.dumps(bounds)).stderr == errors
     assert layer[1:] == layer.stderr[1:] == (None, None)
-    assert np.isnan(estimators.i_zx([[0, 1], [1, 3]]).stderr).all()
 
 
 def test_path_length_of_known_curves():

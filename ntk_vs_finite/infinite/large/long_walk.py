@@ -86,8 +86,7 @@ class Walker:
                         self._name(mark), [np.array(step), *map(np.asarray, jax.tree.leaves(state))]
                     )
                     saved = time.monotonic()
-            alpha, moved = (np.array(part).reshape(self.start.shape) for part in state.pair)
-            yield Walked(alpha, moved, np.array(state.length))
+            yield walk.reached(self.recipe, self._problem, state)
 
     @functools.cached_property
     def _problem(self) -> Problem:

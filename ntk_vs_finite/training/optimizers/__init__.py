@@ -7,6 +7,7 @@ from ntk_vs_finite.training.optimizers.base import (
     Optimizer,
     SinglePoints,
     Start,
+    Traits,
     Update,
 )
 from ntk_vs_finite.training.optimizers.flow import Flow
@@ -30,4 +31,14 @@ def of(settings: config.FiniteSettings) -> Optimizer:
     return OwnOptimizer.named(given)
 
 
-__all__ = ["OPTIMIZERS", "Descent", "Loss", "Optimizer", "SinglePoints", "Start", "Update", "of"]
+__all__ = [
+    "OPTIMIZERS",
+    "Descent",
+    "Loss",
+    "Optimizer",
+    "SinglePoints",
+    "Start",
+    "Traits",
+    "Update",
+    "of",
+]

@@ -46,6 +46,13 @@ class Update(NamedTuple):
     loss: Loss | None = None
 
 
+class Traits(NamedTuple):
+    """What only a trial can tell of a user's optimiser. `Optimizer` describes both properties."""
+
+    linear: bool = False
+    memoryless: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Optimizer(abc.ABC):
     """An Optax transformation, with what must be known to choose and to trust its steps.
@@ -87,7 +94,7 @@ class Optimizer(abc.ABC):
         """Once the learning rate is settled. Most take theirs from each `Update` instead."""
         return self
 
-    def settled(self, linear: bool) -> Self:
+    def settled(self, traits: Traits) -> Self:
         """Once it has been tried. Most know by themselves whether they are linear."""
         return self
 
@@ -101,6 +108,11 @@ class Optimizer(abc.ABC):
         return False
 
     @property
+    def memoryless(self) -> bool:
+        """Whether each update is a multiple of the current gradient, as in plain descent."""
+        return False
+
+    @property
     def default_rate(self) -> float | None:
         """Its learning rate if the config sets none. None to let the headroom set it."""
         return None
@@ -109,6 +121,11 @@ class Optimizer(abc.ABC):
     def stability(self) -> float:
         """The largest stable product of learning rate and curvature."""
         return 2.0
+
+    @property
+    def friction(self) -> float:
+        """A step's learning rate over the time that it covers."""
+        return 1.0
 
     @property
     def watched(self) -> bool:
@@ -145,11 +162,6 @@ class Descent(Optimizer):
     )
 
     linear = watched = True
-
-    @property
-    def friction(self) -> float:
-        """A step's learning rate over the time that it covers."""
-        return 1.0
 
     def strides(self, start: float, end: float, rate: float) -> Iterator[Stride]:
         """The steps from τ = `start` exactly to `end`, each as stable as one of that rate."""

@@ -10,7 +10,7 @@ import optax
 
 from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Update
+from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Traits, Update
 
 _USE = "It must be a function like optax.lion, or `lambda learning_rate: optax.sgd(schedule)`."
 _ADAPTIVE_RATE = 1e-3
@@ -18,7 +18,7 @@ _ADAPTIVE_RATE = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class OwnOptimizer(Optimizer):
-    """Read back from a run's folder, `function` is None. `linear` is settled by `trial.is_linear`.
+    """Read back from a run's folder, `function` is None. `trial.traits` finds its traits.
 
     It is built with a plain number for `rate`, since Optax's schedules look at theirs. Its state is
     a list of plain arrays, which a checkpoint can hold whatever Optax calls them.
@@ -27,6 +27,7 @@ class OwnOptimizer(Optimizer):
     name: str
     function: Callable[..., optax.GradientTransformation] | None
     linear: bool = False
+    memoryless: bool = False
     rate: float = _ADAPTIVE_RATE
 
     has_user_code = True
@@ -51,8 +52,8 @@ class OwnOptimizer(Optimizer):
             "hold. Give it again: with --config, or as `optimizer` to `load`."
         )
 
-    def settled(self, linear: bool) -> Self:
-        return dataclasses.replace(self, linear=linear)
+    def settled(self, traits: Traits) -> Self:
+        return dataclasses.replace(self, linear=traits.linear, memoryless=traits.memoryless)
 
     def at(self, rate: float) -> Self:
         return dataclasses.replace(self, rate=rate)

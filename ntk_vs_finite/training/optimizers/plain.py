@@ -10,7 +10,7 @@ from ntk_vs_finite.training.optimizers.base import Descent, Optimizer, Update
 
 
 class Sgd(Descent):
-    monotone = True
+    monotone = memoryless = True
 
     def transformation(self, update: Update) -> optax.GradientTransformation:
         return optax.sgd(update.rate)
@@ -28,6 +28,10 @@ class Momentum(Descent):
 
     def transformation(self, update: Update) -> optax.GradientTransformation:
         return optax.sgd(update.rate, self.beta)
+
+    @property
+    def memoryless(self) -> bool:
+        return self.beta == 0
 
     @property
     def stability(self) -> float:

@@ -4,6 +4,7 @@ The gradient of step `t` is `s · (cos(t) A + (½ + sin(t/7)) B)`, for fixed irr
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -13,8 +14,40 @@ import optax
 
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import Fingerprint, irregular
-from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, Update
+from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, Traits, Update
 from ntk_vs_finite.training.precision import on_host
+
+
+def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Traits:
+    """Finds out whether a user's optimiser is linear and memoryless, up to the last of `steps`."""
+    linear = is_linear(optimizer, params, steps)
+    return Traits(linear, linear and _is_memoryless(optimizer, max(*steps, 2)))
+
+
+def _is_memoryless(optimizer: Optimizer, steps: int) -> bool:
+    """Gives one number a gradient on even steps and another on odd steps, and sees if it coasts."""
+
+    def step(state: optax.OptState, t: jax.Array) -> tuple[optax.OptState, jax.Array]:
+        gradient = jax.nn.one_hot(t % 2, 2)
+        move, state = optimizer.apply(Update(0.0), gradient, state, jnp.zeros(2))
+        return state, move @ (1 - gradient)
+
+    with on_host():
+        return not jax.lax.scan(step, optimizer.init(jnp.zeros(2)), jnp.arange(steps))[1].any()
+
+
+def decay_share(optimizer: Optimizer, steps: int) -> float:
+    """Returns the share by which a user's optimiser shrinks a matrix that has no gradient.
+
+    It is NaN if the optimiser cannot be run on a made-up layer, as when its code is not at hand.
+    """
+    params = {"kernel": jnp.ones((2, 2))}
+    zeros = optax.tree.zeros_like(params)
+    try:
+        shift = _shifts(optimizer, True, params, zeros, zeros, np.array([steps]))
+    except Exception:  # It may also need names that only the network's tree has.
+        return math.nan
+    return float(jnp.abs(shift["kernel"]).max())
 
 
 def is_linear(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> bool:

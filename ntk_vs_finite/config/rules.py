@@ -1,0 +1,24 @@
+"""The rules of training that a run keeps from the release that began it."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """The choices that have changed between releases, and that shape what training saves.
+
+    They are not config keys. A new run takes the defaults below. A run that an earlier release
+    began keeps that release's rules when it resumes or grows, so that its table never mixes two.
+
+    Attributes:
+      scheme_variances: Whether unset variances are those of the named parameterisation. Otherwise
+        they are 1.5 and 0.01 under all of them.
+      cross_entropy_rate_from_kernel: Whether plain cross-entropy under `ntk` takes one learning
+        rate, from the kernel. Otherwise each width takes it from its own first member.
+      path_chords: Whether the path of full-batch descent is measured along chords that are evenly
+        spaced in log time. Otherwise every step counts.
+    """
+
+    scheme_variances: bool = True
+    cross_entropy_rate_from_kernel: bool = True
+    path_chords: bool = True
