@@ -1,4 +1,4 @@
-"""What every data source turns into."""
+"""The prepared training and test sets, which the rest of the package works with."""
 
 import dataclasses
 
@@ -9,13 +9,15 @@ SPLITS = ("train", "test")
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Points of the training or the test set.
+    """The points of a training set or of a test set.
 
     Attributes:
-      x: `(N, features)` in float64, or images `(N, height, width, channels)` in float32.
-      y: `(N, k)` in float64, the targets of the squared loss: real values, ±1 for two classes
-        (−1 for the first), or one-hot rows minus `1/classes`.
-      labels: `(N,)` indices into `Dataset.classes`; None for regression.
+      x: The inputs: `(points, features)` in float64, or images `(points, height, width, channels)`
+        in float32.
+      y: The targets of the squared loss, `(points, outputs)` in float64. They are real values for
+        regression, ±1 for two classes (−1 for the first), and otherwise one-hot rows minus
+        `1/classes`.
+      labels: Each point's index into `Dataset.classes`, `(points,)`. It is None for regression.
     """
 
     x: np.ndarray
@@ -26,10 +28,15 @@ class Split:
         return len(self.x)
 
     def take(self, rows: np.ndarray) -> "Split":
+        """Returns the points whose indices are in the one-dimensional array `rows`."""
         return Split(self.x[rows], self.y[rows], None if self.labels is None else self.labels[rows])
 
     def order(self) -> np.ndarray:
-        """The rows along one fixed direction in input space, then by target."""
+        """Returns the `(points,)` indices that sort the points by their contents.
+
+        Points are sorted by their projection on one fixed direction in input space, and ties by
+        their targets. The sorted points are thus the same whatever order they came in.
+        """
         x = self.x.reshape(len(self), -1)
         direction = np.sin(np.arange(1, x.shape[1] + 1) ** 2)
         return np.lexsort((*self.y.T, np.einsum("ij,j->i", x, direction)))
@@ -37,17 +44,21 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A training set and a test set, ready for both sides.
+    """A training set and a test set, ready for the finite networks and for their limit.
 
     Attributes:
-      name: What the report calls the data: a generator's, a data set's or a file's name.
+      train: The training set.
+      test: The test set.
+      name: What the report calls the data: the name of a generator, a data set or a file.
       targets: The names of the target columns.
-      classes: The names of the classes; empty for regression.
-      target_variance, noise_variance: The true variance of `y`, and of `y` given `x`, in the units
-        of `Split.y`. Known only for jointly Gaussian data.
-      target_mean, target_deviation: Where real targets were standardised, each was
-        `mean + deviation · y`. Otherwise empty.
-      notes: What the user should know about how the data was read.
+      classes: The names of the classes. It is empty for regression.
+      target_variance: The true variance of `Split.y`. It is known only for jointly Gaussian data.
+      noise_variance: The true variance of `Split.y` given `x`, known for the same data.
+      target_mean: The mean that was subtracted from each real target. It is empty unless the
+        targets were standardised.
+      target_deviation: The standard deviation by which each was then divided, so that a target in
+        its original units is `target_mean + target_deviation · y`.
+      notes: Sentences that tell the user of any doubtful choice made in reading the data.
     """
 
     train: Split
@@ -62,15 +73,22 @@ class Dataset:
     notes: tuple[str, ...] = ()
 
     def split(self, name: str) -> Split:
+        """Returns the split called `name`, which is "train" or "test"."""
         return {"train": self.train, "test": self.test}[name]
 
     def one_hot(self, split: Split) -> np.ndarray:
-        """`(N, classes)`. Real targets count as a single class."""
+        """Returns the labels of `split` as 0/1 rows, `(points, classes)`.
+
+        Regression counts as having a single class, and gives one column of ones.
+        """
         if split.labels is None:
             return np.ones((len(split), 1))
         return np.eye(len(self.classes))[split.labels]
 
     def canonical(self) -> "Dataset":
-        """The same data in `Split.order`. Seeded draws then ignore the order of a file's rows."""
+        """Returns the same data with each split sorted by `Split.order`.
+
+        Seeded choices of rows, such as batches, then do not depend on the order of a file's rows.
+        """
         train, test = (split.take(split.order()) for split in (self.train, self.test))
         return dataclasses.replace(self, train=train, test=test)

@@ -1,4 +1,4 @@
-"""Opening the user's files: the size limit, and a plain message for one that cannot be read."""
+"""Opens the user's files, within a limit on their size and with plain errors for damaged ones."""
 
 import contextlib
 import gzip
@@ -9,31 +9,45 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.errors import UserError, first_line
 
-SIZE_LIMIT = 2 * 2**30
-# zipfile raises RuntimeError for an archive that has a password, or whose damage looks so.
-DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+SIZE_LIMIT = 2 * 2**30  # In bytes. It applies both on disk and once unpacked.
+MAX_DEFLATE_RATIO = 1032  # gzip cannot compress anything by more than this factor.
+# zipfile raises RuntimeError for an archive that has a password, or whose damage looks like one.
+READ_ERRORS = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def is_remote(path: str) -> bool:
-    """As `gs://bucket/folder` is, of which `pathlib` would make the local `gs:/bucket/folder`."""
+    """Returns whether `path` is a URL such as `gs://bucket/folder`, which `pathlib` would break."""
     return "://" in path
 
 
 def check_size(
-    what: Path | str, size: int, verb: str = "unpacks to", cure: str = "Save a subset of its rows."
+    what: Path | str,
+    size: int,
+    verb: str = "unpacks to",
+    advice: str = "Save a subset of its rows.",
 ) -> None:
+    """Raises a `UserError` if `size`, in bytes, is over the limit.
+
+    The message reads "`what` `verb` 3.00 GiB, which is over the limit", and ends with `advice`.
+    """
     if size > SIZE_LIMIT:
         raise UserError(
             f"{what} {verb} {size / 2**30:.2f} GiB, which is over the limit of "
-            f"{SIZE_LIMIT / 2**30:g} GiB. {cure}"
+            f"{SIZE_LIMIT / 2**30:g} GiB. {advice}"
         )
 
 
 @contextlib.contextmanager
-def reading(path: Path, kind: str, *own_errors: type[Exception]) -> Iterator[None]:
-    """Refuses a file over the limit, and words the errors of whatever library then reads it."""
+def checked_read(path: Path, format_name: str, *library_errors: type[Exception]) -> Iterator[None]:
+    """Checks a file's size, and turns the errors of the code that reads it into `UserError`s.
+
+    Args:
+      path: The file that is read inside the `with` block.
+      format_name: What the file should be, such as "an Excel workbook".
+      *library_errors: Exceptions, beyond the usual ones, by which the reader reports damage.
+    """
     try:
         check_size(path, path.stat().st_size, "takes")
         yield
@@ -45,34 +59,30 @@ def reading(path: Path, kind: str, *own_errors: type[Exception]) -> Iterator[Non
         raise UserError(
             f"{path} unpacks to more than the memory holds, or is damaged ({first_line(error)})."
         ) from None
-    except DAMAGE + own_errors as error:
+    except READ_ERRORS + library_errors as error:
         raise UserError(
-            f"{path} is truncated, damaged or not {kind} ({first_line(error)}). "
+            f"{path} is truncated, damaged or not {format_name} ({first_line(error)}). "
             "Save or copy it again."
         ) from None
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")[:160]
-
-
-def contents(path: Path) -> bytes:
-    """A file's bytes, unpacked if its name ends in `.gz`."""
+def read_bytes(path: Path) -> bytes:
+    """Returns a file's bytes, unpacked up to the size limit if its name ends in `.gz`."""
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
     with path.open("rb") as packed, gzip.open(path) as file:
-        file.peek(1)  # Fails unless this is gzip, whose last four bytes give its size.
+        file.peek(1)  # This fails unless the file is gzip, whose last four bytes give its size.
         packed.seek(-4, os.SEEK_END)
-        stated = int.from_bytes(packed.read(), "little")
-        # A cut file ends in bytes that are no size. Deflate packs at most 1,032 to one.
-        if stated <= 1032 * path.stat().st_size:
-            check_size(path, stated, "is truncated, or unpacks to")
+        stated_size = int.from_bytes(packed.read(), "little")
+        # A truncated file ends in arbitrary bytes, so an impossible size is ignored.
+        if stated_size <= MAX_DEFLATE_RATIO * path.stat().st_size:
+            check_size(path, stated_size, "is truncated, or unpacks to")
         data = io.BytesIO()
         while data.write(file.read(2**24)):
             check_size(path, data.tell(), "unpacks to at least")  # The stated size wraps at 4 GiB.
     return data.getvalue()
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in order, but for what systems and tools hide in it."""
+def list_folder(folder: Path) -> list[Path]:
+    """Returns a folder's files and subfolders, sorted, without hidden ones."""
     return sorted(path for path in folder.glob("*") if not path.name.startswith((".", "__MACOSX")))

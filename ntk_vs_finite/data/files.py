@@ -1,49 +1,73 @@
-"""`data.name=file`: finds the files, and gives each to the reader of its format."""
+"""Reads the local files and folders that `data.path` and `data.test_path` name."""
 
 import dataclasses
 from pathlib import Path
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import arrays, disk, formats, tables
-from ntk_vs_finite.data.examples import Source, refuse_unused
-from ntk_vs_finite.data.formats import TableFormat
+from ntk_vs_finite.data import arrays, disk
+from ntk_vs_finite.data.formats import cifar, idx, registry
+from ntk_vs_finite.data.formats.registry import TableFormat
+from ntk_vs_finite.data.messages import check_unset
+from ntk_vs_finite.data.raw import RawDataset
+from ntk_vs_finite.data.tables import selection
 from ntk_vs_finite.errors import UserError
 
 
-def read(settings: DataSettings) -> Source:
+def can_read(settings: DataSettings) -> bool:
+    """Returns whether the data is in plain files, as opposed to a tensorflow-datasets folder.
+
+    That is so for `data.name=file`, and for a named set such as `mnist` when `data.path` holds the
+    IDX files or CIFAR batches that its authors publish.
+    """
+    if settings.name == "file":
+        return True
+    if not settings.path:
+        return False
+    folder = Path(settings.path).expanduser()
+    return bool(idx.files_in(folder)) or cifar.holds_original_files(folder, settings.name)
+
+
+def read(settings: DataSettings) -> RawDataset:
+    """Reads the training file, and the test file if there is one, each by its own format.
+
+    Raises:
+      UserError: If a file is missing or faulty, or if one is a table and the other is not.
+    """
     if settings.path is None:
-        raise UserError(f"data.name=file needs data.path: one of {formats.choices()}.")
-    path = _locate(settings.path, "data.path")
-    own_name = path.resolve().name if path.is_dir() else path.name
-    name = own_name if settings.name == "file" else settings.name
-    train_format = formats.of(path)
-    test_path = _locate(settings.test_path, "data.test_path") if settings.test_path else None
-    test_format = formats.of(test_path) if test_path else train_format
+        formats = ", ".join(file_format.name for file_format in registry.FORMATS)
+        raise UserError(f"data.name=file needs data.path: one of {formats}.")
+    path = _existing_path(settings.path, "data.path")
+    file_name = path.resolve().name if path.is_dir() else path.name
+    name = file_name if settings.name == "file" else settings.name
+    train_format = registry.detect_format(path)
+    test_path = _existing_path(settings.test_path, "data.test_path") if settings.test_path else None
+    test_format = registry.detect_format(test_path) if test_path else train_format
 
     if isinstance(train_format, TableFormat) and isinstance(test_format, TableFormat):
         options = dict(settings.read_options)
-        table = train_format.read(path, options)
+        train_table = train_format.read(path, options)
         test_table = test_format.read(test_path, options) if test_path else None
-        return tables.to_source(name, table, test_table, settings)
+        return selection.to_raw_dataset(name, train_table, test_table, settings)
     if isinstance(train_format, TableFormat) or isinstance(test_format, TableFormat):
         raise UserError(
             f"data.test_path={test_path} is not of the same kind as data.path={path}. "
             "Give two tables, or two sets of arrays or images, such as two .npz files."
         )
     splits, notes, label_names = train_format.read(path, settings, "train")
-    if splits[1:]:
-        refuse_unused(settings, ("test_path",), f"{path} holds its own test set")
+    if len(splits) > 1:
+        check_unset(settings, ("test_path",), f"{path} holds its own test set")
     if test_path:
         test = test_format.read(test_path, settings, "test")
         splits, notes = [*splits, test.splits[-1]], notes + test.notes
-    source = arrays.to_source(name, splits, settings).noting(notes)
-    return dataclasses.replace(source, label_names=label_names)
+    raw = arrays.to_raw_dataset(name, splits, settings).with_notes(notes)
+    return dataclasses.replace(raw, label_names=label_names)
 
 
-def _locate(given: str, key: str) -> Path:
-    if disk.is_remote(given):
-        raise UserError(f"{key}={given} is not on this machine. Copy it here, and name the copy.")
-    path = Path(given).expanduser()
+def _existing_path(value: str, key: str) -> Path:
+    """Returns the local path that the setting `key` names, which must exist."""
+    if disk.is_remote(value):
+        raise UserError(f"{key}={value} is not on this machine. Copy it here, and name the copy.")
+    path = Path(value).expanduser()
     if not path.exists():
-        raise UserError(f"{given} does not exist. Check {key}, which is relative to {Path.cwd()}.")
+        raise UserError(f"{value} does not exist. Check {key}, which is relative to {Path.cwd()}.")
     return path

@@ -4,18 +4,20 @@ import pandas as pd
 import pytest
 
 from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import formats, load, tables
-from ntk_vs_finite.data.examples import Origin
+from ntk_vs_finite.data import load
+from ntk_vs_finite.data.formats import registry
+from ntk_vs_finite.data.raw import RowOrigin
+from ntk_vs_finite.data.tables.table import RawTable
 from ntk_vs_finite.errors import UserError
 
 
 def read_feather(path, options):
-    return tables.from_frame(pd.read_feather(path, **options), Origin(str(path)))
+    return RawTable.from_frame(pd.read_feather(path, **options), RowOrigin(str(path)))
 
 
 def test_a_listed_reader_gets_the_checks_of_all_files(tmp_path, monkeypatch):
-    feather = formats.TableFormat("Feather", (".feather",), read_feather)
-    monkeypatch.setattr(formats, "FORMATS", [*formats.FORMATS, feather])
+    feather = registry.TableFormat("Feather", (".feather",), read_feather)
+    monkeypatch.setattr(registry, "FORMATS", [*registry.FORMATS, feather])
     path, frame = tmp_path / "t.feather", pd.DataFrame({"a": [3.0, 1, 2], "y": [0.5, 7, 2]})
     frame.to_feather(path)
     frame.to_csv(tmp_path / "t.csv", index=False)

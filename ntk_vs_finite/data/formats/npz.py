@@ -1,4 +1,4 @@
-"""NumPy's files: an `.npz`, or a folder of `.npy`."""
+"""Reads NumPy's files: an `.npz` archive, or a folder of `.npy` files. Nothing is unpickled."""
 
 import contextlib
 import zipfile
@@ -10,47 +10,53 @@ from numpy.lib.format import open_memmap
 from numpy.lib.npyio import NpzFile
 
 from ntk_vs_finite.data import disk
-from ntk_vs_finite.data.named import Archive
+from ntk_vs_finite.data.formats.named_arrays import ArrayArchive
 from ntk_vs_finite.errors import UserError
 
 
-def read(path: Path) -> Archive:
+def read(path: Path) -> ArrayArchive:
+    """Lists the arrays in an `.npz` file, and returns them ready to be loaded by name."""
     with zipfile.ZipFile(path) as archive:
-        sizes = {part.filename.removesuffix(".npy"): part.file_size for part in archive.infolist()}
+        sizes = {
+            entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()
+        }
 
     def load(names: Sequence[str]) -> list[np.ndarray]:
         disk.check_size(path, sum(sizes[name] for name in names))
         arrays = []
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             for name in names:
-                with _refusing_pickles(f"{path}: {name}.npy"):
+                with _explaining_pickle_errors(f"{path}: {name}.npy"):
                     arrays.append(archive[name])
         return arrays
 
-    return Archive(path, list(sizes), load)
+    return ArrayArchive(path, list(sizes), load)
 
 
 def files_in(folder: Path) -> list[Path]:
-    return [path for path in disk.entries(folder) if path.suffix.lower() == ".npy"]
+    """Returns the `.npy` files in a folder."""
+    return [path for path in disk.list_folder(folder) if path.suffix.lower() == ".npy"]
 
 
-def read_folder(folder: Path) -> Archive:
+def read_folder(folder: Path) -> ArrayArchive:
+    """Lists a folder's `.npy` files as arrays that are named after them: `x` for `x.npy`."""
     paths = {path.stem: path for path in files_in(folder)}
 
     def load(names: Sequence[str]) -> list[np.ndarray]:
         disk.check_size(folder, sum(paths[name].stat().st_size for name in names), "takes")
         arrays = []
         for path in (paths[name] for name in names):
-            # A map fails at once if the header promises more than the file holds.
-            with disk.reading(path, "an .npy file"), _refusing_pickles(str(path)):
+            # A memory map fails at once if the header promises more than the file holds.
+            with disk.checked_read(path, "an .npy file"), _explaining_pickle_errors(str(path)):
                 arrays.append(np.array(open_memmap(path, "r")))
         return arrays
 
-    return Archive(folder, list(paths), load)
+    return ArrayArchive(folder, list(paths), load)
 
 
 @contextlib.contextmanager
-def _refusing_pickles(name: str) -> Iterator[None]:
+def _explaining_pickle_errors(name: str) -> Iterator[None]:
+    """Explains NumPy's refusal to load the array `name` if it holds Python objects."""
     try:
         yield
     except ValueError as error:

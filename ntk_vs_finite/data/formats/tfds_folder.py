@@ -1,4 +1,4 @@
-"""A tensorflow-datasets data folder: finding a set in it, or else preparing it there."""
+"""Finds a set in a data folder of tensorflow-datasets (TFDS), or else prepares it there."""
 
 import contextlib
 import difflib
@@ -18,29 +18,48 @@ from tensorflow_datasets.core.registered import DatasetNotFoundError
 from tensorflow_datasets.core.utils import gcs_utils, temporary_assignment
 
 from ntk_vs_finite.data import disk
-from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.data.generated import GENERATED
+from ntk_vs_finite.errors import UserError, blaming, first_line
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def opened(name: str, path: str | None) -> Iterator[DatasetBuilder]:
-    """The set, prepared and on a local disk. With no `path`, it is in TFDS's default folder."""
-    given = epath.Path(path).expanduser() if path else None
-    folder = given or epath.Path(tfds.core.constants.DATA_DIR).expanduser()
+def open_builder(name: str, path: str | None) -> Iterator[DatasetBuilder]:
+    """Makes a set available on a local disk for as long as the `with` block lasts.
+
+    A set that a local folder lacks is downloaded and prepared there, which needs TensorFlow. A set
+    in a bucket is copied to a temporary folder.
+
+    Args:
+      name: The set's name in TFDS, such as "mnist" or "emnist/letters:3.1.0".
+      path: The data folder, or the set's own folder in it. None means TFDS's default folder.
+
+    Yields:
+      TFDS's builder of the prepared set.
+
+    Raises:
+      UserError: If the set is neither in the folder nor can be prepared there.
+    """
+    user_folder = epath.Path(path).expanduser() if path else None
+    folder = user_folder or epath.Path(tfds.core.constants.DATA_DIR).expanduser()
     with blaming(f"Looking for {name} in {folder}"):
-        found = _find(name, given)
-    builder = found or _prepare(name, folder)
+        prepared = _find_prepared(name, user_folder)
+    builder = prepared or _prepare(name, folder)
     if not disk.is_remote(os.fspath(builder.data_dir)):
         yield builder
         return
     supervised_keys(builder.info, name)
     with tempfile.TemporaryDirectory(prefix="ntk-vs-finite-") as temporary:
-        yield _copy(builder, temporary)
+        yield _copy_from_bucket(builder, temporary)
 
 
 def supervised_keys(info: DatasetInfo, name: str) -> tuple[str, str]:
-    """The names of the image feature and of its label. Any other kind of set is refused."""
+    """Returns the names of a set's image feature and of its label feature.
+
+    Raises:
+      UserError: If the set, which the message calls `name`, is not for image classification.
+    """
     keys = info.supervised_keys or ("image", "label")
     kinds = (features.Image, features.ClassLabel)
     if len(keys) != 2 or not all(
@@ -54,15 +73,15 @@ def supervised_keys(info: DatasetInfo, name: str) -> tuple[str, str]:
     return keys
 
 
-def _bare(name: str) -> str:
-    """`emnist`, of `emnist/letters:3.1.0`."""
+def _base_name(name: str) -> str:
+    """Removes the config and the version from a name: "emnist/letters:3.1.0" gives "emnist"."""
     return re.split("[/:]", name)[0]
 
 
-def _find(name: str, folder: epath.Path | None) -> DatasetBuilder | None:
-    """A builder from the folder's files alone. The set's own folder stands for the one above."""
+def _find_prepared(name: str, folder: epath.Path | None) -> DatasetBuilder | None:
+    """Looks for a prepared set, with no network, in a data folder or in the set's own folder."""
     data_dirs = [folder]
-    if folder is not None and folder.name == _bare(name):
+    if folder is not None and folder.name == _base_name(name):
         data_dirs = [folder.parent, folder]
     for data_dir in data_dirs:
         try:
@@ -72,13 +91,13 @@ def _find(name: str, folder: epath.Path | None) -> DatasetBuilder | None:
         except ValueError as error:
             raise UserError(
                 f"data.name={name} cannot be read by tensorflow-datasets: "
-                f"{disk.first_line(error)}. For a file, set data.name=file and data.path."
+                f"{first_line(error)}. For a file, set data.name=file and data.path."
             ) from None
     return None
 
 
-def _copy(remote: DatasetBuilder, folder: str) -> DatasetBuilder:
-    """Records are read one at a time, and in a bucket each would be a request."""
+def _copy_from_bucket(remote: DatasetBuilder, folder: str) -> DatasetBuilder:
+    """Copies a set from a bucket, where reading each record would be a request of its own."""
     log.info(f"Copying {remote.data_dir} to a temporary folder.")
     with blaming(f"Copying {remote.data_dir} to {folder}"):
         for file in epath.Path(remote.data_dir).iterdir():
@@ -88,21 +107,22 @@ def _copy(remote: DatasetBuilder, folder: str) -> DatasetBuilder:
 
 
 def _prepare(name: str, folder: epath.Path) -> DatasetBuilder:
-    """Of the processes that share the folder, one prepares the set, and the others wait for it."""
+    """Prepares the set. If several processes share the folder, one does so and the others wait."""
     _check_can_prepare(name, folder)
     folder.mkdir(parents=True, exist_ok=True)
     log.info(f"Preparing {name} in {folder}, or waiting for another process that does.")
-    with filelock.FileLock(os.fspath(folder / f".{_bare(name)}.lock")):
-        return _find(name, folder) or _download_and_prepare(name, folder)
+    with filelock.FileLock(os.fspath(folder / f".{_base_name(name)}.lock")):
+        return _find_prepared(name, folder) or _download_and_prepare(name, folder)
 
 
 def _check_can_prepare(name: str, folder: epath.Path) -> None:
-    known = ["gaussian", "rotations", "file", *tfds.list_builders(with_community_datasets=False)]
-    if _bare(name) not in known:
-        close = difflib.get_close_matches(name.lower(), known, n=1)
+    valid_names = [*GENERATED, "file", *tfds.list_builders(with_community_datasets=False)]
+    if _base_name(name) not in valid_names:
+        suggestions = difflib.get_close_matches(name.lower(), valid_names, n=1)
         raise UserError(
-            f"data.name={name} is not gaussian, rotations, file or a tensorflow-datasets name, "
-            f"and is not prepared in {folder}." + (f" Did you mean {close[0]}?" if close else "")
+            f"data.name={name} is not {', '.join(GENERATED)}, file or a tensorflow-datasets name, "
+            f"and is not prepared in {folder}."
+            + (f" Did you mean {suggestions[0]}?" if suggestions else "")
         )
     if disk.is_remote(os.fspath(folder)):
         raise UserError(
@@ -120,9 +140,9 @@ def _download_and_prepare(name: str, folder: epath.Path) -> DatasetBuilder:
     try:
         # A new builder asks TFDS's own bucket about the set, and only this switch stops it.
         with temporary_assignment(gcs_utils, "_is_gcs_disabled", True):
-            new = tfds.builder(name, data_dir=folder, file_format="array_record")
-            supervised_keys(new.info, name)
-            new.download_and_prepare()
+            builder = tfds.builder(name, data_dir=folder, file_format="array_record")
+            supervised_keys(builder.info, name)
+            builder.download_and_prepare()
     except UserError:
         raise
     except Exception as error:  # Each data set runs code of its own, which may raise anything.
@@ -131,4 +151,4 @@ def _download_and_prepare(name: str, folder: epath.Path) -> DatasetBuilder:
             f"tensorflow-datasets could not prepare {name}: {cause}. Pass a "
             "folder in which it is prepared, or one of its IDX files, as data.path."
         ) from None
-    return new
+    return builder

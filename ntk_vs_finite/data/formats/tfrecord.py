@@ -1,4 +1,4 @@
-"""TFRecord files, for which tensorflow-datasets has no reader but TensorFlow.
+"""Reads TFRecord files, which tensorflow-datasets can read only through TensorFlow.
 
 A record is its length in 8 bytes, a checksum of those in 4, its contents, and a checksum of the
 contents in 4. Numbers are little-endian.
@@ -16,51 +16,55 @@ HEADER = struct.Struct("<8sI")
 FOOTER = struct.Struct("<I")
 
 
-class Place(NamedTuple):
-    """Where a record's contents lie."""
+class RecordLocation(NamedTuple):
+    """The file that holds a record, and the offset and the length of its contents in bytes."""
 
     shard: Path
     start: int
     length: int
 
 
-class Records:
-    """The records of several files, by their index. Damage raises `ValueError`."""
+class TFRecordReader:
+    """Gives access by index to the records of several files, taken in order.
+
+    The constructor and `__getitems__` raise `ValueError` if a file is truncated or damaged.
+    """
 
     def __init__(self, shards: Sequence[Path]) -> None:
-        self._places = [place for shard in shards for place in _places(shard)]
+        self._locations = [location for shard in shards for location in _locate_records(shard)]
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._locations)
 
     def __getitems__(self, rows: Sequence[int]) -> list[bytes]:
-        return [_contents(self._places[row]) for row in rows]
+        """Returns the contents of the records with those indices."""
+        return [_read_record(self._locations[row]) for row in rows]
 
 
-def _places(shard: Path) -> list[Place]:
-    places, size = [], shard.stat().st_size
+def _locate_records(shard: Path) -> list[RecordLocation]:
+    locations, size = [], shard.stat().st_size
     with shard.open("rb") as file:
         while header := file.read(HEADER.size):
             if len(header) < HEADER.size:
                 raise ValueError(f"{shard.name} ends inside a record")
             length_bytes, checksum = HEADER.unpack(header)
             length = int.from_bytes(_verified(length_bytes, checksum, shard), "little")
-            places.append(Place(shard, file.tell(), length))
+            locations.append(RecordLocation(shard, file.tell(), length))
             if file.seek(length + FOOTER.size, os.SEEK_CUR) > size:
                 raise ValueError(f"{shard.name} ends inside a record")
-    return places
+    return locations
 
 
-def _contents(place: Place) -> bytes:
-    with place.shard.open("rb") as file:
-        file.seek(place.start)
-        contents = file.read(place.length)
+def _read_record(location: RecordLocation) -> bytes:
+    with location.shard.open("rb") as file:
+        file.seek(location.start)
+        contents = file.read(location.length)
         [checksum] = FOOTER.unpack(file.read(FOOTER.size))
-    return _verified(contents, checksum, place.shard)
+    return _verified(contents, checksum, location.shard)
 
 
 def _verified(data: bytes, checksum: int, shard: Path) -> bytes:
-    """The checksum is CRC-32C, rotated right by 15 bits, plus a constant."""
+    """Returns `data` if it has that checksum: CRC-32C, rotated right 15 bits, plus a constant."""
     crc = google_crc32c.value(data)
     if ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32 != checksum:
         raise ValueError(f"a checksum in {shard.name} is wrong")
