@@ -35,6 +35,7 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 # How TensorStore and Orbax, which raise ValueError for everything, speak of a file's contents.
 _BAD_CONTENTS = re.compile(
     "^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE):|Invalid JSON|Sharding of jax.Array cannot be None"
+    "|^FAILED_PRECONDITION:.*Not enough data"
 )
 
 
@@ -133,7 +134,7 @@ def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
     except Exception as error:
         obstacle = _obstacle_to_reading(path) if _tells_of_damage(error) else error
         if obstacle is None:
-            _warn_of_damage(path, first_line(error))
+            _warn_of_damage(path, first_line(error.__cause__ or error))
             return None
         # Training would go back to an earlier step and remove the later ones, which may be sound.
         raise UserError(

@@ -15,13 +15,14 @@ import jax, numpy as np
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
 
-path = Folder.at(sys.argv[1]).path / "state_0"
-state = {f"layer_{i}": jax.device_put(np.ones((3, 2000), np.float32)) for i in range(40)}
-checkpoints.save(path, state)
-for file in pathlib.Path(path).glob("ocdbt.process_0/d/*"):
-    file.write_bytes(file.read_bytes()[:100])
-for _ in range(3):
+arrays = {f"layer_{i}": np.ones((3, 2000), np.float32) for i in range(40)}
+state = jax.device_put(arrays)
+for name, lost in (("values", "ocdbt.process_0/d/*"), ("index", "manifest.ocdbt")):
+    path = Folder.at(sys.argv[1]).path / name
+    checkpoints.save(path, arrays)
+    max(pathlib.Path(path).glob(lost), key=lambda file: file.stat().st_size).unlink()
     assert checkpoints.restore(path, state, 3) is None
+    assert checkpoints.read(path) is None
 gc.collect()
 """
 
@@ -30,7 +31,7 @@ def test_a_damaged_checkpoint_prints_one_line(tmp_path):
     command = [sys.executable, "-c", READ_DAMAGED, tmp_path]
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     lines = ended.stderr.splitlines()
-    assert len(lines) == 3, ended.stderr
+    assert len(lines) == 4, ended.stderr
     assert all(line.startswith("The checkpoint") and "is damaged" in line for line in lines)
 
 
