@@ -1,1 +1,8 @@
-"""The networks: one description read as Flax and as stax, or a user's module."""
+"""The networks that a run trains, as one family for all widths.
+
+- `model` has the interface, `Model`, through which the rest of the package sees a family.
+- `layered` implements it for networks made of the built-in `layers/`, which have analytic kernels.
+- `user/` implements it for a user's own Flax module.
+- `parameterizations` says how the built-in layers are initialised and scaled with width.
+- `forward`, `jacobian` and `probing` evaluate any one network, whichever model built it.
+"""

@@ -1,4 +1,4 @@
-"""What a finite network's Jacobian gives: its empirical NTK, and the trace of that."""
+"""A finite network's empirical NTK and its trace, computed without storing the whole Jacobian."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -14,58 +14,91 @@ from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Affine
 
-Outputs = Callable[[Params, jax.Array], jax.Array]  # Parameters and a batch give `(points, k)`.
-ByLayer = dict[str | None, jax.Array]
+# A network as a function of its parameters and a batch, which returns `(points, outputs)`.
+Outputs = Callable[[Params, jax.Array], jax.Array]
+ByLayer = dict[str | None, jax.Array]  # An array for each layer, by the layer's name.
 
 NTK_POINTS = 32
 
 
 def ntk_rows(points: int) -> np.ndarray:
-    """The training points on which empirical NTKs are recorded."""
+    """Returns which of a training set's `points` rows the empirical NTK is recorded on."""
     return evenly_spaced(points, NTK_POINTS)
 
 
 def for_model(model: Model, outputs: Outputs, params: Params, k: int) -> "Jacobian":
+    """Returns the fastest `Jacobian` that is valid for a network of `model`.
+
+    Args:
+      model: The family that the network belongs to.
+      outputs: The network, as a function from its parameters and a batch to `(points, k)`.
+      params: The parameters at which to differentiate.
+      k: The number of outputs for each point.
+    """
     return (Factored if model.dense else Jacobian)(outputs, params, k)
 
 
 @dataclasses.dataclass(frozen=True)
 class Jacobian:
-    """Of any function, from a few of its rows at a time."""
+    """The Jacobian `J` of any network's outputs in its parameters, formed a few rows at a time.
+
+    Attributes:
+      outputs: The network, as a function from its parameters and a batch to `(points, k)`.
+      params: The parameters at which it is differentiated.
+      k: The number of outputs for each point.
+    """
 
     outputs: Outputs
     params: Params
     k: int
 
     def ntk(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
-        """`(n1, n2)`: `J(x1) J(x2)ᵀ`, averaged over the outputs. Each row is `J(x2) (J(x1)ᵀe)`."""
+        """Computes the empirical NTK, `J(x1) J(x2)ᵀ` for each output, averaged over the outputs.
+
+        Args:
+          x1: The first batch of points, `(n1, *shape)`. Each of its outputs costs a backward pass.
+          x2: The second batch, `(n2, *shape)`.
+
+        Returns:
+          The kernel, `(n1, n2)`.
+        """
         outputs, k = self.outputs, self.k
-        _, push = jax.linearize(lambda params: outputs(params, x2), self.params)
+        _, jvp_fn = jax.linearize(lambda params: outputs(params, x2), self.params)
 
         def row(entry: jax.Array) -> jax.Array:
             point, output = jnp.divmod(entry, k)
             gradient = jax.grad(lambda params: outputs(params, x1[point][None])[0, output])
-            return push(gradient(self.params))[:, output]
+            return jvp_fn(gradient(self.params))[:, output]
 
         return jax.lax.map(row, jnp.arange(len(x1) * k)).reshape(len(x1), k, len(x2)).mean(1)
 
     def traces(self, x: jax.Array) -> jax.Array:
-        """`(n,)`: each point's term of `Tr JᵀJ`."""
+        """Computes each point's term of `Tr JᵀJ`: the squared norm of its outputs' gradients.
 
-        def of_point(point: jax.Array) -> jax.Array:
+        Args:
+          x: The points, `(n, *shape)`.
+
+        Returns:
+          The terms, `(n,)`, each summed over the outputs.
+        """
+
+        def squared_norm(point: jax.Array) -> jax.Array:
             rows = jax.jacrev(lambda params: self.outputs(params, point[None]))(self.params)
             return optax.tree.norm(rows, squared=True)
 
         most = points_at_once(optax.tree.size(self.params) * self.k)
-        return jax.lax.map(
-            of_point, x, batch_size=max(b for b in range(1, most + 1) if len(x) % b == 0)
-        )
+        batch_size = max(size for size in range(1, most + 1) if len(x) % size == 0)
+        return jax.lax.map(squared_norm, x, batch_size=batch_size)
 
 
 def points_at_once(entries: int) -> int:
-    """The most that `Jacobian.traces` takes, if there are so many entries for each."""
-    room = 2**21 if jax.default_backend() == "cpu" else 2**23  # A CPU's must stay in its cache.
-    return max(1, min(room // entries, 32))
+    """Returns the largest number of points whose Jacobians `Jacobian.traces` holds together.
+
+    Args:
+      entries: The size of one point's Jacobian: the number of parameters times that of outputs.
+    """
+    budget = 2**21 if jax.default_backend() == "cpu" else 2**23  # On a CPU it must fit the cache.
+    return max(1, min(budget // entries, 32))
 
 
 class Factored(Jacobian):

@@ -1,4 +1,4 @@
-"""A model that is described in layers, and so has a Flax form and a stax form."""
+"""The model made of built-in layers, whose finite networks and kernels share one description."""
 
 import dataclasses
 import functools
@@ -11,23 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from ntk_vs_finite import config, values
-from ntk_vs_finite.models import layer as layer_lib
-from ntk_vs_finite.models import layers
-from ntk_vs_finite.models.activations import ACTIVATIONS, BUILT_IN
-from ntk_vs_finite.models.hidden import apply
-from ntk_vs_finite.models.layer import HiddenLayer, Layer, Place, Shape
+from ntk_vs_finite.models import forward
+from ntk_vs_finite.models.layers import architectures, sequential
+from ntk_vs_finite.models.layers.activations import ACTIVATIONS, BUILT_IN, Activation
+from ntk_vs_finite.models.layers.base import HiddenLayer, Layer, LayerContext, Shape
+from ntk_vs_finite.models.layers.dense import ReadOut
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
     Parameterization,
-    Role,
+    AffineSpec,
     Scalar,
     Scaling,
 )
 
 
-class Network(nn.Module):
-    """The last of `layers` is the read-out, and the last of `widths` the number of outputs."""
+class LayeredNetwork(nn.Module):
+    """One finite network of built-in layers, as a Flax module.
+
+    Attributes:
+      layers: The layers, first to last. In a whole network the last is the read-out.
+      widths: The width of each layer with weights. That of the read-out is the number of outputs.
+      scaling: The parameterisation, with σw and σb.
+      gain: The constant γ by which the outputs are divided.
+    """
 
     layers: tuple[Layer, ...]
     widths: tuple[int, ...]
@@ -36,13 +43,20 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        place = Place(x.shape[1:], self.widths)
-        return layer_lib.in_flax(self.layers, x, place, self.scaling, self) / self.gain
+        context = LayerContext(x.shape[1:], self.widths)
+        return sequential.apply_flax(self.layers, x, context, self.scaling, self) / self.gain
 
 
 @dataclasses.dataclass(frozen=True)
 class Layered(Model):
-    """The `hidden` layers, then a linear read-out."""
+    """A family of networks made of built-in layers, followed by a linear read-out.
+
+    Attributes:
+      hidden: The layers before the read-out.
+      parameterization: How each layer's parameters are drawn and scaled.
+      bias_variance: σb². The weight variance is given with each call, since a run may have several.
+      name: The model in words, for the report.
+    """
 
     hidden: tuple[Layer, ...]
     parameterization: Parameterization
@@ -51,17 +65,18 @@ class Layered(Model):
 
     @classmethod
     def from_config(cls, settings: config.ModelSettings) -> Self:
-        kind = config.chosen("model.kind", settings.kind, layers.KINDS)
+        """Builds the model from the keys under `model`, or raises UserError for an invalid one."""
+        kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
         rule = config.chosen("model.parameterization", settings.parameterization, PARAMETERIZATIONS)
         if settings.layers is None:
-            hidden = kind(settings.depth, layers.Activation(settings.activation))
+            hidden = kind(settings.depth, Activation(settings.activation))
             title = settings.kind.upper().replace("_", " ")
             name = f"{settings.activation} {title} of depth {settings.depth}"
         else:
             with config.about("model.layers"):
-                hidden, name = layers.read(settings.layers), "your own layers"
+                hidden, name = architectures.read_layers(settings.layers), "your own layers"
         if hidden:
-            hidden = (*hidden[0].as_first(), *hidden[1:])
+            hidden = (*hidden[0].as_first_layer(), *hidden[1:])
         name += f" under the {settings.parameterization} parameterisation{rule.remark}"
         assert settings.bias_variance is not None
         return cls(hidden, rule.from_config(settings), settings.bias_variance, name)
@@ -95,15 +110,25 @@ class Layered(Model):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return (*self.hidden, layers.ReadOut())
+        """All the layers: the hidden ones, and then the read-out."""
+        return (*self.hidden, ReadOut())
 
     @functools.cached_property
     def hidden_layers(self) -> tuple[HiddenLayer, ...]:
-        return tuple(layer_lib.hidden_layers(self.hidden))
+        """Each activation in order, with the layers that lead to it."""
+        return tuple(sequential.hidden_layers(self.hidden))
 
     def widths(self, width: values.Width, outputs: int) -> tuple[int, ...]:
-        """An entry of `finite.widths` as the width of each of `layers` that takes one."""
-        count = layer_lib.width_count(self.hidden)
+        """Returns the width of each layer with weights, ending with that of the read-out.
+
+        Args:
+          width: An entry of `finite.widths`: one integer for all layers, or one for each.
+          outputs: The number of outputs for each point, which is the read-out's width.
+
+        Raises:
+          UserError: If the widths do not suit the layers.
+        """
+        count = sequential.width_count(self.hidden)
         widths = (width,) * count if isinstance(width, int) else width
         with config.about("finite.widths"):
             if len(widths) != count:
@@ -116,11 +141,12 @@ class Layered(Model):
         return (*widths, outputs)
 
     def scaling(self, weight_variance: Scalar) -> Scaling:
+        """Returns the parameterisation with σw and σb, for the weight variance σw²."""
         return Scaling(self.parameterization, weight_variance**0.5, self.bias_variance**0.5)
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         widths, scaling = self.widths(width, outputs), self.scaling(weight_variance)
-        return Network(self.layers, widths, scaling, self.gain(width))
+        return LayeredNetwork(self.layers, widths, scaling, self.gain(width))
 
     @property
     def rich(self) -> bool:
@@ -132,25 +158,26 @@ class Layered(Model):
     def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
         if (rates := self.parameterization.adaptive_rates(values.last_width(width))) is None:
             return None
-        network = Network(self.layers, self.widths(width, outputs), Scaling(rates, 1.0, 1.0))
+        network = LayeredNetwork(self.layers, self.widths(width, outputs), Scaling(rates, 1.0, 1.0))
         return network.init(jax.random.key(0), x)["params"]
 
     def empirical_nngp(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array:
         body = network.clone(layers=self.hidden, gain=1.0)
-        h1, h2 = (apply(body, params, x)[0].reshape(len(x), -1) for x in (x1, x2))
-        options = network.scaling.stax_options(Role((h1.shape[1], 1), last=True))
+        h1, h2 = (forward.apply_eval(body, params, x)[0].reshape(len(x), -1) for x in (x1, x2))
+        options = network.scaling.stax_options(AffineSpec((h1.shape[1], 1), last=True))
         products = jnp.matmul(h1, h2.T, precision="highest") / h1.shape[1]
         return options["W_std"] ** 2 * products + options["b_std"] ** 2
 
     def cautions(self, shape: Shape) -> Iterator[str]:
-        if len(shape) == 3:  # As the first weights see it.
-            shape = layer_lib.output_shape(layer_lib.before_weights(self.layers), Place(shape, ()))
+        if len(shape) == 3:  # What matters is the image that reaches the first weights.
+            input_layers = sequential.before_weights(self.layers)
+            shape = sequential.output_shape(input_layers, LayerContext(shape, ()))
         yield from dict.fromkeys(text for layer in self.hidden for text in layer.cautions(shape))
 
-    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
-        return weight_variances
+    def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
+        return configured
 
     @property
     def has_user_code(self) -> bool:
@@ -168,4 +195,5 @@ class Layered(Model):
 
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:
-            layer_lib.output_shape(self.layers, Place(x.shape[1:], self.widths(width, outputs)))
+            context = LayerContext(x.shape[1:], self.widths(width, outputs))
+            sequential.output_shape(self.layers, context)  # It raises if a layer does not fit.

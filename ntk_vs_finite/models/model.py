@@ -1,4 +1,4 @@
-"""What the rest of the package may ask of a model."""
+"""The interface through which the rest of the package sees a family of networks."""
 
 import abc
 from collections.abc import Iterator, Sequence
@@ -15,104 +15,161 @@ from ntk_vs_finite.models.parameterizations import Scalar
 if TYPE_CHECKING:
     from ntk_vs_finite.models.layered import Layered
 
-Params = Any  # A tree of arrays.
+Params = Any  # A network's parameters, as a pytree of arrays.
 
 
 class Model(abc.ABC):
-    """A family of networks, one for each width. Compiled programs depend on it, so it is hashable.
+    """A family of networks with one architecture: a Flax module for each width.
+
+    It lets training and analysis treat the built-in layers (`Layered`) and a user's own module
+    (`UserModule`) alike. A model is a static argument of compiled programs, so it must be
+    hashable. Wherever a method takes a `width`, that is an entry of `finite.widths`: one integer
+    for all hidden layers, or a tuple with one for each.
 
     Attributes:
-      has_train_mode: Whether it trains in another mode than it is measured in, as with BatchNorm.
+      has_train_mode: Whether the networks compute something else in training than when they are
+        measured, as with BatchNorm or Dropout. It is False until `resolved` sets it.
     """
 
     has_train_mode = False
 
-    @property
-    def compared_with_linearization(self) -> bool:
-        """Whether, for want of a kernel, it is compared with its own linearisation."""
-        return False
+    @abc.abstractmethod
+    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
+        """Builds the network of one width.
 
-    def detect_train_mode(self, width: values.Width, shape: tuple[int, ...]) -> bool:
-        """What `has_train_mode` should be, from its code."""
-        return False
+        Args:
+          width: The width of the hidden layers.
+          outputs: The number of outputs for each point.
+          weight_variance: σw², which may be a traced value.
 
-    def resolved(self, has_train_mode: bool) -> Self:
-        return self
+        Returns:
+          A Flax module that maps `(batch, *shape)` to `(batch, outputs)`, and sows its hidden
+          layers for `forward.apply_eval` to collect.
+        """
 
     @property
     @abc.abstractmethod
     def description(self) -> str:
-        """What the report calls it."""
+        """The model in words, for the report."""
 
-    @property
     @abc.abstractmethod
-    def timed(self) -> bool:
-        """Whether its training can be measured at a time τ."""
+    def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
+        """Returns the values of σw² to run, given those of `model.weight_variances`."""
 
     @property
     def spatial(self) -> bool:
-        """Whether it is known to need images or sequences."""
+        """Whether the networks are known to need images or sequences as their inputs."""
         return False
 
     @property
     def dense(self) -> bool:
-        """Whether all its parameters are known to be those of our own dense layers."""
+        """Whether all parameters are known to belong to built-in `Dense` layers."""
         return False
+
+    # The infinite-width limit.
 
     @property
     def analytic(self) -> "Layered | None":
-        """Its description in layers, if wide networks follow the kernel of that."""
+        """The model as built-in layers if wide networks have an analytic kernel, or else None."""
         return None
 
     @property
     @abc.abstractmethod
     def why_no_kernel(self) -> str:
-        """Where `analytic` is None: why, and the nearest setting that has one."""
-
-    @abc.abstractmethod
-    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
-        """Maps a batch to `outputs` values for each point, and sows its hidden layers."""
+        """A clause that tells the user why `analytic` is None, and which setting has a kernel."""
 
     @property
-    def rich(self) -> bool:
-        """Whether it is built to learn features at any width."""
+    def compared_with_linearization(self) -> bool:
+        """Whether each network's own linearisation stands in for the kernel that it lacks."""
         return False
-
-    def gain(self, width: values.Width) -> float:
-        """γ: the network divides its outputs by it, and trains at γ² times the rate."""
-        return 1.0
-
-    def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
-        """Each parameter's multiple of the rate of an optimiser such as Adam, if they differ."""
-        return None
 
     def empirical_nngp(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
     ) -> jax.Array | None:
-        """One network's own NNGP kernel: of its outputs, were its read-out drawn afresh."""
+        """Computes one finite network's NNGP kernel.
+
+        That is the covariance of one output over fresh draws of the read-out, with the hidden
+        layers held at `params`.
+
+        Args:
+          network: A module that `network` returned.
+          params: Its parameters.
+          x1: The first batch of points, `(n1, *shape)`.
+          x2: The second batch, `(n2, *shape)`.
+
+        Returns:
+          The kernel, `(n1, n2)`, or None if the model does not know its read-out.
+        """
         return None
 
-    def cautions(self, shape: tuple[int, ...]) -> Iterator[str]:
-        """Warnings that it is probably not the network meant for inputs of that shape."""
-        yield from ()
+    # How training scales with width.
+
+    @property
+    @abc.abstractmethod
+    def timed(self) -> bool:
+        """Whether the training time τ, the sum of the learning rates, is comparable over widths."""
+
+    @property
+    def rich(self) -> bool:
+        """Whether the networks are scaled to learn features at any width, as under μP."""
+        return False
+
+    def gain(self, width: values.Width) -> float:
+        """Returns γ: a network divides its outputs by γ, and trains at γ² times the rate."""
+        return 1.0
+
+    def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
+        """Returns each parameter's multiple of the learning rate, for an optimiser such as Adam.
+
+        Args:
+          width: The width of the hidden layers.
+          outputs: The number of outputs for each point.
+          x: Any batch of inputs, `(batch, *shape)`.
+
+        Returns:
+          A tree in the shape of the parameters, or None if they all take the plain rate.
+        """
+        return None
+
+    # Checks before a run.
 
     @abc.abstractmethod
-    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
-        """The weight variances that it takes, of those in the config."""
+    def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
+        """Checks that the networks can be trained and measured on the data.
+
+        Args:
+          widths: The widths that will be trained.
+          x: The training inputs, `(points, *shape)`.
+          outputs: The number of outputs that the task needs for each point.
+
+        Raises:
+          UserError: If a network does not fit the data, or would give wrong measurements.
+        """
+
+    def cautions(self, shape: tuple[int, ...]) -> Iterator[str]:
+        """Yields warnings about a model that works on points of this shape, but looks mistaken."""
+        yield from ()
+
+    def detect_train_mode(self, width: values.Width, shape: tuple[int, ...]) -> bool:
+        """Traces a network on points of this shape, and returns what `has_train_mode` should be."""
+        return False
+
+    def resolved(self, has_train_mode: bool) -> Self:
+        """Returns the model with `has_train_mode` set, as detected or as a folder recorded it."""
+        return self
+
+    # A run's folder stores only the name of a user's code.
 
     @property
     @abc.abstractmethod
     def has_user_code(self) -> bool:
-        """Whether it has code of the user's, which can change from one command to the next."""
+        """Whether the model includes a user's code, which may be edited between two commands."""
 
     @abc.abstractmethod
     def missing_code(self) -> str | None:
-        """What to tell the user if some of its code is not at hand. A run's folder holds none."""
+        """Returns a message if some of the model's code is known only by name, or else None."""
 
     def check_code(self) -> None:
-        if missing := self.missing_code():
-            raise UserError(missing)
-
-    @abc.abstractmethod
-    def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
-        """Raises UserError unless its networks of those widths suit the training inputs `x`."""
+        """Raises a UserError with the message of `missing_code`, if there is one."""
+        if message := self.missing_code():
+            raise UserError(message)

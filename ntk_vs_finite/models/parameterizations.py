@@ -1,4 +1,10 @@
-"""How a layer's weights start, and how they are scaled as they are used."""
+"""Parameterisations: how a layer's parameters are drawn, and how they are scaled when used.
+
+Networks under two parameterisations can start as the same function and still train differently,
+because a constant that multiplies a parameter in the forward pass also multiplies its gradient.
+σw and σb are the standard deviations whose squares are `model.weight_variances` and
+`model.bias_variance`.
+"""
 
 import abc
 import dataclasses
@@ -11,11 +17,19 @@ import jax.numpy as jnp
 
 from ntk_vs_finite import config
 
-Scalar = float | jax.Array  # σw is an argument of the compiled programs, so a sweep compiles once.
+# σw may be a traced value, so that all weight variances share one compiled program.
+Scalar = float | jax.Array
 
 
-class Role(NamedTuple):
-    """An affine map: the shape of its weights, `(..., inputs, outputs)`, and where it stands."""
+class AffineSpec(NamedTuple):
+    """All that a parameterisation needs to know about one affine map.
+
+    Attributes:
+      shape: The shape of its weights: `(inputs, outputs)`, or for a convolution
+        `(height, width, inputs, outputs)`.
+      first: Whether it acts on the data, so that its fan-in does not grow with width.
+      last: Whether it is the read-out, so that its fan-out does not.
+    """
 
     shape: tuple[int, ...]
     first: bool = False
@@ -23,11 +37,17 @@ class Role(NamedTuple):
 
     @property
     def fan_in(self) -> int:
+        """The number of inputs that each output sums over."""
         return math.prod(self.shape[:-1])
 
 
 class Scale(NamedTuple):
-    """A parameter is drawn by `init`, and enters its layer times `multiplier`."""
+    """How one parameter array is drawn and used.
+
+    Attributes:
+      init: The Flax initialiser that draws it.
+      multiplier: The constant that multiplies it in the forward pass.
+    """
 
     init: nn.initializers.Initializer
     multiplier: Scalar = 1.0
@@ -35,12 +55,15 @@ class Scale(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Parameterization(abc.ABC):
-    """One rule for every layer. `std` is σw for the weights, and σb for the bias.
+    """A rule that scales every affine map of a network, at every width.
+
+    To add one, implement `weights` and `bias`, and name it in `PARAMETERIZATIONS`.
 
     Attributes:
       has_kernel: Whether wide networks follow a kernel, which `stax_options` then describes.
-      timed: Whether a time τ means the same at every width.
-      ntk_by_width, nngp_by_width: Whether each width has its own such kernel.
+      timed: Whether the training time τ means the same at every width.
+      ntk_by_width: Whether the NTK depends on the width.
+      nngp_by_width: Whether the NNGP kernel depends on the width.
       rich: Whether wide networks only start from that kernel, and then learn features.
       remark: What the report adds after its name.
     """
@@ -54,49 +77,72 @@ class Parameterization(abc.ABC):
 
     @classmethod
     def from_config(cls, settings: config.ModelSettings) -> Self:
+        """Builds the parameterisation from the keys under `model`."""
         return cls()
 
     @abc.abstractmethod
-    def weights(self, role: Role, std: Scalar) -> Scale: ...
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        """Returns how the weights of the map `spec` are drawn and used, where `std` is σw."""
 
     @abc.abstractmethod
-    def bias(self, role: Role, std: Scalar) -> Scale | None:
-        """None for a layer without one."""
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
+        """Returns the same for its bias, where `std` is σb, or None if it has no bias."""
 
-    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
-        """The keywords that make stax's `Dense` or `Conv` this layer."""
+    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+        """Returns the keyword arguments that give stax's `Dense` or `Conv` this scaling.
+
+        Only a parameterisation with `has_kernel` implements it. `w_std` and `b_std` are σw and σb.
+        """
         raise NotImplementedError
 
     def gain(self, width: int) -> float:
-        """γ: the outputs are divided by it, and their gradients multiplied by its square."""
+        """Returns γ, for a last hidden layer of this width.
+
+        The network's outputs are divided by γ, and its gradients are multiplied by γ².
+        """
         return 1.0
 
     def adaptive_rates(self, width: int) -> "Parameterization | None":
-        """What starts each parameter at its multiple of the rate of an optimiser such as Adam.
+        """Returns each parameter's multiple of the learning rate, for an optimiser such as Adam.
 
-        None where they all have the one rate.
+        Args:
+          width: The width of the last hidden layer.
+
+        Returns:
+          A parameterisation whose initialisers fill each parameter with its multiple, so that
+          initialising a network under it gives the tree of multiples. None if they are all 1.
         """
         return None
 
 
 class Ntk(Parameterization):
-    """`σw/√fan_in · W h + σb · b`, with `W` and `b` drawn from N(0, 1): Jacot et al. (2018)."""
+    """The NTK parameterisation of Jacot et al. (2018), under which wide networks train lazily.
+
+    A layer computes `σw/√fan_in · W h + σb · b`, with `W` and `b` drawn from N(0, 1).
+    """
 
     has_kernel = timed = True
 
-    def weights(self, role: Role, std: Scalar) -> Scale:
-        return Scale(nn.initializers.normal(1.0), std / math.sqrt(role.fan_in))
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(1.0), std / math.sqrt(spec.fan_in))
 
-    def bias(self, role: Role, std: Scalar) -> Scale:
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
         return Scale(nn.initializers.normal(1.0), std)
 
-    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
         return {"W_std": w_std, "b_std": b_std}
 
 
 @dataclasses.dataclass(frozen=True)
 class Mup(Ntk):
-    """The same network with its outputs over `γ = γ₀ √width`: Yang and Hu (2021)."""
+    """The maximal update parameterisation, μP, of Yang and Hu (2021).
+
+    The layers are those of the NTK parameterisation. The outputs are divided by `γ = γ₀ √width`,
+    so the hidden layers must move to fit the data, however wide they are.
+
+    Attributes:
+      richness: γ₀. A larger value makes the features move further.
+    """
 
     richness: float
     rich = True
@@ -114,66 +160,82 @@ class Mup(Ntk):
 
 @dataclasses.dataclass(frozen=True)
 class _MupRates(Parameterization):
-    """An update of order 1 in every entry then moves every layer alike: Yang et al. (2021)."""
+    """μP's multiples of an adaptive optimiser's learning rate, from Yang et al. (2021).
+
+    Such an optimiser moves every entry by about its learning rate. With these multiples, that
+    changes each layer's outputs by an amount that does not depend on the width.
+
+    Attributes:
+      richness: γ₀.
+      output_gain: γ, by which the network's outputs are divided.
+    """
 
     richness: float
-    of_outputs: float
+    output_gain: float
 
-    def weights(self, role: Role, std: Scalar) -> Scale:
-        if role.first and role.last:
-            return Scale(nn.initializers.constant(self.of_outputs))
-        within = not (role.first or role.last)
-        return Scale(
-            nn.initializers.constant(self.richness / math.sqrt(role.fan_in if within else 1))
-        )
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        if spec.first and spec.last:
+            return Scale(nn.initializers.constant(self.output_gain))
+        fan_in = 1 if spec.first or spec.last else spec.fan_in
+        return Scale(nn.initializers.constant(self.richness / math.sqrt(fan_in)))
 
-    def bias(self, role: Role, std: Scalar) -> Scale:
-        return Scale(nn.initializers.constant(self.of_outputs if role.last else self.richness))
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(nn.initializers.constant(self.output_gain if spec.last else self.richness))
 
 
 class LeCun(Parameterization):
-    """`W h + b`, with `W ~ N(0, σw²/fan_in)` and `b ~ N(0, σb²)`, as Flax has it.
+    """Plain layers with LeCun's initialisation, which is the scaling of Flax's default layers.
 
-    Its kernel grows with width: Sohl-Dickstein et al. (2020).
+    A layer computes `W h + b`, with `W ~ N(0, σw²/fan_in)` and `b ~ N(0, σb²)`. The NTK then grows
+    with width, as Sohl-Dickstein et al. (2020) describe.
     """
 
     has_kernel = ntk_by_width = True
 
-    def bias_std(self, role: Role, std: Scalar) -> Scalar:
+    def bias_std(self, spec: AffineSpec, std: Scalar) -> Scalar:
+        """Returns the standard deviation of the initial biases, where `std` is σb."""
         return std
 
-    def weights(self, role: Role, std: Scalar) -> Scale:
-        return Scale(nn.initializers.normal(std / math.sqrt(role.fan_in)))
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(std / math.sqrt(spec.fan_in)))
 
-    def bias(self, role: Role, std: Scalar) -> Scale:
-        return Scale(nn.initializers.normal(self.bias_std(role, std)))
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(nn.initializers.normal(self.bias_std(spec, std)))
 
-    def stax_options(self, role: Role, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
-        return {"W_std": w_std, "b_std": self.bias_std(role, b_std), "parameterization": "standard"}
+    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+        return {"W_std": w_std, "b_std": self.bias_std(spec, b_std), "parameterization": "standard"}
 
 
 class PyTorch(LeCun):
-    """The same with `b ~ N(0, σb²/fan_in)`. PyTorch's default layers have σw² = σb² = ⅓."""
+    """Plain layers with the scaling of PyTorch's default ones, which have σw² = σb² = ⅓.
+
+    A layer computes `W h + b`, with `W ~ N(0, σw²/fan_in)` and `b ~ N(0, σb²/fan_in)`.
+    """
 
     nngp_by_width = True
 
-    def bias_std(self, role: Role, std: Scalar) -> Scalar:
-        return std / math.sqrt(role.fan_in)
+    def bias_std(self, spec: AffineSpec, std: Scalar) -> Scalar:
+        return std / math.sqrt(spec.fan_in)
 
 
 class Glorot(Parameterization):
-    """`W h + b`, from σw times Glorot's uniform weights. At σb = 0 only the read-out has a bias."""
+    """Plain layers with Glorot's initialisation, which the config calls `standard`.
+
+    A layer computes `W h + b`, where `W` is σw times Glorot's uniform weights and `b ~ N(0, σb²)`.
+    With σb = 0, only the read-out has a bias.
+    """
 
     remark = " (Glorot's initialisation)"
 
-    def weights(self, role: Role, std: Scalar) -> Scale:
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
         glorot = nn.initializers.glorot_uniform()
         return Scale(lambda *arguments, **options: std * glorot(*arguments, **options))
 
-    def bias(self, role: Role, std: Scalar) -> Scale | None:
-        return Scale(nn.initializers.normal(std)) if std or role.last else None
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
+        return Scale(nn.initializers.normal(std)) if std or spec.last else None
 
 
+# The values of `model.parameterization`.
 PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
     "ntk": Ntk,
     "lecun": LeCun,
@@ -184,30 +246,38 @@ PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
 
 
 class Scaling(NamedTuple):
-    """A parameterisation at one σw and σb."""
+    """A parameterisation with the values of σw (`w_std`) and σb (`b_std`) of one network."""
 
     parameterization: Parameterization
     w_std: Scalar
     b_std: Scalar
 
-    def stax_options(self, role: Role) -> dict[str, Scalar | str]:
-        return self.parameterization.stax_options(role, self.w_std, self.b_std)
+    def stax_options(self, spec: AffineSpec) -> dict[str, Scalar | str]:
+        """Returns the keyword arguments of stax's `Dense` or `Conv` for the map `spec`."""
+        return self.parameterization.stax_options(spec, self.w_std, self.b_std)
 
 
 class Affine(nn.Module):
-    """The weights and the bias of one layer, applied along the last axis, of length `fan_in`."""
+    """The Flax module that holds one layer's parameters, `kernel` and `bias`, and applies them.
 
-    role: Role
+    It maps `(..., fan_in)` to `(..., outputs)`. Every built-in layer with weights is made of these.
+
+    Attributes:
+      spec: The shape of the weights, and where the map is in the network.
+      scaling: How the parameters are drawn and scaled.
+    """
+
+    spec: AffineSpec
     scaling: Scaling
 
     @nn.compact
     def __call__(self, h: jax.Array) -> jax.Array:
-        role, (parameterization, w_std, b_std) = self.role, self.scaling
-        weights = parameterization.weights(role, w_std)
-        kernel = self._parameter("kernel", weights, role.shape)
-        u = weights.multiplier * jnp.matmul(h, kernel.reshape(role.fan_in, -1), precision="highest")
-        if bias := parameterization.bias(role, b_std):
-            u += bias.multiplier * self._parameter("bias", bias, role.shape[-1:])
+        spec, (parameterization, w_std, b_std) = self.spec, self.scaling
+        weights = parameterization.weights(spec, w_std)
+        kernel = self._parameter("kernel", weights, spec.shape)
+        u = weights.multiplier * jnp.matmul(h, kernel.reshape(spec.fan_in, -1), precision="highest")
+        if bias := parameterization.bias(spec, b_std):
+            u += bias.multiplier * self._parameter("bias", bias, spec.shape[-1:])
         return u
 
     @nn.nowrap
@@ -219,9 +289,12 @@ class Affine(nn.Module):
         return self.param(name, scale.init, shape, jnp.float32)
 
     def seen(self, h: jax.Array) -> jax.Array:
-        """What the parameters multiply: the scaled inputs, and a last entry for any bias."""
+        """Returns the derivative of each output in its own parameters, for inputs `(..., fan_in)`.
+
+        That is the inputs times the weights' multiplier, with one more entry for any bias.
+        """
         parameterization, w_std, b_std = self.scaling
-        parts = [parameterization.weights(self.role, w_std).multiplier * h]
-        if bias := parameterization.bias(self.role, b_std):
+        parts = [parameterization.weights(self.spec, w_std).multiplier * h]
+        if bias := parameterization.bias(self.spec, b_std):
             parts.append(jnp.full_like(h[..., :1], bias.multiplier))
         return jnp.concatenate(parts, axis=-1)

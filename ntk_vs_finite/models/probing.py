@@ -1,6 +1,7 @@
-"""What a network computes, tried on a few points, at parameters where nothing is special.
+"""Evaluates a network on a few points, to recognise it later and to find faults in it.
 
-A start can hide much: behind a read-out of zeros every network gives the same outputs.
+The parameters are perturbed first, because an initialisation can hide a great deal: with a
+read-out of zeros, for example, every network gives the same outputs.
 """
 
 import functools
@@ -10,82 +11,112 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ntk_vs_finite.models import hidden, modes
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
 
+# A few numbers for each aspect of a computation, by a name that can stand in an error message.
 Fingerprint = dict[str, list[float]]
 
-POINTS = 8
+_POINTS = 8
 
 
 def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
-    """A few numbers that change with its outputs, its gradients or its hidden layers."""
+    """Summarises what a network computes, so that a later change to its code can be noticed.
+
+    A run's folder stores the result. It does not depend on how the code is written, and depends
+    on the device only through rounding.
+
+    Args:
+      network: The Flax module.
+      x: The training inputs, `(points, *shape)`. Only the first eight are used.
+
+    Returns:
+      Numbers that change with the network's outputs in either mode, with its gradients and with
+      its hidden layers.
+    """
 
     @jax.jit
     def compute(x: jax.Array) -> dict[str, jax.Array]:
-        params, statistics = _generic_variables(network, x)
-        apply = functools.partial(hidden.apply, network, x=x, statistics=statistics)
-        z, pull, layers = jax.vjp(apply, params, has_aux=True)
-        [grads] = pull(irregular(z))
-        trained: object = ()
-        if modes.has_switch(network):
-            trained = modes.train(network, params, x, statistics, jax.random.key(0))
+        params, statistics = _perturbed_init(network, x)
+        apply = functools.partial(forward.apply_eval, network, x=x, statistics=statistics)
+        z, vjp_fn, hidden = jax.vjp(apply, params, has_aux=True)
+        [grads] = vjp_fn(pseudorandom_like(z))
+        in_training: object = ()
+        if forward.takes_train_argument(network):
+            in_training = forward.apply_train(network, params, x, statistics, jax.random.key(0))
         return {
-            "outputs in training": jnp.array(
-                [_signature(a) for a in jax.tree.leaves(trained)]
-            ).ravel(),
+            "outputs in training": _summarize(in_training),
             "outputs": z.ravel(),
-            "gradients": jnp.array([_signature(leaf) for leaf in jax.tree.leaves(grads)]).ravel(),
-            "hidden layers": jnp.array([_signature(layer) for layer in layers]).ravel(),
+            "gradients": _summarize(grads),
+            "hidden layers": _summarize(hidden),
         }
 
-    found = compute(x[:POINTS].astype(np.float32))
-    return {part: np.nan_to_num(numbers).tolist() for part, numbers in found.items()}
+    parts = compute(x[:_POINTS].astype(np.float32))
+    return {name: np.nan_to_num(numbers).tolist() for name, numbers in parts.items()}
 
 
 def differences(one: Fingerprint, other: Fingerprint) -> list[str]:
-    """The parts that differ by more than another device's rounding could explain."""
-    return [part for part in one if not close(np.array(one[part]), np.array(other[part]))]
+    """Returns the names of the parts in which two fingerprints differ by more than rounding."""
+    return [name for name in one if not close(np.array(one[name]), np.array(other[name]))]
 
 
-def close(one: np.ndarray, other: np.ndarray, share: float = 2e-4) -> bool:
-    return one.shape == other.shape and bool(
-        np.linalg.norm(one - other) <= share * np.linalg.norm(other)
+def close(array: np.ndarray, reference: np.ndarray, rtol: float = 2e-4) -> bool:
+    """Returns whether two arrays have one shape and `‖array − reference‖ ≤ rtol ‖reference‖`.
+
+    The default tolerance allows for the float32 rounding of another device.
+    """
+    return array.shape == reference.shape and bool(
+        np.linalg.norm(array - reference) <= rtol * np.linalg.norm(reference)
     )
 
 
 def mixes_points(network: nn.Module, x: np.ndarray) -> bool:
-    """Whether a point's outputs or hidden layers depend on the other points of its batch."""
+    """Returns whether a point's outputs or hidden layers depend on the rest of its batch.
+
+    Args:
+      network: The Flax module, which is called in evaluation mode.
+      x: The training inputs, `(points, *shape)`. Only the first eight are used.
+    """
 
     @jax.jit
     def compute(x: jax.Array) -> list[list[jax.Array]]:
-        params, statistics = _generic_variables(network, x)
-        apply = functools.partial(hidden.apply, network, params, statistics=statistics)
+        params, statistics = _perturbed_init(network, x)
+        apply = functools.partial(forward.apply_eval, network, params, statistics=statistics)
         return [jax.tree.leaves(apply(x)), jax.tree.leaves(jax.vmap(apply)(x[:, None]))]
 
-    together, alone = jax.device_get(compute(x[:POINTS].astype(np.float32)))
+    in_one_batch, one_by_one = jax.device_get(compute(x[:_POINTS].astype(np.float32)))
     return not all(
-        close(one.ravel(), other.ravel(), 1e-3) or not np.isfinite(other).all()
-        for one, other in zip(alone, together, strict=True)
+        close(alone.ravel(), batched.ravel(), 1e-3) or not np.isfinite(batched).all()
+        for alone, batched in zip(one_by_one, in_one_batch, strict=True)
     )
 
 
-def _generic_variables(network: nn.Module, x: jax.Array) -> tuple[Params, modes.Statistics]:
-    """A start, with noise of half each array's own size, or of a usual size where that is zero."""
+def pseudorandom_like(array: jax.Array) -> jax.Array:
+    """Returns fixed, patternless values in [−1, 1], in the shape of `array`.
 
-    def perturbed(array: jax.Array) -> jax.Array:
-        size = jnp.sqrt(jnp.mean(array**2))
-        return array + 0.5 * jnp.where(size > 0, size, array.size**-0.5) * irregular(array)
-
-    params, statistics = modes.init(network, jax.random.key(0), x)
-    return jax.tree.map(perturbed, params), statistics
-
-
-def _signature(array: jax.Array) -> jax.Array:
-    return jnp.stack([jnp.linalg.norm(array.ravel()), jnp.sum(array * irregular(array))])
-
-
-def irregular(like: jax.Array) -> jax.Array:
-    """Irregular values in [−1, 1], in integer arithmetic that is the same on every device."""
-    i = jnp.arange(1, like.size + 1, dtype=jnp.uint32).reshape(like.shape)
+    They come from a hash of each entry's index, so they need no key and are the same on every
+    device and in every version of JAX.
+    """
+    i = jnp.arange(1, array.size + 1, dtype=jnp.uint32).reshape(array.shape)
     return (i * i * np.uint32(2654435761) >> 8) / 2**23 - 1
+
+
+def _perturbed_init(network: nn.Module, x: jax.Array) -> tuple[Params, forward.Statistics]:
+    """Initialises a network, and adds noise to each parameter array, even to one of zeros."""
+
+    def perturb(array: jax.Array) -> jax.Array:
+        rms = jnp.sqrt(jnp.mean(array**2))
+        return array + 0.5 * jnp.where(rms > 0, rms, array.size**-0.5) * pseudorandom_like(array)
+
+    params, statistics = forward.init(network, jax.random.key(0), x)
+    return jax.tree.map(perturb, params), statistics
+
+
+def _summarize(tree: object) -> jax.Array:
+    """Returns two numbers for each array of a tree: its norm, and one fixed projection of it."""
+
+    def norm_and_projection(array: jax.Array) -> jax.Array:
+        norm = jnp.linalg.norm(array.ravel())
+        return jnp.stack([norm, jnp.sum(array * pseudorandom_like(array))])
+
+    return jnp.array([norm_and_projection(leaf) for leaf in jax.tree.leaves(tree)]).ravel()

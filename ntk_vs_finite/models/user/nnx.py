@@ -1,4 +1,7 @@
-"""A Flax NNX module behind the interface of a Linen one."""
+"""An adapter that lets the rest of the package treat a Flax NNX module as a Linen one.
+
+Import this file only once a module is known to be NNX, so that Linen users never depend on it.
+"""
 
 import functools
 import inspect
@@ -13,17 +16,23 @@ from ntk_vs_finite import values
 
 Factory = Callable[..., Any]
 
-_KEPT = {
+# Which NNX variables go into each Linen collection. Random state and sown values go into none.
+_COLLECTIONS = {
     "params": nnx.Param,
     "batch_stats": nnx.Not(nnx.Any(nnx.Param, nnx.RngState, nnx.Intermediate)),
 }
 
 
-class FromNnx(nn.Module):
-    """`factory(width=…, rngs=…)`. Each variable is named by its path, as in `first/kernel`.
+class NnxAsLinen(nn.Module):
+    """A Linen module that holds the variables of an NNX module, and calls it.
 
-    The module is built anew in each call, and then given the variables' values. Compilation drops
-    the draws that go unused, and its dropout takes the call's key.
+    Each call builds the NNX module afresh, and overwrites its variables with the Linen ones. These
+    are named by their path, as in `first/kernel`. The unused initial draws cost nothing, because
+    compilation removes them. Dropout takes its randomness from the key of the call.
+
+    Attributes:
+      factory: Builds the NNX module, as `factory(width=…, rngs=…)`.
+      width: The width to give it.
     """
 
     factory: Factory
@@ -31,8 +40,8 @@ class FromNnx(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        random = train or self.is_initializing()
-        key = self.make_rng("params") if random else jax.random.key(0)
+        needs_key = train or self.is_initializing()
+        key = self.make_rng("params") if needs_key else jax.random.key(0)
         module = _build(self.factory, self.width, key)
         for collection, name, variable in _variables(module):
             saved = self.variable(collection, name, variable.get_value)
@@ -52,29 +61,33 @@ def _build(factory: Factory, width: values.Width, key: jax.Array) -> nnx.Module:
 
 
 def _variables(module: nnx.Module) -> list[tuple[str, str, nnx.Variable]]:
-    found = []
-    for collection, wanted in _KEPT.items():
-        for path, variable in nnx.to_flat_state(nnx.state(module, wanted)):
+    """Lists the module's variables, each with its Linen collection and name."""
+    variables = []
+    for collection, nnx_filter in _COLLECTIONS.items():
+        for path, variable in nnx.to_flat_state(nnx.state(module, nnx_filter)):
             name = "/".join(map(str, path))
             if not isinstance(variable, nnx.Variable):
                 raise TypeError(f"its array {name} must be held in an nnx.Variable")
-            found.append((collection, name, variable))
-    return found
+            variables.append((collection, name, variable))
+    return variables
 
 
 def _call(module: Any, x: jax.Array, key: jax.Array, train: bool) -> tuple[jax.Array, list[Any]]:
-    """The outputs, and whatever was sown."""
+    """Calls the module in the given mode, and returns its outputs and the arrays that it sowed."""
     (module.train if train else module.eval)()
     offered = {"train": train, "rngs": nnx.Rngs(jax.random.fold_in(key, 1))}
-    taken = inspect.signature(module.__call__).parameters
-    keywords = {name: value for name, value in offered.items() if name in taken}
+    arguments = inspect.signature(module.__call__).parameters
+    keywords = {name: value for name, value in offered.items() if name in arguments}
     z, sown = nnx.capture(module, nnx.Intermediate)(x, **keywords)
     return z, jax.tree.leaves(sown)
 
 
 @functools.lru_cache(maxsize=64)
 def _order_of_sowing(factory: Factory, width: values.Width, shape: tuple[int, ...]) -> list[int]:
-    """NNX files sown values by name. The traced program shows which was computed first."""
+    """Returns the indices that sort the arrays which `_call` returns by when they were computed.
+
+    NNX orders sown values by name, so their true order is read from the traced program.
+    """
 
     def sown(x: jax.Array, key: jax.Array) -> list[jax.Array]:
         return _call(_build(factory, width, key), x, key, train=False)[1]
@@ -82,5 +95,5 @@ def _order_of_sowing(factory: Factory, width: values.Width, shape: tuple[int, ..
     jaxpr = jax.make_jaxpr(sown)(
         jax.ShapeDtypeStruct((2, *shape), "float32"), jax.random.key(0)
     ).jaxpr
-    made = {id(result): i for i, step in enumerate(jaxpr.eqns) for result in step.outvars}
-    return sorted(range(len(jaxpr.outvars)), key=lambda i: made.get(id(jaxpr.outvars[i]), -1))
+    position = {id(var): i for i, equation in enumerate(jaxpr.eqns) for var in equation.outvars}
+    return sorted(range(len(jaxpr.outvars)), key=lambda i: position.get(id(jaxpr.outvars[i]), -1))

@@ -1,4 +1,4 @@
-"""A user's own Flax module as a model."""
+"""The model that `model.module` names, and the checks that such a module can be measured."""
 
 import dataclasses
 import functools
@@ -18,18 +18,20 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError, blaming, first_line
-from ntk_vs_finite.models import hidden, modes, probing
-from ntk_vs_finite.models.layer import Shape
+from ntk_vs_finite.models import forward, probing
+from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
 
-_ROWS = 7  # Of the batch on which shapes are checked. Few other axes have this length.
-_NARROW = re.compile(r":(bf16|f16|f[468]\w*?e\d\w*)\[")  # A type in a jaxpr, as in `a:bf16[7]`
-_SWITCH = (
+# The size of the batch on which shapes are checked. Other axes rarely have this length.
+_BATCH = 7
+# A floating-point type of under 32 bits, as a jaxpr prints it: `a:bf16[7]`.
+_LOW_PRECISION = re.compile(r":(bf16|f16|f[468]\w*?e\d\w*)\[")
+_ADD_TRAIN_ARGUMENT = (
     "Give its __call__ a `train` argument, and pass on `use_running_average=not train` or "
     "`deterministic=not train`."
 )
-_FLOAT32 = (
+_USE_FLOAT32 = (
     "Rounding that coarse would pass for path length and for a gap. Use float32 throughout, as "
     "dtype and as param_dtype."
 )
@@ -37,7 +39,14 @@ _FLOAT32 = (
 
 @dataclasses.dataclass(frozen=True)
 class UserModule(Model):
-    """`factory(width=…)` builds it. Read back from a run's folder, `factory` is only its name."""
+    """A family of networks that a user's own Flax code builds. It has no analytic kernel.
+
+    Attributes:
+      factory: A class or function that builds a Linen module as `factory(width=…)`, or an NNX
+        module as `factory(width=…, rngs=…)`. In a run that was read back from its folder it is
+        only the name of that code, and no network can be built.
+      has_train_mode: Whether the module computes something else in training than in evaluation.
+    """
 
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
@@ -50,14 +59,14 @@ class UserModule(Model):
 
     def detect_train_mode(self, width: values.Width, shape: Shape) -> bool:
         with blaming(f"model.module(width={width}) in training mode"):
-            x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
-            return modes.differ(self.network(width, 1, math.nan), x)
+            x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
+            return forward.modes_differ(self.network(width, 1, math.nan), x)
 
     def cautions(self, shape: Shape) -> Iterator[str]:
         inner = getattr(self.factory, "func", self.factory)
         if isinstance(inner, type) and issubclass(inner, nn.Module):
-            taken = inspect.signature(inner.__call__).parameters
-            for name in {"training", "is_training", "deterministic"} & taken.keys():
+            arguments = inspect.signature(inner.__call__).parameters
+            for name in {"training", "is_training", "deterministic"} & arguments.keys():
                 yield f"model.module's `{name}` keeps its default. Only `train` is ever set."
 
     def resolved(self, has_train_mode: bool) -> Self:
@@ -83,8 +92,8 @@ class UserModule(Model):
             return _nnx_as_linen(self.factory, width)
         return self.factory(width=width)
 
-    def weight_variances(self, weight_variances: tuple[float, ...]) -> tuple[float, ...]:
-        """It sets its own scale, so it has one entry, NaN."""
+    def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
+        """Returns a single NaN, because a module draws its weights by its own initialisers."""
         return (math.nan,)
 
     def missing_code(self) -> str | None:
@@ -97,8 +106,8 @@ class UserModule(Model):
 
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:
-            with blaming(f"model.module(width={width}) on inputs {(_ROWS, *x.shape[1:])}"):
-                _check_form(self.network(width, outputs, math.nan), x.shape[1:], outputs)
+            with blaming(f"model.module(width={width}) on inputs {(_BATCH, *x.shape[1:])}"):
+                _check_shapes_and_dtypes(self.network(width, outputs, math.nan), x.shape[1:], outputs)
         with blaming(f"model.module(width={widths[0]}) on a single point"):
             mixes = probing.mixes_points(self.network(widths[0], outputs, math.nan), x)
         if mixes:
@@ -110,7 +119,7 @@ class UserModule(Model):
 
 
 def _builds_nnx_module(factory: Callable[..., object]) -> bool:
-    """Whether `factory` is an NNX class, a partial of one, or a function that takes `rngs`."""
+    """Returns whether `factory` is an NNX class, a partial of one, or a function of `rngs`."""
     inner = getattr(factory, "func", factory)
     if isinstance(inner, type):
         nnx = sys.modules.get("flax.nnx")  # Whoever defined an NNX class has imported it.
@@ -128,45 +137,45 @@ def _nnx_as_linen(factory: Callable[..., object], width: values.Width) -> nn.Mod
             f"({type(error).__name__}: {first_line(error)}). The fault is in the installation. "
             "Install ntk-vs-finite again, which brings versions that work together."
         ) from error
-    from ntk_vs_finite.models.nnx import FromNnx
+    from ntk_vs_finite.models.user.nnx import NnxAsLinen
 
-    return FromNnx(factory, width)
+    return NnxAsLinen(factory, width)
 
 
-def _check_form(network: nn.Module, shape: Shape, outputs: int) -> None:
-    """All that shapes and dtypes tell."""
-    x = jax.ShapeDtypeStruct((_ROWS, *shape), jnp.float32)
+def _check_shapes_and_dtypes(network: nn.Module, shape: Shape, outputs: int) -> None:
+    """Traces a network on points of this shape, and raises UserError for any fault that shows."""
+    x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
     params, statistics = jax.eval_shape(
-        functools.partial(modes.init, network), jax.random.key(0), x
+        functools.partial(forward.init, network), jax.random.key(0), x
     )
-    if statistics and not modes.has_switch(network):
+    if statistics and not forward.takes_train_argument(network):
         raise UserError(
             f"model.module holds {', '.join(statistics)} beside its parameters, as BatchNorm does, "
-            f"so it needs two modes. {_SWITCH}"
+            f"so it needs two modes. {_ADD_TRAIN_ARGUMENT}"
         )
     try:
-        traced = jax.jit(functools.partial(hidden.apply, network)).trace(params, x, statistics)
+        traced = jax.jit(functools.partial(forward.apply_eval, network)).trace(params, x, statistics)
     except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError):
         raise UserError(
             "model.module draws random numbers or updates its statistics when it is measured, as "
-            f"Dropout and BatchNorm do in training. {_SWITCH}"
+            f"Dropout and BatchNorm do in training. {_ADD_TRAIN_ARGUMENT}"
         ) from None
     z, layers = traced.out_info
     if not isinstance(z, jax.ShapeDtypeStruct):
         raise UserError(f"model.module must return one array, but returns a {type(z).__name__}.")
-    if z.shape[:1] != (_ROWS,) or z.size != _ROWS * outputs:
+    if z.shape[:1] != (_BATCH,) or z.size != _BATCH * outputs:
         raise UserError(
             f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
             f"needs ({outputs},)."
         )
     for layer in layers:
-        if getattr(layer, "shape", ())[:1] != (_ROWS,):
+        if getattr(layer, "shape", ())[:1] != (_BATCH,):
             raise UserError(
                 f"model.module sows a hidden layer that is not one array with a row for each of "
-                f"the {_ROWS} points: {jax.tree.map(lambda leaf: leaf.shape, layer)}."
+                f"the {_BATCH} points: {jax.tree.map(lambda leaf: leaf.shape, layer)}."
             )
     if dtypes := {str(leaf.dtype) for leaf in jax.tree.leaves(params)} - {"float32"}:
-        raise UserError(f"model.module has parameters of {min(dtypes)}. {_FLOAT32}")
-    if narrow := _NARROW.search(str(traced.jaxpr)):
-        dtype = re.sub("f", "float", narrow[1], count=1)
-        raise UserError(f"model.module computes in {dtype}. {_FLOAT32}")
+        raise UserError(f"model.module has parameters of {min(dtypes)}. {_USE_FLOAT32}")
+    if match := _LOW_PRECISION.search(str(traced.jaxpr)):
+        dtype = re.sub("f", "float", match[1], count=1)
+        raise UserError(f"model.module computes in {dtype}. {_USE_FLOAT32}")

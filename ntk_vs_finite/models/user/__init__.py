@@ -1,0 +1,1 @@
+"""A user's own Flax module, Linen or NNX, as a `Model`."""
