@@ -33,7 +33,7 @@ def our_moments(points: int, times: int) -> tuple[float, Any]:
 def their_moments(points: int, times: int) -> tuple[float, Any]:
     import jax
 
-    from ntk_vs_finite.models import tangents
+    from ntk_vs_finite.models.layers import tangents
 
     jax.config.update("jax_enable_x64", True)
     dataset, taus = gaussian(points, points), np.logspace(-2, 10, times)

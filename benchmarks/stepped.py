@@ -56,7 +56,7 @@ def theirs(networks: int) -> tuple[float, Any]:
     import jax
     import jax.numpy as jnp
 
-    from ntk_vs_finite.models import tangents
+    from ntk_vs_finite.models.layers import tangents
 
     _, rate, ntk, cross, targets, train, test = problem(networks)
     jax.config.update("jax_enable_x64", True)

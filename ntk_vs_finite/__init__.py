@@ -15,12 +15,18 @@ from ntk_vs_finite.errors import UserError
 
 if TYPE_CHECKING:
     from ntk_vs_finite.api import Run, load, run
-    from ntk_vs_finite.models.activations import ACTIVATIONS, Nonlinearity
-    from ntk_vs_finite.models.attention import Attention
-    from ntk_vs_finite.models.convolution import Conv
-    from ntk_vs_finite.models.layers import Activation, Dense, Residual
-    from ntk_vs_finite.models.normalization import LayerNorm
-    from ntk_vs_finite.models.pooling import AvgPool, GlobalAvgPool
+    from ntk_vs_finite.models.layers import (
+        ACTIVATIONS,
+        Activation,
+        Attention,
+        AvgPool,
+        Conv,
+        Dense,
+        GlobalAvgPool,
+        LayerNorm,
+        Nonlinearity,
+        Residual,
+    )
     from ntk_vs_finite.recording import Recorder
     from ntk_vs_finite.sweeps import Sweep, sweep
 
@@ -48,7 +54,7 @@ __all__ = [
 ]
 
 # These need JAX, and are imported on first use. `--help` and the estimators do without it.
-_HOMES = ("models.activations", "models.layers", "api", "recording", "sweeps")
+_HOMES = ("models.layers", "api", "recording", "sweeps")
 
 
 def __getattr__(name: str) -> object:

@@ -21,7 +21,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite.restore import Restorer
-from ntk_vs_finite.models import layers
+from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.report import contents
 from ntk_vs_finite.report.results import Focus, Results
@@ -47,7 +47,7 @@ class Run:
         """A copy of the run's config. Add widths or later times, and `run` it to grow the run."""
         config = configs.editable(self._study.settings)
         if config.model.layers is not None:  # A folder holds them as JSON.
-            config.model.layers = layers.read(config.model.layers)
+            config.model.layers = architectures.read_layers(config.model.layers)
         return config
 
     @functools.cached_property

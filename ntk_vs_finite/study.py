@@ -8,8 +8,8 @@ from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
-from ntk_vs_finite.models.own import UserModule
 from ntk_vs_finite.models.parameterizations import Ntk
+from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.optimizers import Descent, Traits
 from ntk_vs_finite.training.recipe import Recipe, StepRule

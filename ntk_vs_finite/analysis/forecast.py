@@ -9,7 +9,7 @@ from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import forecast, memory
-from ntk_vs_finite.models import kernel
+from ntk_vs_finite.models.layers import kernel
 from ntk_vs_finite.study import Study
 
 COLUMNS = ["weight_variance", "tau", "split", "coefficient", "stderr", "width_needed"]

@@ -13,7 +13,7 @@ from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.packing import Packed, pack, unpack
 from ntk_vs_finite.finite.task import Chunks, Task
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.models.probing import irregular
+from ntk_vs_finite.models.probing import pseudorandom_like
 
 # Fewer rounds at first could settle on the guess before a larger eigenvalue has shown itself.
 _FIRST_ROUNDS, _FURTHER_ROUNDS, _MOST_ROUNDS = 6, 2, 60
@@ -46,7 +46,7 @@ def watch(
 def sharpness(learner: Learner, member: Member, task: Task) -> jax.Array:
     """The largest eigenvalue of the whole objective's Hessian. NaN if it does not converge."""
     derivatives = _derivatives(learner, member, task, task.train, learner.train_size)
-    guess = _unit(jax.tree.map(irregular, pack(member.shift)))
+    guess = _unit(jax.tree.map(pseudorandom_like, pack(member.shift)))
     if learner.recipe.optimizer.watched:  # The probe may have found the most negative one instead.
         guess = optax.tree.add_scale(_unit(pack(member.probe)), 0.1, guess)
     return _lanczos(lambda v: derivatives(v)[1], _unit(guess))

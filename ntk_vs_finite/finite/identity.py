@@ -10,7 +10,7 @@ from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
-from ntk_vs_finite.models import modes, probing
+from ntk_vs_finite.models import forward, probing
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
@@ -45,7 +45,7 @@ def optimizer_fingerprint(
 
 def _parameters(study: Study, data: Dataset, width: values.Width) -> Params:
     network = study.model.network(width, study.recipe.objective.outputs(data), 1.0)
-    return jax.jit(functools.partial(modes.init, network))(
+    return jax.jit(functools.partial(forward.init, network))(
         jax.random.key(0), data.train.x[:1].astype(np.float32)
     )[0]
 

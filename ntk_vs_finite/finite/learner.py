@@ -11,7 +11,7 @@ import optax
 from ntk_vs_finite import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
-from ntk_vs_finite.models import hidden, modes
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Scalar
 from ntk_vs_finite.training.optimizers import Start, Update
@@ -21,7 +21,7 @@ from ntk_vs_finite.training.recipe import Recipe
 class Running(TypedDict, total=False):
     """What a user's module carries from step to step, beside its parameters."""
 
-    statistics: modes.Statistics
+    statistics: forward.Statistics
     key: jax.Array  # Of the next update in training mode, as raw data.
 
 
@@ -63,7 +63,7 @@ class Learner:
 
     def apply(self, task: Task, params: Params, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         """`(rows, k)` outputs, and the hidden layers that the network sows."""
-        z, layers = hidden.apply(
+        z, layers = forward.apply_eval(
             self.network(task.weight_variance), params, x, self.running.get("statistics")
         )
         return z.reshape(len(x), self.outputs), layers
@@ -82,7 +82,7 @@ class Learner:
         """The outputs in training mode, and the running state that follows."""
         now, after = jax.random.split(jax.random.wrap_key_data(self.running["key"]))
         network, statistics = self.network(task.weight_variance), self.running["statistics"]
-        z, statistics = modes.train(network, params, x, statistics, now)
+        z, statistics = forward.apply_train(network, params, x, statistics, now)
         return z.reshape(len(x), self.outputs), Running(
             statistics=statistics, key=jax.random.key_data(after)
         )

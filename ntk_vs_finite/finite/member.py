@@ -10,7 +10,7 @@ from ntk_vs_finite import values
 from ntk_vs_finite.estimators import path
 from ntk_vs_finite.finite.learner import Learner, Running
 from ntk_vs_finite.finite.task import Task
-from ntk_vs_finite.models import modes
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import Loss, SinglePoints, Start, Update
 from ntk_vs_finite.training.schedule import Block
@@ -52,7 +52,7 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
     key = jax.random.fold_in(jax.random.key(task.seed), number)
     key = jax.random.fold_in(key, values.first_width(learner.width))
     params_key, *keys = jax.random.split(key, 3)
-    start, statistics = modes.init(
+    start, statistics = forward.init(
         learner.network(task.weight_variance), params_key, task.ntk_x[:1]
     )
     running = Running(statistics=statistics)

@@ -15,8 +15,8 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import features
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
-from ntk_vs_finite.models import jacobian, modes
-from ntk_vs_finite.models.layer import Shape
+from ntk_vs_finite.models import forward, jacobian
+from ntk_vs_finite.models.layers import Shape
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import Start
 
@@ -52,9 +52,9 @@ def sizes(learner: Learner, shape: Shape) -> Sizes:
 
     def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
         network, key = learner.network(1.0), jax.random.key(0)
-        params, statistics = modes.init(network, key, x)
+        params, statistics = forward.init(network, key, x)
         state = optimizer.init(params, Start((key, key), learner.train_size, learner.test_size))
-        variables, mode = {"params": params, **statistics}, modes.evaluating(network)
+        variables, mode = {"params": params, **statistics}, forward.eval_kwargs(network)
         return params, state, network.apply(variables, x, capture_intermediates=True, **mode)[1]
 
     traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))

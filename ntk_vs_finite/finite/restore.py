@@ -16,9 +16,9 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.models import hidden, jacobian
+from ntk_vs_finite.models import forward, jacobian
+from ntk_vs_finite.models.forward import Statistics
 from ntk_vs_finite.models.model import Model, Params
-from ntk_vs_finite.models.modes import Statistics
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
@@ -55,7 +55,7 @@ class Restorer:
     ) -> tuple[nn.Module, dict[str, Params]]:
         network, start, params, statistics = self._variables(record, index, step)
         if self.study.recipe.center:
-            outputs = functools.partial(hidden.apply, network, statistics=statistics)
+            outputs = functools.partial(forward.apply_eval, network, statistics=statistics)
             return Centered(outputs), {"params": params, "start": start}
         return network, {"params": params, **statistics}
 
@@ -126,7 +126,7 @@ def _kernels(
     network = model.network(width, outputs, weight_variance)
 
     def gained(params: Params, x: jax.Array) -> jax.Array:
-        return model.gain(width) * hidden.apply(network, params, x, statistics)[0].reshape(
+        return model.gain(width) * forward.apply_eval(network, params, x, statistics)[0].reshape(
             len(x), -1
         )
 

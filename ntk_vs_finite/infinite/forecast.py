@@ -30,7 +30,7 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite import spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.models import hidden
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.precision import on_host
@@ -196,7 +196,9 @@ def _squares(
     def of_network(number: jax.Array, residual: jax.Array) -> jax.Array:
         variables = finite.init(jax.random.fold_in(jax.random.key(seed), number), x[:1])
         params = optax.tree.cast(variables["params"], jnp.float64)
-        change = first_order(lambda p: hidden.apply(finite, p, x)[0], params, residual, expansion)
+        change = first_order(
+            lambda p: forward.apply_eval(finite, p, x)[0], params, residual, expansion
+        )
         parts = jnp.split(change, [points], 1)
         return jnp.stack([jnp.square(part).mean((1, 2)) for part in parts], 1)
 

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ntk_vs_finite.infinite import arctangent
-from ntk_vs_finite.models import kernel, layer, tangents
-from ntk_vs_finite.models.layer import Layer, Place, Shape
+from ntk_vs_finite.models.layers import Layer, LayerContext, Shape, kernel, sequential, tangents
 from ntk_vs_finite.models.parameterizations import Scaling
 from ntk_vs_finite.store import kept
 
@@ -96,13 +95,13 @@ def _vectorised(formula: Formula, a: jax.Array, b: jax.Array) -> tuple[jax.Array
 def _from_products(formula: Formula, *products: jax.Array) -> tuple[jax.Array, ...]:
     """From `a bᵀ`, and the squared norms of the rows of `a` and of `b`."""
     features = math.prod(formula.shape)
-    place = Place(formula.shape, formula.widths)
+    context = LayerContext(formula.shape, formula.widths)
 
     def through_layers(nngp: jax.Array, cov1: jax.Array, cov2: jax.Array) -> list[jax.Array]:
         blank = jnp.zeros((formula.size, features))  # For the shapes that stax records.
         inputs = tangents.load("stax").Identity()[2](blank, blank)
         inputs = inputs.replace(nngp=nngp, cov1=cov1, cov2=cov2, x1_is_x2=False)
-        found = layer.in_stax(formula.layers, place, formula.scaling)[2](inputs)
+        found = sequential.to_stax(formula.layers, context, formula.scaling)[2](inputs)
         return [getattr(found, name) for name in formula.get]
 
     with warnings.catch_warnings():  # The same two cautions as in `kernel.evaluate`.

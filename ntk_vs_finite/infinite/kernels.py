@@ -12,9 +12,8 @@ from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import blocks, formulas
 from ntk_vs_finite.infinite.formulas import Formula
-from ntk_vs_finite.models import kernel
-from ntk_vs_finite.models.layer import Layer
 from ntk_vs_finite.models.layered import Layered
+from ntk_vs_finite.models.layers import Layer, kernel
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.training.precision import float64_devices
 

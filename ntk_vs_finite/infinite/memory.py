@@ -13,8 +13,8 @@ from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import algebra, kernels
-from ntk_vs_finite.models import kernel, layer
 from ntk_vs_finite.models.layered import Layered
+from ntk_vs_finite.models.layers import LayerContext, kernel, sequential
 
 BASIS = 6144  # The most vectors of the iterative solver, which decomposes a matrix of that size.
 _TILE_ARRAYS = 8  # Both kernels, before a layer and after it, and temporaries.
@@ -140,8 +140,8 @@ def check_tile(network: kernels.InfiniteNetwork, x: np.ndarray) -> None:
 
 def _positions(model: Layered, data: Dataset) -> int:
     """The most positions that any hidden layer has."""
-    place = layer.Place(data.train.x.shape[1:], model.widths(1, 1))
-    shapes = (layer.output_shape(hidden.before, place) for hidden in model.hidden_layers)
+    context = LayerContext(data.train.x.shape[1:], model.widths(1, 1))
+    shapes = (sequential.output_shape(hidden.before, context) for hidden in model.hidden_layers)
     return max(map(math.prod, shapes), default=1)
 
 

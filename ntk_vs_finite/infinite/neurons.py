@@ -13,7 +13,7 @@ from scipy import interpolate, special
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators import estimate, gibbs
 from ntk_vs_finite.infinite import kernels, spectrum
-from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.models.layers import ACTIVATIONS
 from ntk_vs_finite.training.precision import on_host
 
 Phi = Callable[[np.ndarray], np.ndarray]

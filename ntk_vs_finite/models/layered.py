@@ -19,8 +19,8 @@ from ntk_vs_finite.models.layers.dense import ReadOut
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
-    Parameterization,
     AffineSpec,
+    Parameterization,
     Scalar,
     Scaling,
 )

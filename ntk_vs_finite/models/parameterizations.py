@@ -88,7 +88,9 @@ class Parameterization(abc.ABC):
     def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
         """Returns the same for its bias, where `std` is σb, or None if it has no bias."""
 
-    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+    def stax_options(
+        self, spec: AffineSpec, w_std: Scalar, b_std: Scalar
+    ) -> dict[str, Scalar | str]:
         """Returns the keyword arguments that give stax's `Dense` or `Conv` this scaling.
 
         Only a parameterisation with `has_kernel` implements it. `w_std` and `b_std` are σw and σb.
@@ -129,7 +131,9 @@ class Ntk(Parameterization):
     def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
         return Scale(nn.initializers.normal(1.0), std)
 
-    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+    def stax_options(
+        self, spec: AffineSpec, w_std: Scalar, b_std: Scalar
+    ) -> dict[str, Scalar | str]:
         return {"W_std": w_std, "b_std": b_std}
 
 
@@ -202,7 +206,9 @@ class LeCun(Parameterization):
     def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
         return Scale(nn.initializers.normal(self.bias_std(spec, std)))
 
-    def stax_options(self, spec: AffineSpec, w_std: Scalar, b_std: Scalar) -> dict[str, Scalar | str]:
+    def stax_options(
+        self, spec: AffineSpec, w_std: Scalar, b_std: Scalar
+    ) -> dict[str, Scalar | str]:
         return {"W_std": w_std, "b_std": self.bias_std(spec, b_std), "parameterization": "standard"}
 
 

@@ -15,7 +15,7 @@ from support import images, rows, run, study, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import closed_form, kernels, spectrum
-from ntk_vs_finite.models import layer, tangents
+from ntk_vs_finite.models.layers import LayerContext, sequential, tangents
 
 TAUS = (0.05, 1.0, 20.0)
 
@@ -31,8 +31,8 @@ def test_moments_match_neural_tangents(kind, activation, classes):
     modes = spectrum.decompose(kernels.InfiniteNetwork(given.model, 1.5), data)
     taus = np.logspace(-2, 6, 40)
 
-    place = layer.Place(data.train.x.shape[1:], given.model.widths(1, 1))
-    _, _, kernel_fn = layer.in_stax(given.model.layers, place, given.model.scaling(1.5))
+    context = LayerContext(data.train.x.shape[1:], given.model.widths(1, 1))
+    _, _, kernel_fn = sequential.to_stax(given.model.layers, context, given.model.scaling(1.5))
     x, x_test = (split.x.astype(np.float64) for split in (data.train, data.test))
 
     @jax.jit

@@ -22,7 +22,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import arctangent, blocks, memory, progress
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.models.activations import ACTIVATIONS
+from ntk_vs_finite.models.layers import ACTIVATIONS
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.training.precision import on_host

@@ -27,7 +27,8 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite import measure, task
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.models import activations, jacobian, layer, layers
+from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.models.layers import LayerContext, activations, architectures, sequential
 
 RELU, GELU = Activation("relu"), Activation("gelu")
 OWN = (Conv(3, 1), Residual(RELU, Conv(3, 1)), GELU, Dense(), Residual(GELU, Dense()), RELU)
@@ -35,7 +36,7 @@ POOLED = (Conv((3, 1), (2, 1)), RELU, AvgPool((1, 2)), LayerNorm(), Attention(2)
 BLOCK = (Conv(3, 3), Residual(LayerNorm(), Attention(3)))
 MODELS = {
     f"{kind}-{name}": {"model.kind": kind, "model.activation": name}
-    for kind in layers.KINDS
+    for kind in architectures.KINDS
     for name in ACTIVATIONS
     if kind != "pooled_cnn" or name == "relu"
 } | {
@@ -89,8 +90,8 @@ def test_flax_and_stax_are_one_network(keys):
 
     module = model.network(7, 1, 1.5)
     params = draw(module, x, rng, rule)
-    place = layer.Place(x.shape[1:], model.widths(7, 1))
-    init, apply, _ = layer.in_stax(model.layers, place, model.scaling(1.5))
+    context = LayerContext(x.shape[1:], model.widths(7, 1))
+    init, apply, _ = sequential.to_stax(model.layers, context, model.scaling(1.5))
     shapes, tree = jax.tree.flatten(
         jax.eval_shape(lambda k: init(k, x.shape)[1], jax.random.key(0))
     )

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from support import ROOT
 
 from ntk_vs_finite import UserError
-from ntk_vs_finite.models.own import UserModule
+from ntk_vs_finite.models.user.module import UserModule
 
 X = np.random.default_rng(0).normal(size=(8, 3))
 

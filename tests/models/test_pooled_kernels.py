@@ -19,7 +19,7 @@ from ntk_vs_finite import (
     Residual,
     UserError,
 )
-from ntk_vs_finite.models import kernel, layers, tangents
+from ntk_vs_finite.models.layers import architectures, kernel, tangents
 
 RELU = Activation("relu")
 X1, X2 = np.split(np.random.default_rng(0).normal(size=(5, 6, 4, 2)), [2])
@@ -130,7 +130,7 @@ def test_layers_come_back_from_json():
     described = (Conv(), inner, AvgPool((2, 1)), GlobalAvgPool())
     written = [layer.to_json() for layer in described]
     assert json.loads(json.dumps(written)) == written
-    assert layers.read(written) == described
+    assert architectures.read_layers(written) == described
     assert written[0] == {"layer": "Conv", "size": 5, "stride": 2}
 
 

@@ -16,8 +16,7 @@ from ntk_vs_finite.infinite import neurons
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.large import gram, wide
 from ntk_vs_finite.infinite.progress import Meter
-from ntk_vs_finite.models.activations import ACTIVATIONS
-from ntk_vs_finite.models.layer import HiddenLayer
+from ntk_vs_finite.models.layers import ACTIVATIONS, HiddenLayer
 from ntk_vs_finite.store import kept
 
 NETWORKS = 16

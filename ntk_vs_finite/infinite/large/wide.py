@@ -16,12 +16,16 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.limit import Outputs
 from ntk_vs_finite.infinite.progress import Meter
-from ntk_vs_finite.models import layer
-from ntk_vs_finite.models.layer import Layer
-from ntk_vs_finite.models.layered import Network
-from ntk_vs_finite.models.layers import Dense
+from ntk_vs_finite.models.layered import LayeredNetwork
+from ntk_vs_finite.models.layers import Dense, Layer, sequential
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.models.parameterizations import Parameterization, Role, Scalar, Scale, Scaling
+from ntk_vs_finite.models.parameterizations import (
+    AffineSpec,
+    Parameterization,
+    Scalar,
+    Scale,
+    Scaling,
+)
 from ntk_vs_finite.store import kept
 
 WIDTH = 512  # For each two hidden layers, up to eight. Convolutions take a quarter as many.
@@ -37,28 +41,30 @@ class _Widened(Parameterization):
     narrow: Parameterization
     factor: int
 
-    def weights(self, role: Role, std: Scalar) -> Scale:
-        return self.narrow.weights(role, std)
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return self.narrow.weights(spec, std)
 
-    def bias(self, role: Role, std: Scalar) -> Scale | None:
-        fan_in = role.fan_in if role.first else max(1, role.fan_in // self.factor)
-        return self.narrow.bias(role._replace(shape=(fan_in, role.shape[-1])), std)
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
+        fan_in = spec.fan_in if spec.first else max(1, spec.fan_in // self.factor)
+        return self.narrow.bias(spec._replace(shape=(fan_in, spec.shape[-1])), std)
 
 
-def widened(limit: InfiniteNetwork, layers: tuple[Layer, ...], outputs: int) -> Network:
+def widened(limit: InfiniteNetwork, layers: tuple[Layer, ...], outputs: int) -> LayeredNetwork:
     """Those of the limit's layers, as a wide network. A last dense one has so many outputs."""
     model = limit.model
     *narrow, _ = model.widths(limit.width, outputs)
     width = WIDTH * min(4, math.ceil(max(len(narrow), 1) / 2)) / (4 if model.spatial else 1)
     factor = math.ceil(width / min(narrow, default=1))
-    widths = (*(factor * own for own in narrow), outputs)[: layer.width_count(layers)]
+    widths = (*(factor * own for own in narrow), outputs)[: sequential.width_count(layers)]
     if isinstance(layers[-1], Dense):
         widths = (*widths[:-1], outputs)
     _, w_std, b_std = model.scaling(limit.weight_variance)
-    return Network(layers, widths, Scaling(_Widened(model.parameterization, factor), w_std, b_std))
+    return LayeredNetwork(
+        layers, widths, Scaling(_Widened(model.parameterization, factor), w_std, b_std)
+    )
 
 
-def apply(network: Network, x: np.ndarray, seed: Sequence[int]) -> Iterator[np.ndarray]:
+def apply(network: LayeredNetwork, x: np.ndarray, seed: Sequence[int]) -> Iterator[np.ndarray]:
     """The outputs of the network of that seed, a chunk of the points at a time."""
     each = math.prod(x.shape[1:-1]) if any(own.spatial for own in network.layers) else 1
     size = min(len(x), max(1, _CHUNK // (each * max(network.widths))))
@@ -93,10 +99,10 @@ def outputs(limit: InfiniteNetwork, data: Dataset, draws: int, k: int, seed: int
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _init(network: Network, key: jax.Array, x: jax.Array) -> Params:
+def _init(network: LayeredNetwork, key: jax.Array, x: jax.Array) -> Params:
     return network.init(jax.random.wrap_key_data(key, impl="threefry2x32"), x)["params"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(network: Network, params: Params, x: jax.Array) -> Any:
+def _apply(network: LayeredNetwork, params: Params, x: jax.Array) -> Any:
     return network.apply({"params": params}, x)

@@ -13,11 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
+from ntk_vs_finite.models.layers import normalization, tangents
+from ntk_vs_finite.models.layers.base import (
+    HiddenLayer,
+    InputProperties,
+    Layer,
+    LayerContext,
+)
 from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
-from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
-from ntk_vs_finite.models.layers import normalization
+from ntk_vs_finite.models.parameterizations import Scaling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +34,9 @@ class Activation(Layer):
 
     name: str
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         h = ACTIVATIONS[self.name].function(h)
         parent.sow("intermediates", "hidden", h)
         return h

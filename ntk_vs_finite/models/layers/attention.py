@@ -8,8 +8,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
+from ntk_vs_finite.models.layers import tangents
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
 from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
 from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
 
@@ -43,7 +48,9 @@ class Attention(Layer):
         input_spec = AffineSpec((context.shape[-1], channels), first=context.number == 1)
         return input_spec, AffineSpec((channels, width))
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         (input_spec, output_spec), name = self._specs(context), f"layer_{context.number}"
         keys = Affine(input_spec, scaling, name=f"{name}_keys")(h)
         values = Affine(input_spec, scaling, name=f"{name}_values")(h)
@@ -135,7 +142,9 @@ class RowsToPositions(Layer):
 
     spatial = True
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         return h.reshape(len(h), *self.output_shape(context))
 
     def stax(self, context: LayerContext, scaling: Scaling) -> StaxLayer:

@@ -9,9 +9,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
-from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
+from ntk_vs_finite.models.layers import tangents
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
+from ntk_vs_finite.models.layers.tangents import StaxLayer
 from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
 
 # A window's size or stride: one integer for both axes, or `(height, width)`.
@@ -81,7 +86,9 @@ class Conv(WindowedLayer):
         shape = (*as_pair(self.size), context.shape[-1], *context.widths)
         return AffineSpec(shape, first=context.number == 1)
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         patches = self._patches(h)
         parent.sow("intermediates", "windows", patches)  # The memory estimate counts what is sown.
         return Affine(self._spec(context), scaling, name=f"layer_{context.number}")(patches)

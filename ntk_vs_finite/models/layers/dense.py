@@ -6,9 +6,14 @@ import math
 import flax.linen as nn
 import jax
 
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
-from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
+from ntk_vs_finite.models.layers import tangents
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
+from ntk_vs_finite.models.layers.tangents import StaxLayer
 from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
 
 
@@ -24,7 +29,9 @@ class Dense(Layer):
     def _spec(self, context: LayerContext) -> AffineSpec:
         return AffineSpec((math.prod(context.shape), *context.widths), first=context.number == 1)
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         spec = self._spec(context)
         name = "read_out" if spec.last else f"layer_{context.number}"
         return Affine(spec, scaling, name=name)(h.reshape(len(h), -1))

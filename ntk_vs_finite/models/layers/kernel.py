@@ -18,10 +18,14 @@ import jax
 import jax.numpy as jnp
 
 from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
 from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
-from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
-from ntk_vs_finite.models.parameterizations import Parameterization
+from ntk_vs_finite.models.parameterizations import Parameterization, Scaling
 
 # Layers are compiled in segments of this length, so a deep network reuses a few small programs.
 _SEGMENT_LENGTH = 12
@@ -120,7 +124,9 @@ class _SplitLayers(NamedTuple):
 class _KeepEqualPositions(Layer):
     """The identity function, whose kernel drops the entries between different positions."""
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         return h
 
     def stax(self, context: LayerContext, scaling: Scaling) -> StaxLayer:

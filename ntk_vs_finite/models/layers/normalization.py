@@ -6,10 +6,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
+from ntk_vs_finite.models.layers import tangents
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+)
 from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
-from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
+from ntk_vs_finite.models.parameterizations import Scaling
 
 EPSILON = 1e-6  # Flax's default. It is part of the layer's function, and so of its kernel too.
 
@@ -22,7 +26,9 @@ class LayerNorm(Layer):
     position.
     """
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         h = (h - h.mean(-1, keepdims=True)) * jax.lax.rsqrt(h.var(-1, keepdims=True) + EPSILON)
         parent.sow("intermediates", "normalized", h)  # The memory estimate counts what is sown.
         return h

@@ -6,11 +6,16 @@ import flax.linen as nn
 import jax
 
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
-from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
-from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
+from ntk_vs_finite.models.layers import tangents
+from ntk_vs_finite.models.layers.base import (
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
 from ntk_vs_finite.models.layers.convolution import IntOrPair, WindowedLayer, as_pair
+from ntk_vs_finite.models.layers.tangents import StaxLayer
+from ntk_vs_finite.models.parameterizations import Scaling
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -27,7 +32,9 @@ class AvgPool(WindowedLayer):
     def __init__(self, size: IntOrPair = 2, stride: IntOrPair | None = None) -> None:
         super().__init__(size, size if stride is None else stride)
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         return nn.avg_pool(h, as_pair(self.size), as_pair(self.stride), "VALID")
 
     def stax(self, context: LayerContext, scaling: Scaling) -> StaxLayer:
@@ -54,7 +61,9 @@ class GlobalAvgPool(Layer):
     spatial = True
     mixes_positions = True
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         return h.mean((1, 2))
 
     def stax(self, context: LayerContext, scaling: Scaling) -> StaxLayer:

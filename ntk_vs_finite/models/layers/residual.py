@@ -8,12 +8,18 @@ import flax.linen as nn
 import jax
 
 from ntk_vs_finite.models.layers import sequential, tangents
-from ntk_vs_finite.models.layers.base import HiddenLayer, InputProperties, Layer, LayerContext, Shape
-from ntk_vs_finite.models.layers.tangents import StaxKernel, StaxLayer
-from ntk_vs_finite.models.parameterizations import Affine, AffineSpec, Scaling
 from ntk_vs_finite.models.layers.attention import Attention
+from ntk_vs_finite.models.layers.base import (
+    HiddenLayer,
+    InputProperties,
+    Layer,
+    LayerContext,
+    Shape,
+)
 from ntk_vs_finite.models.layers.convolution import Conv
 from ntk_vs_finite.models.layers.dense import Dense
+from ntk_vs_finite.models.layers.tangents import StaxLayer
+from ntk_vs_finite.models.parameterizations import Scaling
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -32,7 +38,9 @@ class Residual(Layer):
     def __init__(self, *layers: Layer) -> None:
         object.__setattr__(self, "layers", layers)
 
-    def flax(self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module) -> jax.Array:
+    def flax(
+        self, h: jax.Array, context: LayerContext, scaling: Scaling, parent: nn.Module
+    ) -> jax.Array:
         return h + sequential.apply_flax(self.layers, h, context, scaling, parent)
 
     def stax(self, context: LayerContext, scaling: Scaling) -> StaxLayer:

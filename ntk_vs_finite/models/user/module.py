@@ -107,7 +107,9 @@ class UserModule(Model):
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:
             with blaming(f"model.module(width={width}) on inputs {(_BATCH, *x.shape[1:])}"):
-                _check_shapes_and_dtypes(self.network(width, outputs, math.nan), x.shape[1:], outputs)
+                _check_shapes_and_dtypes(
+                    self.network(width, outputs, math.nan), x.shape[1:], outputs
+                )
         with blaming(f"model.module(width={widths[0]}) on a single point"):
             mixes = probing.mixes_points(self.network(widths[0], outputs, math.nan), x)
         if mixes:
@@ -154,7 +156,9 @@ def _check_shapes_and_dtypes(network: nn.Module, shape: Shape, outputs: int) -> 
             f"so it needs two modes. {_ADD_TRAIN_ARGUMENT}"
         )
     try:
-        traced = jax.jit(functools.partial(forward.apply_eval, network)).trace(params, x, statistics)
+        traced = jax.jit(functools.partial(forward.apply_eval, network)).trace(
+            params, x, statistics
+        )
     except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError):
         raise UserError(
             "model.module draws random numbers or updates its statistics when it is measured, as "

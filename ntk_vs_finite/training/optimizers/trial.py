@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.models.probing import Fingerprint, irregular
+from ntk_vs_finite.models.probing import Fingerprint, pseudorandom_like
 from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, Traits, Update
 from ntk_vs_finite.training.precision import on_host
 
@@ -129,7 +129,7 @@ def _shifts(
 
 @jax.jit
 def _directions(params: Params) -> tuple[Params, Params]:
-    a = jax.tree.map(lambda leaf: irregular(leaf).astype(leaf.dtype), params)
+    a = jax.tree.map(lambda leaf: pseudorandom_like(leaf).astype(leaf.dtype), params)
     return a, jax.tree.map(lambda leaf: 0.25 + jnp.sin(50 * leaf), a)
 
 
