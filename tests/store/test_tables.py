@@ -106,7 +106,7 @@ def test_a_kill_between_two_writes_leaves_a_sound_table(tmp_path, monkeypatch, f
 
 def test_an_older_table_is_noted_as_biased_until_it_is_made_anew(older):
     def noted():
-        return [note for note in ntk_vs_finite.load(older).notes if "earlier release" in note]
+        return [note for note in ntk_vs_finite.load(older).notes if "wrote results.csv" in note]
 
     config = ntk_vs_finite.load(older).config
     with without_figures():
