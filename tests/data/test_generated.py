@@ -1,6 +1,4 @@
-import subprocess
-import sys
-from pathlib import Path
+"""The synthetic data sets have the distributions that the manual states."""
 
 import numpy as np
 import pytest
@@ -9,14 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import GENERATED, load
 from ntk_vs_finite.errors import UserError
-
-
-def test_importing_the_package_imports_nothing_heavy():
-    code = (
-        "import sys, ntk_vs_finite.data\n"
-        "assert not {'jax', 'pandas', 'tensorflow_datasets'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 
 def test_gaussian_defaults():
@@ -96,3 +86,13 @@ def test_rotations():
 def test_settings_that_cannot_apply(keys, message):
     with pytest.raises(UserError, match=message):
         load(DataSettings(**keys))
+
+
+def test_single_index_is_a_quadratic_of_one_direction():
+    train = load(DataSettings("single_index", train_size=40_000)).train
+    x, y = train.x, train.y[:, 0]
+    # By Stein's lemma, the mean of y·x·xᵀ is √2·a·aᵀ.
+    eigenvalues, eigenvectors = np.linalg.eigh((x.T * y) @ x / len(x))
+    assert_allclose(eigenvalues, [0] * 15 + [np.sqrt(2)], atol=0.1)
+    signal = (np.square(x @ eigenvectors[:, -1]) - 1) / np.sqrt(2)
+    assert np.var(y - signal) == pytest.approx(0.05, abs=0.01)

@@ -6,7 +6,6 @@ import io
 import json
 import shutil
 import socket
-import struct
 import sys
 import tempfile
 import time
@@ -15,19 +14,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from data_samples import TINY_IMAGES, TINY_LABELS, idx_bytes, load_unscaled
 from etils.epath import backend, gpath
 from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_array_equal
 from PIL import Image
+from support import DATA
 from tensorflow_datasets.core.utils import gcs_utils
 
-from ntk_vs_finite.config import DataSettings
-from ntk_vs_finite.data import load
 from ntk_vs_finite.errors import UserError
 
-TFDS = Path(__file__).parents[1] / "fixtures" / "tfds"
-IMAGES = (10 * np.arange(18).reshape(-1, 1, 1) + np.arange(12).reshape(4, 3)).astype(np.uint8)
-LABELS = np.arange(18, dtype=np.uint8) % 3
+TFDS = DATA / "tfds"
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +59,6 @@ def buckets(tmp_path_factory, monkeypatch):
     return Buckets
 
 
-def read(path, name, **keys):
-    return load(DataSettings(name=name, path=path and str(path), **{"standardize": False} | keys))
-
-
 def assert_same_arrays(one, other):
     for split in ("train", "test"):
         for field in ("x", "y", "labels"):
@@ -73,32 +66,32 @@ def assert_same_arrays(one, other):
             assert_array_equal(*arrays, strict=True)
 
 
-def numbers(split):
-    """Which of `IMAGES` a split holds: tensorflow-datasets shuffles them as it prepares."""
+def image_numbers(split):
+    """Which of `TINY_IMAGES` a split holds: tensorflow-datasets shuffles them as it prepares."""
     return (split.x[:, 0, 0, 0] // 10).astype(int)
 
 
 @pytest.mark.parametrize("name", ["tiny_shapes", "tiny_records", "tiny_records:1.0.0"])
 @pytest.mark.parametrize("own_folder", [False, True])
 def test_a_prepared_set(name, own_folder):
-    data = read(TFDS / name.partition(":")[0] if own_folder else TFDS, name)
+    data = load_unscaled(TFDS / name.partition(":")[0] if own_folder else TFDS, name)
     assert (data.name, data.classes) == (name, ("square", "circle", "star"))
-    assert sorted(numbers(data.train)) == list(range(12))
-    assert sorted(numbers(data.test)) == list(range(12, 18))
+    assert sorted(image_numbers(data.train)) == list(range(12))
+    assert sorted(image_numbers(data.test)) == list(range(12, 18))
     for split in (data.train, data.test):
-        assert_array_equal(split.x, IMAGES[numbers(split), ..., None])
-        assert_array_equal(split.labels, LABELS[numbers(split)])
+        assert_array_equal(split.x, TINY_IMAGES[image_numbers(split), ..., None])
+        assert_array_equal(split.labels, TINY_LABELS[image_numbers(split)])
 
 
 def test_a_subset_of_a_prepared_set():
-    data = read(TFDS, "tiny_shapes:1.0.0", task="parity", train_size=6, test_size=3)
+    data = load_unscaled(TFDS, "tiny_shapes:1.0.0", task="parity", train_size=6, test_size=3)
     assert (len(data.train), len(data.test), data.classes) == (6, 3, ("even", "odd"))
-    assert_array_equal(data.train.labels, LABELS[numbers(data.train)] % 2)
+    assert_array_equal(data.train.labels, TINY_LABELS[image_numbers(data.train)] % 2)
 
 
 def test_validation_stands_in_for_withheld_test_labels():
-    data = read(TFDS, "tiny_withheld")
-    assert sorted(numbers(data.test)) == [18, 19, 20]
+    data = load_unscaled(TFDS, "tiny_withheld")
+    assert sorted(image_numbers(data.test)) == [18, 19, 20]
     assert "validation split" in data.notes[0]
 
 
@@ -112,7 +105,7 @@ def test_validation_stands_in_for_withheld_test_labels():
 )
 def test_tfds_faults(name, path, message):
     with pytest.raises(UserError, match=message):
-        read(path, name)
+        load_unscaled(path, name)
 
 
 def test_a_truncated_prepared_set(tmp_path):
@@ -120,25 +113,26 @@ def test_a_truncated_prepared_set(tmp_path):
     (shard,) = tmp_path.glob("*/*/*train.array_record*")
     shard.write_bytes(shard.read_bytes()[:500])
     with pytest.raises(UserError, match="truncated or damaged"):
-        read(tmp_path, "tiny_shapes")
+        load_unscaled(tmp_path, "tiny_shapes")
 
 
 def write_idx(folder, train, test):
     for prefix, rows in (("train", train), ("t10k", test)):
-        for part, array in (("images-idx3", IMAGES[rows]), ("labels-idx1", LABELS[rows])):
-            header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-            (folder / f"{prefix}-{part}-ubyte").write_bytes(header + array.tobytes())
+        for part, array in (("images-idx3", TINY_IMAGES[rows]), ("labels-idx1", TINY_LABELS[rows])):
+            (folder / f"{prefix}-{part}-ubyte").write_bytes(idx_bytes(array))
 
 
-def test_tfrecord_gives_the_arrays_of_its_idx_files(tmp_path):
-    records = read(TFDS, "tiny_records")
+def test_tfrecord_gives_the_arrays_of_its_idx_files(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)  # Importing it now fails.
+    records = load_unscaled(TFDS, "tiny_records")
     write_idx(tmp_path, np.arange(12), np.arange(12, 18))
-    assert_same_arrays(records.canonical(), read(tmp_path, "tiny_records").canonical())
+    assert_same_arrays(records.canonical(), load_unscaled(tmp_path, "tiny_records").canonical())
 
-    write_idx(tmp_path, numbers(records.train), numbers(records.test))
+    write_idx(tmp_path, image_numbers(records.train), image_numbers(records.test))
     keys = {"train_size": 7, "test_size": 4, "standardize": True, "task": "parity"}
-    assert_same_arrays(read(TFDS, "tiny_records", **keys), read(tmp_path, "tiny_records", **keys))
-    assert "tensorflow" not in sys.modules
+    assert_same_arrays(
+        load_unscaled(TFDS, "tiny_records", **keys), load_unscaled(tmp_path, "tiny_records", **keys)
+    )
 
 
 @pytest.fixture
@@ -163,7 +157,7 @@ def test_several_shards_of_a_set_that_does_not_name_its_format(tmp_path, shard):
     info["splits"][0]["shardLengths"] = ["1", "11"]
     del info["fileFormat"]
     shard.with_name("dataset_info.json").write_text(json.dumps(info))
-    assert_same_arrays(read(tmp_path, "tiny_records"), read(TFDS, "tiny_shapes"))
+    assert_same_arrays(load_unscaled(tmp_path, "tiny_records"), load_unscaled(TFDS, "tiny_shapes"))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +173,7 @@ def test_several_shards_of_a_set_that_does_not_name_its_format(tmp_path, shard):
 def test_a_damaged_tfrecord_file(tmp_path, shard, damage, message):
     shard.write_bytes(damage(shard.read_bytes()))
     with pytest.raises(UserError, match=rf"train split is truncated or damaged.*{message}"):
-        read(tmp_path, "tiny_records")
+        load_unscaled(tmp_path, "tiny_records")
 
 
 @pytest.mark.parametrize(
@@ -189,7 +183,7 @@ def test_a_damaged_tfrecord_file(tmp_path, shard, damage, message):
 def test_a_data_folder_in_a_bucket(buckets, tmp_path, monkeypatch, name, path):
     shutil.copytree(TFDS / name, buckets.root / "made-up" / "data" / name)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    assert_same_arrays(read(path, name), read(TFDS, name))
+    assert_same_arrays(load_unscaled(path, name), load_unscaled(TFDS, name))
     assert not list(tmp_path.iterdir())
 
 
@@ -205,7 +199,7 @@ def pretend_tensorflow(monkeypatch, installed):
 def test_preparing_needs_tensorflow(tmp_path, monkeypatch):
     pretend_tensorflow(monkeypatch, installed=False)
     with pytest.raises(UserError, match=r"pip install tensorflow.*IDX files as data\.path"):
-        read(tmp_path, "mnist")
+        load_unscaled(tmp_path, "mnist")
     assert not list(tmp_path.iterdir())
 
 
@@ -227,7 +221,7 @@ class Unprepared(tfds.core.GeneratorBasedBuilder):
         return {"train": self._generate_examples()}
 
     def _generate_examples(self):
-        for i, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
+        for i, (image, label) in enumerate(zip(TINY_IMAGES, TINY_LABELS, strict=True)):
             png = io.BytesIO()
             Image.fromarray(image).save(png, "PNG")
             yield i, {"image": png.getvalue(), "label": int(label)}
@@ -245,8 +239,8 @@ def downloads(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("folder", ["named", None])
 def test_preparing_writes_only_into_the_data_folder(tmp_path, downloads, folder):
-    data = read(folder and tmp_path / folder, "unprepared")
-    assert sorted([*numbers(data.train), *numbers(data.test)]) == list(range(18))
+    data = load_unscaled(folder and tmp_path / folder, "unprepared")
+    assert sorted([*image_numbers(data.train), *image_numbers(data.test)]) == list(range(18))
     [written] = tmp_path.iterdir()
     assert written.name == (folder or "default")
     assert downloads == [written / "downloads"]
@@ -254,19 +248,19 @@ def test_preparing_writes_only_into_the_data_folder(tmp_path, downloads, folder)
 
 def test_readers_that_start_together_prepare_once(tmp_path, downloads):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        one, other = pool.map(read, [tmp_path / "named"] * 2, ["unprepared"] * 2)
+        one, other = pool.map(load_unscaled, [tmp_path / "named"] * 2, ["unprepared"] * 2)
     assert len(downloads) == 1
     assert_same_arrays(one, other)
 
 
 def test_preparing_does_not_ask_the_bucket_of_tfds(tmp_path, downloads, buckets, monkeypatch):
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)  # As in other versions of TFDS.
-    read(tmp_path / "named", "unprepared")
+    load_unscaled(tmp_path / "named", "unprepared")
     assert len(downloads) == 1
     assert not buckets.asked
 
 
 def test_nothing_is_prepared_in_a_bucket(tmp_path, downloads):
     with pytest.raises(UserError, match="not prepared in gs://made-up/data"):
-        read("gs://made-up/data", "unprepared")
+        load_unscaled("gs://made-up/data", "unprepared")
     assert not list(tmp_path.iterdir())

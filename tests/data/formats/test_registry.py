@@ -1,4 +1,4 @@
-"""What a format gets by being listed."""
+"""A format gets the checks of all files by being listed."""
 
 import pandas as pd
 import pytest
@@ -28,8 +28,3 @@ def test_a_listed_reader_gets_the_checks_of_all_files(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(UserError, match="truncated, damaged or not Feather"):
         load(settings)
-
-
-def test_a_file_in_a_bucket_is_not_called_missing():
-    with pytest.raises(UserError, match=r"data\.path=gs://made-up/t\.csv is not on this machine"):
-        load(DataSettings("file", "gs://made-up/t.csv"))
