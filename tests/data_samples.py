@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from scipy.io import savemat
 from support import DATA
 
@@ -111,3 +112,23 @@ def save_npy(folder, arrays):
 def idx_bytes(array):
     """Returns the contents of an IDX file that holds an array of bytes."""
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def save_cifar(folder, files=None, coarse=()):
+    """Saves `IMAGES` as CIFAR batches. `files` gives the rows of each, by its name."""
+    files = files or {"data_batch_1": slice(5), "data_batch_2": slice(5, 12), "test_batch": TEST}
+    for name, rows in files.items():
+        records = (
+            bytes([*coarse, label]) + b"".join(image[..., c].tobytes() for c in range(3))
+            for image, label in zip(IMAGES[rows], LABELS[rows], strict=True)
+        )
+        (folder / f"{name}.bin").write_bytes(b"".join(records))
+    return folder
+
+
+def save_images(folder, images=IMAGES, labels=WORDS):
+    """Saves images as PNG files in a subfolder for each label."""
+    for i, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{i:02}.PNG")
+    return folder

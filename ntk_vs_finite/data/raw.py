@@ -87,6 +87,7 @@ class RawSplit:
 
     @property
     def has_text_labels(self) -> bool:
+        """Whether `y` holds the names of classes, and not numbers."""
         return self.y.dtype.kind == "U"
 
 

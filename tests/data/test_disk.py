@@ -4,7 +4,16 @@ import gzip
 
 import pandas as pd
 import pytest
-from data_samples import CLEAN, CLEAN_BODY, CLEAN_FRAME, PLOTS_TEXTS
+from data_samples import (
+    CLEAN,
+    CLEAN_BODY,
+    CLEAN_FRAME,
+    IMAGES,
+    PLOTS_TEXTS,
+    load_path,
+    save_cifar,
+    save_images,
+)
 
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data import disk, load
@@ -39,3 +48,16 @@ def test_gzipped_truncated_and_too_large(read_file, assert_reads_as_csv, monkeyp
     monkeypatch.setattr(disk, "SIZE_LIMIT", 5000)
     with pytest.raises(UserError, match=r"unpacks to.*over the limit"):
         read_file(gzip.compress((text + "\n" * 5000).encode()), f"{file}.gz")
+
+
+@pytest.mark.parametrize(
+    ("save", "file"), [(save_images, "ash/00.PNG"), (save_cifar, "test_batch.bin")]
+)
+def test_images_that_are_too_large_or_truncated(tmp_path, monkeypatch, save, file):
+    path = save(tmp_path) / file
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="over the limit"):
+        patch.setattr(disk, "SIZE_LIMIT", IMAGES.nbytes - 1)
+        load_path(tmp_path)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UserError, match=f"{file} is truncated"):
+        load_path(tmp_path)

@@ -90,6 +90,7 @@ def parse_lines(lines: NumberedLines, path: Path, options: ReadOptions) -> RawTa
 
 @contextlib.contextmanager
 def _explaining_parse_errors(path: Path) -> Iterator[None]:
+    """Turns the errors of pandas and of the `csv` module into `UserError`s."""
     try:
         yield
     except UserError:

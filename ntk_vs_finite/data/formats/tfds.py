@@ -154,6 +154,7 @@ def _open_records(builder: DatasetBuilder, split: str) -> SerializedRecords:
 
 @contextlib.contextmanager
 def _explaining_damage(name: str) -> Iterator[None]:
+    """Turns the errors of reading the split `name` into `UserError`s."""
     try:
         yield
     except UserError:

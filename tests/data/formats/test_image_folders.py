@@ -2,18 +2,10 @@
 
 import numpy as np
 import pytest
-from data_samples import IMAGES, LABELS, TEST, TRAIN, WORDS, load_path
+from data_samples import IMAGES, LABELS, TEST, TRAIN, WORDS, load_path, save_images
 from PIL import Image
 
-from ntk_vs_finite.data import disk
 from ntk_vs_finite.errors import UserError
-
-
-def save_images(folder, images=IMAGES, labels=WORDS):
-    for i, (image, label) in enumerate(zip(images, labels, strict=True)):
-        (folder / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / str(label) / f"{i:02}.PNG")
-    return folder
 
 
 @pytest.mark.parametrize("x", [IMAGES, IMAGES[..., 0], IMAGES[..., 0] * np.uint16(200)])
@@ -59,14 +51,4 @@ def test_folders_above_the_classes(tmp_path):
     assert "deeper folders" in load_path(tmp_path).notes[0]
     (tmp_path / "more").rename(tmp_path / "seg_test")
     with pytest.raises(UserError, match=r"look like splits.*data\.test_path"):
-        load_path(tmp_path)
-
-
-def test_images_that_are_too_large_or_truncated(tmp_path, monkeypatch):
-    path = save_images(tmp_path) / "ash/00.PNG"
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="over the limit"):
-        patch.setattr(disk, "SIZE_LIMIT", IMAGES.nbytes - 1)
-        load_path(tmp_path)
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(UserError, match=r"ash/00\.PNG is truncated"):
         load_path(tmp_path)
