@@ -7,6 +7,8 @@ import numpy as np
 
 from ntk_vs_finite import values
 from ntk_vs_finite.analysis.limits import Limits
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.estimators import permutation
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.limit import Networks
 from ntk_vs_finite.store.fields import Measurement
@@ -50,9 +52,14 @@ def of_start(limits: Limits, record: WidthRecord, start: Measurement) -> Iterato
 
 
 def of_steps(record: WidthRecord, start: Measurement, step: int, twins: Networks) -> Iterator[str]:
-    """By the first recorded step, each network should have moved as its twin has."""
+    """By the first recorded step, each network should have moved as its twin has.
+
+    Raises:
+      UserError: If only the order of the rows can explain that they have not.
+    """
     if (now := record.measurement(step)) is None:
         return
+    _check_row_order(record, start, step, now, twins)
     own, theirs = ((z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins.train))
     if not theirs.any(1).all():
         return
@@ -74,6 +81,36 @@ def of_steps(record: WidthRecord, start: Measurement, step: int, twins: Networks
             f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: {where} not "
             "moved the way that their twins' have. Check that the config has your objective and "
             f"optimiser, and the Recorder your targets and batches. {_SO}"
+        )
+
+
+def wrong_row_order(evidence: str) -> UserError:
+    """The error for rows that are out of order. `evidence` names the call and what it shows."""
+    return UserError(
+        f"finish(): {evidence}. So the rows seem to be in another order than in the Recorder's "
+        "data, as from a loader that shuffles. Nothing was removed. Evaluate without shuffling, "
+        "add each affected member again from step 0, and finish again."
+    )
+
+
+def _check_row_order(
+    record: WidthRecord, start: Measurement, step: int, now: Measurement, twins: Networks
+) -> None:
+    """Networks that move as their twins do on the training rows must do so on the test rows."""
+
+    def columns(z: np.ndarray) -> np.ndarray:
+        """`(members, points, outputs)` as `(points, members · outputs)`."""
+        return z.swapaxes(0, 1).reshape(z.shape[1], -1)
+
+    if permutation.misses_prediction(
+        observed=columns(now["test"] - start["test"]),
+        predicted=columns(twins.test - twins.untrained),
+        reference_observed=columns(now["train"] - start["train"]),
+        reference_predicted=columns(twins.train - start["train"]),
+    ):
+        raise wrong_row_order(
+            f"the test outputs of add(width={record.folder.width}, step={step}) have not moved "
+            "row by row as their twins' have, although the train outputs have"
         )
 
 

@@ -9,6 +9,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import first_line
 from ntk_vs_finite.estimators import features, gibbs
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.recording import row_order
 
 
 def checked(name: str, given: ArrayLike, points: int) -> np.ndarray:
@@ -61,4 +62,10 @@ def _moved(h: np.ndarray, h0: np.ndarray) -> list[float]:
     """The RMS of the change, and of the start."""
     if h.shape != h0.shape:
         raise ValueError(f"a hidden layer has the shape {h.shape}, and at step 0 had {h0.shape}.")
+    if h is not h0 and row_order.layer_is_permuted(h, h0):
+        raise ValueError(
+            "hidden has its rows in another order than at step 0, as from a loader that shuffles. "
+            "This call stored nothing. Evaluate without shuffling and add the step again, or begin "
+            "again from step 0 if that was shuffled too."
+        )
     return [np.sqrt(np.square(array, dtype=np.float64).mean()) for array in (h - h0, h0)]

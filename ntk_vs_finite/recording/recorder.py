@@ -16,7 +16,7 @@ from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.finite import identity
 from ntk_vs_finite.models import probing
-from ntk_vs_finite.recording import assembly, description, measuring
+from ntk_vs_finite.recording import assembly, audit, description, measuring
 from ntk_vs_finite.recording.log import MemberLog
 from ntk_vs_finite.store import growth, record
 from ntk_vs_finite.store.folder import Folder, Summary
@@ -91,10 +91,17 @@ class Recorder:
         return MemberLog(self._folder, values.width(width), member).steps()
 
     def finish(self) -> api.Run:
-        """Analyses and reports all that has been added. More may be added after it."""
+        """Analyses and reports all that has been added. More may be added after it.
+
+        Raises:
+          UserError: If the record is incomplete, has rows out of order, or repeats a member. All
+            that was added stays in the folder.
+        """
         with explaining_disk_errors():
             with self._folder.locked():
-                study = self._assemble(assembly.by_width(MemberLog.all_in(self._folder)))
+                logs = assembly.by_width(MemberLog.all_in(self._folder))
+                self._audit(logs)
+                study = self._assemble(logs)
                 record.check_readable(study, self._folder)
             experiment.execute(study, self._folder, "analyze", None)
         return api.Run(self._folder, study)
@@ -197,7 +204,7 @@ class Recorder:
         self._rate(one.width)  # A bad rate_factor is refused before this network trains.
         if (model := self._study.model.analytic) is not None:
             model.widths(one.width, self._targets.shape[1])
-        if one.has(0) and not probing.close(train, one.read(0)["train"]):
+        if one.has(0) and not _same_start(one, train, layers):
             log.warning(
                 "%s starts another network. The last one's steps are now in %s.",
                 one.call(0),
@@ -205,6 +212,16 @@ class Recorder:
             )
         if layers:
             one.write_first_layers(layers)
+
+    def _audit(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
+        """Raises UserError if members are repeated, or their rows are out of order."""
+        data, recipe, model = self._ordered, self._study.recipe, self._study.model.analytic
+        # A centred model with no hidden layer moves the same way from every initialisation.
+        if not (recipe.center and model is not None and not model.hidden):
+            for members in logs.values():
+                audit.check_members_differ(members)
+        targets = {split: recipe.objective.targets(data, data.split(split)) for split in SPLITS}
+        audit.RowOrderAudit(data, targets, recipe.objective.quadratic).check(logs)
 
     def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Study:
         """The study of what was added, once its checkpoints are written."""
@@ -238,6 +255,18 @@ def _path_points(study: Study, rate: float, train_size: int) -> np.ndarray:
     """Marks the steps between which the path is measured. Of a sparse record, all are used."""
     on_path = study.schedule(rate, train_size).on_path
     return np.ones_like(on_path) if study.sparse_path else on_path
+
+
+def _same_start(member: MemberLog, train: np.ndarray, layers: Sequence[np.ndarray]) -> bool:
+    """Whether a new step 0 repeats the stored one, so that the later steps still belong to it."""
+    stored = member.read(0)
+    if not probing.close(train, stored["train"]):
+        return False
+    if not layers or "feature_size" not in stored:
+        return True
+    return len(layers) == len(stored["feature_size"]) and all(
+        map(probing.close, layers, member.first_layers())
+    )
 
 
 def _with(study: Study, changes: Mapping[str, object]) -> Study:
