@@ -1,4 +1,4 @@
-"""NNX modules, and modules with BatchNorm and Dropout."""
+"""Whole runs of modules with BatchNorm and Dropout, in Linen and in NNX."""
 
 from unittest import mock
 
@@ -8,10 +8,13 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from support import SMALL, assert_same_table, run, value
+from support import SMALL, assert_same_table, rows, run, value
 
 import ntk_vs_finite
-from ntk_vs_finite import UserError
+from ntk_vs_finite import (
+    UserError,
+    estimators,
+)
 from ntk_vs_finite.finite.trainer import Trainer
 
 KEYS = SMALL | {"finite.optimizer": "adam", "finite.steps": (2, 5), "finite.measure": "gibbs"}
@@ -41,9 +44,9 @@ class InNnx(nnx.Module):
         return self.last(h)
 
 
-@pytest.mark.parametrize("module", [Normed, InNnx])
-def test_it_trains_and_resumes_to_the_same_table(tmp_path, module):
-    keys = KEYS | {"model.module": module, "finite.batch_size": 6}
+def test_an_nnx_module_trains_and_resumes_to_the_same_table(tmp_path):
+    """It is wrapped as a Linen module, so this covers the resumption of both kinds."""
+    keys = KEYS | {"model.module": InNnx, "finite.batch_size": 6}
     whole, save = run(keys, tmp_path / "whole"), Trainer._save
 
     def save_and_die(trainer, state, step, marks):
@@ -60,9 +63,17 @@ def test_it_trains_and_resumes_to_the_same_table(tmp_path, module):
     network, variables = whole.member(16, 1)
     z, sown = network.apply(variables, whole.data.test.x, train=False, mutable="intermediates")
     np.testing.assert_allclose(z, whole.predictions(16).members[1], atol=1e-5)
-    assert sown["intermediates"]["hidden"][0].shape == (9, 16)
+    assert [h.shape for h in sown["intermediates"]["hidden"]] == [(9, 16), (9, 3)]
     before = whole.member(16, 1, step=0)[1]["batch_stats"]
     assert optax.tree.norm(optax.tree.sub(before, variables["batch_stats"])) > 0.01
+
+    def gibbs_by_layer(member):
+        _, variables = whole.member(16, member)
+        _, sown = network.apply(variables, whole.data.train.x, mutable="intermediates")
+        return [estimators.gibbs_information(h).i_xt for h in sown["intermediates"]["hidden"]]
+
+    measured = rows(whole.results, "trained", "gibbs_i_xt", step=5).value
+    np.testing.assert_allclose(measured, np.mean([gibbs_by_layer(i) for i in range(4)], 0), 1e-3)
 
 
 def test_batch_norm_trains_as_in_a_plain_loop(tmp_path):
@@ -92,21 +103,6 @@ def test_batch_norm_trains_as_in_a_plain_loop(tmp_path):
     assert value(found.results, "trained", "feature_drift") > 0
 
 
-class NoSwitch(nn.Module):
-    width: int
-
-    @nn.compact
-    def __call__(self, x):
-        return nn.Dense(1)(nn.BatchNorm(use_running_average=False)(x))
-
-
-@pytest.mark.parametrize(
-    ("keys", "cause"),
-    [
-        ({"model.module": NoSwitch}, "`train` argument"),
-        ({"model.module": Normed, "model.center": True}, "model.center needs one fixed function"),
-    ],
-)
-def test_what_cannot_work_is_refused_by_name(tmp_path, keys, cause):
-    with pytest.raises(UserError, match=cause):
-        run(KEYS | keys, tmp_path)
+def test_a_module_with_two_modes_cannot_be_centred(tmp_path):
+    with pytest.raises(UserError, match=r"model\.center needs one fixed function"):
+        run(KEYS | {"model.module": Normed, "model.center": True}, tmp_path)

@@ -10,7 +10,9 @@ import pytest
 from packaging.requirements import Requirement
 from support import ROOT
 
-from ntk_vs_finite import UserError
+from ntk_vs_finite import (
+    UserError,
+)
 from ntk_vs_finite.models.user.module import UserModule
 
 X = np.random.default_rng(0).normal(size=(8, 3))
