@@ -77,19 +77,21 @@ def command(given: dict[str, object], processes: int = 1) -> tuple[float, Worked
 
 
 def limits(given: dict[str, object]) -> Any:
-    from ntk_vs_finite.analysis.limits import Limits
-    from ntk_vs_finite.study import Study
+    from ntk_vs_finite.limits.kernel_solver import Limits
+    from ntk_vs_finite.plan import Plan
 
-    study = Study.of(config.parse({}, given))
-    return Limits(study, data.load(study.settings.data).canonical(), study.weight_variances[0])
+    study = Plan.from_config(config.parse({}, given), config.Rules())
+    return Limits(
+        study, data.load(study.settings.data).canonical(), study.setup.weight_variances[0]
+    )
 
 
 def means_and_table(solver: str) -> tuple[float, Worked]:
     from ntk_vs_finite.analysis import rows
-    from ntk_vs_finite.analysis.scoring import Scorer
+    from ntk_vs_finite.scoring.scorer import Scorer
 
     own = limits(keys(3000, 1000, solver))
-    taus, scorer = own.study.settings.taus, Scorer(own.data, own.study.recipe, 0)
+    taus, scorer = own.study.settings.taus, Scorer(own.data, own.study.setup.recipe, 0)
 
     def solve() -> tuple[np.ndarray, pd.DataFrame]:
         flowed, posterior = list(own.closed_form.flow(taus)), own.posterior()

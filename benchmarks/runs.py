@@ -11,10 +11,9 @@ import pandas as pd
 import ntk_vs_finite
 from ntk_vs_finite import config
 from ntk_vs_finite.analysis import table
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.widths import as_trained
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.analysis.conclusions import Conclusions
 
 Keys = Mapping[str, Any]
 
@@ -27,14 +26,14 @@ def fashion(train: int, test: int) -> dict[str, Any]:
     return source | {"data.train_size": train, "data.test_size": test}
 
 
-def results(keys: Keys, **arrays: Any) -> Results:
+def results(keys: Keys, **arrays: Any) -> Conclusions:
     settings = config.parse({}, {"finite.measure": (), **keys})
     with tempfile.TemporaryDirectory() as workdir:
         run = ntk_vs_finite.run(config.to_dict(settings), workdir, mode="train", **arrays)
         folder = Folder.at(workdir)
-        study = as_trained(Study.of(settings), folder)
-        folder.write_results(*table.build(study, run.data.canonical(), folder))
-        return Results.read(study, folder)
+        limits = Plan.from_config(settings, config.Rules()).as_trained(folder).limits
+        folder.write_results(*table.build(limits, run.data.canonical(), folder))
+        return Conclusions.read(limits, folder)
 
 
 def last(rows: pd.DataFrame, quantity: str, split: str = "test") -> Any:
@@ -42,5 +41,5 @@ def last(rows: pd.DataFrame, quantity: str, split: str = "test") -> Any:
     return rows[(rows.quantity == quantity) & (rows.split == split)].iloc[-1]
 
 
-def of(found: Results, ensemble: str) -> pd.DataFrame:
+def of(found: Conclusions, ensemble: str) -> pd.DataFrame:
     return found.table[found.table.ensemble == ensemble]

@@ -20,15 +20,17 @@ POINTS, TEST, CLASSES, STEPS = 1000, 500, 10, 500
 def problem(networks: int) -> tuple[Any, ...]:
     """The study, its rate, both kernels, the targets, and `(points, networks, k)` starts."""
     from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-    from ntk_vs_finite.study import Study
+    from ntk_vs_finite.plan import Plan
 
     keys = {"finite.objective": "cross_entropy", "finite.steps": STEPS}
-    study, rng = Study.of(config.parse({}, keys)), np.random.default_rng(0)
+    study, rng = Plan.from_config(config.parse({}, keys), config.Rules()), np.random.default_rng(0)
     x = data.load(config.DataSettings(train_size=POINTS, test_size=TEST))
     targets = np.eye(CLASSES)[x.train.x[:, :CLASSES].argmax(1)]
-    network = InfiniteNetwork(study.model, 1.5)
+    network = InfiniteNetwork(study.setup.model, 1.5)
     ntk, cross = network.train(x.train.x).ntk, network.test(x.test.x, x.train.x).ntk
-    rate = study.step_rule.rate(study.recipe.curvature(np.linalg.eigvalsh(ntk)[-1], POINTS, POINTS))
+    rate = study.setup.step_rule.rate(
+        study.setup.recipe.curvature(np.linalg.eigvalsh(ntk)[-1], POINTS, POINTS)
+    )
     starts = (rng.standard_normal((n, networks, CLASSES)) for n in (POINTS, TEST))
     return study, rate, ntk, cross, targets, *starts
 
@@ -46,7 +48,9 @@ def ours(networks: int) -> tuple[float, Any]:
     study, rate, ntk, cross, targets, train, test = problem(networks)
 
     def solve() -> np.ndarray:
-        [end] = walk.walk(study.recipe, study.schedule(rate, POINTS), ntk, targets, train)
+        [end] = walk.walk(
+            study.setup.recipe, study.setup.schedule(rate, POINTS), ntk, targets, train
+        )
         return np.concatenate([train + end.moved, test + np.tensordot(cross, end.alpha, 1)])
 
     return clocked(solve)

@@ -7,19 +7,19 @@ import numpy as np
 
 from benchmarks.harness import cost, timed
 from ntk_vs_finite import config, data
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.plan import Plan
 
 STEPS = 100
 
 
-def problem(points: int, width: int, members: int) -> tuple[Study, data.Dataset]:
+def problem(points: int, width: int, members: int) -> tuple[Plan, data.Dataset]:
     settings = config.parse(
         {
             "data": {"train_size": points, "test_size": points},
             "finite": {"widths": width, "members": members, "learning_rate": 1e-4},
         }
     )
-    return Study.of(settings), data.load(settings.data)
+    return Plan.from_config(settings, config.Rules()), data.load(settings.data)
 
 
 def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
@@ -31,7 +31,7 @@ def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
 
     study, dataset = problem(points, width, members)
     ensemble = Ensemble.of(study, dataset, 1.5, width, Devices.of(jax.devices()))
-    block = study.timetable.schedule(1e-4).block(0, STEPS)
+    block = study.setup.timetable.schedule(1e-4).block(0, STEPS)
     states = [ensemble.init()]
 
     def train() -> None:
@@ -45,7 +45,7 @@ def optax_loop(points: int, width: int, members: int) -> tuple[float, Any]:
     import optax
 
     study, dataset = problem(points, width, members)
-    module, optimizer = study.model.network(width, 1, 1.5), optax.sgd(1e-4)
+    module, optimizer = study.setup.model.network(width, 1, 1.5), optax.sgd(1e-4)
     x, y = (jax.numpy.asarray(a, np.float32) for a in (dataset.train.x, dataset.train.y))
 
     @jax.jit
@@ -128,14 +128,17 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
             "max_tau": "inf",
         },
     }
-    model, arrays = Study.of(config.parse(given)).model.analytic, slow_problem()
+    model, arrays = (
+        Plan.from_config(config.parse(given), config.Rules()).model.analytic,
+        slow_problem(),
+    )
     top = spectrum.largest_eigenvalue(kernels.InfiniteNetwork(model, 1.0), arrays["train"][0])
     given["taus"] = (5e4 / top, 1e5 / top)
     with tempfile.TemporaryDirectory() as workdir:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))
         table = ntk_vs_finite.run(given, workdir, mode="analyze", **arrays).results
-    study = Study.of(config.parse(given))
-    steps = study.timetable.schedule(study.step_rule.rate(top))
+    study = Plan.from_config(config.parse(given), config.Rules())
+    steps = study.setup.timetable.schedule(study.setup.step_rule.rate(top))
     # A round of power iteration is a gradient and its tangent: about three gradients' work.
     rounds = trainer.COLD_ROUNDS + trainer.WARM_ROUNDS * (len(steps.watches()) - 1)
     figures = table[table.width.notna()].set_index(["ensemble", "quantity", "split", "tau"]).value

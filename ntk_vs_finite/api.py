@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config as config_lib
 from ntk_vs_finite import configs, experiment
+from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.analysis.lookup import KernelPair, Lookup, Predictions, When, checked_split
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
@@ -23,12 +24,11 @@ from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report import contents
 from ntk_vs_finite.report.results import Focus, Results
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.widths import as_trained
-from ntk_vs_finite.study import Study
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Run:
     """A run's folder, read on demand. `run` and `load` return one."""
 
     _folder: Folder
-    _study: Study = dataclasses.field(repr=False)
+    _plan: Plan = dataclasses.field(repr=False)
 
     @property
     def workdir(self) -> str:
@@ -45,7 +45,7 @@ class Run:
     @property
     def config(self) -> ConfigDict:
         """A copy of the run's config. Add widths or later times, and `run` it to grow the run."""
-        config = configs.editable(self._study.settings)
+        config = configs.editable(self._plan.settings)
         if config.model.layers is not None:  # A folder holds them as JSON.
             config.model.layers = architectures.read_layers(config.model.layers)
         return config
@@ -58,7 +58,7 @@ class Run:
     @property
     def convergence(self) -> pd.DataFrame:
         """`convergence.csv`, with each row's `verdict` in words and the fit behind it."""
-        return self._results.verdicts
+        return self._results.conclusions.verdicts
 
     @property
     def notes(self) -> list[str]:
@@ -73,7 +73,7 @@ class Run:
     @property
     def regimes(self) -> pd.DataFrame:
         """`regimes.csv`: what the networks become as they widen. Empty with under three widths."""
-        return self._results.regimes
+        return self._results.conclusions.regimes
 
     @property
     def forecast(self) -> pd.DataFrame:
@@ -180,18 +180,25 @@ class Run:
 
     @functools.cached_property
     def _results(self) -> Results:
-        return Results.read(self._study, self._folder)
+        return Results(Conclusions.read(self._plan.limits, self._folder))
 
     @functools.cached_property
     def _restorer(self) -> Restorer:
-        return Restorer(self._study, self.data.canonical())
+        return Restorer(self._plan.setup, self.data.canonical())
 
     @functools.cached_property
     def _lookups(self) -> dict[float, Lookup]:
         """Each keeps its limit once that is solved."""
         return {
-            variance: Lookup(self._study, self.data, self._folder, variance, self._restorer.measure)
-            for variance in self._study.weight_variances
+            variance: Lookup(
+                self._plan.setup,
+                self._plan.limits,
+                self.data,
+                self._folder,
+                variance,
+                self._restorer.measure,
+            )
+            for variance in self._plan.setup.weight_variances
         }
 
     def _lookup(self, weight_variance: float | None) -> Lookup:
@@ -226,11 +233,11 @@ def run(
         raise UserError(f"mode must be one of {', '.join(config_lib.MODES)}, not {mode!r}.")
     source = {} if train is None else {"data.name": experiment.ARRAYS}
     settings, folder = config_lib.parse(config, source), Folder.at(workdir)
-    study = Study.of(settings, folder.rules())
+    plan = Plan.from_config(settings, folder.rules())
     with explaining_disk_errors():
-        data = experiment.load_data(study, folder, mode in config_lib.STARTING_MODES, train, test)
-        experiment.execute(study, folder, mode, data)
-    return Run(folder, as_trained(study, folder))
+        data = experiment.load_data(plan, folder, mode in config_lib.STARTING_MODES, train, test)
+        experiment.execute(plan, folder, mode, data)
+    return Run(folder, plan.as_trained(folder))
 
 
 def load(
@@ -248,9 +255,11 @@ def load(
     folder = Folder.at(workdir)
     given = {"model.module": module, "finite.optimizer": optimizer}
     code = {key: value for key, value in given.items() if value is not None}
-    study = Study.of(config_lib.parse_stored(folder.header()["config"], code), folder.rules())
-    growth.check_settings(folder, study)
-    study = as_trained(study, folder)
+    plan = Plan.from_config(
+        config_lib.parse_stored(folder.header()["config"], code), folder.rules()
+    )
+    growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)
+    plan = plan.as_trained(folder)
     if optimizer is not None:
-        identity.check_optimizer(study, folder.data(), folder)
-    return Run(folder, study)
+        identity.check_optimizer(plan.setup, folder.data(), folder)
+    return Run(folder, plan)

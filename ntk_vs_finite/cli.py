@@ -52,17 +52,17 @@ def _run(given: flags.Command, overrides: dict[str, object]) -> None:
 def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
     # Imported late, so that --help does not wait for JAX.
     from ntk_vs_finite import experiment
-    from ntk_vs_finite.study import Study
+    from ntk_vs_finite.plan import Plan
 
     settings, folder = _settle(given, overrides)
-    study = Study.of(settings, folder.rules())
+    plan = Plan.from_config(settings, folder.rules())
     if given.mode != "report":
         launching.start_jax(given)
         if not job.leads():
             log.setLevel(logging.WARNING)
     starts = given.mode in config.STARTING_MODES and given.config is not None
-    data = experiment.load_data(study, folder, starts)
-    if closing := experiment.execute(study, folder, given.mode, data):
+    data = experiment.load_data(plan, folder, starts)
+    if closing := experiment.execute(plan, folder, given.mode, data):
         print(closing)
 
 

@@ -15,87 +15,87 @@ from ntk_vs_finite.finite.grid import Curvatures
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.infinite import memory as host_memory
 from ntk_vs_finite.infinite import progress, solvers
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import Kernel
+from ntk_vs_finite.limits import LimitChoice, LimitProblem
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 log = logging.getLogger(__name__)
 
 
-def check_task(study: Study, data: Dataset) -> None:
+def check_task(setup: TrainingSetup, data: Dataset) -> None:
     """There must be a device, and the network and the recipe must suit the data."""
     job.check_devices()
-    if study.model.spatial and data.train.x.ndim != 4:
+    if setup.model.spatial and data.train.x.ndim != 4:
         raise UserError(
             f"A convolution needs images, as do pooling and attention, and {data.name} is a table. "
             "Use model.kind=mlp, or set data.image_shape."
         )
-    study.recipe.objective.check(data)
-    if (study.recipe.batch_size or 0) > len(data.train):
+    setup.recipe.objective.check(data)
+    if (setup.recipe.batch_size or 0) > len(data.train):
         raise UserError(
-            f"finite.batch_size={study.recipe.batch_size} is more than the {len(data.train):,} "
+            f"finite.batch_size={setup.recipe.batch_size} is more than the {len(data.train):,} "
             "training points. Lower it, or unset it to take them all."
         )
 
 
-def check_code(study: Study, data: Dataset, run: Folder) -> Study:
-    """The user's network and optimiser must work. Gives the study with what that has shown."""
-    if not (finite := study.settings.finite).widths:
-        return study
-    model, shape = study.model, data.train.x.shape[1:]
+def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
+    """The user's network and optimiser must work. Returns what trying them has shown."""
+    if not (finite := setup.finite).widths:
+        return Observed()
+    model, shape = setup.model, data.train.x.shape[1:]
     model.check_code()
-    model.check(finite.widths, data.train.x, study.recipe.objective.outputs(data))
+    model.check(finite.widths, data.train.x, setup.recipe.objective.outputs(data))
     for caution in model.cautions(shape):
         log.warning(caution)
     has_train_mode = model.detect_train_mode(finite.widths[0], shape)
     if has_train_mode and job.on_first(
-        lambda: any(not h.has_train_mode for h in widths.headers(study, run))
+        lambda: any(not h.has_train_mode for h in widths.headers(setup, run))
     ):
         log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
         has_train_mode = False
     traits = Traits()
-    if study.recipe.optimizer.has_user_code:
-        study.timetable.schedule(1.0)
-        traits = job.on_first(lambda: identity.try_optimizer(study, data))
-    return study.settled(traits, has_train_mode)
+    if setup.recipe.optimizer.has_user_code:
+        setup.timetable.schedule(1.0)
+        traits = job.on_first(lambda: identity.try_optimizer(setup, data))
+    return Observed(traits, has_train_mode)
 
 
-def check_analysis(study: Study, data: Dataset) -> None:
+def check_analysis(limits: LimitChoice, data: Dataset) -> None:
     """Checks that every limit which the run will solve fits on the first process, which solves it.
 
     Raises:
       UserError: If the solver does not fit. The message names settings with which it would.
     """
-    follows_steps = study.settings.finite.widths and (study.has_twins or study.lazy)
-    needs_solver = study.closed_form or study.settings.infinite.nngp or follows_steps
-    if needs_solver and (model := study.model.analytic):
-        model.check_code()
 
-        def check() -> None:
-            for note in solvers.for_analysis(study.settings, model, data, []).notes:
-                log.info(note)
+    def check() -> None:
+        problem = limits.problem
+        for note in KernelSolver(problem, data, problem.setup.weight_variances[0]).method.notes:
+            log.info(note)
 
+    if any(limit.uses_solver for limit in limits.chosen):
         job.on_first(check)
 
 
-def check_kernels(study: Study, data: Dataset) -> None:
+def check_kernels(problem: LimitProblem, data: Dataset) -> None:
     """Each kernel must stay within float64's range. Says how long costly ones will take."""
 
     def check() -> None:
-        networks = list(dict.fromkeys(_infinite_networks(study).values()))
+        networks = list(dict.fromkeys(_kernels(problem).values()))
         for network in networks:
             host_memory.check_tile(network, data.train.x)
             network.check_range(data.train.x)
-        if networks and study.model.spatial:
+        if networks and problem.setup.model.spatial:
             _say_how_long(networks, data)
 
     job.on_first(check)
 
 
-def _say_how_long(networks: list[InfiniteNetwork], data: Dataset) -> None:
+def _say_how_long(networks: list[Kernel], data: Dataset) -> None:
     train, test = len(data.train), len(data.test)
     pairs = len(networks) * train * (train // 2 + test)
     if (seconds := pairs * networks[0].seconds_per_pair(data.train.x)) > progress.LONG_SECONDS:
@@ -107,46 +107,48 @@ def _say_how_long(networks: list[InfiniteNetwork], data: Dataset) -> None:
         )
 
 
-def check_training(study: Study, data: Dataset, run: Folder) -> Curvatures:
+def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatures:
     """The networks must fit, and their steps be stable."""
-    finite, devices = study.settings.finite, Devices.of(jax.devices())
+    setup = problem.setup
+    finite, devices = setup.finite, Devices.of(jax.devices())
     if not finite.widths:
         return {}
     for width in finite.widths:
-        learner = Learner.of(study.model, study.recipe, data, width)
+        learner = Learner.of(setup.model, setup.recipe, data, width)
         device_memory.plan(learner, data, devices, finite.memory_gb, 1)
 
-    curvatures = job.on_first(lambda: _curvatures(study, data, Shelf.of(run, writable=True)))
+    curvatures = job.on_first(lambda: _curvatures(problem, data, Shelf.of(run, writable=True)))
     # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
-    exact = study.recipe.objective.quadratic and study.recipe.optimizer.watched
+    exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.watched
     if exact and not finite.allow_unstable and curvatures:
         variance, width = max(curvatures, key=curvatures.__getitem__)
-        where = f" and width {values.first_width(width)}" if study.matched_by_width else ""
-        study.step_rule.check(curvatures[variance, width], f"σw² = {variance:g}{where}")
-    rates = {study.step_rule.rate(curvature) for curvature in curvatures.values()}
-    saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(study, run)})
-    for rate in rates | saved if study.timetable.timed else {1.0}:
-        study.timetable.schedule(rate)
+        where = f" and width {values.first_width(width)}" if problem.kernel_varies("ntk") else ""
+        setup.step_rule.check(curvatures[variance, width], f"σw² = {variance:g}{where}")
+    rates = {setup.step_rule.rate(curvature) for curvature in curvatures.values()}
+    saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
+    for rate in rates | saved if setup.timetable.timed else {1.0}:
+        setup.timetable.schedule(rate)
     return curvatures
 
 
-def _curvatures(study: Study, data: Dataset, shelf: Shelf) -> Curvatures:
-    ordered, batches = data.canonical(), study.batches(len(data.train))
-    networks = _infinite_networks(study, shelf)
+def _curvatures(problem: LimitProblem, data: Dataset, shelf: Shelf) -> Curvatures:
+    setup = problem.setup
+    ordered, batches = data.canonical(), setup.batches(len(data.train))
+    networks = _kernels(problem, shelf)
     found = {
-        network: solvers.curvature(study.settings, network, ordered, study.recipe, batches)
+        network: solvers.curvature(problem.settings, network, ordered, setup.recipe, batches)
         for network in dict.fromkeys(networks.values())
     }
     return {place: found[network] for place, network in networks.items()}
 
 
-def _infinite_networks(
-    study: Study, shelf: Shelf = NOWHERE
-) -> dict[tuple[float, values.Width], InfiniteNetwork]:
-    """Those that size the steps, by weight variance and width."""
-    model = study.model.analytic
-    if model is None or not study.rate_from_kernel:
+def _kernels(
+    problem: LimitProblem, cache: Shelf = NOWHERE
+) -> dict[tuple[float, values.Width], Kernel]:
+    """The kernels that set the learning rate, by weight variance and width."""
+    setup, kernel = problem.setup, problem.kernel
+    if kernel is None or not problem.rate_from_kernel:
         return {}
-    model.check_code()
-    places = itertools.product(study.weight_variances, study.settings.finite.widths or (1,))
-    return {place: InfiniteNetwork.of(model, *place, shelf) for place in places}
+    setup.model.check_code()
+    grid = itertools.product(setup.weight_variances, setup.finite.widths or (1,))
+    return {place: kernel.from_model(setup.model, *place, cache) for place in grid}

@@ -40,7 +40,9 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="module")
 def without_sharpness():
     """For files that never read it: its program is a third of what a small run compiles."""
-    from ntk_vs_finite.study import Study
+    from ntk_vs_finite.training.setup import TrainingSetup
 
-    with mock.patch.object(Study, "costly", Study.asked):
+    with mock.patch.object(
+        TrainingSetup, "costly_measurements", TrainingSetup.requested_measurements
+    ):
         yield

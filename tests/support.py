@@ -13,7 +13,7 @@ import pandas as pd
 
 import ntk_vs_finite
 from ntk_vs_finite import config
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.plan import Plan
 
 ROOT = pathlib.Path(__file__).parents[1]
 DATA = ROOT / "tests" / "fixtures"
@@ -38,7 +38,7 @@ def settings(keys):
 
 
 def study(keys):
-    return Study.of(settings(keys))
+    return Plan.from_config(settings(keys), config.Rules())
 
 
 @contextlib.contextmanager

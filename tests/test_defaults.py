@@ -24,7 +24,7 @@ def test_each_scheme_starts_from_its_own_variances(scheme, variances):
 
 
 def test_the_report_says_that_standard_is_glorots():
-    assert "Glorot" in study({"model.parameterization": "standard"}).model.description
+    assert "Glorot" in study({"model.parameterization": "standard"}).setup.model.description
 
 
 @pytest.mark.parametrize("keys", [{"finite.batch_size": 3}, {"finite.optimizer": "momentum"}])

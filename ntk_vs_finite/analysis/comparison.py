@@ -1,181 +1,197 @@
-"""The rows of the trained networks, and of everything that they are compared with."""
+"""Scores the real networks and their limits at one weight variance, and takes the gaps."""
 
+import collections
 import dataclasses
-import itertools
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
+import pandas as pd
 
-from ntk_vs_finite import values
-from ntk_vs_finite.analysis import claims, movement, quantities, scoring
-from ntk_vs_finite.analysis.findings import Findings
-from ntk_vs_finite.analysis.limits import Limits
+from ntk_vs_finite.analysis import movement
 from ntk_vs_finite.analysis.modes import Modes
-from ntk_vs_finite.analysis.quantities import Estimates
 from ntk_vs_finite.analysis.rows import Rows
-from ntk_vs_finite.analysis.scoring import Scorer
-from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.limit import Diverges, Limit, Networks, Reached
-from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
+from ntk_vs_finite.scoring import quantities
+from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring.quantities import Estimates
+from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
-from ntk_vs_finite.store.record import WidthRecord
-
-log = logging.getLogger(__name__)
+from ntk_vs_finite.store.record import TrainedEnsemble
 
 
-class Begun(NamedTuple):
-    """A width whose members have all been started, with its measurement at step 0."""
+class Checkpoint(NamedTuple):
+    """One width at one time."""
 
-    record: WidthRecord
-    start: Measurement
-
-
-class Paired(NamedTuple):
-    """What one width's networks are compared with at one step."""
-
-    matched: Estimates
-    twins: Networks
-    ntk: np.ndarray
-    constants: Estimates
+    width: int
+    step: int
+    tau: float
 
 
-@dataclasses.dataclass(frozen=True)
+class Pairing(NamedTuple):
+    """What a limit offers for the gap of one width at one time.
+
+    Attributes:
+      reference: The quantities to subtract from those of the real networks.
+      distances: How far the members' outputs lie from the limit's.
+      counterparts: One network for each member, if the limit has them.
+      ensemble: The quantities of the infinite ensemble, if `reference` is that of the counterparts.
+    """
+
+    reference: Estimates
+    distances: Estimates
+    counterparts: Measurement | None = None
+    ensemble: Estimates | None = None
+
+
+@dataclasses.dataclass
+class ScoredLimit:
+    """One limit's share of the tables.
+
+    Attributes:
+      limit: The limit.
+      rows: Its own rows, and those of its counterparts.
+      pairings: What it offers for the gap at each width and time.
+      ntk_errors: The distance of the members' own NTKs from its NTK.
+      modes: Its rows of `modes.csv`.
+      notes: What the reader should know of it.
+    """
+
+    limit: Limit
+    rows: list[Rows] = dataclasses.field(default_factory=list)
+    pairings: dict[Checkpoint, Pairing] = dataclasses.field(default_factory=dict)
+    ntk_errors: dict[Checkpoint, Estimates] = dataclasses.field(default_factory=dict)
+    modes: list[pd.DataFrame] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
 class Comparison:
-    """All widths at one weight variance."""
+    """Puts the real networks and any limit through the same estimators.
 
-    limits: Limits
-    scorer: Scorer
-    findings: Findings
+    Attributes:
+      trained: The real networks' quantities at each width and time.
+    """
 
-    def rows(self, begun: list[Begun]) -> Iterator[Rows]:
-        if not begun:
-            return
-        if self.limits.study.recorded:
-            self.findings.notes.extend(claims.of_start(self.limits, *begun[-1]))
-        if self.limits.why_no_twins:
-            for one in begun:
-                yield from self._of_width(one, {})
-            return
-        by_width = self.limits.study.matched_by_width
-        for alike in [[one] for one in begun] if by_width else [begun]:
-            record = alike[0].record
-            paired = self._pair(alike, with_modes=alike[-1] is begun[-1])
-            width = values.first_width(record.folder.width) if by_width else None
-            for step, pair in paired[0].items():
-                tau = record.schedule.marks[step]
-                yield Rows("matched", self.limits.weight_variance, width, step, tau, pair.matched)
-            for one, its_own in zip(alike, paired, strict=True):
-                yield from self._of_width(one, its_own)
-        if self.limits.study.recorded and (first := min(paired[-1].keys() - {0}, default=None)):
-            self.findings.notes.extend(claims.of_steps(*begun[-1], first, paired[-1][first].twins))
-
-    def _pair(self, alike: list[Begun], with_modes: bool) -> list[dict[int, Paired]]:
-        """For each of these widths, which share a kernel and steps, its twins at each mark."""
-        record, ends = alike[0].record, np.cumsum([len(one.start["train"]) for one in alike])
-        schedule, width = record.schedule, record.folder.width
-        if not self.limits.study.closed_form:
-            log.info("%s: following the same steps at infinite width.", record.folder.title)
-        limit = self.limits.under_steps(width, record.header.learning_rate)
-        starts = {split: np.concatenate([one.start[split] for one in alike]) for split in SPLITS}
-        try:
-            reached = list(limit.follow(schedule, starts))
-        except Diverges:
-            self.findings.notes.append(
-                f"At a learning rate of {record.header.learning_rate:.4g} and σw² = "
-                f"{self.limits.weight_variance:g} the infinite network diverges, since its kernel "
-                "cannot grow less sharp. So it has no rows: no matched, twin, gap or corrected."
-            )
-            return [{} for _ in alike]
-        if with_modes:
-            self._note_modes(limit, reached, alike[-1].record)
-        constants = self.limits.constants(limit, width)
-        matched = list(self.scorer.of_limit((at.ensemble for at in reached), constants))
-        ntk = limit.ntk(jacobian.ntk_rows(len(self.limits.data.train)))
-        return [
-            {
-                step: Paired(found, at.twins.part(slice(*members)), ntk, constants)
-                for step, found, at in zip(schedule.marks, matched, reached, strict=False)
-            }
-            for members in itertools.pairwise((0, *ends))
-        ]
-
-    def _note_modes(self, limit: Limit, reached: list[Reached], widest: WidthRecord) -> None:
-        modes, width = Modes.of(limit, self.scorer), values.first_width(widest.folder.width)
-        if modes is None:
-            return
-        for (step, tau), at in zip(widest.schedule.marks.items(), reached, strict=True):
-            learned = {"matched": modes.of_limit(at.ensemble)}
-            if step in widest.marks and (now := widest.measurement(step)) is not None:
-                learned["trained"] = modes.learned(now["train"])
-            for ensemble, bands in learned.items():
-                place = Rows(ensemble, self.limits.weight_variance, width, step, tau, {}).place
-                self.findings.add("modes", bands, **place)
-
-    def _of_width(self, begun: Begun, paired: dict[int, Paired]) -> Iterator[Rows]:
-        record, linearized, missing = begun.record, self.limits.study.linearized, 0
-        width = values.first_width(record.folder.width)
-        for step in record.marks:
-            now = record.measurement(step)
-            linear = record.measurement(step, linearized=True) if linearized else None
-            if linearized and linear is None and self.limits.study.settings.finite.allow_unstable:
-                self.findings.notes.append(
-                    f"{record.folder.title}: its linearisation has overflowed or is unfinished, so "
-                    "the later rows of that are left out."
-                )
-            elif linearized and linear is None and now is not None:
-                missing += 1
-            missing += now is None
-            if now is None:
-                continue
-            for name, found in self._compare(begun.start, now, linear, paired.get(step)).items():
-                tau = record.schedule.marks[step]
-                yield Rows(name, self.limits.weight_variance, width, step, tau, found)
-        if missing:
-            self.findings.notes.append(
-                f"{record.folder.title} is unfinished: it lacks {missing} of "
-                f"{len(record.marks)} measurements. The training command resumes it."
-            )
-
-    def _compare(
-        self,
-        start: Measurement,
-        now: Measurement,
-        linear: Measurement | None,
-        paired: Paired | None,
-    ) -> dict[str, Estimates]:
-        """Every ensemble of one width at one step."""
-        trained, objective = self.scorer.of_members(now, start), self.scorer.recipe.objective
-        infinite_ntk = paired.ntk if paired else None
-        moved = scoring.ntk_distances(now, start, infinite_ntk) | movement.so_far(
-            objective, now, start
-        )
-        found = {"trained": trained | moved}
-        distances: Estimates = {}
-        if linear is not None:
-            found["linearized"] = self.scorer.of_members(linear, start)
-            distances = scoring.rms("output_rms_drift", objective, now, linear)
-
-        if paired is None:
-            if linear is not None and not self.limits.study.model.rich:
-                distances |= scoring.distances(objective, now, linear)
-                found["gap"] = distances | _minus(trained, found["linearized"])
-            return found
-
-        twins = paired.twins._asdict()
-        if self.limits.study.sparse_path:
-            del twins["path_length"]
-        twin = self.scorer.of_members(twins, start, paired.constants)
-        if linear is not None:
-            distances |= scoring.rms("output_rms_init", objective, linear, twins)
-        gap = _minus(trained, twin)
-        return found | {
-            "twin": {key: twin[key] for key in twin if key.quantity not in quantities.NO_TWIN},
-            "gap": scoring.distances(objective, now, twins) | distances | gap,
-            "corrected": {key: paired.matched[key] + gap[key] for key in gap},
+    def __init__(
+        self, scorer: Scorer, weight_variance: float, ensembles: Sequence[TrainedEnsemble]
+    ) -> None:
+        self._scorer, self._weight_variance = scorer, weight_variance
+        self._objective = scorer.recipe.objective
+        self._ensembles = {ensemble.width: ensemble for ensemble in ensembles}
+        self.trained = {
+            Checkpoint(ensemble.width, step, tau): self._score_trained(now, ensemble.start)
+            for ensemble in ensembles
+            for step, tau in ensemble.record.schedule.marks.items()
+            if step in ensemble.record.marks and (now := ensemble.measurement(step)) is not None
         }
 
+    def trained_by_step(self) -> Mapping[int, Mapping[int, Estimates]]:
+        """Returns `trained` by step, and then by width."""
+        by_step: dict[int, dict[int, Estimates]] = collections.defaultdict(dict)
+        for at, estimates in self.trained.items():
+            by_step[at.step][at.width] = estimates
+        return by_step
 
-def _minus(one: Estimates, other: Estimates) -> Estimates:
-    return {key: one[key] - other[key] for key in one if key in other}
+    def score(self, limit: Limit, inputs: LimitInputs) -> ScoredLimit:
+        """Solves a limit and scores it, one solution at a time."""
+        scored = ScoredLimit(limit)
+        for solution in limit.solve(inputs):
+            scored.notes += solution.notes
+            scored.modes += self._modes(limit, solution)
+            ensembles = (snapshot.ensemble for snapshot in solution.snapshots)
+            solved = self._scorer.of_limit(
+                (e for e in ensembles if e is not None and not isinstance(e, FittedOutputs)),
+                solution.constants,
+            )
+            for snapshot in solution.snapshots:
+                fit = snapshot.ensemble if isinstance(snapshot.ensemble, FittedOutputs) else None
+                estimates = fit.estimates if fit else snapshot.ensemble and next(solved)
+                if estimates is not None:
+                    place = (solution.width, snapshot.step, snapshot.tau)
+                    scored.rows.append(Rows(limit.name, self._weight_variance, *place, estimates))
+                for at in (at for at in self.trained if at.step == snapshot.step):
+                    if fit and at.width in fit.distances:
+                        scored.pairings[at] = Pairing(fit.estimates, fit.distances[at.width])
+                    elif (counterparts := snapshot.counterparts.get(at.width)) is not None:
+                        self._pair(scored, solution, at, counterparts, estimates)
+        return scored
+
+    def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[Rows]:
+        """Yields the limits' rows, then `trained`, and `gap` and `corrected` where there are any.
+
+        The gaps are taken from the first limit that offers any.
+        """
+        for scored in limits:
+            yield from sorted(scored.rows, key=lambda rows: (rows.ensemble, rows.width or 0))
+        reference = next((s for s in limits if s.pairings and s.limit.wording), None)
+        for at, trained in self.trained.items():
+            ntk_errors = collections.ChainMap(*(s.ntk_errors.get(at, {}) for s in limits))
+            yield self._rows("trained", at, trained | dict(ntk_errors))
+            if reference is None or (pairing := reference.pairings.get(at)) is None:
+                continue
+            gap = {
+                k: v - pairing.reference[k] for k, v in trained.items() if k in pairing.reference
+            }
+            yield self._rows("gap", at, pairing.distances | self._parts(at, pairing, limits) | gap)
+            if pairing.ensemble is not None:
+                yield self._rows("corrected", at, {k: pairing.ensemble[k] + gap[k] for k in gap})
+
+    def _score_trained(self, now: Measurement, start: Measurement) -> Estimates:
+        return (
+            self._scorer.of_members(now, start)
+            | scoring.ntk_distance("ntk_drift", now, start.get("ntk"))
+            | movement.so_far(self._objective, now, start)
+        )
+
+    def _pair(
+        self,
+        scored: ScoredLimit,
+        solution: LimitSolution,
+        at: Checkpoint,
+        counterparts: Measurement,
+        ensemble: Estimates | None,
+    ) -> None:
+        """Scores one width's counterparts, and adds them to `scored`."""
+        now, start = self._measurement(at), self._ensembles[at.width].start
+        reference = self._scorer.of_members(counterparts, start, solution.constants)
+        own = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
+        scored.rows.append(self._rows(scored.limit.counterpart or scored.limit.name, at, own))
+        distances = scoring.distances(self._objective, now, counterparts)
+        scored.pairings[at] = Pairing(reference, distances, counterparts, ensemble)
+        scored.ntk_errors[at] = scoring.ntk_distance("ntk_error", now, solution.ntk)
+
+    def _parts(self, at: Checkpoint, pairing: Pairing, limits: Sequence[ScoredLimit]) -> Estimates:
+        """Splits the distance from the counterparts in two at any linearisation."""
+        between = (s.pairings.get(at) for s in limits if s.limit.role == Role.SAME_WIDTH)
+        linear = next(between, None)
+        if linear is None or linear.counterparts is None or pairing.counterparts is None:
+            return {}
+        objective, halfway = self._objective, linear.counterparts
+        parts = scoring.rms("output_rms_drift", objective, self._measurement(at), halfway)
+        if linear is not pairing:
+            parts |= scoring.rms("output_rms_init", objective, halfway, pairing.counterparts)
+        return parts
+
+    def _modes(self, limit: Limit, solution: LimitSolution) -> Iterator[pd.DataFrame]:
+        """How far the limit, and the widest networks beside it, have learned each band of modes."""
+        if solution.modes is None:
+            return
+        modes = Modes.from_spectrum(*solution.modes, self._scorer)
+        for snapshot in solution.snapshots:
+            assert snapshot.ensemble is not None
+            assert not isinstance(snapshot.ensemble, FittedOutputs)
+            learned = {limit.name: modes.of_limit(snapshot.ensemble)}
+            width, step = max(snapshot.counterparts, default=None), snapshot.step
+            at = next((at for at in self.trained if at[:2] == (width, step)), None)
+            if at is not None:
+                learned["trained"] = modes.learned(self._measurement(at)["train"])
+            for name, bands in learned.items():
+                place = Rows(name, self._weight_variance, width, step, snapshot.tau, {}).place
+                yield bands.assign(**place)[[*place, *bands.columns]]
+
+    def _measurement(self, at: Checkpoint) -> Measurement:
+        now = self._ensembles[at.width].measurement(at.step)
+        assert now is not None
+        return now
+
+    def _rows(self, ensemble: str, at: Checkpoint, estimates: Estimates) -> Rows:
+        return Rows(ensemble, self._weight_variance, *at, estimates)

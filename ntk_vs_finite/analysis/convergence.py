@@ -4,17 +4,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis import extrapolation, laws, places, power_law, regimes, tolerance
+from ntk_vs_finite.analysis import laws, places, power_law, regimes, tolerance
 from ntk_vs_finite.analysis.laws import Gaps, Law
 from ntk_vs_finite.analysis.places import Places, Row
 from ntk_vs_finite.analysis.power_law import Fit, Theory
-from ntk_vs_finite.analysis.quantities import DISTANCES, Key
 from ntk_vs_finite.analysis.tolerance import Scale
+from ntk_vs_finite.limits import extrapolation
+from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
 _FREE = ["exponent", "exponent_low", "exponent_high"]
@@ -26,18 +27,36 @@ _MORE += ["scale", "extrapolated", "narrowest_will_do", "doubted", "step_error",
 _WIDEST_SPAN = 100  # An interval whose ends are further apart than this factor names no width.
 
 
+class GapSources(NamedTuple):
+    """The limits behind a table's gaps, by the names of their rows.
+
+    Attributes:
+      scales: Those whose values the tolerance is a share of. The first that has a quantity counts.
+      fitted: The one that is fitted to the widths as `a + b/width`, if there is one.
+      flow: The one under gradient flow, if the networks approach it as their steps shorten.
+      same_width: Whether the gaps are from networks of the same width, such as linearisations.
+      solved: Whether the gaps are from a limit that is solved, such as that of the twins.
+    """
+
+    scales: tuple[str, ...] = ("matched",)
+    fitted: str | None = None
+    flow: str | None = "infinite"
+    same_width: bool = False
+    solved: bool = True
+
+
 def verdicts(
     table: pd.DataFrame,
     members: int,
     tolerance: float,
     target_rms: float,
     found_regimes: pd.DataFrame | None = None,
-    approaches_flow: bool = True,
+    sources: GapSources = GapSources(),  # noqa: B008
 ) -> pd.DataFrame:
     """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `Law`, and the `verdict`.
 
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
-    that exceeds the widest gap, in a run that `approaches_flow`. No width is given below the
+    that exceeds the widest gap, in a run that approaches the flow. No width is given below the
     narrowest that was trained.
     """
     rows: list[dict[str, Any]] = []
@@ -48,7 +67,7 @@ def verdicts(
             else found_regimes[found_regimes.weight_variance.isin([variance])].itertuples()
         )
         judge = _Judge(
-            places.of(own), members, tolerance, target_rms, next(iter(named), None), approaches_flow
+            places.of(own), members, tolerance, target_rms, next(iter(named), None), sources
         )
         rows += ({"weight_variance": variance} | row for row in judge.rows())
     return pd.DataFrame(rows, columns=COLUMNS + _MORE).astype({"layer": "Int64", "step": "Int64"})
@@ -63,7 +82,7 @@ class _Judge:
     tolerance: float
     target_rms: float
     regime: Any
-    approaches_flow: bool
+    sources: GapSources
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for key, by_time in self.places.get("gap", {}).items():
@@ -77,7 +96,7 @@ class _Judge:
         """It reads the regime's own evidence, so that the two never contradict each other."""
         if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
             return True
-        falling = "twin" in self.places and self.regime.distance_exponent_high < 0
+        falling = self.sources.solved and self.regime.distance_exponent_high < 0
         return self.regime.regime == regimes.UNCLEAR and falling
 
     def _gaps(self, rows: list[Row]) -> Gaps:
@@ -91,27 +110,21 @@ class _Judge:
         """
         if quantity not in DISTANCES:
             return Theory(-1.0)
-        return Theory(
-            -0.5, or_faster=quantity == "output_rms_drift" or self._gaps_from_linearization
-        )
-
-    @property
-    def _gaps_from_linearization(self) -> bool:
-        return "twin" not in self.places and Key("output_rms_drift") in self.places["gap"]
+        return Theory(-0.5, or_faster=quantity == "output_rms_drift" or self.sources.same_width)
 
     def _fit(self, key: Key, time: float, gaps: Gaps, scale: Scale) -> tuple[Fit, Law, str]:
         """The free power law, the theory's law if it names a width, and the verdict."""
         target = self.tolerance * scale.value
         if scale.negligible:
-            whose = "The infinite value" if "matched" in self.places else "The value"
+            whose = "The infinite value" if self.sources.solved else "The value"
             return Fit(""), Law(), f"{whose} is near zero, so a share of it means nothing."
         if np.abs(gaps.values).max() < 1e-5 * scale.value:
             return Fit(""), Law(), "No gap beyond rounding at any width."
-        extrapolated = time in self.places.get("extrapolated", {}).get(key, ())
+        extrapolated = time in self.places.get(self.sources.fitted or "", {}).get(key, ())
         if extrapolated and key.quantity in extrapolation.AVERAGES:
             trained = self._gaps(self.places["trained"][key][time])
             law, verdict = _named(laws.of_extrapolation(trained, target), trained)
-            if self._gaps_from_linearization:
+            if self.sources.same_width:
                 law = law._replace(coefficient=math.nan)  # It is no law of these gaps.
                 verdict += " This width is for the feature-learning limit, not the linearisation."
             return (
@@ -124,7 +137,7 @@ class _Judge:
 
     def _row(self, key: Key, time: float, gaps: Gaps) -> dict[str, Any]:
         scale, theory = (
-            tolerance.scale(self.places, key, time, self.target_rms),
+            tolerance.scale(self.places, self.sources.scales, key, time, self.target_rms),
             self._theory(key.quantity),
         )
         free, law, verdict = self._fit(key, time, gaps, scale)
@@ -154,16 +167,14 @@ class _Judge:
 
     def _step_error(self, key: Key, time: float, gaps: Gaps, scale: float) -> float:
         """NaN unless it exceeds the widest gap."""
+        if self.sources.flow is None:
+            return math.nan
         matched, infinite = (
-            tolerance.limit(self.places, key, (name,)).get(time, math.nan)
-            for name in ("matched", "infinite")
+            tolerance.limit(self.places, key, names).get(time, math.nan)
+            for names in (self.sources.scales[:1], (self.sources.flow,))
         )
         least = max(abs(gaps.values[-1]), gaps.errors[-1], 1e-5 * scale)
-        return (
-            matched - infinite
-            if self.approaches_flow and abs(matched - infinite) > least
-            else math.nan
-        )
+        return matched - infinite if abs(matched - infinite) > least else math.nan
 
 
 def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[Law, str]:

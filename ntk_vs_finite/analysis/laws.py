@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntk_vs_finite.analysis import extrapolation, power_law
+from ntk_vs_finite.analysis import power_law
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.limits import extrapolation
 
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 

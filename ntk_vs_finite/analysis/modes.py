@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.scoring import Scorer
-from ntk_vs_finite.infinite.limit import Limit, Moments, Networks
+from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.scoring.scorer import Scorer
 
 _BANDS = 24
 
@@ -26,11 +26,8 @@ class Modes:
     edges: np.ndarray
 
     @classmethod
-    def of(cls, limit: Limit, scorer: Scorer) -> Self | None:
-        """None where the limit does not know its modes."""
-        if (found := limit.eigenmodes()) is None:
-            return None
-        values, vectors = found
+    def from_spectrum(cls, values: np.ndarray, vectors: np.ndarray, scorer: Scorer) -> Self:
+        """Groups the NTK's rising eigenvalues, with their `(N, modes)` vectors, into bands."""
         edges = np.unique(np.geomspace(1, len(values) + 1, _BANDS + 1).astype(int)[:-1]) - 1
         return cls(scorer, values[::-1], np.ascontiguousarray(vectors[:, ::-1]), edges)
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import Estimates, Key
-from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.estimators import estimate
+from ntk_vs_finite.scoring.quantities import Estimates, Key
+from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import Key
+from ntk_vs_finite.scoring.quantities import Key
 
 
 class Row(NamedTuple):

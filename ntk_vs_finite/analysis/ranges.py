@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import QUANTITIES
+from ntk_vs_finite.scoring.quantities import QUANTITIES
 
 _ROUNDING = 1e-6
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import Estimates
+from ntk_vs_finite.scoring.quantities import Estimates
 
 COLUMNS = "ensemble weight_variance width step tau split layer quantity value stderr".split()  # noqa: SIM905
 

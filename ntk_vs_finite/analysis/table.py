@@ -1,119 +1,160 @@
-"""A run's folder into its table."""
+"""Makes a run's tables from its checkpoints and its limits."""
 
+import collections
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite import values
-from ntk_vs_finite.analysis import (
-    caveats,
-    movement,
-    quantities,
-    ranges,
-    regimes,
-    rich,
-    rows,
-    solved,
-)
-from ntk_vs_finite.analysis.comparison import Begun, Comparison
-from ntk_vs_finite.analysis.findings import Findings
-from ntk_vs_finite.analysis.limits import Limits
-from ntk_vs_finite.analysis.rows import Rows
-from ntk_vs_finite.analysis.scoring import Scorer
+from ntk_vs_finite.analysis import caveats, movement, ranges, regimes, rows
+from ntk_vs_finite.analysis.comparison import Comparison
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.limits import LimitChoice, LimitInputs, claims
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.scoring import quantities
+from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import Shelf
-from ntk_vs_finite.store.record import Remeasure, WidthRecord, never
+from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, never
 from ntk_vs_finite.store.widths import WidthFolder
-from ntk_vs_finite.study import Study
+
+
+class Analyzed(NamedTuple):
+    """What analysis has found.
+
+    Attributes:
+      results: `results.csv`.
+      notes: What its reader should be warned of.
+      smaller: The smaller tables, by the names of their files.
+    """
+
+    results: pd.DataFrame
+    notes: list[str]
+    smaller: dict[str, pd.DataFrame]
+
+
+class _Part(NamedTuple):
+    """The same at one weight variance, before its rows are put in a table."""
+
+    blocks: list[rows.Rows]
+    notes: list[str]
+    smaller: dict[str, pd.DataFrame]
 
 
 def build(
-    study: Study, data: Dataset, run: Folder, remeasure: Remeasure = never
-) -> tuple[pd.DataFrame, list[str], dict[str, pd.DataFrame]]:
-    """The table, what its reader should be warned of, and the smaller tables by name."""
-    findings = Findings(list(caveats.of_study(study, data)))
-    blocks: list[Rows] = []
-    scorer = Scorer(data, study.recipe, study.settings.seed)
-    for weight_variance in study.weight_variances:
-        limits = Limits(study, data, weight_variance, Shelf.of(run, writable=True), findings.notes)
-        if study.closed_form:
-            blocks += solved.under_flow(limits, scorer, findings)
-        if study.settings.infinite.nngp:
-            blocks += solved.bayesian(limits, scorer)
-        folders = [WidthFolder(run, weight_variance, w) for w in study.settings.finite.widths]
-        begun = list(_begun(study, folders, remeasure, scorer, findings))
-        blocks += _of_networks(Comparison(limits, scorer, findings), begun)
-    table, left_out = rows.tabulate(blocks, quantities.NEED_VARIANCE if study.recipe.center else ())
-    if (outside := ranges.outside(table, len(data.test), len(data.classes))).any():
-        findings.notes.append(ranges.warning(table[outside]))
-    return table, list(dict.fromkeys([*findings.notes, *left_out])), findings.tables
+    limits: LimitChoice, data: Dataset, run: Folder, remeasure: Remeasure = never
+) -> Analyzed:
+    """Scores a run's networks, solves its limits, and classifies its regime.
 
-
-def _of_networks(comparison: Comparison, begun: list[Begun]) -> list[Rows]:
-    """Their own rows, and those of whichever limit they approach."""
-    if not begun:
-        return []
-    limits, findings = comparison.limits, comparison.findings
-    for record, start in begun:
-        first, width = (
-            movement.first_steps(start, comparison.scorer),
-            values.first_width(record.folder.width),
-        )
-        findings.add("first_steps", first, weight_variance=limits.weight_variance, width=width)
-    blocks = list(comparison.rows(begun))
-    if (why := limits.why_no_twins) is None:
-        return blocks
-    if limits.study.model.rich or _learn_features(blocks, findings, len(begun[0].start["train"])):
-        blocks += list(rich.extrapolated(limits, begun, blocks, findings))
-        return [*blocks, *rich.lazy(limits, begun[-1], findings)]
-    findings.notes.append(f"This run has no kernel limit: {why}.")
-    return blocks
-
-
-def _learn_features(blocks: list[Rows], findings: Findings, members: int) -> bool:
-    smaller = findings.tables
-    found = regimes.table(
-        rows.tabulate(blocks)[0], smaller["first_steps"], smaller["widths"], members
+    Args:
+      limits: The run's limits.
+      data: The data, in canonical order.
+      run: The folder that holds the checkpoints.
+      remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
+    """
+    setup, cache = limits.problem.setup, Shelf.of(run, writable=True)
+    blocks, notes = [], list(caveats.of_run(limits, data))
+    smaller = collections.defaultdict(list)
+    for weight_variance in setup.weight_variances:
+        solver = KernelSolver(limits.problem, data, weight_variance, cache)
+        folders = [WidthFolder(run, weight_variance, width) for width in setup.finite.widths]
+        part = _analyze(limits, solver, folders, remeasure)
+        blocks += part.blocks
+        notes += part.notes
+        for name, table in part.smaller.items():
+            smaller[name].append(table)
+    results, left_out = rows.tabulate(
+        blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
-    own = found[found.weight_variance.isin([block.weight_variance for block in blocks])]
-    return regimes.FEATURES in set(own.regime)
+    if (outside := ranges.outside(results, len(data.test), len(data.classes))).any():
+        notes.append(ranges.warning(results[outside]))
+    tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
+    return Analyzed(results, list(dict.fromkeys([*notes, *left_out])), tables)
 
 
-def _begun(
-    study: Study,
-    folders: list[WidthFolder],
-    remeasure: Remeasure,
-    scorer: Scorer,
-    findings: Findings,
-) -> Iterator[Begun]:
+def _analyze(
+    limits: LimitChoice, solver: KernelSolver, folders: Sequence[WidthFolder], remeasure: Remeasure
+) -> _Part:
+    """Analyses one weight variance."""
+    setup, data = limits.problem.setup, solver.data
+    scorer = Scorer(data, setup.recipe, setup.seed)
+    records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
+    begun = {record.folder.width: record.ensemble() for record in records}
+    ensembles = [ensemble for ensemble in begun.values() if ensemble is not None]
+    training = [_training(record, begun[record.folder.width], scorer) for record in records]
+    first_steps = [_first_steps(ensemble, scorer) for ensemble in ensembles]
+    smaller = _joined(widths=training, first_steps=first_steps)
+
+    comparison = Comparison(scorer, solver.weight_variance, ensembles)
+    taus, trained = limits.problem.settings.taus, comparison.trained_by_step()
+    inputs = LimitInputs(data, solver, setup.finite.widths, ensembles, taus, trained=trained)
+    scored = [comparison.score(limit, inputs) for limit in limits.chosen if not limit.fitted]
+    # The regime rests on the gaps from the solved limits, and the fitted limits rest on the regime.
+    evidence = rows.tabulate(comparison.rows(scored))[0]
+    smaller["regimes"] = regimes.table(
+        evidence, smaller.get("first_steps"), smaller.get("widths"), setup.finite.members
+    )
+    inputs = dataclasses.replace(inputs, regime=next(iter(smaller["regimes"].regime), None))
+    scored += [comparison.score(limit, inputs) for limit in limits.chosen if limit.fitted]
+
+    notes = [record.why_stopped() for record in records if record.header.stop]
+    notes += _unfinished(folders, records, ensembles)
+    notes += (note for record in records for note in record.notes)
+    if setup.recorded and ensembles:
+        notes += claims.of_start(solver, ensembles[-1])
+    notes += (note for limit in scored for note in limit.notes)
+    smaller |= _joined(modes=[table for limit in scored for table in limit.modes])
+    return _Part(list(comparison.rows(scored)), notes, smaller)
+
+
+def _joined(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Each table that has any parts."""
+    return {name: pd.concat(own, ignore_index=True) for name, own in parts.items() if own}
+
+
+def _unfinished(
+    folders: Sequence[WidthFolder],
+    records: Sequence[WidthRecord],
+    ensembles: Sequence[TrainedEnsemble],
+) -> Iterator[str]:
+    """A note for each width that lacks measurements, unless it stopped before its first."""
+    accounted = [record.folder for record in records if record.header.stop]
+    accounted += [ensemble.record.folder for ensemble in ensembles]
     for folder in folders:
-        header, start = folder.header(), None
-        if header:
-            record = WidthRecord(study, folder, header, remeasure, findings.notes)
-            if header.stop:
-                findings.notes.append(record.why_stopped())
-            start = record.measurement(0)
-            findings.add("widths", _training(record, start, scorer))
-        if start is not None:
-            yield Begun(record, start)
-        elif not (header and header.stop):
-            findings.notes.append(f"{folder.title} is unfinished. The training command resumes it.")
+        if folder not in accounted:
+            yield f"{folder.title} is unfinished. The training command resumes it."
+    for ensemble in ensembles:
+        steps = ensemble.record.marks
+        if missing := sum(ensemble.measurement(step) is None for step in steps):
+            yield (
+                f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "
+                f"{len(steps)} measurements. The training command resumes it."
+            )
 
 
-def _training(record: WidthRecord, start: Measurement | None, scorer: Scorer) -> pd.DataFrame:
+def _first_steps(ensemble: TrainedEnsemble, scorer: Scorer) -> pd.DataFrame:
+    """The width's rows of `first_steps.csv`."""
+    table = movement.first_steps(ensemble.start, scorer)
+    place = {"weight_variance": ensemble.record.folder.weight_variance, "width": ensemble.width}
+    return table.assign(**place)[[*place, *table.columns]]
+
+
+def _training(
+    record: WidthRecord, ensemble: TrainedEnsemble | None, scorer: Scorer
+) -> pd.DataFrame:
     """The width's row of `widths.csv`."""
-    header, optimizer = record.header, record.study.recipe.optimizer
+    header = record.header
+    recipe = record.setup.recipe.at(header.learning_rate)
     row = {
         "weight_variance": record.folder.weight_variance,
-        "width": values.first_width(record.folder.width),
+        "width": record.width,
         "learning_rate": header.learning_rate,
-        "initial_loss": scorer.training_loss(start["train"]) if start else math.nan,
-        "stable_sharpness": optimizer.limit(header.learning_rate),
+        "initial_loss": scorer.training_loss(ensemble.start["train"]) if ensemble else math.nan,
+        "stable_sharpness": recipe.optimizer.limit(header.learning_rate),
         "stopped_at": header.stop.step if header.stop else None,
         "cause": header.stop.cause if header.stop else None,
-        "decay_share": record.study.recipe.at(header.learning_rate).decay_share(record.schedule),
+        "decay_share": recipe.decay_share(record.schedule),
     }
     return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})

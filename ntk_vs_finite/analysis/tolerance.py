@@ -4,10 +4,7 @@ import math
 from typing import NamedTuple
 
 from ntk_vs_finite.analysis.places import Places
-from ntk_vs_finite.analysis.quantities import DISTANCES, Key
-
-# In this order, what a gap is taken from. Where it has a width, the widest stands for the limit.
-REFERENCES = ("matched", "infinite", "extrapolated", "linearized")
+from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 # Each of these is minus the loss, or nearly, plus a constant that says nothing of the network.
 _LIKE_THE_LOSS = ("marginal_log_likelihood", "i_zy_lower")
@@ -21,7 +18,9 @@ class Scale(NamedTuple):
     negligible: bool = False
 
 
-def scale(places: Places, key: Key, time: float, target_rms: float) -> Scale:
+def scale(
+    places: Places, ensembles: tuple[str, ...], key: Key, time: float, target_rms: float
+) -> Scale:
     if key.quantity == "probability_rms":
         return Scale(1.0)
     if key.quantity in DISTANCES:
@@ -31,12 +30,14 @@ def scale(places: Places, key: Key, time: float, target_rms: float) -> Scale:
     if key.quantity == "gen_gap":
         key = Key("accuracy", "test")
     origin = 1 if key.quantity in _ACCURACIES else 0
-    sizes = {at: abs(value - origin) for at, value in limit(places, key).items() if at <= time}
+    sizes = {
+        at: abs(value - origin) for at, value in limit(places, key, ensembles).items() if at <= time
+    }
     size = sizes.get(time, math.nan)
     return Scale(size, not size > max(0.01 * max(sizes.values(), default=0), 1e-9))
 
 
-def limit(places: Places, key: Key, ensembles: tuple[str, ...] = REFERENCES) -> dict[float, float]:
+def limit(places: Places, key: Key, ensembles: tuple[str, ...]) -> dict[float, float]:
     """By time, in the first of `ensembles` that has it."""
     found = (places[name][key] for name in ensembles if key in places.get(name, ()))
     return {time: rows[-1].value for time, rows in next(found, {}).items()}

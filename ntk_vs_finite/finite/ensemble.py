@@ -20,8 +20,8 @@ from ntk_vs_finite.finite.movement import movement
 from ntk_vs_finite.finite.task import Task
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Block, Schedule
+from ntk_vs_finite.training.setup import TrainingSetup
 
 # Roughly what one call costs, in steps, over how many times longer than a step it takes to compile.
 _INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 3, 4
@@ -43,21 +43,21 @@ class Ensemble:
     @classmethod
     def of(
         cls,
-        study: Study,
+        setup: TrainingSetup,
         data: Dataset,
         weight_variance: float,
         width: values.Width,
         devices: Devices,
     ) -> Self:
         """One width on these devices. Its `members` are the first group: as many as fit."""
-        finite, learner = study.settings.finite, Learner.of(study.model, study.recipe, data, width)
+        finite, learner = setup.finite, Learner.of(setup.model, setup.recipe, data, width)
         plan = memory.plan(learner, data, devices, finite.memory_gb, finite.members)
         # Processes may find different amounts of memory free, and must still run one program.
         per_device, chunk = (int(-most) for most in devices.most(-plan.members, -plan.chunk))
-        recipe, seed = study.recipe, study.settings.seed
+        recipe, seed = setup.recipe, setup.seed
         task = devices.replicated(task_lib.of(data, recipe, weight_variance, seed, chunk))
         members = range(min(per_device * devices.mesh.size, finite.members))
-        numbers = plan.numbers * len(study.weight_variances)  # They all use the same programs.
+        numbers = plan.numbers * len(setup.weight_variances)  # They all use the same programs.
         return cls(learner, task, devices, plan.together, members, numbers)
 
     def at(self, rate: float) -> Self:

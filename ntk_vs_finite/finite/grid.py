@@ -20,8 +20,8 @@ from ntk_vs_finite.finite.monitor import Monitor, monitoring
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Stop, WidthFolder, WidthHeader
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +29,18 @@ log = logging.getLogger(__name__)
 Curvatures = Mapping[tuple[float, values.Width], float]
 
 
-def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
+def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
     devices = Devices.of(jax.devices())
-    at_once, widths = lanes.count(study, data, devices), study.settings.finite.widths
+    at_once, widths = lanes.count(setup, data, devices), setup.finite.widths
     if at_once > 1:  # The widest takes longest, and its arithmetic goes well beside compilation.
         widths = (widths[-1], *widths[:-1])
     with monitoring(run.tensorboard) as monitor:
 
         def tasks() -> Iterator[Callable[[], None]]:
-            for place in itertools.product(study.weight_variances, widths):
-                first, folder = Ensemble.of(study, data, *place, devices), WidthFolder(run, *place)
-                header = _header(study, data, folder, first, curvatures.get(place))
-                record = WidthRecord(study, folder, header)
+            for place in itertools.product(setup.weight_variances, widths):
+                first, folder = Ensemble.of(setup, data, *place, devices), WidthFolder(run, *place)
+                header = _header(setup, data, folder, first, curvatures.get(place))
+                record = WidthRecord(setup, folder, header)
                 _announce(record)
                 first = first.at(header.learning_rate).following(record.schedule)
                 yield functools.partial(_train_width, record, first, monitor)
@@ -49,30 +49,34 @@ def train(study: Study, data: Dataset, run: Folder, curvatures: Curvatures) -> N
 
 
 def _header(
-    study: Study, data: Dataset, folder: WidthFolder, first: Ensemble, curvature: float | None
+    setup: TrainingSetup,
+    data: Dataset,
+    folder: WidthFolder,
+    first: Ensemble,
+    curvature: float | None,
 ) -> WidthHeader:
     """The saved one, or else a new one."""
     saved = job.on_first(folder.header)
-    members = study.settings.finite.members
+    members = setup.finite.members
     if saved and (most := max(map(len, saved.groups(members)))) > 2 * len(first.members):
         raise UserError(
             f"{folder.title} was trained {most} members at a time, and only "
             f"{len(first.members)} fit here. Resume it with more memory or more devices."
         )
-    rate = saved.learning_rate if saved else study.step_rule.fixed
-    rate = rate or study.step_rule.rate(curvature or _initial_curvature(study, first))
+    rate = saved.learning_rate if saved else setup.step_rule.fixed
+    rate = rate or setup.step_rule.rate(curvature or _initial_curvature(setup, first))
 
     def write() -> WidthHeader:
         header = saved or WidthHeader(
-            rate, len(first.members), has_train_mode=study.model.has_train_mode
+            rate, len(first.members), has_train_mode=setup.model.has_train_mode
         )
         if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
             header = header.laid_out(members, len(first.members))
-        if study.model.has_user_code and not saved:
-            own = identity.fingerprint(study, data, folder)
+        if setup.model.has_user_code and not saved:
+            own = identity.fingerprint(setup, data, folder)
             header = dataclasses.replace(header, fingerprint=own)
-        if (optimizer := study.recipe.optimizer).has_user_code:  # Anew, for any later steps.
-            own = identity.optimizer_fingerprint(study, data, folder, rate)
+        if (optimizer := setup.recipe.optimizer).has_user_code:  # Anew, for any later steps.
+            own = identity.optimizer_fingerprint(setup, data, folder, rate)
             traits = Traits(optimizer.linear, optimizer.memoryless)
             header = dataclasses.replace(header, optimizer=own, traits=traits)
         if header != saved:
@@ -82,9 +86,9 @@ def _header(
     return job.on_first(write)
 
 
-def _initial_curvature(study: Study, ensemble: Ensemble) -> float:
+def _initial_curvature(setup: TrainingSetup, ensemble: Ensemble) -> float:
     """The first member's, which stands in for that of a kernel. Of batches, the sharpest's."""
-    state, batches = ensemble.init(), study.batches(ensemble.learner.train_size)
+    state, batches = ensemble.init(), setup.batches(ensemble.learner.train_size)
     state, rounds = state._replace(probe=state.start), 2 * trainer.COLD_ROUNDS
     each = batches.first_few if batches else np.zeros((1, 0), np.int32)
     curvature = np.max([ensemble.watch(state, batch, rounds)[1][0] for batch in each])
@@ -117,18 +121,18 @@ def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None
 
 def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Stop | None:
     """Takes each group to its last sound mark, or returns why one could not get there."""
-    study, marks = record.study, record.header.sound(sorted({0, *record.schedule.marks}))
+    setup, marks = record.setup, record.header.sound(sorted({0, *record.schedule.marks}))
     if not marks:
         return None
-    linearized = record.groups(linearized=True) if study.linearized else []
+    linearized = record.groups(linearized=True) if setup.linearized else []
     for group in (*record.groups(), *linearized):
-        costly, keep_all = study.costly(group.linearized), study.settings.finite.keep == "all"
+        costly, keep_all = setup.costly_measurements(group.linearized), setup.finite.keep == "all"
         one = trainer.Trainer(
             first.of_group(group), record.schedule, group, monitor, costly, keep_all
         )
         with monitor.logging(group.name):
             stop = one.train(marks)
         # Past its stable rate a linearisation must overflow, where its network need not.
-        if stop and not (group.linearized and study.settings.finite.allow_unstable):
+        if stop and not (group.linearized and setup.finite.allow_unstable):
             return stop
     return None

@@ -1,7 +1,6 @@
 """Whether the user's code is still that with which a folder was begun. The folder holds none."""
 
 import functools
-import itertools
 
 import jax
 import numpy as np
@@ -16,77 +15,77 @@ from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.optimizers import Traits, trial
+from ntk_vs_finite.training.setup import TrainingSetup
 
 
-def fingerprint(study: Study, data: Dataset, folder: WidthFolder) -> probing.Fingerprint:
-    outputs = study.recipe.objective.outputs(data)
-    network = study.model.network(folder.width, outputs, folder.weight_variance)
+def fingerprint(setup: TrainingSetup, data: Dataset, folder: WidthFolder) -> probing.Fingerprint:
+    outputs = setup.recipe.objective.outputs(data)
+    network = setup.model.network(folder.width, outputs, folder.weight_variance)
     return probing.fingerprint(network, data.train.x)
 
 
-def try_optimizer(study: Study, data: Dataset) -> Traits:
+def try_optimizer(setup: TrainingSetup, data: Dataset) -> Traits:
     """The traits of the user's optimiser. Raises UserError if it cannot train the network."""
-    optimizer, finite = study.recipe.optimizer, study.settings.finite
-    optimizer = optimizer.at(study.step_rule.fixed or 1e-3)
-    params = _parameters(study, data, finite.widths[0])
+    optimizer, finite = setup.recipe.optimizer, setup.finite
+    optimizer = optimizer.at(setup.step_rule.fixed or 1e-3)
+    params = _parameters(setup, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
         trial.fingerprint(optimizer, params, (1,))
     return trial.traits(optimizer, params, finite.steps)
 
 
 def optimizer_fingerprint(
-    study: Study, data: Dataset, folder: WidthFolder, rate: float
+    setup: TrainingSetup, data: Dataset, folder: WidthFolder, rate: float
 ) -> probing.Fingerprint:
-    params = _parameters(study, data, folder.width)
-    return trial.fingerprint(study.recipe.optimizer.at(rate), params, study.settings.finite.steps)
+    params = _parameters(setup, data, folder.width)
+    return trial.fingerprint(setup.recipe.optimizer.at(rate), params, setup.finite.steps)
 
 
-def _parameters(study: Study, data: Dataset, width: values.Width) -> Params:
-    network = study.model.network(width, study.recipe.objective.outputs(data), 1.0)
+def _parameters(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
+    network = setup.model.network(width, setup.recipe.objective.outputs(data), 1.0)
     return jax.jit(functools.partial(forward.init, network))(
         jax.random.key(0), data.train.x[:1].astype(np.float32)
     )[0]
 
 
-def check(study: Study, data: Dataset, run: Folder) -> None:
+def check(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
     """Refuses code that computes anything else than what the folder was begun with."""
-    _check_network(study, data, run)
-    check_optimizer(study, data, run)
+    _check_network(setup, data, run)
+    check_optimizer(setup, data, run)
 
 
-def check_optimizer(study: Study, data: Dataset, run: Folder) -> None:
-    if study.recipe.optimizer.missing_code() or study.model.missing_code():
+def check_optimizer(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
+    if setup.recipe.optimizer.missing_code() or setup.model.missing_code():
         return
-    for variance, width in itertools.product(study.weight_variances, study.settings.finite.widths):
+    for variance, width in setup.grid():
         folder = WidthFolder(run, variance, width)
         if (header := folder.header()) is None or header.optimizer is None:
             continue
-        now = optimizer_fingerprint(study, data, folder, header.learning_rate)
+        now = optimizer_fingerprint(setup, data, folder, header.learning_rate)
         if step := trial.first_difference(header.optimizer, now):
             raise UserError(
-                f"finite.optimizer, {study.settings.finite.optimizer}, is not the one that "
+                f"finite.optimizer, {setup.finite.optimizer}, is not the one that "
                 f"{run.path} was begun with: by {step} it has moved the same parameters "
                 "elsewhere. Use a new --workdir."
             )
         return  # All widths were given the same one.
 
 
-def _check_network(study: Study, data: Dataset, run: Folder) -> None:
-    if study.model.missing_code():
+def _check_network(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
+    if setup.model.missing_code():
         return
-    for width in study.settings.finite.widths:
-        folder = WidthFolder(run, study.weight_variances[0], width)
+    for width in setup.finite.widths:
+        folder = WidthFolder(run, setup.weight_variances[0], width)
         header = folder.header()
-        if header is None or not (header.fingerprint or study.model.has_user_code):
+        if header is None or not (header.fingerprint or setup.model.has_user_code):
             continue
         changed = []
         if header.fingerprint:
-            changed = probing.differences(header.fingerprint, fingerprint(study, data, folder))
-        if changed := changed or _unlike_the_record(WidthRecord(study, folder, header), data):
+            changed = probing.differences(header.fingerprint, fingerprint(setup, data, folder))
+        if changed := changed or _unlike_the_record(WidthRecord(setup, folder, header), data):
             raise UserError(
-                f"The network, {study.model.description}, is not the one that {run.path} was begun "
+                f"The network, {setup.model.description}, is not the one that {run.path} was begun "
                 f"with: at width {values.first_width(width)} its {' and '.join(changed)} differ. "
                 "Use a new --workdir."
             )
@@ -98,7 +97,7 @@ def _unlike_the_record(record: WidthRecord, data: Dataset) -> list[str]:
     for step in reversed(group.states()):
         if (saved := checkpoints.read(group.measurement(step))) is None:
             continue
-        again = Restorer(record.study, data).measure(
+        again = Restorer(record.setup, data).measure(
             group, step, frozenset(saved) & {"fisher_trace"}
         )
         if again is not None:

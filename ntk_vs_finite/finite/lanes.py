@@ -16,23 +16,23 @@ from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite import memory
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.setup import TrainingSetup
 
 _MOST = 3  # More would only wait for Python's lock.
 
 
-def count(study: Study, data: Dataset, devices: Devices) -> int:
+def count(setup: TrainingSetup, data: Dataset, devices: Devices) -> int:
     """How many widths to train at once. The user's own code is never put in a thread."""
-    finite = study.settings.finite
-    if devices.mesh.size > 1 or study.has_user_code or _inside_a_jax_scope():
+    finite = setup.finite
+    if devices.mesh.size > 1 or setup.has_user_code or _inside_a_jax_scope():
         return 1
-    learners = (Learner.of(study.model, study.recipe, data, width) for width in finite.widths)
+    learners = (Learner.of(setup.model, setup.recipe, data, width) for width in finite.widths)
     plans = (
         memory.plan(each, data, devices, finite.memory_gb, finite.members) for each in learners
     )
     # Half stays free, so that a width is planned as it would be alone.
     fit = int(0.5 / max((plan.share for plan in plans), default=1))
-    places = len(finite.widths) * len(study.weight_variances)
+    places = len(finite.widths) * len(setup.weight_variances)
     return max(1, min(fit, places, max(2, host.cores()), _MOST))
 
 

@@ -23,7 +23,7 @@ from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Group
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.setup import TrainingSetup
 
 
 class Centered(nn.Module):
@@ -41,7 +41,7 @@ class Centered(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Restorer:
-    study: Study
+    setup: TrainingSetup
     data: Dataset
     _ensembles: dict[str, Ensemble] = dataclasses.field(default_factory=dict, init=False)
 
@@ -54,7 +54,7 @@ class Restorer:
         self, record: WidthRecord, index: int, step: int
     ) -> tuple[nn.Module, dict[str, Params]]:
         network, start, params, statistics = self._variables(record, index, step)
-        if self.study.recipe.center:
+        if self.setup.recipe.center:
             outputs = functools.partial(forward.apply_eval, network, statistics=statistics)
             return Centered(outputs), {"params": params, "start": start}
         return network, {"params": params, **statistics}
@@ -64,8 +64,8 @@ class Restorer:
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """That member's NNGP kernel, if its model has one, and its NTK."""
         _, _, params, statistics = self._variables(record, index, step)
-        model, folder = self.study.model, record.folder
-        place = (model, folder.width, self.study.recipe.objective.outputs(self.data))
+        model, folder = self.setup.model, record.folder
+        place = (model, folder.width, self.setup.recipe.objective.outputs(self.data))
         single = (x.astype(np.float32) for x in (x1, x2))
         return jax.device_get(_kernels(*place, folder.weight_variance, params, statistics, *single))
 
@@ -77,7 +77,7 @@ class Restorer:
         group = next((group for group in groups if index in group.members), None)
         if group is None:
             raise UserError(f"index must be from 0 to {groups[-1].members[-1]}.")
-        self.study.model.check_code()
+        self.setup.model.check_code()
         saved = step or max(group.states(), default=0)  # Every state holds the start.
         if (state := self.state(group, saved)) is None:
             raise UserError(
@@ -107,7 +107,7 @@ class Restorer:
         if folder.name not in self._ensembles:
             self._ensembles.clear()  # Each holds a copy of the data.
             self._ensembles[folder.name] = Ensemble.of(
-                self.study, self.data, folder.weight_variance, folder.width, devices
+                self.setup, self.data, folder.weight_variance, folder.width, devices
             )
         return self._ensembles[folder.name].of_group(group)
 

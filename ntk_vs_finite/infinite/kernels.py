@@ -14,6 +14,7 @@ from ntk_vs_finite.infinite import blocks, formulas
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.layers import Layer, kernel
+from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.training.precision import float64_devices
 
@@ -56,6 +57,19 @@ class InfiniteNetwork:
         """Equal for all widths that share their kernels."""
         own = width if model.parameterization.ntk_by_width else 1
         return cls(model, weight_variance, own, shelf)
+
+    @classmethod
+    def from_model(
+        cls, model: Model, weight_variance: float, width: values.Width, cache: Shelf
+    ) -> Self:
+        assert model.analytic is not None
+        return cls.of(model.analytic, weight_variance, width, cache)
+
+    @classmethod
+    def varies_with_width(cls, model: Model, field: str) -> bool:
+        """Whether each width has its own `ntk`, or its own `nngp` kernel."""
+        assert model.analytic is not None
+        return getattr(model.analytic.parameterization, f"{field}_by_width")
 
     def train(self, x: np.ndarray) -> Kernels:
         """The kernels among the points `x`. Equal inputs get exactly equal rows."""
@@ -153,3 +167,11 @@ class InfiniteNetwork:
         usual = math.isqrt(2**21 // entries) if self.model.spatial else 256
         size = max(1, usual, min(8, math.isqrt(2**24 // entries)))
         return min(size, 2 ** math.ceil(math.log2(max(points, 32))))
+
+
+Kernel = InfiniteNetwork
+
+
+def choose(model: Model) -> type[Kernel] | None:
+    """Returns the class that gives the model's kernels, or None if there is none."""
+    return None if model.analytic is None else InfiniteNetwork

@@ -62,7 +62,7 @@ class Reached(NamedTuple):
     twins: Networks
 
 
-class Limit(abc.ABC):
+class Dynamics(abc.ABC):
     """One infinitely wide network, on one data set, under one recipe."""
 
     @abc.abstractmethod
@@ -92,7 +92,7 @@ class Limit(abc.ABC):
         """`k Tr Θ`."""
 
 
-class FlowLimit(Limit):
+class FlowDynamics(Dynamics):
     """A limit that is also known under gradient flow, at any τ."""
 
     @abc.abstractmethod

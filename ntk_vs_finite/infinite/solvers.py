@@ -16,7 +16,7 @@ from ntk_vs_finite.infinite import memory, neurons, spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.large import gram, iterative, many_inputs, variances
 from ntk_vs_finite.infinite.large.long_walk import LongStepped
-from ntk_vs_finite.infinite.limit import FlowLimit, Limit, Moments
+from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments
 from ntk_vs_finite.infinite.prior import Prior
 from ntk_vs_finite.infinite.spectral import Spectral
 from ntk_vs_finite.infinite.stepped import Stepped
@@ -46,11 +46,11 @@ class Solver(abc.ABC):
         """Raises UserError unless this machine can find `largest_eigenvalue`."""
 
     @abc.abstractmethod
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
+    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
         """For the squared loss, whatever the batches."""
 
     @abc.abstractmethod
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Limit: ...
+    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics: ...
 
     @abc.abstractmethod
     def posterior(self, network: InfiniteNetwork, noise: float) -> Moments | None:
@@ -63,7 +63,7 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def largest_eigenvalue(self, network: InfiniteNetwork) -> float: ...
 
-    def under_steps(self, network: InfiniteNetwork, recipe: Recipe) -> Limit:
+    def under_steps(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
         return (self.step_by_step if takes_steps(recipe) else self.under_flow)(network, recipe)
 
 
@@ -78,10 +78,10 @@ class Exact(Solver):
         with self._naming_the_alternative():
             memory.check_kernel(self.data)
 
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
+    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
         return Spectral(network, self.data, recipe, self.seed)
 
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Limit:
+    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
         return Stepped(network, self.data, recipe, self.seed)
 
     def posterior(self, network: InfiniteNetwork, noise: float) -> Moments:
@@ -112,14 +112,14 @@ class Iterative(Solver):
     def check_curvature(self) -> None:
         memory.check_iterative(self.data)
 
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowLimit:
+    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
         lower = " and i_theta_d_lower" if self.data.noise_variance else ""
         self._note_left_out(f"The table of modes{lower}")
         if not recipe.center:
             self._note_draws()
         return iterative.Iterative(network, self.data, recipe, self.seed, self.notes)
 
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Limit:
+    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
         self._note_left_out("The table of modes")
         return LongStepped(network, self.data, recipe, self.seed, self.notes)
 

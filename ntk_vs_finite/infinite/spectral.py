@@ -12,13 +12,13 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite import closed_form, paths, spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import FlowLimit, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import FlowDynamics, Moments, Networks, Outputs, Reached
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
 
 @dataclasses.dataclass(frozen=True)
-class Spectral(FlowLimit):
+class Spectral(FlowDynamics):
     network: InfiniteNetwork
     data: Dataset
     recipe: Recipe

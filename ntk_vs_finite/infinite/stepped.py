@@ -15,7 +15,7 @@ from ntk_vs_finite.infinite.kernels import InfiniteNetwork, Kernels
 from ntk_vs_finite.infinite.limit import (
     DIVERGED,
     Diverges,
-    Limit,
+    Dynamics,
     Moments,
     Networks,
     Outputs,
@@ -55,7 +55,7 @@ def arrived(starts: Outputs, now: walk.Walked, test_moved: np.ndarray) -> Networ
 
 
 @dataclasses.dataclass(frozen=True)
-class Stepped(Limit):
+class Stepped(Dynamics):
     network: InfiniteNetwork
     data: Dataset
     recipe: Recipe

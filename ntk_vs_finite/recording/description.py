@@ -13,7 +13,8 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.arrays import Pair
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.study import RECORDED, Study
+from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.training.setup import RECORDED
 
 RateFactor = Callable[[Any], float]  # Of a width, as `add` is given it.
 
@@ -36,53 +37,51 @@ def rows(batches: ArrayLike) -> np.ndarray:
     return array
 
 
-def study(given: config.Settings, rules: config.Rules, batches: np.ndarray | None) -> Study:
+def plan(given: config.Settings, rules: config.Rules, batches: np.ndarray | None) -> Plan:
     finite = given.finite
     size = finite.batch_size if batches is None else batches.shape[1]
     if finite.batch_size not in (None, size):
         raise UserError(f"finite.batch_size={finite.batch_size}, but batches has {size} columns.")
     data = config.DataSettings(RECORDED, task=given.data.task, standardize=False)
     keys = {"finite.batch_size": size, "finite.measure": (), "taus": sorted({0.0, *given.taus})}
-    found = Study.of(
+    found = Plan.from_config(
         config.parse(config.to_dict(dataclasses.replace(given, data=data)), keys | UNSETTLED), rules
     )
     if finite.learning_rate is None:
         raise UserError("A Recorder needs finite.learning_rate: the rate that your loop takes.")
-    if len(found.weight_variances) > 1:
+    if len(found.setup.weight_variances) > 1:
         raise UserError("A Recorder takes one of model.weight_variances. Use a folder for each.")
-    if finite.linearized:
-        raise UserError("finite.linearized needs the parameters, which a Recorder never sees.")
-    if found.recipe.optimizer.needs_time:
+    if found.setup.recipe.optimizer.needs_time:
         raise UserError(
             f"finite.optimizer={finite.optimizer} lays out its own steps, so it cannot be recorded."
         )
     return found
 
 
-def rates(study: Study, factor: RateFactor | None) -> Callable[[values.Width], float]:
+def rates(plan: Plan, factor: RateFactor | None) -> Callable[[values.Width], float]:
     """The learning rate of each width."""
-    if factor is not None and study.timetable.timed:
+    if factor is not None and plan.setup.timetable.timed:
         raise UserError(
             "rate_factor would give each width its own τ at a step. This run is compared at "
             "times τ, so all its widths need the one finite.learning_rate."
         )
 
     def rate(width: values.Width) -> float:
-        assert study.step_rule.fixed is not None
+        assert plan.setup.step_rule.fixed is not None
         with blaming(f"rate_factor({width})"):
             times = float(factor(width)) if factor else 1.0
         if not 0 < times < math.inf:
             raise UserError(f"rate_factor({width}) is {times}, and must be a positive number.")
-        return times * study.step_rule.fixed
+        return times * plan.setup.step_rule.fixed
 
     return rate
 
 
-def dataset(study: Study, train: Pair, test: Pair) -> Dataset:
+def dataset(plan: Plan, train: Pair, test: Pair) -> Dataset:
     if test is None:
         raise UserError("A Recorder needs your test set: pass test=(x, y).")
-    settings = study.settings.data
-    if settings.task is None and not study.recipe.objective.quadratic:
+    settings = plan.settings.data
+    if settings.task is None and not plan.setup.recipe.objective.quadratic:
         settings = dataclasses.replace(settings, task="classification")
     data = data_lib.load(settings, train, test)
     if (

@@ -1,6 +1,5 @@
 """`Recorder`: you train, and it keeps the record."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,13 +15,14 @@ from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.finite import identity
 from ntk_vs_finite.models import probing
+from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.recording import assembly, audit, description, measuring
 from ntk_vs_finite.recording.log import MemberLog
 from ntk_vs_finite.store import growth, record
 from ntk_vs_finite.store.folder import Folder, Summary
-from ntk_vs_finite.store.widths import WidthFolder, WidthHeader, as_trained
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.store.widths import WidthFolder, WidthHeader
 from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.setup import Observed
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +53,15 @@ class Recorder:
     ) -> None:
         self._folder = Folder.at(workdir)
         rows = None if batches is None else description.rows(batches)
-        self._study = description.study(config_lib.parse(config), self._folder.rules(), rows)
-        self._rate = description.rates(self._study, rate_factor)
-        self.data = description.dataset(self._study, train, test)
+        self._plan = description.plan(config_lib.parse(config), self._folder.rules(), rows)
+        self._rate = description.rates(self._plan, rate_factor)
+        self.data = description.dataset(self._plan, train, test)
         self._ordered = self.data.canonical()
         self._orders = {split: self.data.split(split).order() for split in SPLITS}
-        self._targets = self._study.recipe.objective.targets(self._ordered, self._ordered.train)
-        preflight.check_task(self._study, self.data)
+        self._targets = self._plan.setup.recipe.objective.targets(
+            self._ordered, self._ordered.train
+        )
+        preflight.check_task(self._plan.setup, self.data)
         with explaining_disk_errors():
             self._open(None if rows is None else self._in_our_order(rows))
 
@@ -101,10 +103,10 @@ class Recorder:
             with self._folder.locked():
                 logs = assembly.by_width(MemberLog.all_in(self._folder))
                 self._audit(logs)
-                study = self._assemble(logs)
-                record.check_readable(study, self._folder)
-            experiment.execute(study, self._folder, "analyze", None)
-        return api.Run(self._folder, study)
+                plan = self._assemble(logs)
+                record.check_readable(plan.setup, self._folder)
+            experiment.execute(plan, self._folder, "analyze", None)
+        return api.Run(self._folder, plan)
 
     def _open(self, batches: np.ndarray | None) -> None:
         """Creates the folder or joins it, taking the lock only if there is something to write."""
@@ -116,8 +118,8 @@ class Recorder:
                     self._check_settings()
                 if not folder.has_data():
                     folder.write_header(
-                        self._study.settings,
-                        self._study.rules,
+                        self._plan.settings,
+                        self._plan.rules,
                         Summary.of(self.data),
                         experiment.machine(),
                     )
@@ -140,9 +142,9 @@ class Recorder:
             if name in description.UNSETTLED
         }
         settings = config_lib.parse_stored(
-            config_lib.to_dict(self._study.settings), filled_in | {"taus": saved.taus}
+            config_lib.to_dict(self._plan.settings), filled_in | {"taus": saved.taus}
         )
-        growth.check_settings(self._folder, dataclasses.replace(self._study, settings=settings))
+        growth.check_settings(self._folder, settings, self._plan.setup.timetable.timed)
 
     def _extends_saved(self, batches: np.ndarray) -> bool:
         """Whether `batches` has more updates than the folder. Those that both have must agree."""
@@ -202,7 +204,7 @@ class Recorder:
 
     def _begin(self, one: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
         self._rate(one.width)  # A bad rate_factor is refused before this network trains.
-        if (model := self._study.model.analytic) is not None:
+        if (model := self._plan.setup.model.analytic) is not None:
             model.widths(one.width, self._targets.shape[1])
         if one.has(0) and not _same_start(one, train, layers):
             log.warning(
@@ -215,7 +217,11 @@ class Recorder:
 
     def _audit(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
         """Raises UserError if members are repeated, or their rows are out of order."""
-        data, recipe, model = self._ordered, self._study.recipe, self._study.model.analytic
+        data, recipe, model = (
+            self._ordered,
+            self._plan.setup.recipe,
+            self._plan.setup.model.analytic,
+        )
         # A centred model with no hidden layer moves the same way from every initialisation.
         if not (recipe.center and model is not None and not model.hidden):
             for members in logs.values():
@@ -223,38 +229,40 @@ class Recorder:
         targets = {split: recipe.objective.targets(data, data.split(split)) for split in SPLITS}
         audit.RowOrderAudit(data, targets, recipe.objective.quadratic).check(logs)
 
-    def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Study:
-        """The study of what was added, once its checkpoints are written."""
+    def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Plan:
+        """The plan of what was added, once its checkpoints are written."""
         steps, rates = next(iter(logs.values()))[0].steps(), {w: self._rate(w) for w in logs}
         settled: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
         settled["finite.members"] = min(map(len, logs.values()))
-        study = _with(self._study, settled)
-        if study.timetable.timed:
+        plan = _with(self._plan, settled)
+        if plan.setup.timetable.timed:
             [rate] = set(rates.values())
-            taus = list(study.timetable.schedule(rate).marks.values())
-            study = _with(
-                study, {"taus": sorted({*taus, *study.settings.taus}), "finite.max_tau": taus[-1]}
+            taus = list(plan.setup.timetable.schedule(rate).marks.values())
+            plan = _with(
+                plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
         traits = Traits()
-        if study.recipe.optimizer.has_user_code and study.model.analytic is not None:
-            traits = identity.try_optimizer(study, self._ordered)
+        if plan.setup.recipe.optimizer.has_user_code and plan.setup.model.analytic is not None:
+            traits = identity.try_optimizer(plan.setup, self._ordered)
         for width, members in logs.items():
             header = WidthHeader(
                 rates[width], len(members), traits=traits, group_ends=(len(members),)
             )
-            folder = WidthFolder(self._folder, study.weight_variances[0], width)
-            on_path = _path_points(study.settled(traits), rates[width], len(self.data.train))
-            assembly.write(folder, members, header, study.recipe, on_path)
+            folder = WidthFolder(self._folder, plan.setup.weight_variances[0], width)
+            on_path = _path_points(
+                plan.observing(Observed(traits)), rates[width], len(self.data.train)
+            )
+            assembly.write(folder, members, header, plan.setup.recipe, on_path)
         self._folder.write_header(
-            study.settings, study.rules, Summary.of(self.data), experiment.machine()
+            plan.settings, plan.rules, Summary.of(self.data), experiment.machine()
         )
-        return as_trained(study, self._folder)
+        return plan.as_trained(self._folder)
 
 
-def _path_points(study: Study, rate: float, train_size: int) -> np.ndarray:
+def _path_points(plan: Plan, rate: float, train_size: int) -> np.ndarray:
     """Marks the steps between which the path is measured. Of a sparse record, all are used."""
-    on_path = study.schedule(rate, train_size).on_path
-    return np.ones_like(on_path) if study.sparse_path else on_path
+    on_path = plan.setup.schedule(rate, train_size).on_path
+    return np.ones_like(on_path) if plan.setup.sparse_path else on_path
 
 
 def _same_start(member: MemberLog, train: np.ndarray, layers: Sequence[np.ndarray]) -> bool:
@@ -269,7 +277,7 @@ def _same_start(member: MemberLog, train: np.ndarray, layers: Sequence[np.ndarra
     )
 
 
-def _with(study: Study, changes: Mapping[str, object]) -> Study:
-    return Study.of(
-        config_lib.parse_stored(config_lib.to_dict(study.settings), changes), study.rules
+def _with(plan: Plan, changes: Mapping[str, object]) -> Plan:
+    return Plan.from_config(
+        config_lib.parse_stored(config_lib.to_dict(plan.settings), changes), plan.rules
     )

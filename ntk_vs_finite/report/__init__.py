@@ -10,28 +10,22 @@ from typing import Any
 import jinja2
 
 from ntk_vs_finite import sheet
-from ntk_vs_finite.analysis import convergence, forecast, regimes
+from ntk_vs_finite.analysis import regimes
+from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.report import contents, terminal, words
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.study import Study
 
 log = logging.getLogger(__name__)
 
 Shown = dict[str, Any]  # An `Entry`, with its `png`.
 
 
-def write(study: Study, folder: Folder) -> str:
-    """Writes the verdicts, `figures/` and `report.html`. Returns the terminal's last lines."""
-    results, notes = Results.read(study, folder), folder.notes()
+def write(conclusions: Conclusions, folder: Folder) -> str:
+    """Writes `figures/` and `report.html`. Returns the terminal's last lines."""
+    results, notes = Results(conclusions), conclusions.notes
     for note in notes:
         log.warning(note)
-    if results.forecast is not None:  # The tolerance may be a new one.
-        target = results.tolerance * results.data.target_rms
-        folder.write_table("forecast", forecast.with_widths(results.forecast, target))
-    folder.write_table("regimes", results.regimes)
-    folder.write_table("convergence", results.verdicts[convergence.COLUMNS])
-
     files: dict[str, bytes] = {}
     shown = {}
     entries = {entry.name: entry for entry in contents.entries(results)}
@@ -45,7 +39,7 @@ def write(study: Study, folder: Folder) -> str:
         shown.pop(lead or "", None),
         shown.values(),
         [*notes, *results.data.notes],
-        folder.header(),
+        conclusions.header,
     )
     ours = (f"{name}.{suffix}" for name in contents.NAMES for suffix in sheet.SUFFIXES)
     folder.write_report(page, files, stale=ours)
@@ -72,7 +66,7 @@ def _page(
         loader=jinja2.PackageLoader(__name__, ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
     return templates.get_template("page.html").render(
-        reference=results.reference,
+        reference=results.run.wording,
         regimes=[found for v in results.variances if (found := words.regime(results, v))],
         setting=words.setting(results),
         verdicts=verdicts,
@@ -90,8 +84,8 @@ def _page(
 
 def _leads(results: Results) -> tuple[str, ...]:
     """The figure for the first screen is the first of these that the run has."""
-    if set(results.regimes.regime) & {regimes.DIVERGING, regimes.FROZEN}:
+    if set(results.conclusions.regimes.regime) & {regimes.DIVERGING, regimes.FROZEN}:
         return ("coordinate_check", "loss")
-    if "extrapolated" in set(results.table.ensemble):
+    if results.has_fitted_limit:
         return ("loss",)
     return ("gap_probability_rms", "gap_output_rms", "loss")

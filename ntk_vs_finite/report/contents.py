@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis import extrapolation
-from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.limits import Role, extrapolation
 from ntk_vs_finite.report import coordinates, curves, gaps, lan_barner, modes, shwartz_ziv_alemi
 from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 
 _ERRORS = "standard error"
 _BOTTLENECK = (
@@ -65,7 +65,7 @@ def entries(results: Results) -> Iterator[Entry]:
                 yield _against_time(results, topic, name)
                 if "gap" in results.ensembles[name]:
                     yield _against_width(results, topic, name)
-    if results.modes is not None:
+    if results.conclusions.modes is not None:
         yield Entry(
             "The kernel's modes",
             "modes",
@@ -74,7 +74,7 @@ def entries(results: Results) -> Iterator[Entry]:
             "rank, and how much of each band of modes has been learned. Lines are the limit, and "
             "markers the widest networks. Large eigenvalues are learned first.",
         )
-    if results.study.closed_form:
+    if "infinite" in set(results.table.ensemble):
         yield from _shwartz_ziv_alemi(results)
     if "i_sw_estimate" in results.quantities:
         yield from _lan_barner(results)
@@ -114,7 +114,7 @@ def _against_width(results: Results, topic: str, name: str) -> Entry:
         "meets the tolerance at the width needed, whose 95% interval is the green bar. Bars are "
         f"±1 {_ERRORS}, and hollow markers are within two of zero.",
     ]
-    if name == "output_rms" and results.forecast is not None:
+    if name == "output_rms" and results.conclusions.forecast is not None:
         caption += ["The dashed line was forecast from untrained networks alone."]
     draw = functools.partial(gaps.against_width, results, name)
     return Entry(topic, f"gap_{name}", draw, " ".join(caption))
@@ -129,22 +129,19 @@ def _against_time(results: Results, topic: str, name: str) -> Entry:
         ]
     elif by_width:
         caption += ["Colours are widths."]
-    if ensembles & {"infinite", "matched"}:
-        swept = len(results.variances) > 1 and not by_width
-        caption += ["Colours are σw², at infinite width." if swept else "Black is the limit."]
-    if "extrapolated" in ensembles:
-        caption += ["Black is the feature-learning limit, wherever its law gives a possible value."]
-    elif "extrapolated" in results.ensembles["loss"] and (why := extrapolation.why_not(name)):
+    lines = [line for line in results.run.limits if line.name in ensembles]
+    black = next((line for line in lines if line.role <= Role.IDEALIZED), None)
+    if black and len(results.variances) > 1 and not by_width:
+        caption += ["Colours are σw², at infinite width."]
+    elif black:
+        caption += [black.caption or "Black is the limit."]
+    elif results.has_fitted_limit and (why := extrapolation.why_not(name)):
         caption += [f"No feature-learning limit is drawn: {why}."]
-    if "lazy" in ensembles:
-        caption += ["Red is the kernel limit: the same training with no feature learning."]
-    flows = results.study.approaches_flow or "matched" not in ensembles
-    if "infinite" in ensembles and not results.study.approaches_flow and flows:
+    if black and black.role == Role.IDEALIZED:
         caption += ["It is that of gradient flow, which these networks do not follow."]
-    if "infinite" in ensembles and flows and math.inf in results.study.settings.taus:
+    if black and not black.takes_steps and math.inf in results.run.settings.taus:
         caption += ["A triangle marks τ = ∞."]
-    if "nngp" in ensembles:
-        caption += ["The red triangle is the Bayesian posterior, another predictor."]
+    caption += [line.caption for line in lines if line.role == Role.CONTRAST]
     if by_width:
         caption += [f"Bands are ±1 {_ERRORS}."]
     draw = functools.partial(curves.against_time, results, name)

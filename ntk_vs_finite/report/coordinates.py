@@ -12,7 +12,7 @@ _LAYERS, _VARIANCES = 4, 3
 
 
 def has_figure(results: Results) -> bool:
-    first = results.first_steps
+    first = results.conclusions.first_steps
     return (
         bool(results.variances) and first is not None and first.width[first.step > 0].nunique() > 1
     )
@@ -20,14 +20,14 @@ def has_figure(results: Results) -> bool:
 
 def figure(results: Results, onto: style.Onto = ()) -> Figure:
     """A panel for each update. Each curve's label has its exponent."""
-    assert results.first_steps is not None
-    moved = results.first_steps.query("quantity in ('feature_drift', 'output_move')")
+    assert results.conclusions.first_steps is not None
+    moved = results.conclusions.first_steps.query("quantity in ('feature_drift', 'output_move')")
     variances, steps = style.spread(results.variances, _VARIANCES), sorted(set(moved.step))
     figure, axes = style.panels(len(variances), len(steps), onto)
     for variance, row in zip(variances, axes, strict=True):
         rows = results.at(moved, variance)
         for step, ax in zip(steps, row, strict=True):
-            _draw(ax, rows[rows.step == step], results.study.settings.finite.members)
+            _draw(ax, rows[rows.step == step], results.run.settings.finite.members)
             title = f"after update {step}" + results.if_swept(",  σw² = {:g}", variance)
             label = f"move  [layers: relative;\noutputs: {results.unit('output_move')}]"
             style.finish(ax, style.width_axis(ax, sorted(set(moved.width))), label, title)

@@ -1,13 +1,16 @@
 """A quantity against time, at each width and in the limit."""
 
+import itertools
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
+from ntk_vs_finite.limits import Role
 from ntk_vs_finite.report import style
 from ntk_vs_finite.report.results import Results, place
+from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 
 _OUTSIDE: dict[str, Any] = {
     "marker": "x",
@@ -16,13 +19,7 @@ _OUTSIDE: dict[str, Any] = {
     "zorder": 4,
     "label": "out of range",
 }
-_LAZY: dict[str, Any] = {"color": "tab:red", "linestyle": "--", "label": "lazy (kernel)"}
-_POSTERIOR: dict[str, Any] = {
-    "color": "tab:red",
-    "markersize": 6,
-    "label": "nngp",
-    "clip_on": False,
-}
+_CONTRAST_COLORS = ("tab:red", "tab:orange", "tab:pink")
 
 
 def against_time(results: Results, quantity: str, onto: style.Onto = ()) -> Figure:
@@ -67,29 +64,33 @@ def draw_widths(
             if len(outside := series[series.outside]):
                 ax.scatter(outside.time, outside.value * scale, **_OUTSIDE)
     if limit := results.limit(key, variance):
-        style.band(ax, limit[1], scale, label=None if line else limit[0], **style.LIMIT, **line)
-    if not line and (lazy := results.series("lazy", key, variance)) is not None:
-        style.band(ax, lazy, scale, **_LAZY)
-    _draw_posterior(ax, results, key, variance, scale)
+        label = None if line else limit[0].label
+        style.band(ax, limit[1], scale, label=label, **style.LIMIT, **line)
+    others = (other for other in results.run.limits if other.role == Role.CONTRAST)
+    for other, color in zip(others, itertools.cycle(_CONTRAST_COLORS)):
+        if (drawn := results.line(other, key, variance)) is None:
+            continue
+        if np.isinf(drawn[1].time).all():
+            _draw_at_infinity(ax, drawn[1].value.iloc[0] * scale, color, other.label)
+        elif not line:
+            style.band(ax, drawn[1], scale, color=color, linestyle="--", label=drawn[0].label)
     if key.quantity == "sharpness":
         _draw_stability(ax, results, variance)
 
 
-def _draw_posterior(ax: Axes, results: Results, key: Key, variance: float, scale: float) -> None:
-    """At the right edge. Where each width has its own, that of the widest."""
-    found = (results.series("nngp", key, variance, width) for width in (0, *results.widths[::-1]))
-    if (series := next((series for series in found if series is not None), None)) is not None:
-        edge = ax.get_yaxis_transform()
-        ax.plot(1, series.value.iloc[0] * scale, "<", transform=edge, **_POSTERIOR)
-        ax.update_datalim([(1, series.value.iloc[0] * scale)], updatex=False)
-        ax.autoscale_view(scalex=False)
+def _draw_at_infinity(ax: Axes, value: float, color: str, label: str) -> None:
+    """Draws a triangle at the right edge."""
+    edge = ax.get_yaxis_transform()
+    ax.plot(1, value, "<", transform=edge, color=color, markersize=6, label=label, clip_on=False)
+    ax.update_datalim([(1, value)], updatex=False)
+    ax.autoscale_view(scalex=False)
 
 
 def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
     """The sharpness up to which steps are stable, wherever a network came near it."""
-    if results.training is None:
+    if results.conclusions.training is None:
         return
-    rows = results.at(results.training, variance)
+    rows = results.at(results.conclusions.training, variance)
     colors, shared = style.ramp(results.widths), rows.stable_sharpness.nunique() == 1
     for width, edge in zip(rows.width, rows.stable_sharpness, strict=True):
         series = results.series("trained", Key("sharpness"), variance, width)

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.analysis.laws import Law
-from ntk_vs_finite.analysis.quantities import DISTANCES, Key
 from ntk_vs_finite.report import style
 from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 _REACH = 64  # The axis goes on to a width needed of up to so many times the widest.
 
@@ -84,7 +84,7 @@ def _draw_verdict(ax: Axes, verdict: Any, widths: list[int], tolerance: float) -
 def _draw_forecast(
     ax: Axes, results: Results, key: Key, variance: float, widths: list[int]
 ) -> None:
-    rows = results.at(results.forecast, variance)
+    rows = results.at(results.conclusions.forecast, variance)
     if key.quantity != "output_rms" or rows.empty:
         return
     rows = rows[(rows.split == key.split) & (rows.tau == results.last_time(variance))]

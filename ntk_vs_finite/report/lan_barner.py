@@ -4,9 +4,9 @@ import math
 
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
 from ntk_vs_finite.report import curves, style
 from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 
 _BITS = 1 / math.log(2)
 

@@ -11,10 +11,10 @@ _TIMES = 5
 
 def figure(results: Results, onto: style.Onto = ()) -> Figure:
     """A row for each weight variance, of at most three."""
-    assert results.modes is not None
-    table = results.modes.assign(
-        rank=np.sqrt(results.modes.first_rank * results.modes.last_rank),
-        time=results.modes[results.study.timetable.column].astype(float),
+    assert results.conclusions.modes is not None
+    table = results.conclusions.modes.assign(
+        rank=np.sqrt(results.conclusions.modes.first_rank * results.conclusions.modes.last_rank),
+        time=results.conclusions.modes[results.run.timetable.column].astype(float),
     )
     variances = style.spread([v for v in results.variances if v in set(table.weight_variance)], 3)
     figure, axes = style.panels(len(variances), 3, onto)

@@ -4,16 +4,15 @@ import collections
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import convergence, ranges, regimes
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Key
-from ntk_vs_finite.report import reference
-from ntk_vs_finite.report.reference import Reference
-from ntk_vs_finite.store.folder import Folder, Summary
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.analysis import ranges
+from ntk_vs_finite.analysis.conclusions import Conclusions, LimitLine, RunDescription
+from ntk_vs_finite.limits import Role
+from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
+from ntk_vs_finite.store.folder import Summary
 
 _MOST_LAYERS = 4
 
@@ -30,62 +29,37 @@ class Focus(NamedTuple):
 class Results:
     """Here a missing width, layer or weight variance is 0, so that each can be a key."""
 
-    table: pd.DataFrame
-    study: Study
-    data: Summary
-    training: pd.DataFrame | None = None
-    modes: pd.DataFrame | None = None
-    first_steps: pd.DataFrame | None = None
-    forecast: pd.DataFrame | None = None
+    conclusions: Conclusions
     focus: Focus = Focus()
 
-    @classmethod
-    def read(cls, study: Study, folder: Folder) -> Self:
-        names = ("widths", "modes", "first_steps", "forecast")
-        training, modes, first_steps, forecast = map(folder.table, names)
-        return cls(
-            folder.results(), study, folder.summary(), training, modes, first_steps, forecast
-        )
+    @property
+    def run(self) -> RunDescription:
+        return self.conclusions.run
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.conclusions.table
+
+    @property
+    def data(self) -> Summary:
+        return self.conclusions.data
 
     @property
     def timed(self) -> bool:
-        return self.study.timetable.timed
+        return self.run.timetable.timed
 
     @property
     def tolerance(self) -> float:
-        return self.study.settings.report.tolerance
+        return self.run.settings.report.tolerance
 
-    @functools.cached_property
-    def reference(self) -> Reference:
-        return reference.of(set(self.table.ensemble), self.study.model.rich)
-
-    @functools.cached_property
-    def regimes(self) -> pd.DataFrame:
-        members = self.study.settings.finite.members
-        return regimes.table(self.table, self.first_steps, self.training, members)
-
-    @functools.cached_property
-    def verdicts(self) -> pd.DataFrame:
-        members = self.study.settings.finite.members
-        found = convergence.verdicts(
-            self.table,
-            members,
-            self.tolerance,
-            self.data.target_rms,
-            self.regimes,
-            self.study.approaches_flow,
-        )
-        if self.study.rate_by_member and self.study.has_twins and self.training is not None:
-            found["verdict"] += (
-                " Each width has its own rate: finite.learning_rate="
-                f"{self.training.learning_rate.min():.3g} would make them comparable."
-            )
-        return found
+    @property
+    def has_fitted_limit(self) -> bool:
+        return any(line.fitted for line in self.run.limits)
 
     @functools.cached_property
     def _series(self) -> dict[Any, pd.DataFrame]:
         table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
-        table["time"] = table[self.study.timetable.column].astype(float)
+        table["time"] = table[self.run.timetable.column].astype(float)
         table["outside"] = ranges.outside(table, self.data.test_size, len(self.data.classes))
         by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
         return dict(iter(table.sort_values("time").groupby(by)))
@@ -96,16 +70,21 @@ class Results:
         """The rows against `time`, which is τ, or the step in a run that has no τ."""
         return self._series.get((ensemble, *key, variance, width))
 
-    def limit(self, key: Key, variance: float) -> tuple[str, pd.DataFrame] | None:
-        """The limit's name and rows. Where each width has its own, those of the widest."""
-        places = [("matched", width) for width in (0, *self.widths[::-1])]
-        places.insert(0 if self.study.approaches_flow else len(places), ("infinite", 0))
-        for ensemble, width in places:
-            if (series := self.series(ensemble, key, variance, width)) is not None:
-                name = ensemble if self.study.closed_form else "infinite"
-                return f"limit at {width}" if width else name, series
-        series = self.series("extrapolated", key, variance)
-        return None if series is None else ("extrapolated", series)
+    def limit(self, key: Key, variance: float) -> tuple[LimitLine, pd.DataFrame] | None:
+        """Returns the limit to draw in black, and its rows."""
+        for line in self.run.limits:
+            if line.role <= Role.IDEALIZED and (found := self.line(line, key, variance)):
+                return found
+        return None
+
+    def line(
+        self, line: LimitLine, key: Key, variance: float
+    ) -> tuple[LimitLine, pd.DataFrame] | None:
+        """Returns a limit's rows. Where each width has its own, they are those of the widest."""
+        for width in (0, *self.widths[::-1]):
+            if (series := self.series(line.name, key, variance, width)) is not None:
+                return line._replace(label=f"{line.label}, at {width}") if width else line, series
+        return None
 
     def limit_series(self, key: Key, variance: float) -> pd.DataFrame | None:
         """The rows of `limit` alone."""
@@ -119,7 +98,7 @@ class Results:
         return table[table.weight_variance.fillna(0) == variance]
 
     def when(self, time: float) -> str:
-        return f"{self.study.timetable.symbol} {time:g}"
+        return f"{self.run.timetable.symbol} {time:g}"
 
     def best(self, key: Key, variance: float, width: int) -> pd.DataFrame | None:
         """The best estimate at that width."""
@@ -152,7 +131,7 @@ class Results:
     @functools.cached_property
     def quantities(self) -> list[str]:
         present = set(self.table.quantity)
-        if self.reference == reference.LINEARIZATION:  # There it is `output_rms` over again.
+        if self.run.reference == Role.SAME_WIDTH:  # There it is `output_rms` over again.
             present.discard("output_rms_drift")
         return [name for name in QUANTITIES if name in present]
 
@@ -188,7 +167,9 @@ class Results:
     @functools.cached_property
     def _last_verdicts(self) -> dict[float, dict[Key, Any]]:
         found: dict[float, dict[Key, Any]] = {variance: {} for variance in self.variances}
-        for row in self.verdicts.fillna({"weight_variance": 0, "layer": 0}).itertuples():
+        for row in self.conclusions.verdicts.fillna(
+            {"weight_variance": 0, "layer": 0}
+        ).itertuples():
             if row.time == self._last_times.get(row.weight_variance):
                 found[row.weight_variance][Key(row.quantity, row.split, row.layer)] = row
         return found
@@ -201,17 +182,17 @@ class Results:
         return place(key) + self.if_swept(",  σw² = {:g}", variance)
 
     def unit(self, quantity: str) -> str:
-        unit = self.study.recipe.objective.units.get(quantity, QUANTITIES[quantity].unit)
+        unit = self.run.units.get(quantity, QUANTITIES[quantity].unit)
         return unit.replace("target units", "target SD") if self.data.target_deviation else unit
 
     def name(self, quantity: str) -> str:
-        if quantity == "path_length" and self.study.sparse_path:
+        if quantity == "path_length" and self.run.sparse_path:
             return "Path length, lower bound"
-        return self.reference.distance if quantity == "output_rms" else QUANTITIES[quantity].label
+        return self.run.wording.distance if quantity == "output_rms" else QUANTITIES[quantity].label
 
     def meaning(self, quantity: str) -> str:
         if quantity == "output_rms":
-            return f"How far a network's outputs lie from those of {self.reference.name}."
+            return f"How far a network's outputs lie from those of {self.run.wording.phrase}."
         return QUANTITIES[quantity].meaning
 
     def label(self, quantity: str) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.estimators import decoders
 from ntk_vs_finite.report import curves, style
 from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.scoring.quantities import Key
 
 _I_ZX, _TEST_LOSS = Key("i_zx_lower", "test"), Key("loss", "test")
 

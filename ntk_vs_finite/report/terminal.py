@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import Key
 from ntk_vs_finite.report import numbers, words
 from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.scoring.quantities import Key
 
 _SHOWN = (
     Key("probability_rms", "test"),

@@ -5,10 +5,10 @@ from typing import Any
 
 from ntk_vs_finite import values
 from ntk_vs_finite.analysis import regimes
-from ntk_vs_finite.analysis.quantities import DISTANCES, Key
 from ntk_vs_finite.analysis.trends import Exponent
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.results import Results, place
+from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 _REGIMES = {
     regimes.KERNEL: "are in the kernel regime: the wider they are, the less their hidden layers "
@@ -25,7 +25,7 @@ _DISTANCES = (Key("probability_rms", "test"), Key("output_rms", "test"))
 
 def setting(results: Results) -> str:
     """What was trained on what."""
-    data, study = results.data, results.study
+    data, run = results.data, results.run
     task = f"Data: {data.name}, {data.train_size:,} training and {data.test_size:,} test points"
     if data.targets:
         task += f", predicting “{'”, “'.join(data.targets)}”"
@@ -34,7 +34,7 @@ def setting(results: Results) -> str:
     if data.classes:
         shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
         task += f", classes {', '.join(shown)}"
-    finite, network = study.settings.finite, f"Network: {study.model.description}"
+    finite, network = run.settings.finite, f"Network: {run.model}"
     if not finite.widths:
         return f"{task}. {network}, at infinite width only."
     widths = ", ".join(f"{values.first_width(width):,}" for width in finite.widths)
@@ -48,7 +48,7 @@ def setting(results: Results) -> str:
 
 def regime(results: Results, variance: float) -> tuple[str, str] | None:
     """The regime in a sentence, and the evidence for it. None with fewer than three widths."""
-    for row in results.at(results.regimes, variance).itertuples():
+    for row in results.at(results.conclusions.regimes, variance).itertuples():
         these = results.if_swept("At a weight variance σw² of {:g} these", variance) or "These"
         return f"{these} networks {_REGIMES[row.regime]}.", row.reason
     return None
@@ -58,7 +58,7 @@ def lead(results: Results, variance: float) -> tuple[Key, Any] | None:
     """The verdict to quote: that of the outputs or, if only the loss names a width, its."""
     found = results.verdicts_at(variance)
     leads = [(key, found[key]) for key in _DISTANCES if key in found][:1]
-    if "extrapolated" in set(results.table.ensemble) and (loss := Key("loss", "test")) in found:
+    if results.has_fitted_limit and (loss := Key("loss", "test")) in found:
         leads.append((loss, found[loss]))
     return min(leads, key=lambda lead: math.isnan(lead[1].width_needed), default=None)
 
@@ -74,10 +74,10 @@ def headline(results: Results, variance: float) -> str | None:
     (key, row), share = found, f"{100 * results.tolerance:g}%"
     when = at_verdict(results, variance)
     if math.isnan(row.width_needed):
-        other = results.reference.name
+        other = results.run.wording.phrase
         return f"{when} no width can be named for a network to match {other}. {row.verdict}"
     close = f"test loss comes within {share} of that of the feature-learning limit"
-    other = results.reference.name
+    other = results.run.wording.phrase
     if key.quantity == "probability_rms":
         close = f"predicted probabilities match those of {other} to within {results.tolerance:g}"
     elif key.quantity in DISTANCES:
@@ -109,7 +109,7 @@ def progress(results: Results, variance: float) -> str:
         text = "Time τ is the sum of the learning rates so far. "
         text += f"By τ = {now.tau:g}, which is step {now.step:,.0f},"
     text += f" the training loss at width {width:,}"
-    if (training := results.at(results.training, variance)).empty:
+    if (training := results.at(results.conclusions.training, variance)).empty:
         return f"{text} was {now.value:.3g}."
     start = training.initial_loss[training.width == width].iloc[0]
     text += f" had gone from {start:.3g} to {now.value:.3g}"

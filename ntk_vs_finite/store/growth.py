@@ -1,6 +1,5 @@
 """Whether a command may go on in a folder that already holds a run."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import WidthFolder
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.training.setup import TrainingSetup
 from ntk_vs_finite.values import Code, plain
 
 # These change no number that the folder holds. The data is compared by its contents instead.
@@ -27,9 +26,12 @@ _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
 _RISING = {"finite.max_tau", "finite.members"}
 
 
-def check_settings(folder: Folder, study: Study) -> None:
-    """Allows more widths, members, weight variances and times, and refuses the rest by name."""
-    if changes := refused_changes(folder.settings(), study):
+def check_settings(folder: Folder, new: config.Settings, timed: bool) -> None:
+    """Allows more widths, members, weight variances and times, and refuses the rest by name.
+
+    `timed` says whether the run is measured at times τ.
+    """
+    if changes := refused_changes(folder.settings(), new, timed):
         raise UserError(
             f"{folder.path} holds a run with other settings: {'; '.join(changes)}.\nA run can only "
             "gain widths, members, weight variances and later times. For anything else use a new "
@@ -37,19 +39,19 @@ def check_settings(folder: Folder, study: Study) -> None:
         )
 
 
-def refused_changes(old: config.Settings, study: Study) -> list[str]:
-    """In words, each way in which `study` is no growth of a run with the `old` settings."""
-    keys = zip(config.walk(old), config.walk(study.settings), strict=True)
+def refused_changes(old: config.Settings, new: config.Settings, timed: bool) -> list[str]:
+    """In words, each way in which `new` is no growth of a run with the `old` settings."""
+    keys = zip(config.walk(old), config.walk(new), strict=True)
     return [
         f"{name} was {_show(before)} and is now {_show(after)}"
         for (name, before, _), (_, after, _) in keys
-        if not _allowed(name, before, after, old, study)
+        if not _allowed(name, before, after, old, new, timed)
     ]
 
 
-def check_same_members(folder: Folder, study: Study) -> None:
+def check_same_members(folder: Folder, setup: TrainingSetup) -> None:
     """For a command that trains nothing. It would speak of members that are not there."""
-    before, after = folder.settings().finite.members, study.settings.finite.members
+    before, after = folder.settings().finite.members, setup.finite.members
     if before != after:
         raise UserError(
             f"{folder.path} holds a run with other settings: finite.members was {before} and is "
@@ -57,7 +59,7 @@ def check_same_members(folder: Folder, study: Study) -> None:
         )
 
 
-def keep_groups(folder: Folder, study: Study) -> None:
+def keep_groups(folder: Folder, setup: TrainingSetup) -> None:
     """Writes down each width's groups before `config.json` gains members.
 
     Its count is all that says where a last, smaller group ends.
@@ -65,15 +67,17 @@ def keep_groups(folder: Folder, study: Study) -> None:
     if not folder.holds_run():
         return
     members = folder.settings().finite.members
-    if members == study.settings.finite.members:
+    if members == setup.finite.members:
         return
-    for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+    for place in setup.grid():
         width = WidthFolder(folder, *place)
         if (header := width.header()) and not header.group_ends:
             width.write_header(header.laid_out(members, header.group_size))
 
 
-def _allowed(name: str, before: Any, after: Any, old: config.Settings, new: Study) -> bool:
+def _allowed(
+    name: str, before: Any, after: Any, old: config.Settings, new: config.Settings, timed: bool
+) -> bool:
     if name in _FREE or plain(before) == plain(after):
         return True
     if name in _RISING:
@@ -81,8 +85,8 @@ def _allowed(name: str, before: Any, after: Any, old: config.Settings, new: Stud
     if name not in _GROWING or not set(before) <= set(after):
         return False
     # An earlier time would change the steps that lead to it, and its parameters are gone.
-    if name == "taus" and old.finite.widths and new.timetable.timed:
-        return new.settings.trained_taus[: len(old.trained_taus)] == old.trained_taus
+    if name == "taus" and old.finite.widths and timed:
+        return new.trained_taus[: len(old.trained_taus)] == old.trained_taus
     return name != "finite.steps" or after[: len(before)] == before
 
 

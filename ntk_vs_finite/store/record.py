@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ntk_vs_finite import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.schedule import Schedule
+from ntk_vs_finite.training.setup import TrainingSetup
 
 # Measures a group at a step, with those costly measurements. None if its parameters are gone.
 Remeasure = Callable[[Group, int, frozenset[str]], Measurement | None]
@@ -30,7 +31,7 @@ def never(group: Group, step: int, costly: frozenset[str]) -> None:
     """The `Remeasure` of a reader that has no networks."""
 
 
-def check_readable(study: Study, run: Folder) -> None:
+def check_readable(setup: TrainingSetup, run: Folder) -> None:
     """Reads back every measurement that training has just saved, or found already saved.
 
     Analysis leaves out a damaged measurement, so without this a run whose checkpoints cannot be
@@ -39,12 +40,12 @@ def check_readable(study: Study, run: Folder) -> None:
     Raises:
       UserError: If a measurement is missing or damaged.
     """
-    for place in itertools.product(study.weight_variances, study.settings.finite.widths):
+    for place in setup.grid():
         folder = WidthFolder(run, *place)
         if (header := folder.header()) is None:
             raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
-        record = WidthRecord(study, folder, header)
-        linearized = record.groups(linearized=True) if study.linearized else []
+        record = WidthRecord(setup, folder, header)
+        linearized = record.groups(linearized=True) if setup.linearized else []
         steps = header.sound([0, *record.marks])
         for group, step in itertools.product([*record.groups(), *linearized], steps):
             path = group.measurement(step)
@@ -65,7 +66,7 @@ def _unreadable(path: str) -> UserError:
 class WidthRecord:
     """`notes` gathers what a reader of its measurements should be warned of."""
 
-    study: Study
+    setup: TrainingSetup
     folder: WidthFolder
     header: WidthHeader
     remeasure: Remeasure = never
@@ -73,15 +74,25 @@ class WidthRecord:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
-        return self.study.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
+        return self.setup.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
 
     @property
     def marks(self) -> list[int]:
         """The steps at which sound measurements are due."""
         return self.header.sound(list(self.schedule.marks))
 
+    @property
+    def width(self) -> int:
+        """The first hidden layer's width, by which the tables know this ensemble."""
+        return values.first_width(self.folder.width)
+
+    def ensemble(self) -> "TrainedEnsemble | None":
+        """Returns a reader of the members' measurements, or None until all have been started."""
+        start = self.measurement(0)
+        return None if start is None else TrainedEnsemble(self, start)
+
     def groups(self, linearized: bool = False) -> list[Group]:
-        members = self.study.settings.finite.members
+        members = self.setup.finite.members
         return [Group(self.folder, own, members, linearized) for own in self.header.groups(members)]
 
     def measurement(self, step: int, linearized: bool = False) -> Measurement | None:
@@ -97,12 +108,12 @@ class WidthRecord:
     def why_stopped(self) -> str:
         """And what to try."""
         assert self.header.stop is not None
-        (step, cause, sharpest), timetable = self.header.stop, self.study.timetable
+        (step, cause, sharpest), timetable = self.header.stop, self.setup.timetable
         kept = "It has no sound measurement"
         if self.marks:
             last = timetable.time(self.marks[-1], self.schedule.marks[self.marks[-1]])
             kept = f"Its last sound measurement is at {timetable.describe(last)}"
-        cure = self.study.step_rule.shorter(self.header.learning_rate, sharpest)
+        cure = self.setup.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
             cure = "standardised data, a lower model.depth or a lower weight variance"
         if (rms := self.folder.run.summary().target_rms) > _LARGE_TARGETS:
@@ -120,9 +131,9 @@ class WidthRecord:
         """The saved measurement, with whatever it lacks measured from the saved parameters."""
         saved = checkpoints.read(group.measurement(step))
         asked = (
-            self.study.costly(group.linearized)
+            self.setup.costly_measurements(group.linearized)
             if saved is None
-            else self.study.asked(group.linearized)
+            else self.setup.requested_measurements(group.linearized)
         )
         lacking = asked - set(saved or ())
         if saved is not None and not lacking:
@@ -142,3 +153,26 @@ class WidthRecord:
         elif step == 0 and self.header.stop and self.header.stop.step:
             self.notes.append(f"{group.title}: not begun. The training command resumes it.")
         return saved
+
+
+class TrainedEnsemble:
+    """The real networks of one width, whose measurements are each read from the disk only once.
+
+    Attributes:
+      record: The width's record.
+      start: The measurement at step 0.
+      width: The first hidden layer's width.
+      members: The number of networks.
+    """
+
+    def __init__(self, record: WidthRecord, start: Measurement) -> None:
+        self.record, self.start = record, start
+        self.width, self.members = record.width, len(start["train"])
+        self._measured: dict[int, Measurement | None] = {0: start}
+
+    def measurement(self, step: int) -> Measurement | None:
+        """Returns all members at `step`, or None if they have no sound measurement there."""
+        if step not in self._measured:
+            sound = step in self.record.marks
+            self._measured[step] = self.record.measurement(step) if sound else None
+        return self._measured[step]

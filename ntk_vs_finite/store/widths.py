@@ -13,9 +13,9 @@ from ntk_vs_finite import values
 from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.training.batches import GivenBatches
 from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 
 class Stop(NamedTuple):
@@ -113,21 +113,21 @@ class WidthFolder:
 _STOP = ("step", "cause", "sharpest")
 
 
-def headers(study: Study, run: Folder) -> list[WidthHeader]:
-    """Of the study's widths that have begun."""
-    places = itertools.product(study.weight_variances, study.settings.finite.widths)
+def headers(setup: TrainingSetup, run: Folder) -> list[WidthHeader]:
+    """Of the setup's widths that have begun."""
+    places = setup.grid()
     return [header for place in places if (header := WidthFolder(run, *place).header())]
 
 
-def as_trained(study: Study, run: Folder) -> Study:
-    """The study, with what training found out about the user's code, or a recorder was told."""
-    if study.recorded and (rows := run.batches()) is not None:
-        study = dataclasses.replace(study, given_batches=GivenBatches(rows))
-    if not study.has_user_code:
-        return study
-    begun = headers(study, run)
-    traits = Traits(all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun))
-    return study.settled(traits, has_train_mode=any(h.has_train_mode for h in begun))
+def observed(setup: TrainingSetup, run: Folder) -> Observed:
+    """Returns what training noted of the user's code, and the batches that a Recorder was given."""
+    begun = headers(setup, run) if setup.has_user_code else []
+    rows = run.batches() if setup.recorded else None
+    return Observed(
+        Traits(all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun)),
+        has_train_mode=any(h.has_train_mode for h in begun),
+        batches=None if rows is None else GivenBatches(rows),
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.sweeps import figures, keys, running
 from ntk_vs_finite.sweeps.curves import Curves
 from ntk_vs_finite.sweeps.folder import SweepFolder
-from ntk_vs_finite.sweeps.plan import Plan
+from ntk_vs_finite.sweeps.plan import SweepPlan
 from ntk_vs_finite.sweeps.tables import Tables
 
 
@@ -139,7 +139,7 @@ def sweep(
     base = config_lib.parse(config, {} if train is None else {"data.name": experiment.ARRAYS})
     with explaining_disk_errors():
         arrays = running.Arrays(train, test)
-        tables, _ = running.execute(Plan(base, swept), SweepFolder.at(workdir), mode, arrays)
+        tables, _ = running.execute(SweepPlan(base, swept), SweepFolder.at(workdir), mode, arrays)
     return checked(tables)
 
 

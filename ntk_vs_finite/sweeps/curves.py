@@ -141,7 +141,7 @@ class Curves:
 
     def _shown(self, rows: pd.DataFrame, finite: str) -> Iterator[pd.DataFrame]:
         yield rows[rows.ensemble == finite]
-        flows = all(point.study.approaches_flow for point in self.tables.points)
+        flows = all(point.follows_flow for point in self.tables.points)
         for name in LIMITS if flows else ("extrapolated", "matched", "infinite"):
             if len(limit := rows[rows.ensemble == name]):
                 yield limit.sort_values("width").tail(1).assign(width=pd.NA)

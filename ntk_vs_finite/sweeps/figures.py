@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.report import style
+from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.sweeps.curves import LIMITS, Across, Curves
 
 _DASHES = ("-", "--", ":", "-.")

@@ -15,7 +15,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import bucket, files, lock, migrations, tables
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 from ntk_vs_finite.sweeps import keys
-from ntk_vs_finite.sweeps.plan import Plan, Point
+from ntk_vs_finite.sweeps.plan import Point, SweepPlan
 from ntk_vs_finite.values import plain
 
 _OURS = ("averaged.csv", "runs.csv", "forecast.csv")  # Beside those that a run's folder has.
@@ -30,7 +30,7 @@ class Record:
       failed: Why, for each run whose last attempt failed.
     """
 
-    plan: Plan
+    plan: SweepPlan
     finished: dict[str, str] = dataclasses.field(default_factory=dict)
     failed: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -102,7 +102,7 @@ class SweepFolder:
                 raise ValueError("it is not a sweep's")
             if saved["format_version"] <= migrations.SWEEP_FORMAT:
                 saved = migrations.migrate_sweep(saved)
-                plan = Plan(
+                plan = SweepPlan(
                     config.parse_stored(saved["config"]),
                     keys.read_stored(saved["over"]),
                     saved["unnamed"],

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.limits import Role
+from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store import growth
-from ntk_vs_finite.study import Study
 from ntk_vs_finite.sweeps import keys
 
 _LONGEST_NAME = 160
@@ -33,12 +34,18 @@ class Point:
         return {key: keys.cell(value) for key, value in self.values.items()}
 
     @functools.cached_property
-    def study(self) -> Study:
-        return Study.of(self.settings, self.rules)
+    def plan(self) -> Plan:
+        return Plan.from_config(self.settings, self.rules)
+
+    @property
+    def follows_flow(self) -> bool:
+        """Whether its networks approach the limit under gradient flow."""
+        chosen = self.plan.limits.chosen
+        return any(not x.takes_steps and x.role == Role.APPROACHED for x in chosen)
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     """Every combination of `over`, on the `base` settings.
 
     `unnamed` holds, for each key that joined the sweep later, the `keys.identity` of the value that
@@ -72,7 +79,7 @@ class Plan:
         faults = {}
         for point in self.points:
             try:
-                model = point.study.model
+                model = point.plan.setup.model
                 if needs_code:
                     model.check_code()
             except UserError as error:
@@ -99,7 +106,9 @@ class Plan:
         )
         now = {point.name: point for point in grown.points}
         for point in kept:
-            if changes := growth.refused_changes(point.settings, now[point.name].study):
+            if changes := growth.refused_changes(
+                point.settings, now[point.name].settings, now[point.name].plan.setup.timetable.timed
+            ):
                 raise _refusal(where, changes)
         return grown
 

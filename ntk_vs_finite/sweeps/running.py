@@ -12,7 +12,7 @@ from ntk_vs_finite.errors import UserError, explaining_disk_errors, first_line
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.sweeps import page
 from ntk_vs_finite.sweeps.folder import Record, SweepFolder
-from ntk_vs_finite.sweeps.plan import Plan, Point
+from ntk_vs_finite.sweeps.plan import Point, SweepPlan
 from ntk_vs_finite.sweeps.tables import Tables
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ _MODES = {
 
 
 def execute(
-    plan: Plan, folder: SweepFolder, mode: str, arrays: Arrays, rereads: bool = True
+    plan: SweepPlan, folder: SweepFolder, mode: str, arrays: Arrays, rereads: bool = True
 ) -> tuple[Tables, str]:
     """Takes every run through `mode`. Returns the tables, and the terminal's last lines.
 
@@ -77,7 +77,7 @@ def execute(
         return tables, how.conclude(tables, folder)
 
 
-def _agreed(plan: Plan, folder: SweepFolder, how: Mode) -> Record:
+def _agreed(plan: SweepPlan, folder: SweepFolder, how: Mode) -> Record:
     if how.begins and not folder.holds_sweep():
         folder.check_free()
         return Record(plan)
@@ -127,7 +127,7 @@ class _Runner:
         """False where that cannot be seen. Data that has changed is refused for the whole sweep."""
         run = self.folder.run(point)
         try:
-            data = experiment.load_data(point.study, run, rereads, *self.arrays)
+            data = experiment.load_data(point.plan, run, rereads, *self.arrays)
             if data is None or not run.has_data():
                 return run.has_data()
             saved = run.data()
@@ -138,16 +138,16 @@ class _Runner:
 
     def _is_finished(self, point: Point) -> bool:
         """A user's code may have changed under the same name, and only the run can tell."""
-        study, seal = point.study, self.record.finished.get(point.name)
-        sealed = self.how.finishes and not study.has_user_code and bool(seal)
+        plan, seal = point.plan, self.record.finished.get(point.name)
+        sealed = self.how.finishes and not plan.setup.has_user_code and bool(seal)
         return sealed and seal == self.folder.seal(point)
 
     def _attempt(self, point: Point, starts: bool) -> None:
         run = self.folder.run(point, self.how.brief)
         try:
             with explaining_disk_errors():
-                data = experiment.load_data(point.study, run, starts, *self.arrays)
-                experiment.execute(point.study, run, self.mode, data)
+                data = experiment.load_data(point.plan, run, starts, *self.arrays)
+                experiment.execute(point.plan, run, self.mode, data)
         except Exception as error:
             expected = isinstance(error, UserError)
             why = str(error) if expected else f"{type(error).__name__}: {first_line(error)}."

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.analysis.rows import COLUMNS
 from ntk_vs_finite.api import Run
 from ntk_vs_finite.report import words
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Summary
-from ntk_vs_finite.store.widths import as_trained
 from ntk_vs_finite.sweeps import averaging, keys
 from ntk_vs_finite.sweeps.folder import SweepFolder
-from ntk_vs_finite.sweeps.plan import Plan, Point
+from ntk_vs_finite.sweeps.plan import Point, SweepPlan
 from ntk_vs_finite.sweeps.units import Unit, Units
 
 _WIDTHS = ["width_needed", "width_low", "width_high"]
@@ -27,7 +27,7 @@ _VERDICT = ["weight_variance", "regime", "quantity", "tau", "step", *_WIDTHS, "v
 class Tables:
     """Of the runs that are `done`. `failed` says why others are not, by their folders' names."""
 
-    plan: Plan
+    plan: SweepPlan
     folder: SweepFolder
     failed: dict[str, str]
     done: Container[str]
@@ -47,7 +47,7 @@ class Tables:
     @functools.cached_property
     def runs(self) -> dict[str, Run]:
         folders = ((point, self.folder.run(point)) for point in self.points)
-        return {point.name: Run(run, as_trained(point.study, run)) for point, run in folders}
+        return {point.name: Run(run, point.plan.as_trained(run)) for point, run in folders}
 
     @property
     def failures(self) -> dict[str, str]:
@@ -63,7 +63,7 @@ class Tables:
         return Units(list(self.data.values()))
 
     def unit(self, point: Point, quantity: str) -> Unit:
-        return self.units.of(quantity, point.study.recipe.objective, self.data[point.name])
+        return self.units.of(quantity, point.plan.setup.recipe.objective, self.data[point.name])
 
     @functools.cached_property
     def results(self) -> pd.DataFrame:
@@ -98,10 +98,12 @@ class Tables:
     def _verdicts(self, point: Point) -> Iterator[dict[str, Any]]:
         """Those that the run's own page leads with."""
         run = self.folder.run(point)
-        results = Results.read(as_trained(point.study, run), run)
+        results = Results(Conclusions.read(point.plan.as_trained(run).limits, run))
         for variance in results.variances:
             row = {"weight_variance": variance or None}
-            row["regime"] = next(iter(results.at(results.regimes, variance).regime), None)
+            row["regime"] = next(
+                iter(results.at(results.conclusions.regimes, variance).regime), None
+            )
             lead = words.lead(results, variance)
             yield row if lead is None else lead[1]._asdict() | row
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntk_vs_finite.analysis.quantities import QUANTITIES
+from ntk_vs_finite.scoring.quantities import QUANTITIES
 from ntk_vs_finite.store.folder import Summary
 from ntk_vs_finite.training.objectives import Objective
 

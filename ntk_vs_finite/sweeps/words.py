@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.report.numbers import interval, width, with_error
+from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.sweeps import figures, keys
 from ntk_vs_finite.sweeps.curves import LIMITS, Curves
 from ntk_vs_finite.sweeps.tables import Tables
@@ -27,14 +27,14 @@ def setting(tables: Tables) -> str:
     """What all runs have in common."""
     if not tables.points:
         return ""
-    data, studies = tables.data.values(), [point.study for point in tables.points]
+    data, plans = tables.data.values(), [point.plan for point in tables.points]
     shared = [
         {own.name for own in data},
         {f"{own.train_size:,} training points" for own in data},
         {f"{own.test_size:,} test points" for own in data},
-        {study.model.description for study in studies},
+        {plan.setup.model.description for plan in plans},
     ]
-    if finite := [study.settings.finite for study in studies if study.settings.finite.widths]:
+    if finite := [plan.settings.finite for plan in plans if plan.settings.finite.widths]:
         shared.append({f"widths {keys.text(own.widths).strip('()')}" for own in finite})
         shared.append({f"{own.members} networks (members) at each width" for own in finite})
         shared.append({f"trained by {own.optimizer}" for own in finite})

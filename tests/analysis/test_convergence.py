@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntk_vs_finite.analysis import convergence, laws, power_law, rows, scoring
-from ntk_vs_finite.analysis.quantities import Key
+from ntk_vs_finite.analysis import convergence, laws, power_law, rows
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.report import numbers
+from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.training.objectives import Squared
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])

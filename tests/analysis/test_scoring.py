@@ -5,10 +5,10 @@ import pytest
 from support import images, study
 
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.analysis.quantities import Key
-from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.infinite.limit import Networks
+from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.scoring.scorer import Scorer
 
 
 def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
@@ -25,7 +25,7 @@ def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
 
 def test_members_that_are_pure_noise_carry_no_information():
     rng, points = np.random.default_rng(0), Split(np.zeros((64, 1)), np.ones((64, 10)), None)
-    scorer = Scorer(Dataset(points, points, "noise"), study({}).recipe, seed=0)
+    scorer = Scorer(Dataset(points, points, "noise"), study({}).setup.recipe, seed=0)
     start, now = ({s: rng.normal(size=(16, 64, 10)) for s in ("train", "test")} for _ in range(2))
     scored = scorer.of_members(now, start)
     for quantity in ("i_zx_lower", "i_zx_upper", "i_zd_upper"):

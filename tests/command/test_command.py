@@ -13,7 +13,7 @@ from support import ROOT, SMALL, contents, finish, flags, run, start, without_fi
 import ntk_vs_finite
 from ntk_vs_finite import cli, config, configs, launching
 from ntk_vs_finite import flags as flags_lib
-from ntk_vs_finite.study import Study
+from ntk_vs_finite.plan import Plan
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_every_config_and_variant_holds_every_key(name):
         given = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
         parsed = config.parse(given)
         assert set(given.finite) == set(config.to_dict(parsed.finite))
-        if variant == "paper" and Study.of(parsed).closed_form:
+        if variant == "paper" and Plan.from_config(parsed, config.Rules()).closed_form:
             assert (parsed.taus[0], parsed.taus[-1], parsed.finite.widths) == (1e-2, 1e10, ())
             assert parsed.data.train_size == parsed.data.test_size == 1000
 

@@ -155,7 +155,7 @@ def gaussian(tmp_path_factory):
 
 @pytest.mark.parametrize("tau", TAUS[:2])
 def test_i_theta_d_lower_is_the_information_of_a_gaussian_channel(gaussian, tau):
-    nngp, ntk, _ = kernels.InfiniteNetwork(study({}).model, 1.5).train(gaussian.data.train.x)
+    nngp, ntk, _ = kernels.InfiniteNetwork(study({}).setup.model, 1.5).train(gaussian.data.train.x)
     r = linalg.expm(-tau * ntk)
     noise = r @ nngp @ r
     signal = gaussian.data.noise_variance * (np.eye(5) - r) @ (np.eye(5) - r)

@@ -11,8 +11,6 @@ from support import rows, run, study
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite import job
-from ntk_vs_finite.analysis.quantities import Key
-from ntk_vs_finite.analysis.scoring import Scorer
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import blocks, formulas, memory, solvers, stepped, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
@@ -26,6 +24,8 @@ from ntk_vs_finite.infinite.large import (
     variances,
     wide,
 )
+from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.training.precision import on_host
@@ -45,7 +45,7 @@ KEYS = {
     "finite.max_tau": 0.3,
 }
 DATA = data_lib.load(study(KEYS).settings.data, **ARRAYS).canonical()
-NETWORK = InfiniteNetwork(study(KEYS).model, 1.5)
+NETWORK = InfiniteNetwork(study(KEYS).setup.model, 1.5)
 EXACT, ITERATIVE = solvers.Exact(DATA, 0, []), solvers.Iterative(DATA, 0, [])
 STARTS = {s: RNG.normal(size=(2, len(DATA.split(s)), 3)) for s in ("train", "test")}
 
@@ -79,7 +79,7 @@ def assert_within_errors(ours, theirs):
 
 @pytest.mark.parametrize(("ridge", "center"), [(0.0, False), (0.3, False), (0.3, True)])
 def test_flow_is_the_exact_solvers(ridge, center):
-    recipe = study(KEYS | {"finite.ridge": ridge, "model.center": center}).recipe
+    recipe = study(KEYS | {"finite.ridge": ridge, "model.center": center}).setup.recipe
     ours, theirs = (solver.under_flow(NETWORK, recipe) for solver in (ITERATIVE, EXACT))
     assert ours.fisher_trace == pytest.approx(theirs.fisher_trace)
     for one, other in zip(ours.flow(KEYS["taus"]), theirs.flow(KEYS["taus"]), strict=True):
@@ -94,7 +94,7 @@ def test_flow_is_the_exact_solvers(ridge, center):
 
 
 def test_sampled_rows_lie_within_their_errors():
-    recipe = study(KEYS).recipe
+    recipe = study(KEYS).setup.recipe
     ours, theirs = (
         list(
             Scorer(DATA, recipe, 0).of_limit(
@@ -122,7 +122,7 @@ def test_gibbs_information_needs_only_columns(monkeypatch):
 
 def test_wide_networks_keep_the_bias_of_the_narrow_ones():
     keys = KEYS | {"model.parameterization": "pytorch", "model.bias_variance": 3.0}
-    limit = InfiniteNetwork.of(study(keys).model, 0.1, 2)
+    limit = InfiniteNetwork.of(study(keys).setup.model, 0.1, 2)
     drawn = wide.outputs(limit, DATA, 64, 50, 0)["train"]
     hidden = 0.1 * np.square(DATA.train.x).mean() + 3.0 / 24
     assert np.square(drawn).mean() == pytest.approx(0.1 * hidden / 2 + 3.0 / 2, rel=0.08)
@@ -197,7 +197,7 @@ def test_a_kernel_that_was_rounded_too_far_gives_only_its_early_times(monkeypatc
     gram.release()
     monkeypatch.setattr(gram.Gram, "_dtype", np.dtype(np.float16))
     limit = solvers.Iterative(DATA, 0, []).under_flow(
-        NETWORK, study(KEYS | {"model.center": True}).recipe
+        NETWORK, study(KEYS | {"model.center": True}).setup.recipe
     )
     monkeypatch.setattr("ntk_vs_finite.infinite.large.lanczos._CAREFUL_PASSES", 99)
     assert len(list(limit.flow((0.01, math.inf)))) == 1
@@ -206,7 +206,7 @@ def test_a_kernel_that_was_rounded_too_far_gives_only_its_early_times(monkeypatc
 
 def test_a_test_input_that_was_trained_on_keeps_no_variance():
     data = dataclasses.replace(DATA, test=DATA.train.take(np.arange(24)))
-    limit = solvers.Iterative(data, 0, []).under_flow(NETWORK, study(KEYS).recipe)
+    limit = solvers.Iterative(data, 0, []).under_flow(NETWORK, study(KEYS).setup.recipe)
     assert not limit.predict(math.inf, "test").variance.any()
 
 

@@ -51,7 +51,7 @@ def counting_tiles(crash_after=math.inf):
 
 
 def network(folder):
-    return InfiniteNetwork(study(SMALL).model, 1.5, shelf=Shelf.of(Folder.at(folder), True))
+    return InfiniteNetwork(study(SMALL).setup.model, 1.5, shelf=Shelf.of(Folder.at(folder), True))
 
 
 def test_finished_blocks_outlast_a_crash_and_a_damaged_one_is_made_again(costly, tmp_path):
@@ -95,7 +95,9 @@ def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tm
     with counting_tiles() as tiles:
         kernel = found.kernels("test").ntk
     assert not tiles.called
-    direct = InfiniteNetwork(study(SMALL).model, 1.0).test(found.data.test.x, found.data.train.x)
+    direct = InfiniteNetwork(study(SMALL).setup.model, 1.0).test(
+        found.data.test.x, found.data.train.x
+    )
     np.testing.assert_allclose(kernel, direct.ntk, atol=1e-13)
 
     for path in (tmp_path / "kept").iterdir():
@@ -139,7 +141,9 @@ def test_long_work_says_early_how_long_it_will_take(monkeypatch, caplog):
 def test_images_too_large_for_any_tile_are_refused(monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 1e5)
     with pytest.raises(UserError, match="smallest tile"):
-        memory.check_tile(InfiniteNetwork(study({"model.kind": "cnn"}).model, 1.5), images(2)[0])
+        memory.check_tile(
+            InfiniteNetwork(study({"model.kind": "cnn"}).setup.model, 1.5), images(2)[0]
+        )
 
 
 def test_the_vectorised_arctangent_is_numpys():
@@ -156,7 +160,7 @@ def test_the_vectorised_arctangent_is_numpys():
     ids=["from products", "vectorised"],
 )
 def test_the_fast_formulas_give_the_kernel_of_stax(keys):
-    limit, x = InfiniteNetwork.of(study(keys).model, 1.5, 7), images(9, side=3)[0]
+    limit, x = InfiniteNetwork.of(study(keys).setup.model, 1.5, 7), images(9, side=3)[0]
     fast = limit.bulk_formula(limit.model.layers, "ntk", x)
     [(_, found)] = blocks.compute(fast, NOWHERE, x[:4], x[4:], blocks.layout(fast, 4, 5))
     np.testing.assert_allclose(found[-1], limit.test(x[:4], x[4:]).ntk, rtol=1e-13)

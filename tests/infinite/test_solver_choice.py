@@ -10,9 +10,9 @@ from support import run, study
 
 from ntk_vs_finite import UserError, preflight
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.infinite import algebra, memory, solvers, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.limits.kernel_solver import Limits
 from ntk_vs_finite.training import precision
 
 STEPPED = {"finite.steps": (2,), "finite.learning_rate": 0.1, "finite.optimizer": "sgd"}

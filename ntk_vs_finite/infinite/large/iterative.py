@@ -18,7 +18,7 @@ from ntk_vs_finite.infinite.large.krylov import Fit
 from ntk_vs_finite.infinite.large.lanczos import Lanczos, Progress
 from ntk_vs_finite.infinite.large.totals import Totals
 from ntk_vs_finite.infinite.large.variances import Untrained
-from ntk_vs_finite.infinite.limit import FlowLimit, Limit, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments, Networks, Outputs, Reached
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -27,7 +27,7 @@ _CURE = "The kernel's smallest eigenvalues are beyond its reach; finite.ridge wo
 
 
 @dataclasses.dataclass(frozen=True)
-class FromProducts(Limit):
+class FromProducts(Dynamics):
     """A limit that never holds a whole kernel in one place. `notes` gains what it leaves out."""
 
     network: InfiniteNetwork
@@ -52,7 +52,7 @@ class FromProducts(Limit):
         return None
 
 
-class Iterative(FromProducts, FlowLimit):
+class Iterative(FromProducts, FlowDynamics):
     lost_modes = 0  # It cannot count them.
 
     def predict(self, tau: float, split: str) -> Gaussian:

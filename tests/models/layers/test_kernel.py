@@ -23,7 +23,9 @@ X1, X2 = np.split(np.random.default_rng(0).normal(size=(5, 6, 4, 2)), [2])
 
 
 def model_of(*described, **keys):
-    return study({"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}).model
+    return study(
+        {"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}
+    ).setup.model
 
 
 def evaluate(model, row, get):
@@ -83,7 +85,7 @@ def test_all_positions_are_held_only_where_needed(described, entries):
 
 
 def test_the_layers_before_a_pool_need_equal_positions_only():
-    model = study({"model.kind": "pooled_cnn"}).model
+    model = study({"model.kind": "pooled_cnn"}).setup.model
     assert [kernel.entries_per_pair(h.before, (6, 4, 1)) for h in model.hidden_layers] == [24, 24]
 
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ntk_vs_finite.analysis import quantities
-from ntk_vs_finite.analysis.outputs import GaussianOutputs
-from ntk_vs_finite.analysis.quantities import Estimates
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.estimators import estimate, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.scoring import quantities
+from ntk_vs_finite.scoring.outputs import GaussianOutputs
+from ntk_vs_finite.scoring.quantities import Estimates
 
 POINTS = 2048  # Of each split. How a replicate changes a mean over points is seen on so many.
 

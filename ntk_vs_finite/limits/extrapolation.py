@@ -4,18 +4,17 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ntk_vs_finite.analysis import quantities, scoring
-from ntk_vs_finite.analysis.quantities import QUANTITIES, Estimates, Key
-from ntk_vs_finite.analysis.rows import Rows
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.scoring import quantities
+from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates, Key
 from ntk_vs_finite.store.fields import Measurement
-from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.training.objectives import Objective
 
 LEAST_WIDTHS = 4
@@ -93,43 +92,22 @@ def outputs(members: Mapping[int, np.ndarray]) -> np.ndarray:
     return np.tensordot(weights(list(members))[0], [z.mean(0) for z in members.values()], 1)
 
 
-def rows(
-    trained: Sequence[Rows],
-    records: Mapping[int, WidthRecord],
-    data: Dataset,
-    objective: Objective,
-    with_gap: bool,
-) -> Iterator[Rows]:
-    """`extrapolated`, and each width's `gap` from it, at the steps that enough widths reached."""
-    by_step = collections.defaultdict(list)
-    for one in trained:
-        by_step[one.step].append(one)
-    for step, alike in by_step.items():
-        if len(alike) < LEAST_WIDTHS:
-            continue
-        found = ((one.width or 0, records[one.width or 0].measurement(step or 0)) for one in alike)
-        measured = {width: now for width, now in found if now is not None}
-        limit = _averages(alike) | _counts(measured, data)
-        yield alike[0]._replace(ensemble="extrapolated", width=None, estimates=limit)
-        for one, distances in zip(
-            alike if with_gap else (), _distances(objective, measured), strict=False
-        ):
-            gap = {key: one.estimates[key] - limit[key] for key in limit}
-            yield one._replace(ensemble="gap", estimates=distances | gap)
+def averages(by_width: Mapping[int, Estimates]) -> Estimates:
+    """Extrapolates each of `AVERAGES` that every width has.
 
-
-def _averages(alike: Sequence[Rows]) -> Estimates:
-    """A value outside its range, such as a late training loss below 0, refutes the law."""
-    widths = [float(one.width or 0) for one in alike]
-    found = {
-        key: fit(widths, [one.estimates[key] for one in alike])[0]
-        for key in alike[0].estimates
-        if key.quantity in AVERAGES and all(key in one.estimates for one in alike)
+    A value outside its quantity's range, such as a late training loss below 0, refutes the law and
+    is left out.
+    """
+    widths, each = [float(width) for width in by_width], list(by_width.values())
+    fitted = {
+        key: fit(widths, [estimates[key] for estimates in each])[0]
+        for key in next(iter(each), ())
+        if key.quantity in AVERAGES and all(key in estimates for estimates in each)
     }
-    return {key: a for key, a in found.items() if QUANTITIES[key.quantity].allows(a.value)}
+    return {key: a for key, a in fitted.items() if QUANTITIES[key.quantity].allows(a.value)}
 
 
-def _counts(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
+def accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
     """In the limit all members are one network, so a member's accuracy is that of the mean."""
 
     def score(kept: scoring.Kept) -> Estimates:
@@ -146,7 +124,7 @@ def _counts(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
     return quantities.with_derived(scoring.jackknifed(score, members), len(data.train))
 
 
-def _distances(objective: Objective, measured: Mapping[int, Measurement]) -> list[Estimates]:
+def distances(objective: Objective, measured: Mapping[int, Measurement]) -> dict[int, Estimates]:
     """Each width's distances from the limit, without what the limit's own noise would add."""
     shares = weights(list(measured))[0]
     coordinates: dict[Key, dict[int, np.ndarray]] = collections.defaultdict(dict)
@@ -167,6 +145,7 @@ def _distances(objective: Objective, measured: Mapping[int, Measurement]) -> lis
         return found
 
     found = scoring.jackknifed(squares, len(next(iter(measured.values()))["train"]))
-    return [
-        {key: found[key._replace(layer=width)].sqrt() for key in coordinates} for width in measured
-    ]
+    return {
+        width: {key: found[key._replace(layer=width)].sqrt() for key in coordinates}
+        for width in measured
+    }

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ntk_vs_finite.analysis.outputs import GaussianOutputs as Outputs
-from ntk_vs_finite.analysis.outputs import Value
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.scoring.outputs import GaussianOutputs as Outputs
+from ntk_vs_finite.scoring.outputs import Value
 
 
 class Key(NamedTuple):

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from scipy import special
 
-from ntk_vs_finite.analysis import quantities, sampled
-from ntk_vs_finite.analysis.outputs import GaussianOutputs
-from ntk_vs_finite.analysis.quantities import Estimates, Key
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.scoring import quantities, sampled
+from ntk_vs_finite.scoring.outputs import GaussianOutputs
+from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
 from ntk_vs_finite.training.precision import on_host
@@ -223,14 +223,9 @@ def rms(name: str, objective: Objective, one: Measurement, other: Measurement) -
     return {Key(name, split): between[Key("output_rms", split)] for split in SPLITS}
 
 
-def ntk_distances(now: Measurement, start: Measurement, infinite: np.ndarray | None) -> Estimates:
-    """Each member's empirical NTK against its own start, and against the infinite one."""
-    references = {"ntk_drift": start.get("ntk"), "ntk_error": infinite}
-    return {
-        Key(name): estimate.of_members(
-            np.linalg.norm(now["ntk"] - kernel, axis=(-2, -1))
-            / np.linalg.norm(kernel, axis=(-2, -1))
-        )
-        for name, kernel in references.items()
-        if kernel is not None and "ntk" in now
-    }
+def ntk_distance(name: str, now: Measurement, kernel: np.ndarray | None) -> Estimates:
+    """The members' mean relative distance of their own NTKs from `kernel`, if both are known."""
+    if kernel is None or "ntk" not in now:
+        return {}
+    change, size = (np.linalg.norm(each, axis=(-2, -1)) for each in (now["ntk"] - kernel, kernel))
+    return {Key(name): estimate.of_members(change / size)}

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ntk_vs_finite import values
-from ntk_vs_finite.analysis.limits import Limits
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import permutation
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite.limit import Networks
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.store.fields import Measurement
-from ntk_vs_finite.store.record import WidthRecord
+from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
 
 _POINTS = 128
 _RESOLVED = 1e-4  # Modes below this share of the largest are left to finite width and rounding.
@@ -22,19 +21,19 @@ _ALIGNED = 0.7  # The least cosine between the moves of a wide network and of it
 _SO = "Until it does, the twins, the gaps and the verdict are not those of your networks."
 
 
-def of_start(limits: Limits, record: WidthRecord, start: Measurement) -> Iterator[str]:
+def of_start(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
     """The initial outputs should be draws from the config's NNGP kernel."""
-    study, z = limits.study, start["train"]
-    if study.recipe.center:
-        if np.abs(z).max() > 1e-4 * np.abs(limits.data.train.y).max():
+    record, setup, z = ensemble.record, ensemble.record.setup, ensemble.start["train"]
+    if setup.recipe.center:
+        if np.abs(z).max() > 1e-4 * np.abs(solver.data.train.y).max():
             yield f"The initial outputs do not fit model.center: they are not zero. {_SO}"
         return
-    if study.model.analytic is None:
+    if solver.problem.kernel is None:
         return
     rows, width = evenly_spaced(z.shape[1], _POINTS), record.folder.width
-    sizes, vectors = np.linalg.eigh(limits.network(width).train(limits.data.train.x[rows]).nngp)
+    sizes, vectors = np.linalg.eigh(solver.kernel(width).train(solver.data.train.x[rows]).nngp)
     kept = sizes > _RESOLVED * sizes[-1]
-    sizes, along = sizes[kept], study.model.gain(width) * vectors[:, kept].T @ z[:, rows]
+    sizes, along = sizes[kept], setup.model.gain(width) * vectors[:, kept].T @ z[:, rows]
     power = np.square(along).mean(2) / sizes  # `(members, modes)`, each of mean 1.
     for what, weights in (
         ("", sizes / sizes.sum()),
@@ -51,16 +50,17 @@ def of_start(limits: Limits, record: WidthRecord, start: Measurement) -> Iterato
             return
 
 
-def of_steps(record: WidthRecord, start: Measurement, step: int, twins: Networks) -> Iterator[str]:
+def of_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> Iterator[str]:
     """By the first recorded step, each network should have moved as its twin has.
 
     Raises:
       UserError: If only the order of the rows can explain that they have not.
     """
-    if (now := record.measurement(step)) is None:
+    record, start = ensemble.record, ensemble.start
+    if (now := ensemble.measurement(step)) is None:
         return
     _check_row_order(record, start, step, now, twins)
-    own, theirs = ((z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins.train))
+    own, theirs = ((z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins["train"]))
     if not theirs.any(1).all():
         return
     along = (own * theirs).sum(1)
@@ -68,7 +68,7 @@ def of_steps(record: WidthRecord, start: Measurement, step: int, twins: Networks
     where = f"by step {step}, at width {values.first_width(record.folder.width)}, the outputs have"
     if ratios.mean() > 0 and _misses(ratios, _OF_MOVE):
         loss = "half the squared error, summed over all training points"
-        if not record.study.recipe.objective.summed:
+        if not record.setup.recipe.objective.summed:
             loss = "the mean over the points"
         yield (
             f"The first steps do not fit finite.learning_rate={rate:g}: {where} moved "
@@ -94,7 +94,7 @@ def wrong_row_order(evidence: str) -> UserError:
 
 
 def _check_row_order(
-    record: WidthRecord, start: Measurement, step: int, now: Measurement, twins: Networks
+    record: WidthRecord, start: Measurement, step: int, now: Measurement, twins: Measurement
 ) -> None:
     """Networks that move as their twins do on the training rows must do so on the test rows."""
 
@@ -104,9 +104,9 @@ def _check_row_order(
 
     if permutation.misses_prediction(
         observed=columns(now["test"] - start["test"]),
-        predicted=columns(twins.test - twins.untrained),
+        predicted=columns(twins["test"] - twins["untrained"]),
         reference_observed=columns(now["train"] - start["train"]),
-        reference_predicted=columns(twins.train - start["train"]),
+        reference_predicted=columns(twins["train"] - start["train"]),
     ):
         raise wrong_row_order(
             f"the test outputs of add(width={record.folder.width}, step={step}) have not moved "

@@ -1,0 +1,152 @@
+"""A run's tables together with the verdicts that follow from them: all that a report reads."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+from ntk_vs_finite import config
+from ntk_vs_finite.analysis import convergence, forecast, regimes
+from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
+from ntk_vs_finite.limits.kernel_regime import TWINS
+from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.training.timetable import Timetable
+
+
+class LimitLine(NamedTuple):
+    """How the figures draw a limit that has rows in the table. `Limit` describes the fields."""
+
+    name: str
+    label: str
+    caption: str
+    role: Role
+    fitted: bool
+    takes_steps: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class RunDescription:
+    """What the report says of a run, beside its numbers.
+
+    Attributes:
+      settings: The run's config.
+      model: The network, in words.
+      timetable: Whether the run is measured at times τ or at steps.
+      units: The quantities whose unit under this objective is not the squared loss's.
+      sparse_path: Whether the path length is only a lower bound.
+      limits: The limits that have rows, those that the networks approach first.
+      reference: The role of the limit that the gaps are taken from, if there is one.
+      wording: What to call that limit.
+    """
+
+    settings: config.Settings
+    model: str
+    timetable: Timetable
+    units: dict[str, str]
+    sparse_path: bool
+    limits: tuple[LimitLine, ...]
+    reference: Role | None
+    wording: Wording
+
+
+@dataclasses.dataclass(frozen=True)
+class Conclusions:
+    """Every table of an analysed run. A table that the run lacks is None.
+
+    Attributes:
+      run: The run, in words.
+      data: A summary of its data.
+      table: `results.csv`.
+      training: `widths.csv`.
+      modes: `modes.csv`.
+      first_steps: `first_steps.csv`.
+      forecast: `forecast.csv`, with the widths needed at the run's present tolerance.
+      regimes: `regimes.csv`.
+      verdicts: `convergence.csv`, with each verdict in words and the fits behind it.
+      notes: The warnings that go with the tables.
+      header: `config.json`.
+    """
+
+    run: RunDescription
+    data: Summary
+    table: pd.DataFrame
+    training: pd.DataFrame | None
+    modes: pd.DataFrame | None
+    first_steps: pd.DataFrame | None
+    forecast: pd.DataFrame | None
+    regimes: pd.DataFrame
+    verdicts: pd.DataFrame
+    notes: list[str]
+    header: dict[str, object]
+
+    @classmethod
+    def read(cls, limits: LimitChoice, folder: Folder) -> Self:
+        """Reads the folder's tables, and fits the verdicts at the tolerance in the settings.
+
+        Raises:
+          UserError: If the run has not been analysed, or a table is damaged.
+        """
+        settings, data, table = limits.problem.settings, folder.summary(), folder.results()
+        training, modes, first_steps = map(folder.table, ("widths", "modes", "first_steps"))
+        members, tolerance = settings.finite.members, settings.report.tolerance
+        if (forecasts := folder.table("forecast")) is not None:
+            forecasts = forecast.with_widths(forecasts, tolerance * data.target_rms)
+        regime = folder.table("regimes")
+        if regime is None or list(regime) != regimes.COLUMNS:  # An earlier release wrote it.
+            regime = regimes.table(table, first_steps, training, members)
+
+        ensembles = set(table.ensemble)
+        present = [limit for limit in limits.chosen if {limit.name, limit.counterpart} & ensembles]
+        verdicts = convergence.verdicts(
+            table, members, tolerance, data.target_rms, regime, _gap_sources(present)
+        )
+        if limits.problem.rate_by_member and not limits.why_no_twins and training is not None:
+            verdicts["verdict"] += (
+                " Each width has its own rate: finite.learning_rate="
+                f"{training.learning_rate.min():.3g} would make them comparable."
+            )
+        tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
+        return cls(_describe(limits, present), data, *tables, folder.notes(), folder.header())
+
+    def write(self, folder: Folder) -> None:
+        """Saves the tables that depend on the tolerance, and the regime."""
+        if self.forecast is not None:
+            folder.write_table("forecast", self.forecast)
+        folder.write_table("regimes", self.regimes)
+        folder.write_table("convergence", self.verdicts[convergence.COLUMNS])
+
+
+def _reference(present: list[Limit]) -> Limit | None:
+    """The limit that the table's gaps were taken from."""
+    return next((limit for limit in present if limit.wording), None)
+
+
+def _gap_sources(present: list[Limit]) -> convergence.GapSources:
+    reference = _reference(present)
+    comparable = sorted((limit for limit in present if limit.wording), key=lambda x: x.role)
+    flows = (limit for limit in present if isinstance(limit, GradientFlow))
+    return convergence.GapSources(
+        scales=tuple(limit.name for limit in comparable),
+        fitted=next((limit.name for limit in present if limit.fitted), None),
+        flow=next((limit.name for limit in flows if limit.role == Role.APPROACHED), None),
+        same_width=reference is not None and reference.role == Role.SAME_WIDTH,
+        solved=reference is not None and reference.role == Role.APPROACHED and not reference.fitted,
+    )
+
+
+def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
+    setup, reference = limits.problem.setup, _reference(present)
+    unpaired = TWINS if limits.includes(GradientFlow) else Wording("Networks of several widths")
+    lines = (
+        LimitLine(x.name, x.label, x.caption, x.role, x.fitted, x.takes_steps) for x in present
+    )
+    return RunDescription(
+        settings=limits.problem.settings,
+        model=setup.model.description,
+        timetable=setup.timetable,
+        units=setup.recipe.objective.units,
+        sparse_path=setup.sparse_path,
+        limits=tuple(sorted(lines, key=lambda line: line.role)),
+        reference=reference.role if reference else None,
+        wording=(reference and reference.wording) or unpaired,
+    )

@@ -1,0 +1,200 @@
+"""The interface of a limit.
+
+A limit is anything that finite networks are compared with. Each one says whether it applies to a
+run, and yields outputs of the same kind as real networks do. Analysis scores them with the same
+estimators, and neither it nor the report needs to know which limit they came from.
+"""
+
+import abc
+import dataclasses
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ntk_vs_finite import values
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.scoring.quantities import Estimates
+from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.store.record import TrainedEnsemble
+
+
+class Role(enum.IntEnum):
+    """How a limit relates to the networks. The figures draw the lowest role in black."""
+
+    APPROACHED = 0  # Ever wider networks tend to it.
+    IDEALIZED = 1  # They would tend to it if their steps followed gradient flow.
+    SAME_WIDTH = 2  # It has the networks' own width, so it is no limit of theirs and is not drawn.
+    CONTRAST = 3  # It is another predictor, which is drawn beside them.
+
+
+class Wording(NamedTuple):
+    """What the report says of a limit from which the gaps are taken.
+
+    Attributes:
+      title: The page's title.
+      phrase: Its name in a sentence such as "within 5% of …".
+      meaning: An explanation for a reader who meets it for the first time.
+      distance: The label of `output_rms`.
+    """
+
+    title: str
+    phrase: str = ""
+    meaning: str = ""
+    distance: str = ""
+
+
+class FittedOutputs(NamedTuple):
+    """A limit at one time, where it is fitted to the trained networks and not solved.
+
+    Attributes:
+      outputs: `(points, k)` for each split.
+      estimates: The limit's quantities, which the fit has already scored.
+      distances: For each width, how far its members' outputs lie from `outputs`.
+    """
+
+    outputs: Mapping[str, np.ndarray]
+    estimates: Estimates
+    distances: Mapping[int, Estimates]
+
+
+@dataclasses.dataclass(frozen=True)
+class LimitSnapshot:
+    """A limit at one time.
+
+    Attributes:
+      step: The number of updates so far, or None for a limit that takes no steps.
+      tau: The time, or NaN in a run that has none.
+      ensemble: The infinite ensemble, as Gaussian moments, as a sample of networks or as a fit.
+        It is None for a limit that has only counterparts.
+      counterparts: For each width, a measurement with one network for each member, such as the
+        members' twins. A member and its counterpart share their noise, which cancels in the gap.
+    """
+
+    step: int | None
+    tau: float
+    ensemble: Moments | Networks | FittedOutputs | None = None
+    counterparts: Mapping[int, Measurement] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class LimitSolution:
+    """A limit through time.
+
+    Attributes:
+      snapshots: The limit at each time that it reaches.
+      width: The width that it belongs to, or None if it is the same for all.
+      constants: Quantities that never change in this limit, such as its Gibbs information.
+      ntk: Its NTK among the points on which the members' own NTKs are recorded.
+      modes: The NTK's eigenvalues and `(points, modes)` eigenvectors, for the table of modes.
+      notes: What the reader of the table should know, such as why a time is missing.
+    """
+
+    snapshots: Sequence[LimitSnapshot] = ()
+    width: int | None = None
+    constants: Estimates = dataclasses.field(default_factory=dict)
+    ntk: np.ndarray | None = None
+    modes: tuple[np.ndarray, np.ndarray] | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class LimitInputs:
+    """What a limit is solved from, at one weight variance.
+
+    Attributes:
+      data: The data, in canonical order.
+      solver: Solves kernel limits. All limits share it, and so share one eigendecomposition.
+      widths: The entries of `finite.widths` that are asked for.
+      ensembles: The widths whose training has begun, narrowest first.
+      taus: The times for a limit that is known at any τ.
+      only_step: If set, only the outputs at that step are wanted, and not a whole table.
+      trained: The real networks' quantities by step, and then by width.
+      regime: The regime that was measured. Only a `fitted` limit is told it.
+    """
+
+    data: Dataset
+    solver: KernelSolver
+    widths: Sequence[values.Width]
+    ensembles: Sequence[TrainedEnsemble]
+    taus: Sequence[float]
+    only_step: int | None = None
+    trained: Mapping[int, Mapping[int, Estimates]] = dataclasses.field(default_factory=dict)
+    regime: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Limit(abc.ABC):
+    """One thing that networks are compared with. To add one, subclass it and add it to `LIMITS`.
+
+    Attributes:
+      problem: The run.
+      name: The `ensemble` of its rows in `results.csv`.
+      label: Its name in a figure's legend.
+      caption: A sentence that explains its line in a figure's caption.
+      counterpart: The `ensemble` of its counterparts' rows, if it has counterparts.
+      fitted: Whether it is fitted to the trained networks, and so needs their regime.
+      takes_steps: Whether it is known at the networks' steps, and not at any τ.
+      uses_solver: Whether it solves a kernel, which must then fit in memory.
+    """
+
+    name: ClassVar[str]
+    label: ClassVar[str]
+    caption: ClassVar[str] = ""
+    counterpart: ClassVar[str | None] = None
+    fitted: ClassVar[bool] = False
+    takes_steps: ClassVar[bool] = True
+    uses_solver: ClassVar[bool] = False
+
+    problem: LimitProblem
+
+    @abc.abstractmethod
+    def why_not(self) -> str | None:
+        """Returns why it does not apply to the run, as a clause, or None if it does."""
+
+    @abc.abstractmethod
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        """Yields one solution, or one for each width if the limit depends on the width."""
+
+    @property
+    def requested_by(self) -> str | None:
+        """The config key that asks for it, if one does. It is then an error if it cannot apply."""
+        return None
+
+    @property
+    def wanted(self) -> bool:
+        """Whether the table gets its rows wherever it applies."""
+        return True
+
+    @property
+    def role(self) -> Role:
+        """How it relates to the networks of this run."""
+        return Role.CONTRAST
+
+    @property
+    def wording(self) -> Wording | None:
+        """The report's words for gaps from it, or None if no gap is ever taken from it."""
+        return None
+
+    @property
+    def by_width(self) -> bool:
+        """Whether each width has its own."""
+        return False
+
+    def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
+        """Returns the limit at the one time that `inputs` asks for.
+
+        Raises:
+          UserError: If it has no value there. The message is the note that says why.
+        """
+        notes: list[str] = []
+        for solution in self.solve(inputs):
+            if solution.snapshots:
+                return solution.snapshots[-1]
+            notes += solution.notes
+        raise UserError(notes[-1] if notes else f"This run has no {self.name} at that time.")

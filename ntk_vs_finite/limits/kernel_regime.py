@@ -1,0 +1,293 @@
+"""The limits in which a network is a linear model on a fixed kernel."""
+
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ntk_vs_finite import values
+from ntk_vs_finite.data.dataset import SPLITS
+from ntk_vs_finite.infinite.limit import Diverges, Dynamics, Moments, Networks, Reached
+from ntk_vs_finite.limits import claims
+from ntk_vs_finite.limits.base import (
+    Limit,
+    LimitInputs,
+    LimitSnapshot,
+    LimitSolution,
+    Role,
+    Wording,
+)
+from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.models.parameterizations import Ntk
+from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.store.record import TrainedEnsemble
+from ntk_vs_finite.training.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+TWINS = Wording(
+    title="Finite networks against the infinite ensemble",
+    phrase="its infinite twin",
+    meaning="A network's twin is the infinitely wide network that starts from the same outputs and "
+    "takes the same steps.",
+    distance="RMS of member − twin",
+)
+
+
+class GradientFlow(Limit):
+    """The infinite ensemble under gradient flow on the squared loss, in closed form at any τ."""
+
+    name = label = "infinite"
+    takes_steps = False
+    uses_solver = True
+
+    def why_not(self) -> str | None:
+        timeless = "this run is measured at steps, and has no time τ"
+        timed = self.problem.setup.timetable.timed
+        return _why_no_fixed_kernel(self.problem) or (None if timed else timeless)
+
+    @property
+    def role(self) -> Role:
+        setup = self.problem.setup
+        flows = setup.descends or setup.recipe.optimizer.needs_time or not setup.finite.widths
+        return Role.APPROACHED if flows else Role.IDEALIZED
+
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        solver = inputs.solver
+        log.info("Solving the closed form at σw² = %g.", solver.weight_variance)
+        dynamics, notes = solver.under_flow, []
+        constants = solver.gibbs() | solver.fisher_trace(dynamics)
+        if lost := dynamics.lost_modes:
+            notes.append(
+                f"At σw² = {solver.weight_variance:g}, {lost} of the NTK's eigenvalues are zero to "
+                "within rounding. Those modes never train, even at τ = ∞."
+            )
+        if self.role == Role.IDEALIZED:
+            notes.append(
+                "With batches, momentum or unstable steps, wide networks approach the rows "
+                "`matched`, so those are drawn as the limit. The rows `infinite` are for gradient "
+                "flow."
+            )
+        times = zip(inputs.taus, list(dynamics.flow(inputs.taus)), strict=False)
+        yield LimitSolution(
+            snapshots=[LimitSnapshot(None, tau, moments) for tau, moments in times],
+            constants=constants,
+            modes=None if self.problem.setup.finite.widths else dynamics.eigenmodes(),
+            notes=[*solver.method.notes, *notes],
+        )
+
+    def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
+        """Finds the outputs alone, which is far quicker than the path that leads to them."""
+        [tau] = inputs.taus
+        outputs = {split: inputs.solver.under_flow.predict(tau, split) for split in SPLITS}
+        return LimitSnapshot(None, tau, Moments(outputs, outputs["test"], {}))
+
+
+class Posterior(Limit):
+    """The Bayesian network's posterior, with `finite.ridge` as the variance of the noise."""
+
+    name = label = "nngp"
+    caption = "The red triangle is the Bayesian posterior, another predictor."
+    takes_steps = False
+    uses_solver = True
+
+    def why_not(self) -> str | None:
+        setup = self.problem.setup
+        if setup.model.rich:
+            return (
+                "it needs a prior of a fixed size, and under mup that vanishes with width; use "
+                "model.parameterization=ntk"
+            )
+        if reason := self.problem.why_no_kernel:
+            return f"it needs a kernel, and {reason}"
+        if not setup.recipe.objective.quadratic:
+            return "it is the posterior under Gaussian noise, so it needs finite.objective=squared"
+        return None
+
+    @property
+    def requested_by(self) -> str | None:
+        return "infinite.nngp" if self.wanted else None
+
+    @property
+    def wanted(self) -> bool:
+        return self.problem.settings.infinite.nngp
+
+    @property
+    def by_width(self) -> bool:
+        return self.problem.kernel_varies("nngp")
+
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        for width in inputs.widths if self.by_width else (1,):
+            posterior = inputs.solver.posterior(width)
+            yield LimitSolution(
+                snapshots=[] if posterior is None else [LimitSnapshot(None, math.inf, posterior)],
+                width=values.first_width(width) if self.by_width else None,
+                notes=tuple(inputs.solver.method.notes),
+            )
+
+
+class Matched(Limit):
+    """The infinite ensemble under the networks' own steps and batches, and each member's twin."""
+
+    name = "matched"
+    label = "infinite, same steps"
+    counterpart = "twin"
+    uses_solver = True
+
+    def why_not(self) -> str | None:
+        return _why_no_fixed_kernel(self.problem)
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.problem.setup.finite.widths)
+
+    @property
+    def role(self) -> Role:
+        return Role.APPROACHED
+
+    @property
+    def wording(self) -> Wording:
+        return TWINS
+
+    @property
+    def by_width(self) -> bool:
+        return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
+
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        size = 1 if self.by_width else max(1, len(inputs.ensembles))
+        for first in range(0, len(inputs.ensembles), size):
+            yield self._solve_together(inputs, inputs.ensembles[first : first + size])
+
+    def _solve_together(
+        self, inputs: LimitInputs, ensembles: Sequence[TrainedEnsemble]
+    ) -> LimitSolution:
+        """Solves the limit for widths that share their kernel and their steps."""
+        solver, record = inputs.solver, ensembles[0].record
+        width, rate = record.folder.width, record.header.learning_rate
+        if not self.problem.setup.timetable.timed:
+            log.info("%s: following the same steps at infinite width.", record.folder.title)
+        dynamics, schedule = solver.under_steps(width, rate), _schedule(ensembles[0], inputs)
+        starts = {split: np.concatenate([e.start[split] for e in ensembles]) for split in SPLITS}
+        if (reached := _follow(dynamics, schedule, starts)) is None:
+            note = (
+                f"At a learning rate of {rate:.4g} and σw² = {solver.weight_variance:g} the "
+                "infinite network diverges, since its kernel cannot grow less sharp. So it has no "
+                "rows: no matched, twin, gap or corrected."
+            )
+            return LimitSolution(notes=[note])
+        snapshots = [
+            LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
+            for (step, tau), now in zip(schedule.marks.items(), reached, strict=False)
+        ]
+        if inputs.only_step is not None:
+            return LimitSolution(snapshots, notes=tuple(solver.method.notes))
+        widest, notes = inputs.ensembles[-1], []
+        has_widest = ensembles[-1] is widest
+        moved = next((snapshot for snapshot in snapshots if snapshot.step), None)
+        if self.problem.setup.recorded and has_widest and moved and moved.step:
+            twins = moved.counterparts[widest.width]
+            notes = list(claims.of_steps(widest, moved.step, twins))
+        return LimitSolution(
+            snapshots,
+            width=ensembles[0].width if self.by_width else None,
+            constants=solver.gibbs(width) | solver.fisher_trace(dynamics),
+            ntk=dynamics.ntk(jacobian.ntk_rows(len(inputs.data.train))),
+            modes=dynamics.eigenmodes() if has_widest else None,
+            notes=[*solver.method.notes, *notes],
+        )
+
+    def _twins_by_width(
+        self, twins: Networks, ensembles: Sequence[TrainedEnsemble]
+    ) -> dict[int, Measurement]:
+        edges = np.cumsum([0, *(ensemble.members for ensemble in ensembles)])
+        by_width = {}
+        for ensemble, rows in zip(ensembles, itertools.pairwise(edges), strict=True):
+            by_width[ensemble.width] = twins.part(slice(*rows))._asdict()
+            if self.problem.setup.sparse_path:  # The members' own length is only a lower bound.
+                del by_width[ensemble.width]["path_length"]
+        return by_width
+
+
+class Lazy(Limit):
+    """Under `mup`, the same training with no feature learning: the limit as the richness falls."""
+
+    name = "lazy"
+    label = "lazy (kernel)"
+    caption = "Red is the kernel limit: the same training with no feature learning."
+    uses_solver = True
+
+    def why_not(self) -> str | None:
+        if not self.problem.setup.model.rich:
+            return "it needs model.parameterization=mup"
+        return self.problem.why_no_kernel or _why_no_fixed_kernel(self._lazy_problem())
+
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        if not inputs.ensembles:
+            return
+        solver = dataclasses.replace(inputs.solver, problem=self._lazy_problem())
+        widest = inputs.ensembles[-1]
+        dynamics = solver.under_steps(1, widest.record.header.learning_rate)
+        schedule = _schedule(widest, inputs)
+        starts = {split: np.zeros_like(widest.start[split][:1]) for split in SPLITS}
+        if (reached := _follow(dynamics, schedule, starts)) is None:
+            note = "The lazy limit diverges at this learning rate, and has no rows."
+            yield LimitSolution(notes=[note])
+            return
+        by_step, notes = dict(zip(schedule.marks, reached, strict=False)), []
+        if self.problem.setup.recorded and 1 in by_step:  # Features cannot matter after one update.
+            twins = by_step[1].twins._asdict()
+            twins["train"] = twins["train"] + widest.start["train"]
+            notes = list(claims.of_steps(widest, 1, twins))
+        yield LimitSolution(
+            [LimitSnapshot(s, schedule.marks[s], now.ensemble) for s, now in by_step.items()],
+            constants=solver.fisher_trace(dynamics),
+            notes=[*solver.method.notes, *notes],
+        )
+
+    def _lazy_problem(self) -> LimitProblem:
+        """The same run under `ntk`, with centred outputs."""
+        setup = self.problem.setup
+        assert setup.model.analytic is not None
+        model = dataclasses.replace(setup.model.analytic, parameterization=Ntk())
+        recipe = dataclasses.replace(setup.recipe, center=True)
+        setup = dataclasses.replace(setup, model=model, recipe=recipe)
+        return dataclasses.replace(self.problem, setup=setup)
+
+
+def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
+    """Why wide networks follow no fixed kernel, and the nearest setting under which they do."""
+    setup = problem.setup
+    if problem.why_no_kernel:
+        return problem.why_no_kernel
+    if setup.model.rich:
+        return "under mup wide networks learn features, and leave their kernel; ntk keeps it"
+    if not setup.recipe.optimizer.linear:
+        return (
+            f"finite.optimizer={setup.finite.optimizer} is not one linear rule for every "
+            "parameter's gradients; sgd and momentum are, on any schedule"
+        )
+    if setup.recipe.weight_decay:
+        return "finite.weight_decay shrinks the kernel as it goes; finite.ridge does not"
+    if setup.recorded and setup.recipe.batch_size and setup.given_batches is None:
+        return "twins must take the very batches of your loop; give the Recorder its `batches`"
+    return None
+
+
+def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
+    """That ensemble's updates, measured only where `inputs` asks."""
+    schedule = ensemble.record.schedule
+    if inputs.only_step is None:
+        return schedule
+    return dataclasses.replace(schedule, marks={inputs.only_step: math.nan})
+
+
+def _follow(dynamics: Dynamics, schedule: Schedule, starts: Measurement) -> list[Reached] | None:
+    """The limit at each measurement, or None if the steps diverge."""
+    try:
+        return list(dynamics.follow(schedule, starts))
+    except Diverges:
+        return None

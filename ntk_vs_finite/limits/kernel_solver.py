@@ -1,0 +1,81 @@
+"""Solves a run's kernel limits at one weight variance, each only once."""
+
+import dataclasses
+import functools
+
+from ntk_vs_finite import values
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.infinite import solvers
+from ntk_vs_finite.infinite.kernels import Kernel
+from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments
+from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.scoring import quantities
+from ntk_vs_finite.scoring.quantities import Estimates, Key
+from ntk_vs_finite.store.kept import NOWHERE, Shelf
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelSolver:
+    """Joins a run's kernel, recipe and solver, and keeps what several limits have in common.
+
+    A method's `width` matters only where each width has its own kernel.
+
+    Attributes:
+      problem: The run.
+      data: The data, in canonical order.
+      weight_variance: σw².
+      cache: Where costly work is kept between commands.
+    """
+
+    problem: LimitProblem
+    data: Dataset
+    weight_variance: float
+    cache: Shelf = NOWHERE
+    _gibbs: dict[values.Width, Estimates] = dataclasses.field(default_factory=dict, init=False)
+
+    def kernel(self, width: values.Width = 1) -> Kernel:
+        """Returns the kernel of the infinitely wide network."""
+        if self.problem.kernel is None:
+            raise UserError(f"This run has no kernel: {self.problem.why_no_kernel}.")
+        model = self.problem.setup.model
+        model.check_code()
+        return self.problem.kernel.from_model(model, self.weight_variance, width, self.cache)
+
+    @functools.cached_property
+    def method(self) -> solvers.Solver:
+        """The exact or the iterative solver. Raises UserError if it does not fit in memory."""
+        return solvers.for_analysis(self.problem.settings, self.kernel().model, self.data, [])
+
+    @functools.cached_property
+    def under_flow(self) -> FlowDynamics:
+        """The dynamics under gradient flow on the squared loss."""
+        return self.method.under_flow(self.kernel(), self.problem.setup.recipe)
+
+    def under_steps(self, width: values.Width, rate: float) -> Dynamics:
+        """Returns the dynamics under the networks' own optimiser, at that learning rate."""
+        setup = self.problem.setup
+        if setup.timetable.timed and not solvers.takes_steps(setup.recipe):
+            return self.under_flow  # Its eigendecomposition serves the steps too.
+        return self.method.under_steps(self.kernel(width), setup.recipe.at(rate))
+
+    def posterior(self, width: values.Width = 1) -> Moments | None:
+        """Returns the Bayesian network's posterior, or None if the solver does not converge."""
+        return self.method.posterior(self.kernel(width), self.problem.setup.recipe.ridge)
+
+    def fisher_trace(self, dynamics: Dynamics) -> Estimates:
+        """Returns the Fisher trace, under an objective for which it is constant."""
+        if not self.problem.setup.recipe.objective.quadratic:
+            return {}
+        return {Key("fisher_trace"): Estimate(dynamics.fisher_trace)}
+
+    def gibbs(self, width: values.Width = 1) -> Estimates:
+        """Returns the Gibbs information of each hidden layer, which never changes in training."""
+        width = width if self.problem.kernel_varies("nngp") else 1
+        if width not in self._gibbs:
+            estimates: Estimates = {}
+            for layer, information in enumerate(self.method.gibbs(self.kernel(width)), start=1):
+                estimates |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
+            self._gibbs[width] = estimates
+        return self._gibbs[width]

@@ -1,0 +1,79 @@
+"""Each member's own linearisation, which stands in for a twin where there is no kernel."""
+
+from collections.abc import Iterator
+
+from ntk_vs_finite.limits.base import (
+    Limit,
+    LimitInputs,
+    LimitSnapshot,
+    LimitSolution,
+    Role,
+    Wording,
+)
+
+
+class Linearized(Limit):
+    """The first-order expansion of each member about its start, trained in the same way.
+
+    Training saves its measurements beside the member's, so solving it only reads them.
+    """
+
+    name = label = counterpart = "linearized"
+
+    def why_not(self) -> str | None:
+        setup = self.problem.setup
+        if setup.recorded:
+            return "it needs the parameters, which a Recorder never sees"
+        if setup.model.has_train_mode:
+            return "model.module acts otherwise in training, as with BatchNorm or Dropout"
+        return None if self.wanted else "it is trained only with finite.linearized=True"
+
+    @property
+    def requested_by(self) -> str | None:
+        return "finite.linearized" if self.problem.setup.finite.linearized else None
+
+    @property
+    def wanted(self) -> bool:
+        setup = self.problem.setup
+        for_want_of_twins = setup.model.compared_with_linearization and not self.problem.kernel
+        return setup.finite.linearized or (setup.timetable.timed and for_want_of_twins)
+
+    @property
+    def role(self) -> Role:
+        return Role.SAME_WIDTH
+
+    @property
+    def wording(self) -> Wording | None:
+        if self.problem.setup.model.rich:  # Such networks are built to leave their linearisation.
+            return None
+        return Wording(
+            title="Networks against their own linearisations",
+            phrase="its linearisation",
+            meaning="Each network is compared with its own linearisation: its first-order "
+            "expansion in its parameters, trained in the same way. That has the same width, and is "
+            "no limit.",
+            distance="RMS of member − linearized",
+        )
+
+    @property
+    def by_width(self) -> bool:
+        return True
+
+    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        for ensemble in inputs.ensembles:
+            record, snapshots = ensemble.record, []
+            steps = [step for step in record.marks if inputs.only_step in (None, step)]
+            for step in steps:
+                if (now := record.measurement(step, linearized=True)) is not None:
+                    tau = record.schedule.marks[step]
+                    snapshots.append(LimitSnapshot(step, tau, counterparts={ensemble.width: now}))
+            notes = [] if len(snapshots) == len(steps) else [self._why_short(record.folder.title)]
+            yield LimitSolution(snapshots, ensemble.width, notes=notes)
+
+    def _why_short(self, title: str) -> str:
+        if self.problem.setup.finite.allow_unstable:
+            return (
+                f"{title}: its linearisation has overflowed or is unfinished, so the later rows of "
+                "that are left out."
+            )
+        return f"{title}: its linearisation is unfinished. The training command resumes it."

@@ -1,0 +1,61 @@
+"""A run's plan: what it trains, and which limits it is compared with."""
+
+import dataclasses
+from typing import Self
+
+from ntk_vs_finite import config, limits
+from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.store import widths
+from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.training.setup import Observed, TrainingSetup
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The decisions of one run. The stages of `experiment` hand each part to the code that uses it.
+
+    Attributes:
+      settings: The config, with its unset variances filled in.
+      rules: The rules of the release that began the run.
+      setup: What is trained, and how.
+      limits: What the networks are compared with.
+    """
+
+    settings: config.Settings
+    rules: config.Rules
+    setup: TrainingSetup
+    limits: limits.LimitChoice
+
+    @classmethod
+    def from_config(
+        cls, settings: config.Settings, rules: config.Rules, observed: Observed | None = None
+    ) -> Self:
+        """Makes the plan. It loads no data and runs none of the user's code, so it is quick.
+
+        Args:
+          settings: The checked config.
+          rules: Those of the run's folder.
+          observed: What is known of the user's code. Without it the plan serves only to refuse a
+            bad config early, and `observing` or `as_trained` gives the one to carry out.
+
+        Raises:
+          UserError: For settings that cannot work together.
+        """
+        settings = config.with_variances(settings, rules)
+        setup = TrainingSetup.from_config(settings, rules, observed or Observed())
+        choice = limits.choose(settings, rules, setup)
+        if not settings.finite.widths and not choice.includes(limits.GradientFlow):
+            raise UserError(
+                "finite.widths is empty, and there is no closed form but under the ntk "
+                "parameterisation, the squared objective and sgd, momentum or flow. Give a width."
+            )
+        setup = dataclasses.replace(setup, linearized=choice.includes(limits.Linearized))
+        return cls(settings, rules, setup, choice)
+
+    def observing(self, observed: Observed) -> Self:
+        """Returns the plan for the same config, given what the user's code was seen to do."""
+        return self.from_config(self.settings, self.rules, observed)
+
+    def as_trained(self, folder: Folder) -> Self:
+        """Returns the plan for the same config, given what training has noted in the folder."""
+        return self.observing(widths.observed(self.setup, folder))

@@ -1,0 +1,1 @@
+"""Turns any ensemble, finite or infinite, into the same quantities with their errors."""
