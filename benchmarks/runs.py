@@ -11,9 +11,9 @@ import pandas as pd
 import ntk_vs_finite
 from ntk_vs_finite import config
 from ntk_vs_finite.analysis import table
+from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.analysis.conclusions import Conclusions
 
 Keys = Mapping[str, Any]
 

@@ -15,6 +15,7 @@ from ntk_vs_finite.errors import UserError
 
 if TYPE_CHECKING:
     from ntk_vs_finite.api import Run, load, run
+    from ntk_vs_finite.importing import Recorder
     from ntk_vs_finite.models.layers import (
         ACTIVATIONS,
         Activation,
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
         Nonlinearity,
         Residual,
     )
-    from ntk_vs_finite.recording import Recorder
     from ntk_vs_finite.sweeps import Sweep, sweep
 
 __all__ = [
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 # These need JAX, and are imported on first use. `--help` and the estimators do without it.
-_HOMES = ("models.layers", "api", "recording", "sweeps")
+_HOMES = ("models.layers", "api", "importing", "sweeps")
 
 
 def __getattr__(name: str) -> object:

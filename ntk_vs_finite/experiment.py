@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import jax
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, job, preflight, report
+from ntk_vs_finite import config, preflight, report
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.analysis import forecast, table
 from ntk_vs_finite.analysis.conclusions import Conclusions
@@ -19,6 +19,7 @@ from ntk_vs_finite.finite import grid, identity, restore
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report import terminal
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import growth, record, root_logger
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.kept import Shelf
@@ -138,7 +139,7 @@ def load_data(
     """
     if plan.setup.recorded and starts:
         raise UserError(_RECORDED)
-    for notice in config.limits.slow_notices(config.by_key(plan.settings)):
+    for notice in config.size_limits.slow_notices(config.by_key(plan.settings)):
         log.info(notice)
     if folder.holds_run() or not starts:
         growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)

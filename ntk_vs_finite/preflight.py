@@ -5,7 +5,7 @@ import logging
 
 import jax
 
-from ntk_vs_finite import job, values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity
@@ -18,6 +18,7 @@ from ntk_vs_finite.infinite import progress, solvers
 from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import NOWHERE, Shelf

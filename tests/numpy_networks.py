@@ -6,7 +6,7 @@ import numpy as np
 
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.recording import audit, row_order
+from ntk_vs_finite.importing import audit, row_order
 
 
 @dataclasses.dataclass(frozen=True)

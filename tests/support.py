@@ -45,7 +45,9 @@ def study(keys):
 def without_figures():
     """The page and the verdicts are still made. Figures and the forecast outlast a small run."""
     with (
-        mock.patch("ntk_vs_finite.sheet.render", lambda all: [{"png": b"", "pdf": b""}] * len(all)),
+        mock.patch(
+            "ntk_vs_finite.report.sheet.render", lambda all: [{"png": b"", "pdf": b""}] * len(all)
+        ),
         mock.patch("ntk_vs_finite.analysis.forecast.comes_unasked", return_value=False),
     ):
         yield

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from ntk_vs_finite import host
+from ntk_vs_finite.runtime import host
 
 SLURM_V2 = {
     "cgroup": "0::/slurm/job_7/step_0/task_1",

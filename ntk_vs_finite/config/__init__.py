@@ -11,16 +11,15 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from ntk_vs_finite import values
-from ntk_vs_finite.config import limits
+from ntk_vs_finite.config import size_limits, values
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
 from ntk_vs_finite.config.key import key
 from ntk_vs_finite.config.model import SCHEME_VARIANCES, ModelSettings
 from ntk_vs_finite.config.rules import Rules
+from ntk_vs_finite.config.values import choice, many, real
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.values import choice, many, real
 
 T = TypeVar("T")
 
@@ -98,14 +97,14 @@ def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
       UserError: For an unknown key, a value of the wrong kind, or a size above its limit.
     """
     settings = parse_stored(config, overrides)
-    limits.check(by_key(settings))
+    size_limits.check(by_key(settings))
     return settings
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Returns `settings` with a user's `overrides`, by dotted key, checked as `parse` does."""
     changed = parse_stored(to_dict(settings), overrides)
-    limits.check({name: value for name, value in by_key(changed).items() if name in overrides})
+    size_limits.check({name: value for name, value in by_key(changed).items() if name in overrides})
     return changed
 
 

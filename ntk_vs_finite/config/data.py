@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.config.key import key
-from ntk_vs_finite.values import choice, integer, optional
+from ntk_vs_finite.config.values import choice, integer, optional
 
 
 def _image_shape(value: Any) -> tuple[int, ...]:

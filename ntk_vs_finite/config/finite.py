@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.config.key import key
-from ntk_vs_finite.values import choice, integer, many, optional, real
+from ntk_vs_finite.config.values import choice, integer, many, optional, real
 
 
 @dataclasses.dataclass(frozen=True)

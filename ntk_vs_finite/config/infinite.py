@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.config.key import key
 
 

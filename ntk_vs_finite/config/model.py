@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.config.key import key
-from ntk_vs_finite.values import integer, many, optional, real
+from ntk_vs_finite.config.values import integer, many, optional, real
 
 # The default σw² and σb² of the parameterisations that are named after a published initialisation.
 SCHEME_VARIANCES = {"lecun": (1.0, 0.0), "standard": (1.0, 0.0), "pytorch": (1 / 3, 1 / 3)}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ntk_vs_finite import host
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data.dataset import Dataset
 from ntk_vs_finite.data.messages import TABLE_KEYS, check_unset
@@ -13,6 +12,7 @@ from ntk_vs_finite.data.preparing.pipeline import prepare
 from ntk_vs_finite.data.preparing.sampling import seeded_rng
 from ntk_vs_finite.data.raw import RawDataset, RawSplit, RowOrigin
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.runtime import host
 
 GAUSSIAN_DIMENSIONS = 30
 GAUSSIAN_NOISE_VARIANCE = 0.2  # The target has variance 1, of which the inputs explain 0.8.

@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.finite import curvature, effort, measure, member, memory
 from ntk_vs_finite.finite import task as task_lib

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 import jax
 import numpy as np
 
-from ntk_vs_finite import job, values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated, UserError
 from ntk_vs_finite.finite import identity, lanes, trainer
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.monitor import Monitor, monitoring
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Stop, WidthFolder, WidthHeader

@@ -10,12 +10,12 @@ from concurrent import futures
 
 import jax
 
-from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite import memory
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.runtime import host
 from ntk_vs_finite.training.setup import TrainingSetup
 
 _MOST = 3  # More would only wait for Python's lock.

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import optax
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
 from ntk_vs_finite.models import forward

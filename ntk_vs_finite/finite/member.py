@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.estimators import path
 from ntk_vs_finite.finite.learner import Learner, Running
 from ntk_vs_finite.finite.task import Task

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import features
@@ -18,6 +17,7 @@ from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.models import forward, jacobian
 from ntk_vs_finite.models.layers import Shape
 from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.runtime import host
 from ntk_vs_finite.training.optimizers import Start
 
 log = logging.getLogger(__name__)

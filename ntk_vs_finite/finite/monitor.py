@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, SupportsFloat
 import tqdm
 from etils import epath
 
-from ntk_vs_finite import job
+from ntk_vs_finite.runtime import job
 
 if TYPE_CHECKING:
     from ntk_vs_finite.store.events import EventLog

@@ -8,11 +8,11 @@ import time
 
 import numpy as np
 
-from ntk_vs_finite import job
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
 from ntk_vs_finite.finite.monitor import Monitor, progress
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import checkpoints, fields
 from ntk_vs_finite.store.widths import Group, Stop
 from ntk_vs_finite.training.schedule import BLOCK, Schedule

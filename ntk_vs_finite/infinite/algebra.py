@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from ntk_vs_finite.training.precision import free_accelerators, in_float64
+from ntk_vs_finite.runtime.precision import free_accelerators, in_float64
 
 WORTH_SENDING = 2000  # Rows. On fewer, the host has finished before a program is compiled.
 # LAPACK's `syevd` takes a workspace of 2n² + 6n + 1 numbers, and SciPy counts them in 32 bits.

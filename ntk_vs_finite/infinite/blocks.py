@@ -11,8 +11,8 @@ import numpy as np
 
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.progress import Meter
+from ntk_vs_finite.runtime.precision import float64_devices
 from ntk_vs_finite.store import kept
-from ntk_vs_finite.training.precision import float64_devices
 
 # A kernel is kept if it takes this long in all, and comes far more slowly than a disk is read.
 KEEP_SECONDS = 10.0

@@ -23,7 +23,7 @@ import numpy as np
 import optax
 from scipy import special
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
@@ -33,7 +33,7 @@ from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.training.precision import on_host
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 
 WIDTH, CHANNELS = 128, 32  # Of the untrained networks. The result's own error is of order 1/width.

@@ -8,15 +8,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import blocks, formulas
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.layers import Layer, kernel
 from ntk_vs_finite.models.model import Model
+from ntk_vs_finite.runtime.precision import float64_devices
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
-from ntk_vs_finite.training.precision import float64_devices
 
 # The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ntk_vs_finite import host
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import algebra, kernels
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.layers import LayerContext, kernel, sequential
+from ntk_vs_finite.runtime import host
 
 BASIS = 6144  # The most vectors of the iterative solver, which decomposes a matrix of that size.
 _TILE_ARRAYS = 8  # Both kernels, before a layer and after it, and temporaries.

@@ -14,7 +14,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators import estimate, gibbs
 from ntk_vs_finite.infinite import kernels, spectrum
 from ntk_vs_finite.models.layers import ACTIVATIONS
-from ntk_vs_finite.training.precision import on_host
+from ntk_vs_finite.runtime.precision import on_host
 
 Phi = Callable[[np.ndarray], np.ndarray]
 

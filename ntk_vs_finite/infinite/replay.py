@@ -10,8 +10,8 @@ import numpy as np
 import optax
 
 from ntk_vs_finite.infinite.limit import DIVERGED, Diverges
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.optimizers import Update
-from ntk_vs_finite.training.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
 

@@ -16,8 +16,8 @@ import numpy as np
 import optax
 import tqdm
 
+from ntk_vs_finite.runtime.precision import float64_device_for, in_float64
 from ntk_vs_finite.training.optimizers import Update
-from ntk_vs_finite.training.precision import float64_device_for, in_float64
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Block, Schedule
 

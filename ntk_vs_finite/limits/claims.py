@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import permutation
 from ntk_vs_finite.estimators.subsets import evenly_spaced

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.limit import Diverges, Dynamics, Moments, Networks, Reached
 from ntk_vs_finite.limits import claims

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate

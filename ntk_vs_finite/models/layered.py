@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ntk_vs_finite import config, values
+from ntk_vs_finite import config
+from ntk_vs_finite.config import values
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.layers import architectures, sequential
 from ntk_vs_finite.models.layers.activations import ACTIVATIONS, BUILT_IN, Activation

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.parameterizations import Scalar
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import jinja2
 
-from ntk_vs_finite import sheet
 from ntk_vs_finite.analysis import regimes
 from ntk_vs_finite.analysis.conclusions import Conclusions
-from ntk_vs_finite.report import contents, terminal, words
+from ntk_vs_finite.report import contents, sheet, terminal, words
 from ntk_vs_finite.report.results import Results
 from ntk_vs_finite.store.folder import Folder
 

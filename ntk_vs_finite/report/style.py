@@ -19,9 +19,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
-from ntk_vs_finite import sheet
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.sheet import Sheet
+from ntk_vs_finite.report import sheet
+from ntk_vs_finite.report.sheet import Sheet
 
 Item = TypeVar("Item", bound=Hashable)
 

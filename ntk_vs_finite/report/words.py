@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ntk_vs_finite import values
 from ntk_vs_finite.analysis import regimes
 from ntk_vs_finite.analysis.trends import Exponent
+from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.results import Results, place
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key

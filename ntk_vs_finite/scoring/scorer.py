@@ -14,12 +14,12 @@ from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixtur
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring import quantities, sampled
 from ntk_vs_finite.scoring.outputs import GaussianOutputs
 from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
-from ntk_vs_finite.training.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 
 I_ZX_POINTS = 2048  # Of logits. Its cost grows with their square, in each jackknife replicate.

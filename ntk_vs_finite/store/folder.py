@@ -12,11 +12,11 @@ import numpy as np
 from etils import epath
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config.values import plain
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError, first_line
 from ntk_vs_finite.store import bucket, lock, migrations, older_tables, paths, tables
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
-from ntk_vs_finite.values import plain
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config.values import Code, plain
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.training.setup import TrainingSetup
-from ntk_vs_finite.values import Code, plain
 
 # These change no number that the folder holds. The data is compared by its contents instead.
 _FREE = {

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.fields import Measurement

@@ -11,12 +11,12 @@ import pandas as pd
 from etils import epath
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config.values import plain
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import bucket, files, lock, migrations, tables
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 from ntk_vs_finite.sweeps import keys
 from ntk_vs_finite.sweeps.plan import Point, SweepPlan
-from ntk_vs_finite.values import plain
 
 _OURS = ("averaged.csv", "runs.csv", "forecast.csv")  # Beside those that a run's folder has.
 

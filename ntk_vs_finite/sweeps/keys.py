@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ntk_vs_finite import config, values
+from ntk_vs_finite import config
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 
 Over = dict[str, tuple[Any, ...]]
@@ -21,7 +22,7 @@ def read(over: Mapping[str, Any]) -> Over:
     swept = read_stored(over)
     for key, options in swept.items():
         for value in options:
-            config.limits.check({key: value})
+            config.size_limits.check({key: value})
     return swept
 
 

@@ -6,7 +6,7 @@ import logging
 
 import jinja2
 
-from ntk_vs_finite import sheet
+from ntk_vs_finite.report import sheet
 from ntk_vs_finite.sweeps import curves, figures, keys, words
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.tables import Tables

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, experiment, job
+from ntk_vs_finite import config, experiment
 from ntk_vs_finite.errors import UserError, explaining_disk_errors, first_line
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import growth
 from ntk_vs_finite.sweeps import page
 from ntk_vs_finite.sweeps.folder import Record, SweepFolder

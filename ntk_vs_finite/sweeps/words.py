@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from ntk_vs_finite.config.values import first_width
 from ntk_vs_finite.report.numbers import interval, width, with_error
 from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 from ntk_vs_finite.sweeps import figures, keys
 from ntk_vs_finite.sweeps.curves import LIMITS, Curves
 from ntk_vs_finite.sweeps.tables import Tables
-from ntk_vs_finite.values import first_width
 
 _ENSEMBLES = {
     "trained": "Colours are real networks of each width.",

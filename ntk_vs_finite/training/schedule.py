@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ntk_vs_finite.config.limits import MAX_STEPS
+from ntk_vs_finite.config.size_limits import MAX_STEPS
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from ntk_vs_finite import config, values
+from ntk_vs_finite import config
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model

@@ -8,9 +8,10 @@ from unittest import mock
 import pytest
 from support import ROOT, settings, study
 
-from ntk_vs_finite import UserError, config, data, experiment, host
-from ntk_vs_finite.config import DataSettings, limits
+from ntk_vs_finite import UserError, config, data, experiment
+from ntk_vs_finite.config import DataSettings, size_limits
 from ntk_vs_finite.models.layers import Activation, Conv, Dense, Residual
+from ntk_vs_finite.runtime import host
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.sweeps import keys
 
@@ -98,6 +99,6 @@ def test_generated_data_is_refused_where_it_would_not_fit(name):
 
 def test_the_manual_lists_the_limits():
     manual = (ROOT / "docs" / "config.md").read_text()
-    for limit in limits.LIMITS:
+    for limit in size_limits.LIMITS:
         slow = f"{limit.slow_from:,}" if limit.slow_from else ""
         assert f"| `{limit.key}` | {limit.what} | {limit.maximum:,} | {slow} |" in manual

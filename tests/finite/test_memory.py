@@ -12,7 +12,9 @@ from ntk_vs_finite.finite.devices import Devices
 
 def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path, monkeypatch):
     def leave_room_for(matrices):
-        monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 1e9 + matrices * 8 * 12**2)
+        monkeypatch.setattr(
+            "ntk_vs_finite.runtime.host.free_memory", lambda: 1e9 + matrices * 8 * 12**2
+        )
 
     leave_room_for(1)
     with pytest.raises(UserError, match="kernel on 12 training points"):
@@ -26,7 +28,7 @@ def test_training_needs_room_for_the_kernel_and_not_for_the_closed_form(tmp_path
 
 @pytest.mark.parametrize("stats", [None, {"bytes_in_use": 0}])
 def test_a_device_that_does_not_tell_its_memory_gets_the_hosts(monkeypatch, caplog, stats):
-    monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 10e9)
+    monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 10e9)
     device = mock.Mock(platform="gpu", device_kind=f"Mute {stats}", memory_stats=lambda: stats)
     assert 5e9 < memory.budget(Devices(mock.Mock(local_devices=[device])), None) < 10e9
     assert "finite.memory_gb" in caplog.text

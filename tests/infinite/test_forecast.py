@@ -11,7 +11,7 @@ from ntk_vs_finite import Dense, UserError
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import forecast
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.training.precision import on_host
+from ntk_vs_finite.runtime.precision import on_host
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 

@@ -10,7 +10,6 @@ import pytest
 from support import rows, run, study
 
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite import job
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import blocks, formulas, memory, solvers, stepped, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
@@ -24,11 +23,12 @@ from ntk_vs_finite.infinite.large import (
     variances,
     wide,
 )
+from ntk_vs_finite.runtime import job
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import Shelf
-from ntk_vs_finite.training.precision import on_host
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(184) % 3

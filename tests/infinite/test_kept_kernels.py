@@ -23,9 +23,9 @@ from ntk_vs_finite.infinite import arctangent, blocks, memory, progress
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.models.layers import ACTIVATIONS
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.kept import NOWHERE, Shelf
-from ntk_vs_finite.training.precision import on_host
 
 X = np.random.default_rng(0).normal(size=(20, 3))
 
@@ -139,7 +139,7 @@ def test_long_work_says_early_how_long_it_will_take(monkeypatch, caplog):
 
 
 def test_images_too_large_for_any_tile_are_refused(monkeypatch):
-    monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 1e5)
+    monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 1e5)
     with pytest.raises(UserError, match="smallest tile"):
         memory.check_tile(
             InfiniteNetwork(study({"model.kind": "cnn"}).setup.model, 1.5), images(2)[0]

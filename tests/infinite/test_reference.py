@@ -110,7 +110,7 @@ def test_a_kernel_that_overflows_is_named(tmp_path):
 
 
 def test_too_many_points_are_refused_with_a_size_that_fits(tmp_path, monkeypatch):
-    monkeypatch.setattr("ntk_vs_finite.host.free_memory", lambda: 16e9)
+    monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 16e9)
     with pytest.raises(UserError, match=r"60,000 .* needs \d+\.\d GB.*train_size=1\d000 "):
         run({"data.train_size": 60_000, "finite.widths": (), "infinite.solver": "exact"}, tmp_path)
     assert not list(tmp_path.iterdir())

@@ -13,7 +13,7 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import algebra, memory, solvers, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.limits.kernel_solver import Limits
-from ntk_vs_finite.training import precision
+from ntk_vs_finite.runtime import precision
 
 STEPPED = {"finite.steps": (2,), "finite.learning_rate": 0.1, "finite.optimizer": "sgd"}
 STEPPED |= {"finite.objective": "cross_entropy", "data.task": "classification"}
@@ -27,7 +27,7 @@ def machine(monkeypatch):
     def with_memory(gigabytes):
         figures = mock.Mock(available=gigabytes * 1e9, total=gigabytes * 1e9)
         monkeypatch.setattr("psutil.virtual_memory", lambda: figures)
-        monkeypatch.setattr("ntk_vs_finite.host._cgroups", list)
+        monkeypatch.setattr("ntk_vs_finite.runtime.host._cgroups", list)
 
     return with_memory
 

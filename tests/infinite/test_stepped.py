@@ -17,7 +17,7 @@ from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.spectral import Spectral
 from ntk_vs_finite.infinite.stepped import Stepped
 from ntk_vs_finite.models.layers import tangents
-from ntk_vs_finite.training.precision import on_host
+from ntk_vs_finite.runtime.precision import on_host
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 

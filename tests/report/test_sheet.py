@@ -10,8 +10,8 @@ from unittest import mock
 import matplotlib as mpl
 import pytest
 
-from ntk_vs_finite import host, sheet
-from ntk_vs_finite.report import style
+from ntk_vs_finite.report import sheet, style
+from ntk_vs_finite.runtime import host
 
 
 def curve(last):

@@ -8,7 +8,7 @@ from etils.epath import backend, gpath
 from support import KEPT, assert_same_table, run
 
 from ntk_vs_finite import UserError
-from ntk_vs_finite.recording.log import MemberLog
+from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.store import bucket, checkpoints
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.sweeps.folder import SweepFolder

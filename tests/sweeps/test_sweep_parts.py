@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntk_vs_finite import flags
+from ntk_vs_finite.cli import flags
 from ntk_vs_finite.sweeps import averaging, command, keys
 
 

@@ -7,13 +7,13 @@ import socket
 
 import numpy as np
 
-from ntk_vs_finite import host, job
 from ntk_vs_finite.infinite import blocks, kernels, memory
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.large import homes, share
 from ntk_vs_finite.infinite.large.share import Share
 from ntk_vs_finite.infinite.large.source import Source
 from ntk_vs_finite.models.layers import Layer
+from ntk_vs_finite.runtime import host, job
 from ntk_vs_finite.store import kept
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ import numpy as np
 from ntk_vs_finite.infinite.blocks import Patch
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.large.source import Source
-from ntk_vs_finite.training.precision import free_accelerators, in_float64
+from ntk_vs_finite.runtime.precision import free_accelerators, in_float64
 
 _WORKERS = 2
 

@@ -19,8 +19,8 @@ from ntk_vs_finite.infinite.large.iterative import FromProducts
 from ntk_vs_finite.infinite.limit import Networks, Outputs, Reached
 from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.infinite.walk import Problem, State, Walked
+from ntk_vs_finite.runtime.precision import in_float64
 from ntk_vs_finite.store import kept
-from ntk_vs_finite.training.precision import in_float64
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
 

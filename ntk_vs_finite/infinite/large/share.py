@@ -9,10 +9,10 @@ from concurrent import futures
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ntk_vs_finite import job
 from ntk_vs_finite.infinite.blocks import Patch
 from ntk_vs_finite.infinite.large.homes import Held, Home
 from ntk_vs_finite.infinite.large.source import Source
+from ntk_vs_finite.runtime import job
 
 log = logging.getLogger(__name__)
 

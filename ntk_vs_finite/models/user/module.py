@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming, first_line
 from ntk_vs_finite.models import forward, probing
 from ntk_vs_finite.models.layers.base import Shape

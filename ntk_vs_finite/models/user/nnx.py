@@ -12,7 +12,7 @@ import flax.linen as nn
 import jax
 from flax import nnx
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 
 Factory = Callable[..., Any]
 

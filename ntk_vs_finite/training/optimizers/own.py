@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Traits, Update
 

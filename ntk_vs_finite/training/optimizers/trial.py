@@ -14,8 +14,8 @@ import optax
 
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import Fingerprint, pseudorandom_like
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, Traits, Update
-from ntk_vs_finite.training.precision import on_host
 
 
 def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Traits:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from etils import epath
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
 

@@ -11,8 +11,9 @@ import pytest
 from support import ROOT, SMALL, contents, finish, flags, run, start, without_figures
 
 import ntk_vs_finite
-from ntk_vs_finite import cli, config, configs, launching
-from ntk_vs_finite import flags as flags_lib
+from ntk_vs_finite import cli, config, configs
+from ntk_vs_finite.cli import flags as flags_lib
+from ntk_vs_finite.cli import launching
 from ntk_vs_finite.plan import Plan
 
 
@@ -145,7 +146,7 @@ def test_gpus_of_several_processes_get_no_cache_unasked(monkeypatch, processes, 
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setattr("jax.process_count", lambda: processes)
     monkeypatch.setattr("jax.default_backend", lambda: backend)
-    monkeypatch.setattr("ntk_vs_finite.job.check_devices", lambda: None)
+    monkeypatch.setattr("ntk_vs_finite.runtime.job.check_devices", lambda: None)
     with mock.patch("jax.config.update") as update:
         launching.start_jax(flags_lib.parse([""])[0])
     assert ("jax_compilation_cache_dir" in [c.args[0] for c in update.mock_calls]) == cached

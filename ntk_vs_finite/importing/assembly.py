@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import path
-from ntk_vs_finite.recording.log import MemberLog
+from ntk_vs_finite.importing.log import MemberLog
+from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
-from ntk_vs_finite.training.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import FIRST_STEPS
 

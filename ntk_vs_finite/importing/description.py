@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, values
+from ntk_vs_finite import config
 from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.arrays import Pair
 from ntk_vs_finite.errors import UserError, blaming

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from absl import flags
 
-from ntk_vs_finite import config, configs, values
+from ntk_vs_finite import config, configs
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 
 _READ_OPTION = "config.data.read_options."

@@ -9,7 +9,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import first_line
 from ntk_vs_finite.estimators import features, gibbs
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.recording import row_order
+from ntk_vs_finite.importing import row_order
 
 
 def checked(name: str, given: ArrayLike, points: int) -> np.ndarray:

@@ -12,8 +12,10 @@ from typing import NoReturn
 
 from tqdm.contrib import DummyTqdmFile
 
-from ntk_vs_finite import config, configs, flags, job, launching
+from ntk_vs_finite import config, configs
+from ntk_vs_finite.cli import flags, launching
 from ntk_vs_finite.errors import Terminated, UserError, explaining_disk_errors
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import bucket
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 

@@ -23,7 +23,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from ntk_vs_finite import host
+from ntk_vs_finite.runtime import host
 
 SUFFIXES = ("png", "pdf")
 Files = dict[str, bytes]  # By suffix.

@@ -8,16 +8,17 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import api, experiment, preflight, values
+from ntk_vs_finite import api, experiment, preflight
 from ntk_vs_finite import config as config_lib
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data.arrays import Pair
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.finite import identity
+from ntk_vs_finite.importing import assembly, audit, description, measuring
+from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.recording import assembly, audit, description, measuring
-from ntk_vs_finite.recording.log import MemberLog
 from ntk_vs_finite.store import growth, record
 from ntk_vs_finite.store.folder import Folder, Summary
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader

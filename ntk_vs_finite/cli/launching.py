@@ -9,9 +9,9 @@ import sys
 import time
 from typing import NoReturn
 
-from ntk_vs_finite import job
+from ntk_vs_finite.cli.flags import Command
 from ntk_vs_finite.errors import UserError, first_line
-from ntk_vs_finite.flags import Command
+from ntk_vs_finite.runtime import job
 
 log = logging.getLogger(__name__)
 

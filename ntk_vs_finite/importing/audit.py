@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ntk_vs_finite import values
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.importing import row_order
+from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.limits import claims
 from ntk_vs_finite.models import probing
-from ntk_vs_finite.recording import row_order
-from ntk_vs_finite.recording.log import MemberLog
 
 Outputs = dict[str, np.ndarray]  # By split, each `(points, columns)`.
 
