@@ -37,8 +37,12 @@ def settings(keys):
     return config.parse({}, keys)
 
 
-def study(keys):
+def plan(keys):
     return Plan.from_config(settings(keys), config.Rules())
+
+
+def training_setup(keys):
+    return plan(keys).setup
 
 
 @contextlib.contextmanager

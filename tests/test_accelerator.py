@@ -76,7 +76,7 @@ def test_the_check_passes_only_if_all_is_well(monkeypatch, platform, table, time
 
 @pytest.mark.parametrize("case", accelerator.CASES, ids=lambda case: case.name)
 def test_each_case_is_a_valid_config(case):
-    support.study(case.keys)
+    support.training_setup(case.keys)
 
 
 def test_a_second_cpu_device_gives_the_first_ones_table(capsys):

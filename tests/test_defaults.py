@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-from support import SMALL, rows, run, study, value
+from support import SMALL, plan, rows, run, training_setup, value
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -16,15 +16,15 @@ KEYS = SMALL | {"model.depth": 1, "finite.measure": ()}
     [("ntk", (1.5, 0.01)), ("lecun", (1, 0)), ("standard", (1, 0)), ("pytorch", (1 / 3, 1 / 3))],
 )
 def test_each_scheme_starts_from_its_own_variances(scheme, variances):
-    model = study({"model.parameterization": scheme}).settings.model
+    model = plan({"model.parameterization": scheme}).settings.model
     assert (*model.weight_variances, model.bias_variance) == variances
     given = {"model.weight_variances": 2, "model.bias_variance": 0}
-    model = study({"model.parameterization": scheme} | given).settings.model
+    model = plan({"model.parameterization": scheme} | given).settings.model
     assert (*model.weight_variances, model.bias_variance) == (2, 0)
 
 
 def test_the_report_says_that_standard_is_glorots():
-    assert "Glorot" in study({"model.parameterization": "standard"}).setup.model.description
+    assert "Glorot" in training_setup({"model.parameterization": "standard"}).model.description
 
 
 @pytest.mark.parametrize("keys", [{"finite.batch_size": 3}, {"finite.optimizer": "momentum"}])

@@ -13,7 +13,7 @@ from ntk_vs_finite.analysis import laws, places, power_law, regimes, tolerance
 from ntk_vs_finite.analysis.laws import Gaps, Law
 from ntk_vs_finite.analysis.places import Places, Row
 from ntk_vs_finite.analysis.power_law import Fit, Theory
-from ntk_vs_finite.analysis.tolerance import Scale
+from ntk_vs_finite.analysis.tolerance import Magnitude
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
@@ -112,7 +112,7 @@ class _Judge:
             return Theory(-1.0)
         return Theory(-0.5, or_faster=quantity == "output_rms_drift" or self.sources.same_width)
 
-    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Scale) -> tuple[Fit, Law, str]:
+    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Magnitude) -> tuple[Fit, Law, str]:
         """The free power law, the theory's law if it names a width, and the verdict."""
         target = self.tolerance * scale.value
         if scale.negligible:

@@ -11,7 +11,7 @@ _LIKE_THE_LOSS = ("marginal_log_likelihood", "i_zy_lower")
 _ACCURACIES = ("accuracy", "ensemble_accuracy")
 
 
-class Scale(NamedTuple):
+class Magnitude(NamedTuple):
     """`negligible` if it has all but vanished since an earlier time."""
 
     value: float
@@ -20,11 +20,11 @@ class Scale(NamedTuple):
 
 def scale(
     places: Places, ensembles: tuple[str, ...], key: Key, time: float, target_rms: float
-) -> Scale:
+) -> Magnitude:
     if key.quantity == "probability_rms":
-        return Scale(1.0)
+        return Magnitude(1.0)
     if key.quantity in DISTANCES:
-        return Scale(target_rms, not target_rms > 0)
+        return Magnitude(target_rms, not target_rms > 0)
     if key.quantity in _LIKE_THE_LOSS:
         key = Key("loss", key.split)
     if key.quantity == "gen_gap":
@@ -34,7 +34,7 @@ def scale(
         at: abs(value - origin) for at, value in limit(places, key, ensembles).items() if at <= time
     }
     size = sizes.get(time, math.nan)
-    return Scale(size, not size > max(0.01 * max(sizes.values(), default=0), 1e-9))
+    return Magnitude(size, not size > max(0.01 * max(sizes.values(), default=0), 1e-9))
 
 
 def limit(places: Places, key: Key, ensembles: tuple[str, ...]) -> dict[float, float]:

@@ -1,7 +1,7 @@
 """Every config key, once: its default, how it is read, and what it means.
 
 Users edit an `ml_collections.ConfigDict`. `parse` checks each value and returns frozen `Settings`,
-whose names the run's plan then turns into objects. `docs/config.md` is written from the keys' fields.
+whose names the plan then turns into objects. `docs/config.md` is written from the keys' fields.
 """
 
 import contextlib

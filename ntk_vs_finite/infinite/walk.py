@@ -71,7 +71,7 @@ def walk(
 
 def reached(recipe: Recipe, problem: Problem, state: State) -> Walked:
     """Copies a state to the host, with the path extended from its last point to the present."""
-    with in_float64():
+    with in_float64(*state.length.devices()):
         length = np.array(_length(recipe, problem, state))
     alpha, moved = (np.array(part).reshape(problem.start.shape) for part in state.pair)
     return Walked(alpha, moved, length)

@@ -71,12 +71,15 @@ def verdict(
     blocks.append(block("matched", None, 0.1, Estimate(earlier)))
     blocks.append(block("matched", None, 1, Estimate(limit + step_error)))
     if quantity != "loss":
-        blocks.append(block("infinite", None, 1, Estimate(0.1), "loss"))
+        blocks.append(block("matched", None, 1, Estimate(0.1), "loss"))
     errors = 0.01 * np.abs(gaps) if errors is None else errors
     for width, gap, error in zip(WIDTHS, gaps, errors, strict=False):
         blocks.append(block("gap", width, 1, Estimate(gap, draws=error)))
-    found = regime and pd.DataFrame({"weight_variance": [1.0], "regime": [regime]})
-    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, found, flow).iloc[0]
+    sources = convergence.GapSources(flow="infinite" if flow else None)
+    found = regime and pd.DataFrame(
+        {"weight_variance": [1.0], "regime": [regime], "distance_exponent_high": [-1]}
+    )
+    return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, found, sources).iloc[0]
 
 
 def test_the_width_needed():

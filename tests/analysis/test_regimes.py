@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from support import SMALL, rows, run, study, value
+from support import SMALL, rows, run, training_setup, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
 from ntk_vs_finite.analysis import convergence, regimes
@@ -223,4 +223,4 @@ def test_pure_noise_is_unclear():
 @pytest.mark.parametrize("key", [{"finite.optimizer": "langevin"}, {"infinite.nngp": True}])
 def test_what_mup_cannot_take_is_refused(key):
     with pytest.raises(UserError, match="mup"):
-        study(LINEAR | key)
+        training_setup(LINEAR | key)

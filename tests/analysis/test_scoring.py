@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import images, study
+from support import images, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset, Split
@@ -12,8 +12,8 @@ from ntk_vs_finite.scoring.scorer import Scorer
 
 
 def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
-    given = study({"finite.objective": "cross_entropy"})
-    data = data_lib.load(given.settings.data, images(30, 2, 3), images(30, 2, 3, seed=1))
+    given = training_setup({"finite.objective": "cross_entropy"})
+    data = data_lib.load(settings({}).data, images(30, 2, 3), images(30, 2, 3, seed=1))
     train, test = np.random.default_rng(0).normal(size=(2, 16, 30, 3))
     draws = Networks(train, test, np.ones(16), np.ones(16), test)
     [found] = Scorer(data, given.recipe, 0).of_limit([draws], {})
@@ -25,7 +25,7 @@ def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
 
 def test_members_that_are_pure_noise_carry_no_information():
     rng, points = np.random.default_rng(0), Split(np.zeros((64, 1)), np.ones((64, 10)), None)
-    scorer = Scorer(Dataset(points, points, "noise"), study({}).setup.recipe, seed=0)
+    scorer = Scorer(Dataset(points, points, "noise"), training_setup({}).recipe, seed=0)
     start, now = ({s: rng.normal(size=(16, 64, 10)) for s in ("train", "test")} for _ in range(2))
     scored = scorer.of_members(now, start)
     for quantity in ("i_zx_lower", "i_zx_upper", "i_zd_upper"):

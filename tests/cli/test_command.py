@@ -14,6 +14,7 @@ import ntk_vs_finite
 from ntk_vs_finite import cli, config, configs
 from ntk_vs_finite.cli import flags as flags_lib
 from ntk_vs_finite.cli import launching
+from ntk_vs_finite.limits import GradientFlow
 from ntk_vs_finite.plan import Plan
 
 
@@ -169,7 +170,9 @@ def test_every_config_and_variant_holds_every_key(name):
         given = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
         parsed = config.parse(given)
         assert set(given.finite) == set(config.to_dict(parsed.finite))
-        if variant == "paper" and Plan.from_config(parsed, config.Rules()).closed_form:
+        if variant == "paper" and Plan.from_config(parsed, config.Rules()).limits.includes(
+            GradientFlow
+        ):
             assert (parsed.taus[0], parsed.taus[-1], parsed.finite.widths) == (1e-2, 1e10, ())
             assert parsed.data.train_size == parsed.data.test_size == 1000
 

@@ -13,7 +13,17 @@ import pandas as pd
 import psutil
 import pytest
 from emulator import free_port, serving
-from support import SMALL, assert_same_table, finish, flags, images, run, start, study
+from support import (
+    SMALL,
+    assert_same_table,
+    finish,
+    flags,
+    images,
+    run,
+    settings,
+    start,
+    training_setup,
+)
 
 import ntk_vs_finite
 from ntk_vs_finite import data as data_lib
@@ -96,7 +106,7 @@ SLOW_ANALYSIS = """
 import functools, time
 from jaxlib import _jax
 from scipy.sparse import linalg
-from ntk_vs_finite import sheet
+from ntk_vs_finite.report import sheet
 from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.store.folder import Folder
 
@@ -115,7 +125,8 @@ linalg.eigsh = after(lambda: print("Has the kernel", flush=True), linalg.eigsh)
 """
 SHARED_KERNEL = """
 import dataclasses, numpy as np
-from ntk_vs_finite import config, job
+from ntk_vs_finite import config
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.errors import UserError
 
 def share_a_kernel():
@@ -257,8 +268,8 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
     ids=["cnn", "flow", "langevin"],
 )
 def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
-    given = study(keys | {"finite.members": 8})
-    data = data_lib.load(given.settings.data, images(6), images(4))
+    given = training_setup(keys | {"finite.members": 8})
+    data = data_lib.load(settings(keys).data, images(6), images(4))
     here = Ensemble.of(given, data, 1.5, 4, Devices.of(jax.devices()))
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
     pod = dataclasses.replace(here, devices=Devices(mesh), together=True)

@@ -6,7 +6,7 @@ import tracemalloc
 from unittest import mock
 
 import pytest
-from support import ROOT, settings, study
+from support import ROOT, plan, settings
 
 from ntk_vs_finite import UserError, config, data, experiment
 from ntk_vs_finite.config import DataSettings, size_limits
@@ -77,7 +77,7 @@ def test_a_slow_size_is_announced_before_the_data_is_read(tmp_path, caplog, dept
         mock.patch.object(data, "load", side_effect=InterruptedError),
         pytest.raises(InterruptedError),
     ):
-        experiment.load_data(study({"model.depth": depth}), Folder.at(tmp_path), starts=True)
+        experiment.load_data(plan({"model.depth": depth}), Folder.at(tmp_path), starts=True)
     assert caplog.text.count("model.depth: the number of hidden layers is") == notices
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import jax
 import pytest
-from support import SMALL, study
+from support import SMALL, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite import effort, ensemble
@@ -24,8 +24,8 @@ from ntk_vs_finite.finite.devices import Devices
     ],
 )
 def test_effort_grows_with_the_width_and_the_steps(monkeypatch, width, tau, suited):
-    given = study(SMALL | {"taus": tau, "finite.max_tau": tau})
-    data = data_lib.load(given.settings.data)
+    given = training_setup(SMALL | {"taus": tau, "finite.max_tau": tau})
+    data = data_lib.load(settings(SMALL).data)
     members = ensemble.Ensemble.of(given, data, 1.0, width, Devices.of(jax.devices()))
     monkeypatch.setattr(ensemble, "over_members", lambda *_, donate, effort: effort)
     assert members.following(given.schedule(0.05, 12)).stepper == suited

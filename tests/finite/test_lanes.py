@@ -9,7 +9,7 @@ from unittest import mock
 import jax
 import optax
 import pytest
-from support import SMALL, assert_same_table, run, study
+from support import SMALL, assert_same_table, run, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.errors import Terminated, UserError
@@ -23,8 +23,8 @@ TWO = SMALL | {"finite.widths": (8, 16), "model.depth": 1}
 
 
 def count(keys):
-    given = study(keys)
-    return lanes.count(given, data_lib.load(given.settings.data), Devices.of(jax.devices()))
+    given = training_setup(keys)
+    return lanes.count(given, data_lib.load(settings(keys).data), Devices.of(jax.devices()))
 
 
 @pytest.fixture(scope="module")

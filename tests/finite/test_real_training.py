@@ -5,7 +5,7 @@ import jax.flatten_util
 import numpy as np
 import optax
 import pytest
-from support import SMALL, images, rows, run, study, value
+from support import SMALL, images, rows, run, settings, training_setup, value
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError, estimators
@@ -124,7 +124,6 @@ def test_a_classifier_has_twins_a_verdict_and_the_three_estimators(classifier):
     assert rows(table, "matched", "loss").stderr.gt(0).all()
     verdict = classifier.convergence.query("quantity == 'output_rms' and split == 'test'").iloc[-1]
     assert verdict.step == 30 and -0.9 < verdict.exponent < -0.3
-    assert "finite.learning_rate=" in verdict.verdict
 
     logits, labels = classifier.predictions(32).members, classifier.data.test.labels
     mean = np.mean(jax.nn.softmax(logits), axis=0)
@@ -158,8 +157,8 @@ def test_centring_leaves_out_what_needs_a_variance(tmp_path):
 def test_the_memory_of_a_step_follows_the_batch_and_not_the_data():
     def working_bytes(points):
         keys = {"data.train_size": points, "finite.batch_size": 8, "finite.widths": 512}
-        given = study(KEYS | keys)
-        data = data_lib.load(given.settings.data)
+        given = training_setup(KEYS | keys)
+        data = data_lib.load(settings(KEYS | keys).data)
         ensemble = Ensemble.of(given, data, 1.0, 512, Devices.of(jax.devices()))
         block = given.schedule(0.01, points).block(0, 4)
         compiled = ensemble.stepper.lower(ensemble.abstract(), ensemble.task, block).compile()

@@ -203,7 +203,9 @@ def test_large_targets_are_told_to_be_standardised(tmp_path):
 
 def test_a_corrected_value_out_of_its_range_is_kept_and_marked(tmp_path):
     data = {"train": images(12, side=2), "test": images(9, side=2, seed=1)}
-    found = run(SMALL | {"seed": 2, "finite.measure": ()}, tmp_path, **data)
+    found = run(
+        SMALL | {"finite.members": 3, "finite.widths": (4,), "finite.measure": ()}, tmp_path, **data
+    )
     corrected = found.results[found.results.ensemble == "corrected"]
     wrong = corrected[corrected.quantity.isin(["accuracy", "i_zx_lower", "i_xbar_yhat", "loss"])]
     wrong = wrong[(wrong.value < 0) | ((wrong.value > 1) & (wrong.quantity == "accuracy"))]

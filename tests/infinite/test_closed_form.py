@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, linalg, stats
-from support import images, rows, run, study, value
+from support import images, rows, run, settings, training_setup, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import closed_form, kernels, spectrum
@@ -24,9 +24,9 @@ TAUS = (0.05, 1.0, 20.0)
     ("kind", "activation", "classes"), [("mlp", "relu", 2), ("mlp", "erf", 3), ("cnn", "erf", 3)]
 )
 def test_moments_match_neural_tangents(kind, activation, classes):
-    given = study({"model.kind": kind, "model.activation": activation})
+    given = training_setup({"model.kind": kind, "model.activation": activation})
     data = data_lib.load(
-        given.settings.data, images(14, classes=classes), images(9, classes=classes, seed=1)
+        settings({}).data, images(14, classes=classes), images(9, classes=classes, seed=1)
     )
     modes = spectrum.decompose(kernels.InfiniteNetwork(given.model, 1.5), data)
     taus = np.logspace(-2, 6, 40)
@@ -155,7 +155,9 @@ def gaussian(tmp_path_factory):
 
 @pytest.mark.parametrize("tau", TAUS[:2])
 def test_i_theta_d_lower_is_the_information_of_a_gaussian_channel(gaussian, tau):
-    nngp, ntk, _ = kernels.InfiniteNetwork(study({}).setup.model, 1.5).train(gaussian.data.train.x)
+    nngp, ntk, _ = kernels.InfiniteNetwork(training_setup({}).model, 1.5).train(
+        gaussian.data.train.x
+    )
     r = linalg.expm(-tau * ntk)
     noise = r @ nngp @ r
     signal = gaussian.data.noise_variance * (np.eye(5) - r) @ (np.eye(5) - r)

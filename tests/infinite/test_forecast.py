@@ -5,7 +5,7 @@ import jax.flatten_util
 import numpy as np
 import pytest
 from scipy import linalg
-from support import SMALL, images, run, study
+from support import SMALL, images, run, settings, training_setup
 
 from ntk_vs_finite import Dense, UserError
 from ntk_vs_finite import data as data_lib
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.usefixtures("without_sharpness")
 
 def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
     keys = SMALL | {"data.train_size": None, "data.test_size": None, "finite.ridge": 0.05}
-    given, taus = study(keys), (0.0, 0.3, 5.0, np.inf)
-    data = data_lib.load(given.settings.data, images(12, 2, 3), images(6, 2, 3, seed=1))
+    given, taus = training_setup(keys), (0.0, 0.3, 5.0, np.inf)
+    data = data_lib.load(settings(keys).data, images(12, 2, 3), images(6, 2, 3, seed=1))
     network, x = InfiniteNetwork(given.model, 1.0), np.concatenate([data.train.x, data.test.x])
     expansion = forecast.expand(network, data, data.test.x, given.recipe, taus)
     finite = given.model.network(8, 3, 1.0)
@@ -53,9 +53,9 @@ def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
 def test_many_outputs_are_foretold_as_wide_kernels_give_them():
     """Linear networks `a W x` of width 2,048, whose two kernels need no Jacobian."""
     keys = {"model.layers": (Dense(),), "model.bias_variance": 0, "data.standardize": False}
-    given, rng, (n, d, k) = study(keys), np.random.default_rng(0), (8, 8, 64)
+    given, rng, (n, d, k) = training_setup(keys), np.random.default_rng(0), (8, 8, 64)
     x, y = rng.normal(size=(n, d)), 0.1 * rng.normal(size=(n, k))
-    data = data_lib.load(given.settings.data, (x, y), (x, y))
+    data = data_lib.load(settings(keys).data, (x, y), (x, y))
     network, gram = InfiniteNetwork(given.model, 1.0), x @ x.T / d
     [foretold] = forecast.coefficients(network, data, given.recipe, (1.0,), seed=0)["train"]
 

@@ -7,7 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import rows, run, study
+from support import rows, run, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.errors import UserError
@@ -44,8 +44,8 @@ KEYS = {
     "taus": (0.01, 0.3, math.inf),
     "finite.max_tau": 0.3,
 }
-DATA = data_lib.load(study(KEYS).settings.data, **ARRAYS).canonical()
-NETWORK = InfiniteNetwork(study(KEYS).setup.model, 1.5)
+DATA = data_lib.load(settings(KEYS).data, **ARRAYS).canonical()
+NETWORK = InfiniteNetwork(training_setup(KEYS).model, 1.5)
 EXACT, ITERATIVE = solvers.Exact(DATA, 0, []), solvers.Iterative(DATA, 0, [])
 STARTS = {s: RNG.normal(size=(2, len(DATA.split(s)), 3)) for s in ("train", "test")}
 
@@ -79,7 +79,7 @@ def assert_within_errors(ours, theirs):
 
 @pytest.mark.parametrize(("ridge", "center"), [(0.0, False), (0.3, False), (0.3, True)])
 def test_flow_is_the_exact_solvers(ridge, center):
-    recipe = study(KEYS | {"finite.ridge": ridge, "model.center": center}).setup.recipe
+    recipe = training_setup(KEYS | {"finite.ridge": ridge, "model.center": center}).recipe
     ours, theirs = (solver.under_flow(NETWORK, recipe) for solver in (ITERATIVE, EXACT))
     assert ours.fisher_trace == pytest.approx(theirs.fisher_trace)
     for one, other in zip(ours.flow(KEYS["taus"]), theirs.flow(KEYS["taus"]), strict=True):
@@ -94,7 +94,7 @@ def test_flow_is_the_exact_solvers(ridge, center):
 
 
 def test_sampled_rows_lie_within_their_errors():
-    recipe = study(KEYS).setup.recipe
+    recipe = training_setup(KEYS).recipe
     ours, theirs = (
         list(
             Scorer(DATA, recipe, 0).of_limit(
@@ -122,7 +122,7 @@ def test_gibbs_information_needs_only_columns(monkeypatch):
 
 def test_wide_networks_keep_the_bias_of_the_narrow_ones():
     keys = KEYS | {"model.parameterization": "pytorch", "model.bias_variance": 3.0}
-    limit = InfiniteNetwork.of(study(keys).setup.model, 0.1, 2)
+    limit = InfiniteNetwork.of(training_setup(keys).model, 0.1, 2)
     drawn = wide.outputs(limit, DATA, 64, 50, 0)["train"]
     hidden = 0.1 * np.square(DATA.train.x).mean() + 3.0 / 24
     assert np.square(drawn).mean() == pytest.approx(0.1 * hidden / 2 + 3.0 / 2, rel=0.08)
@@ -139,8 +139,8 @@ def test_wide_networks_keep_the_bias_of_the_narrow_ones():
 )
 def test_twins_are_the_exact_solvers(keys, monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.infinite.large.iterative._COLUMNS", 3)
-    given = study(KEYS | keys)
-    schedule = given.schedule(0.002 if given.closed_form else 0.5, 160)
+    given = training_setup(KEYS | keys)
+    schedule = given.schedule(0.002 if given.timetable.timed else 0.5, 160)
     starts = {split: z * (not given.recipe.center) for split, z in STARTS.items()}
     followed = (
         s.under_steps(NETWORK, given.recipe).follow(schedule, starts) for s in (ITERATIVE, EXACT)
@@ -150,9 +150,9 @@ def test_twins_are_the_exact_solvers(keys, monkeypatch):
     for one, other in pairs:
         for ours, theirs in zip(one.twins, other.twins, strict=True):
             np.testing.assert_allclose(
-                ours, theirs, atol=3e-4 if given.closed_form else 1e-7, rtol=1e-5
+                ours, theirs, atol=3e-4 if given.timetable.timed else 1e-7, rtol=1e-5
             )
-        if given.closed_form:
+        if given.timetable.timed:
             assert_within_errors(one.ensemble.totals, other.ensemble.totals)
         else:
             lengths = [at.ensemble.path_length.mean() for at in (one, other)]
@@ -197,7 +197,7 @@ def test_a_kernel_that_was_rounded_too_far_gives_only_its_early_times(monkeypatc
     gram.release()
     monkeypatch.setattr(gram.Gram, "_dtype", np.dtype(np.float16))
     limit = solvers.Iterative(DATA, 0, []).under_flow(
-        NETWORK, study(KEYS | {"model.center": True}).setup.recipe
+        NETWORK, training_setup(KEYS | {"model.center": True}).recipe
     )
     monkeypatch.setattr("ntk_vs_finite.infinite.large.lanczos._CAREFUL_PASSES", 99)
     assert len(list(limit.flow((0.01, math.inf)))) == 1
@@ -206,7 +206,7 @@ def test_a_kernel_that_was_rounded_too_far_gives_only_its_early_times(monkeypatc
 
 def test_a_test_input_that_was_trained_on_keeps_no_variance():
     data = dataclasses.replace(DATA, test=DATA.train.take(np.arange(24)))
-    limit = solvers.Iterative(data, 0, []).under_flow(NETWORK, study(KEYS).setup.recipe)
+    limit = solvers.Iterative(data, 0, []).under_flow(NETWORK, training_setup(KEYS).recipe)
     assert not limit.predict(math.inf, "test").variance.any()
 
 
@@ -242,7 +242,7 @@ def test_passes_resume_after_a_kill(keeping):
 
 
 def test_steps_resume_after_a_kill_and_no_other_walk_takes_their_state(keeping):
-    given = study(
+    given = training_setup(
         KEYS
         | {"finite.objective": "cross_entropy", "finite.steps": (2, 9), "finite.batch_size": 64}
     )
@@ -281,7 +281,7 @@ def test_auto_says_what_it_took_and_what_it_left_out(tmp_path, monkeypatch):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_programs_lower_for_accelerators(platform):
     """A TPU has no float64, so a run leaves all but the wide networks to its host."""
-    given = study(KEYS | {"finite.objective": "cross_entropy", "finite.batch_size": 4})
+    given = training_setup(KEYS | {"finite.objective": "cross_entropy", "finite.batch_size": 4})
     recipe, block = given.recipe, given.schedule(0.1, 8).block(0, 1, np.float64)
     problem, ntk = walk.Problem(np.zeros((8, 3)), np.zeros((8, 2, 3))), np.zeros((8, 8))
     formula, tile = gram.Gram(NETWORK, X, "ntk").source.formula, np.zeros((36, 24))

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import pytest
 from emulator import serving
-from support import SMALL, contents, images, run, study
+from support import SMALL, contents, images, plan, run, settings, training_setup
 
 import ntk_vs_finite
 from ntk_vs_finite import data as data_lib
@@ -51,7 +51,9 @@ def counting_tiles(crash_after=math.inf):
 
 
 def network(folder):
-    return InfiniteNetwork(study(SMALL).setup.model, 1.5, shelf=Shelf.of(Folder.at(folder), True))
+    return InfiniteNetwork(
+        training_setup(SMALL).model, 1.5, shelf=Shelf.of(Folder.at(folder), True)
+    )
 
 
 def test_finished_blocks_outlast_a_crash_and_a_damaged_one_is_made_again(costly, tmp_path):
@@ -85,9 +87,9 @@ def test_no_other_kernel_takes_those_blocks(costly, tmp_path, monkeypatch):
 
 
 def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tmp_path):
-    data = data_lib.load(study(SMALL).settings.data)
+    data = data_lib.load(settings(SMALL).data)
     with counting_tiles() as tiles:
-        preflight.check_training(study(SMALL), data, Folder.at(tmp_path))
+        preflight.check_training(plan(SMALL).limits.problem, data, Folder.at(tmp_path))
         found = run(SMALL | {"infinite.nngp": True, "finite.widths": (), "taus": 1}, tmp_path)
     of_outputs = [call for call in tiles.call_args_list if "ntk" in call.args[0].get]
     assert len(of_outputs) == 1 + 12 * 13 // 2 + 9 * 12  # One checks the range.
@@ -95,7 +97,7 @@ def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tm
     with counting_tiles() as tiles:
         kernel = found.kernels("test").ntk
     assert not tiles.called
-    direct = InfiniteNetwork(study(SMALL).setup.model, 1.0).test(
+    direct = InfiniteNetwork(training_setup(SMALL).model, 1.0).test(
         found.data.test.x, found.data.train.x
     )
     np.testing.assert_allclose(kernel, direct.ntk, atol=1e-13)
@@ -142,7 +144,7 @@ def test_images_too_large_for_any_tile_are_refused(monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 1e5)
     with pytest.raises(UserError, match="smallest tile"):
         memory.check_tile(
-            InfiniteNetwork(study({"model.kind": "cnn"}).setup.model, 1.5), images(2)[0]
+            InfiniteNetwork(training_setup({"model.kind": "cnn"}).model, 1.5), images(2)[0]
         )
 
 
@@ -160,7 +162,7 @@ def test_the_vectorised_arctangent_is_numpys():
     ids=["from products", "vectorised"],
 )
 def test_the_fast_formulas_give_the_kernel_of_stax(keys):
-    limit, x = InfiniteNetwork.of(study(keys).setup.model, 1.5, 7), images(9, side=3)[0]
+    limit, x = InfiniteNetwork.of(training_setup(keys).model, 1.5, 7), images(9, side=3)[0]
     fast = limit.bulk_formula(limit.model.layers, "ntk", x)
     [(_, found)] = blocks.compute(fast, NOWHERE, x[:4], x[4:], blocks.layout(fast, 4, 5))
     np.testing.assert_allclose(found[-1], limit.test(x[:4], x[4:]).ntk, rtol=1e-13)

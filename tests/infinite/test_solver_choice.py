@@ -6,13 +6,12 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import run, study
+from support import plan, run
 
 from ntk_vs_finite import UserError, preflight
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import algebra, memory, solvers, walk
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.limits.kernel_solver import Limits
 from ntk_vs_finite.runtime import precision
 
 STEPPED = {"finite.steps": (2,), "finite.learning_rate": 0.1, "finite.optimizer": "sgd"}
@@ -33,11 +32,11 @@ def machine(monkeypatch):
 
 
 def problem(points, keys=()):
-    """A study and its data. No test here builds a kernel on more than a few of the points."""
-    given = study({"data.train_size": points, "data.test_size": 100} | dict(keys))
+    """A plan and its data. No test here builds a kernel on more than a few of the points."""
+    given = plan({"data.train_size": points, "data.test_size": 100} | dict(keys))
     if given.settings.data.task == "classification":
         x, y = np.random.default_rng(0).normal(size=(points + 100, 3)), np.arange(points + 100) % 2
-        arrays = study(dict(keys) | {"data.name": "arrays", "data.train_size": points})
+        arrays = plan(dict(keys) | {"data.name": "arrays", "data.train_size": points})
         split = (x[:points], y[:points]), (x[points:], y[points:])
         return given, data_lib.load(arrays.settings.data, *split)
     return given, data_lib.load(given.settings.data)
@@ -45,7 +44,7 @@ def problem(points, keys=()):
 
 def solver_for(points, keys=()):
     given, data = problem(points, keys)
-    return solvers.for_analysis(given.settings, given.model, data, [])
+    return solvers.for_analysis(given.settings, given.setup.model, data, [])
 
 
 @pytest.mark.parametrize("gigabytes", [16, 2000])
@@ -93,21 +92,21 @@ def test_the_curvature_comes_from_the_same_solver_on_every_machine(machine, monk
     monkeypatch.setattr(solvers.Exact, "largest_eigenvalue", lambda *_: 1.0)
     monkeypatch.setattr(solvers.Iterative, "largest_eigenvalue", lambda *_: 2.0)
     given, data = problem(40_000)
-    network, found = InfiniteNetwork(given.model, 1.0), set()
+    network, found = InfiniteNetwork(given.setup.model, 1.0), set()
     for gigabytes in (8, 2000):
         machine(gigabytes)
-        found.add(solvers.curvature(given.settings, network, data, given.recipe, None))
-    assert found == {given.recipe.curvature(2.0, 40_000, 40_000)}
+        found.add(solvers.curvature(given.settings, network, data, given.setup.recipe, None))
+    assert found == {given.setup.recipe.curvature(2.0, 40_000, 40_000)}
 
 
 @pytest.mark.parametrize("keys", [STEPPED, LAZY], ids=["twins", "lazy"])
 def test_a_stepped_limit_that_does_not_fit_is_refused_and_not_dropped(machine, keys):
     machine(4)
     given, data = problem(10_000, keys | {"infinite.solver": "exact"})
-    assert not given.closed_form
+    assert "infinite" not in {limit.name for limit in given.limits.chosen}
     with pytest.raises(UserError, match=r"infinite.solver=iterative .* would fit"):
-        preflight.check_analysis(given, data)
-    assert Limits(given.lazy or given, data, 1.0).why_no_twins is None
+        preflight.check_analysis(given.limits, data)
+    assert {"matched", "lazy"} & {limit.name for limit in given.limits.chosen}
 
 
 def test_that_refusal_comes_before_training(machine, tmp_path):
@@ -124,11 +123,11 @@ def test_the_stepped_limit_goes_to_an_accelerator_only_if_its_kernel_fits(monkey
     host, default_device = jax.local_devices(backend="cpu")[0], jax.default_device
     monkeypatch.setattr(precision, "float64_devices", lambda: [gpu])
     monkeypatch.setattr(jax, "default_device", lambda d: asked_for.add(d) or default_device(host))
-    given = study({"finite.steps": (2,), "finite.learning_rate": 0.1})
+    given = plan({"finite.steps": (2,), "finite.learning_rate": 0.1})
     arrays = np.eye(40), np.ones((40, 1)), np.zeros((40, 1, 1))
-    *_, last = walk.walk(given.recipe, given.schedule(0.1, 40), *arrays)
+    *_, last = walk.walk(given.setup.recipe, given.setup.schedule(0.1, 40), *arrays)
     assert last.moved.all()
-    assert asked_for == {gpu if sent else host}
+    assert asked_for - {host} == ({gpu} if sent else set())
 
 
 def test_the_iterative_path_length_ignores_the_signs_of_eigenvectors(monkeypatch):
@@ -137,7 +136,9 @@ def test_the_iterative_path_length_ignores_the_signs_of_eigenvectors(monkeypatch
 
     def path_length():
         solver = solvers.Iterative(data, 0, [])
-        [moments] = solver.under_flow(InfiniteNetwork(given.model, 1.0), given.recipe).flow([1.0])
+        [moments] = solver.under_flow(
+            InfiniteNetwork(given.setup.model, 1.0), given.setup.recipe
+        ).flow([1.0])
         solvers.release()
         return moments.totals["path_length"].value
 

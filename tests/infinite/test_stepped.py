@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import stats
-from support import SMALL, rows, run, study, value
+from support import SMALL, rows, run, settings, training_setup, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import stepped
@@ -29,8 +29,8 @@ CLASSES = {"data.task": "classification", "data.train_size": None, "data.test_si
 
 
 def solvers(keys, **arrays):
-    given = study(SMALL | keys)
-    data = data_lib.load(given.settings.data, **arrays).canonical()
+    given = training_setup(SMALL | keys)
+    data = data_lib.load(settings(SMALL | keys).data, **arrays).canonical()
     arguments = (InfiniteNetwork(given.model, 1.5), data, given.recipe, 0)
     return given, Spectral(*arguments), Stepped(*arguments)
 

@@ -5,7 +5,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from support import images, study
+from support import images, settings, training_setup
 
 from ntk_vs_finite import (
     Activation,
@@ -31,8 +31,8 @@ RELU, GELU = Activation("relu"), Activation("gelu")
     ids=["convolutions", "dense layers", "no hidden bias", "mup"],
 )
 def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
-    given = study({"model.bias_variance": 0.2} | keys)
-    data = data_lib.load(given.settings.data, images(7, classes=3), images(3, classes=3))
+    given = training_setup({"model.bias_variance": 0.2} | keys)
+    data = data_lib.load(settings(keys).data, images(7, classes=3), images(3, classes=3))
     one = Learner.of(given.model, given.recipe, data, 4)
     arrays = jax.device_put(task.of(data, given.recipe, 1.5, 0, chunk=3))
     module = one.network(1.5)

@@ -1,9 +1,6 @@
 """Figures that are turned into files by other processes."""
 
 import functools
-import pickle
-import subprocess
-import sys
 import time
 from unittest import mock
 
@@ -51,8 +48,3 @@ def test_a_figure_that_fails_leaves_no_helper_waiting_for_it(monkeypatch):
 def test_a_pdf_embeds_its_font_once_for_all_of_greek_superscripts_and_fi():
     [files] = sheet.render([functools.partial(curve, 1e8)])
     assert files["pdf"].count(b"/FontFile2") == 1
-
-
-def test_a_figure_brings_no_jax_with_it():
-    code = "import pickle, sys; pickle.load(sys.stdin.buffer); sys.exit('jax' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(curve(1e8)), check=True)

@@ -2,7 +2,7 @@
 
 import jax
 import pytest
-from support import images, study
+from support import images, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite.devices import Devices
@@ -26,8 +26,8 @@ OWN = {
 
 @pytest.mark.parametrize("optimizer", OWN)
 def test_the_names_of_a_state(optimizer):
-    given = study({"finite.optimizer": optimizer, "model.depth": 0})
-    data = data_lib.load(given.settings.data, images(6), images(4))
+    given = training_setup({"finite.optimizer": optimizer, "model.depth": 0})
+    data = data_lib.load(settings({}).data, images(6), images(4))
     state = Ensemble.of(given, data, 1.5, 4, Devices.of(jax.devices())).abstract()
     shared = parameters("start", "shift") | {"anchor", "length", "losses", "rose"}
     assert set(fields.by_name(state)) == shared | OWN[optimizer]

@@ -43,9 +43,9 @@ def executed(monkeypatch):
     """The folders in which any work was done."""
     names, execute = [], experiment.execute
 
-    def noting(study, folder, *rest):
+    def noting(plan, folder, *rest):
         names.append(folder.path.name)
-        return execute(study, folder, *rest)
+        return execute(plan, folder, *rest)
 
     monkeypatch.setattr(experiment, "execute", noting)
     return names

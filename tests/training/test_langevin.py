@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import images, run, study, value
+from support import images, run, settings, training_setup, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite.devices import Devices
@@ -34,9 +34,9 @@ def test_the_langevin_bounds_from_the_densities_of_the_steps(tmp_path):
     data = {"train": images(6, side=2), "test": images(4, side=2, seed=1)}
     table = run(LANGEVIN, tmp_path, **data).results
 
-    given, rate = study(LANGEVIN), 0.002
-    data = data_lib.load(given.settings.data, **data).canonical()
-    ensemble = Ensemble.of(given, data, 1.5, 1, Devices.of(jax.devices()))
+    given, rate = training_setup(LANGEVIN), 0.002
+    data = data_lib.load(settings(LANGEVIN).data, **data).canonical()
+    ensemble = Ensemble.of(given, data, 1.0, 1, Devices.of(jax.devices()))
     state, steps, path = ensemble.init(), given.timetable.schedule(rate), []
     for step in range(61):
         start, shift = (jax.device_get(p["read_out"]) for p in (state.start, state.shift))

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import special
-from support import study
+from support import training_setup
 
 from ntk_vs_finite import (
     ACTIVATIONS,
@@ -18,7 +18,9 @@ from ntk_vs_finite.models.layers import activations, tangents
 def test_each_kernel_against_a_double_integral(name, variance):
     """One hidden layer: `K = σw² E φ(u)φ(v)` and `Θ = K + σw² cov(u, v) E φ′(u)φ′(v)`."""
     x = np.array([[1.0, 1.0], [1.6, -0.4]])
-    model = study({"model.depth": 1, "model.activation": name, "model.bias_variance": 0}).model
+    model = training_setup(
+        {"model.depth": 1, "model.activation": name, "model.bias_variance": 0}
+    ).model
     found = InfiniteNetwork(model, variance).train(x)
 
     covariance = variance * x @ x.T / 2

@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from support import study
+from support import training_setup
 
 from ntk_vs_finite import (
     Activation,
@@ -24,7 +24,9 @@ RELU = Activation("relu")
 
 
 def model_of(*described, **keys):
-    return study({"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}).model
+    return training_setup(
+        {"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}
+    ).model
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,7 @@ def model_of(*described, **keys):
 )
 def test_layers_with_no_limit_are_refused(given, message):
     with pytest.raises(UserError, match=f"model.layers: .*{message}"):
-        study({"model.layers": given})
+        training_setup({"model.layers": given})
 
 
 def test_layers_come_back_from_json():
@@ -67,7 +69,7 @@ def test_a_pool_that_does_not_fit_names_one_that_does():
 
 
 def test_a_window_that_is_mostly_padding_is_cautioned():
-    cnn = study({"model.kind": "cnn"}).model
+    cnn = training_setup({"model.kind": "cnn"}).model
     [caution] = cnn.cautions((64, 1, 1))
     assert "80% of its 5×5 window" in caution and "Conv((5, 1), 2)" in caution
     assert "Conv((1, 5), 2)" in next(cnn.cautions((1, 64, 3)))

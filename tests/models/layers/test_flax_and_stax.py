@@ -7,7 +7,7 @@ import flax
 import jax
 import numpy as np
 import pytest
-from support import images, study
+from support import images, settings, training_setup
 
 from ntk_vs_finite import (
     ACTIVATIONS,
@@ -80,12 +80,12 @@ def empirical_ntk(module, params, x):
 @pytest.mark.filterwarnings("ignore:Using JAX autodiff", "ignore:`FanIn` layers assume")
 @pytest.mark.parametrize("keys", MODELS.values(), ids=MODELS)
 def test_flax_and_stax_are_one_network(keys):
-    given, rng = study(keys | {"model.bias_variance": 0.2}), np.random.default_rng(0)
+    given, rng = training_setup(keys | {"model.bias_variance": 0.2}), np.random.default_rng(0)
     model, data = (
         given.model,
-        data_lib.load(given.settings.data, images(6, side=5), images(2, side=5)),
+        data_lib.load(settings(keys).data, images(6, side=5), images(2, side=5)),
     )
-    x, rule = data.train.x, given.settings.model.parameterization
+    x, rule = data.train.x, settings(keys).model.parameterization
 
     module = model.network(7, 1, 1.5)
     params = draw(module, x, rng, rule)
@@ -111,7 +111,7 @@ def test_flax_and_stax_are_one_network(keys):
 
 
 def test_a_network_refuses_the_parameters_of_another_width():
-    model, x = study({}).model, np.ones((2, 3), np.float32)
+    model, x = training_setup({}).model, np.ones((2, 3), np.float32)
     params = draw(model.network(8, 1, 1.5), x, np.random.default_rng(0))
     with pytest.raises(flax.errors.ScopeParamShapeError):
         model.network(4, 1, 1.5).apply({"params": params}, x)

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from support import images, study
+from support import images, training_setup
 
 from ntk_vs_finite import (
     Activation,
@@ -23,7 +23,7 @@ X1, X2 = np.split(np.random.default_rng(0).normal(size=(5, 6, 4, 2)), [2])
 
 
 def model_of(*described, **keys):
-    return study(
+    return training_setup(
         {"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}
     ).setup.model
 
@@ -85,12 +85,14 @@ def test_all_positions_are_held_only_where_needed(described, entries):
 
 
 def test_the_layers_before_a_pool_need_equal_positions_only():
-    model = study({"model.kind": "pooled_cnn"}).setup.model
+    model = training_setup({"model.kind": "pooled_cnn"}).model
     assert [kernel.entries_per_pair(h.before, (6, 4, 1)) for h in model.hidden_layers] == [24, 24]
 
 
 def test_tiles_of_any_size_give_one_kernel(monkeypatch):
-    limit = InfiniteNetwork(study({"model.kind": "cnn", "model.activation": "erf"}).model, 1.5)
+    limit = InfiniteNetwork(
+        training_setup({"model.kind": "cnn", "model.activation": "erf"}).model, 1.5
+    )
     x, x_test = images(11)[0], images(6, seed=1)[0]
     whole = (*limit.train(x), *limit.test(x_test, x), *limit.hidden(x))
     monkeypatch.setattr(InfiniteNetwork, "_tile_size", lambda *_: 4)
