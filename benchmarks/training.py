@@ -30,7 +30,7 @@ def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
     from ntk_vs_finite.finite.ensemble import Ensemble
 
     study, dataset = problem(points, width, members)
-    ensemble = Ensemble.of(study, dataset, 1.5, width, Devices.of(jax.devices()))
+    ensemble = Ensemble.build(study, dataset, 1.5, width, Devices.from_devices(jax.devices()))
     block = study.setup.timetable.schedule(1e-4).block(0, STEPS)
     states = [ensemble.init()]
 

@@ -21,8 +21,8 @@ from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report import terminal
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import growth, record, root_logger
-from ntk_vs_finite.store.folder import Folder, Summary
-from ntk_vs_finite.store.kept import Shelf
+from ntk_vs_finite.store.disk_cache import DiskCache
+from ntk_vs_finite.store.folder import DataSummary, Folder
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +186,7 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
     def write() -> None:
         growth.keep_groups(folder, plan.setup)
-        folder.write_header(plan.settings, plan.rules, Summary.of(data), machine())
+        folder.write_header(plan.settings, plan.rules, DataSummary.from_dataset(data), machine())
         if not folder.has_data():
             folder.write_data(data)
 
@@ -207,7 +207,7 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
         finally:
             solvers.release()
         folder.write_results(*found)
-        Shelf.of(folder, writable=True).unfinished.clear()
+        DiskCache.in_folder(folder, writable=True).unfinished.clear()
 
     job.on_first(write)
     if forecast.comes_unasked(plan.limits, data):

@@ -20,8 +20,8 @@ from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import widths
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.kept import NOWHERE, Shelf
 from ntk_vs_finite.training.optimizers import Traits
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
@@ -111,14 +111,16 @@ def _say_how_long(networks: list[Kernel], data: Dataset) -> None:
 def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatures:
     """The networks must fit, and their steps be stable."""
     setup = problem.setup
-    finite, devices = setup.finite, Devices.of(jax.devices())
+    finite, devices = setup.finite, Devices.from_devices(jax.devices())
     if not finite.widths:
         return {}
     for width in finite.widths:
-        learner = Learner.of(setup.model, setup.recipe, data, width)
+        learner = Learner.build(setup.model, setup.recipe, data, width)
         device_memory.plan(learner, data, devices, finite.memory_gb, 1)
 
-    curvatures = job.on_first(lambda: _curvatures(problem, data, Shelf.of(run, writable=True)))
+    curvatures = job.on_first(
+        lambda: _curvatures(problem, data, DiskCache.in_folder(run, writable=True))
+    )
     # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
     exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.watched
     if exact and not finite.allow_unstable and curvatures:
@@ -132,10 +134,10 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     return curvatures
 
 
-def _curvatures(problem: LimitProblem, data: Dataset, shelf: Shelf) -> Curvatures:
+def _curvatures(problem: LimitProblem, data: Dataset, cache: DiskCache) -> Curvatures:
     setup = problem.setup
     ordered, batches = data.canonical(), setup.batches(len(data.train))
-    networks = _kernels(problem, shelf)
+    networks = _kernels(problem, cache)
     found = {
         network: solvers.curvature(problem.settings, network, ordered, setup.recipe, batches)
         for network in dict.fromkeys(networks.values())
@@ -144,7 +146,7 @@ def _curvatures(problem: LimitProblem, data: Dataset, shelf: Shelf) -> Curvature
 
 
 def _kernels(
-    problem: LimitProblem, cache: Shelf = NOWHERE
+    problem: LimitProblem, cache: DiskCache = NO_CACHE
 ) -> dict[tuple[float, values.Width], Kernel]:
     """The kernels that set the learning rate, by weight variance and width."""
     setup, kernel = problem.setup, problem.kernel

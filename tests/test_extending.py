@@ -25,9 +25,11 @@ class TargetMean(limits.Limit):
             name: Gaussian(np.broadcast_to(mean, split.y.shape), np.ones(len(split)))
             for name, split in (("train", inputs.data.train), ("test", inputs.data.test))
         }
-        marks = inputs.ensembles[0].record.schedule.marks
+        eval_steps = inputs.ensembles[0].record.schedule.eval_steps
         moments = Moments(outputs, outputs["test"], {})
-        yield limits.LimitSolution([limits.LimitSnapshot(*at, moments) for at in marks.items()])
+        yield limits.LimitSolution(
+            [limits.LimitSnapshot(*at, moments) for at in eval_steps.items()]
+        )
 
 
 def test_a_limit_is_one_class_and_one_registration(monkeypatch, tmp_path):

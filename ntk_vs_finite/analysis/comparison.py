@@ -80,8 +80,9 @@ class Comparison:
         self.trained = {
             Checkpoint(ensemble.width, step, tau): self._score_trained(now, ensemble.start)
             for ensemble in ensembles
-            for step, tau in ensemble.record.schedule.marks.items()
-            if step in ensemble.record.marks and (now := ensemble.measurement(step)) is not None
+            for step, tau in ensemble.record.schedule.eval_steps.items()
+            if step in ensemble.record.eval_steps
+            and (now := ensemble.measurement(step)) is not None
         }
 
     def trained_by_step(self) -> Mapping[int, Mapping[int, Estimates]]:

@@ -9,7 +9,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.analysis import convergence, forecast, regimes
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
-from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.timetable import Timetable
 
 
@@ -68,7 +68,7 @@ class Conclusions:
     """
 
     run: RunDescription
-    data: Summary
+    data: DataSummary
     table: pd.DataFrame
     training: pd.DataFrame | None
     modes: pd.DataFrame | None

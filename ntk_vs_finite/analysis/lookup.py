@@ -13,12 +13,12 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.infinite import memory, solvers
-from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.infinite.limit import Moments, NetworkSample
 from ntk_vs_finite.limits import Limit, LimitChoice, LimitInputs, Role
 from ntk_vs_finite.limits.base import FittedOutputs
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.training.setup import TrainingSetup
@@ -40,7 +40,7 @@ class Predictions(NamedTuple):
     @classmethod
     def from_members(cls, outputs: np.ndarray) -> "Predictions":
         """Takes the moments of `(members, points, k)` outputs."""
-        return cls(*gaussian.of_members(outputs)[:2], outputs)
+        return cls(*gaussian.from_members(outputs)[:2], outputs)
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """Returns the predictions at those points."""
@@ -135,14 +135,14 @@ class Lookup:
             raise UserError("This run has no finite.batch_size: each update takes every point.")
         if (schedule := self._record(None).schedule).batches is None:
             raise UserError("This run's Recorder was given no batches.")
-        return self.data.train.order()[schedule.rows(0, max(schedule.marks))]
+        return self.data.train.order()[schedule.rows(0, max(schedule.eval_steps))]
 
     def measured(self, width: int | None, when: When) -> tuple[WidthRecord, int]:
         """Returns a width's record, and the step of its measurement at that time."""
         record = self._record(width)
         saved = {
             step: tau
-            for step, tau in ({0: 0.0} | record.schedule.marks).items()
+            for step, tau in ({0: 0.0} | record.schedule.eval_steps).items()
             if all(group.measurement(step).exists() for group in record.groups())
         }
         matching = [
@@ -158,7 +158,7 @@ class Lookup:
 
     @functools.cached_property
     def _solver(self) -> KernelSolver:
-        cache = Shelf.of(self.run, writable=False)
+        cache = DiskCache.in_folder(self.run, writable=False)
         return KernelSolver(self.limits.problem, self.data.canonical(), self.weight_variance, cache)
 
     def _limit(self, name: str | None) -> Limit:
@@ -212,7 +212,7 @@ class Lookup:
         return ensemble
 
 
-def _of_limit(ensemble: Moments | Networks | FittedOutputs, split: str) -> Predictions:
+def _of_limit(ensemble: Moments | NetworkSample | FittedOutputs, split: str) -> Predictions:
     if isinstance(ensemble, Moments):
         return Predictions(*ensemble.outputs[split][:2])
     fitted = isinstance(ensemble, FittedOutputs)

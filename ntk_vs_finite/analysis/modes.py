@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.infinite.limit import Moments, NetworkSample
 from ntk_vs_finite.scoring.scorer import Scorer
 
 _BANDS = 24
@@ -31,7 +31,7 @@ class Modes:
         edges = np.unique(np.geomspace(1, len(values) + 1, _BANDS + 1).astype(int)[:-1]) - 1
         return cls(scorer, values[::-1], np.ascontiguousarray(vectors[:, ::-1]), edges)
 
-    def of_limit(self, ensemble: Moments | Networks) -> pd.DataFrame:
+    def of_limit(self, ensemble: Moments | NetworkSample) -> pd.DataFrame:
         if isinstance(ensemble, Moments):
             return self.learned(ensemble.outputs["train"].mean[None])
         return self.learned(ensemble.train)

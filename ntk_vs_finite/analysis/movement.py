@@ -15,7 +15,7 @@ FIRST_COLUMNS = ["step", "layer", "quantity", "value", "stderr"]
 def so_far(objective: Objective, now: Measurement, start: Measurement) -> Estimates:
     after, before = (objective.comparable(each["train"])["output_rms"] for each in (now, start))
     squares = np.square(after - before).mean((1, 2))
-    found = {Key("output_move"): estimate.of_members(squares).sqrt()}
+    found = {Key("output_move"): estimate.from_members(squares).sqrt()}
     for name in ("feature_drift", "learned_drift", "kernel_alignment"):
         found |= _by_layer(name, now.get(name))
     return found
@@ -33,8 +33,8 @@ def first_steps(start: Measurement, scorer: Scorer) -> pd.DataFrame:
         for i, moves in enumerate(start["first_moves"].T if "first_moves" in start else ()):
             drifts = start["first_drifts"][:, i] if "first_drifts" in start else None
             steps[i + 1] = _by_layer("feature_drift", drifts) | {
-                Key("output_move"): estimate.of_members(np.square(moves)).sqrt(),
-                Key("relative_move"): estimate.of_members(moves / pulls),
+                Key("output_move"): estimate.from_members(np.square(moves)).sqrt(),
+                Key("relative_move"): estimate.from_members(moves / pulls),
             }
         rows = [
             (step, key.layer or None, key.quantity, found.value, found.stderr)
@@ -47,4 +47,4 @@ def first_steps(start: Measurement, scorer: Scorer) -> pd.DataFrame:
 def _by_layer(name: str, values: np.ndarray | None) -> Estimates:
     """From `(members, layers)`."""
     columns = enumerate(() if values is None else values.T, start=1)
-    return {Key(name, layer=layer): estimate.of_members(column) for layer, column in columns}
+    return {Key(name, layer=layer): estimate.from_members(column) for layer, column in columns}

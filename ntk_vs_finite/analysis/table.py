@@ -15,8 +15,8 @@ from ntk_vs_finite.limits import LimitChoice, LimitInputs, claims
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.scorer import Scorer
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.kept import Shelf
 from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, never
 from ntk_vs_finite.store.widths import WidthFolder
 
@@ -54,7 +54,7 @@ def build(
       run: The folder that holds the checkpoints.
       remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
     """
-    setup, cache = limits.problem.setup, Shelf.of(run, writable=True)
+    setup, cache = limits.problem.setup, DiskCache.in_folder(run, writable=True)
     blocks, notes = [], list(caveats.of_run(limits, data))
     smaller = collections.defaultdict(list)
     for weight_variance in setup.weight_variances:
@@ -126,7 +126,7 @@ def _unfinished(
         if folder not in accounted:
             yield f"{folder.title} is unfinished. The training command resumes it."
     for ensemble in ensembles:
-        steps = ensemble.record.marks
+        steps = ensemble.record.eval_steps
         if missing := sum(ensemble.measurement(step) is None for step in steps):
             yield (
                 f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "

@@ -21,7 +21,7 @@ def named(z: np.ndarray) -> np.ndarray:
     return best / np.maximum(best.sum(1, keepdims=True), 1)
 
 
-def class_chances(z: Gaussian) -> np.ndarray:
+def class_probs(z: Gaussian) -> np.ndarray:
     """`(points, classes)`: the chance that a random member names each class.
 
     For several outputs it is `∫ φ(s − a_c) Π_{j≠c} Φ(s − a_j) ds`, with `a` the means in units of
@@ -52,7 +52,7 @@ def i_zy_classes(z: Gaussian, labels: np.ndarray, seed: int) -> tuple[Estimate, 
     present = shares > 0
     priors = np.log(shares[present, None] / shares[labels])[:, None, None]
     fitted = _fit_temperature(margins[present], priors, weights)
-    return estimate.of_draws(entropy - plain), estimate.of_draws(entropy - fitted)
+    return estimate.from_draws(entropy - plain), estimate.from_draws(entropy - fitted)
 
 
 def _scores(z: Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ class Estimate:
 UNDEFINED = Estimate(math.nan)
 
 
-def of_draws(draws: np.ndarray) -> Estimate:
+def from_draws(draws: np.ndarray) -> Estimate:
     """The mean of independent draws, `(draws,)`. A single one is a quadrature's exact value."""
     error = draws.std(ddof=1) / math.sqrt(len(draws)) if len(draws) > 1 else 0.0
     return Estimate(float(draws.mean()), draws=float(error))
@@ -87,14 +87,14 @@ def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: in
     )
 
 
-def of_members(values: np.ndarray) -> Estimate:
+def from_members(values: np.ndarray) -> Estimate:
     """The mean of one value for each member, `(members,)`."""
     values = values.astype(np.float64)
     replicates = [values[kept].mean() for kept in leave_out(len(values))]
     return jackknife(Estimate(float(values.mean())), replicates, len(values))
 
 
-def of_sample(whole: Estimate, replicates: Sequence[float], draws: int, debias: bool) -> Estimate:
+def from_sample(whole: Estimate, replicates: Sequence[float], draws: int, debias: bool) -> Estimate:
     """The value for infinitely many draws, from `whole` and the jackknife's `replicates`."""
     error = np.linalg.norm(jackknife(whole, replicates, draws).members)
     bias = (len(replicates) - 1) * (np.mean(replicates) - whole.value) if debias else 0.0

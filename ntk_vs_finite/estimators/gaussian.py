@@ -29,7 +29,7 @@ def without_rounding(variance: np.ndarray, untrained: np.ndarray | float) -> np.
     return np.where(variance < -math.sqrt(ROUNDING) * untrained, np.nan, cleaned)
 
 
-def of_members(outputs: np.ndarray, untrained: np.ndarray | float = 0.0) -> Gaussian:
+def from_members(outputs: np.ndarray, untrained: np.ndarray | float = 0.0) -> Gaussian:
     """The moments of `outputs`, `(members, points, k)`, with the variance pooled over outputs."""
     variance = outputs.var(0, ddof=1).mean(-1)
     return Gaussian(outputs.mean(0), without_rounding(variance, untrained), len(outputs))

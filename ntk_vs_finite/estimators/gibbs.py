@@ -60,7 +60,7 @@ def information(sums: Tally[Array], counts: Array) -> tuple[Array, Array]:
     return i_xt.sum() / weight, i_yt.sum() / weight
 
 
-def of_chances(chances: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
+def from_probs(chances: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
     """I(X;Ŷ) and I(Y;Ŷ), from `(inputs, outcomes)` chances `P(Ŷ|x)`, any of which may be 0."""
     sums = Tally(classes.T @ chances, special.xlogy(chances, chances).sum(0))
     i_xt, i_yt = information(sums, classes.sum(0))

@@ -26,8 +26,8 @@ def i_zx(z: gaussian.Gaussian, seed: int, most: int | None = None) -> tuple[Esti
     lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed, most)
     points = len(z.mean)
     return (
-        estimate.of_draws(lower + math.log(points)),
-        estimate.of_draws(upper + math.log(points - 1)),
+        estimate.from_draws(lower + math.log(points)),
+        estimate.from_draws(upper + math.log(points - 1)),
     )
 
 

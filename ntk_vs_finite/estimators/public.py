@@ -52,7 +52,7 @@ def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
     """
     z = _checked(outputs, "outputs", ("members", "points"), at_least=(3, 2)).astype(np.float64)
     ensembles = [
-        gaussian.of_members(z[kept]) for kept in (slice(None), *estimate.leave_out(len(z)))
+        gaussian.from_members(z[kept]) for kept in (slice(None), *estimate.leave_out(len(z)))
     ]
     least = np.min([ensemble.variance for ensemble in ensembles], axis=0)
     if not least.all():

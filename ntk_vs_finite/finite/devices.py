@@ -24,7 +24,7 @@ class Devices:
     mesh: Mesh
 
     @classmethod
-    def of(cls, devices: Sequence[jax.Device]) -> "Devices":
+    def from_devices(cls, devices: Sequence[jax.Device]) -> "Devices":
         return cls(Mesh(np.array(devices), ("members",)))
 
     @property

@@ -29,7 +29,7 @@ _INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 3, 4
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
-    """`numbers` is the work of one pass over the members, and `steps` and `marks` what is ahead."""
+    """`numbers` is the work of one pass over the members, and `steps` and `eval_steps` what is ahead."""
 
     learner: Learner
     task: Task
@@ -38,10 +38,10 @@ class Ensemble:
     members: range
     numbers: float = math.inf
     steps: float = math.inf
-    marks: float = math.inf
+    eval_steps: float = math.inf
 
     @classmethod
-    def of(
+    def build(
         cls,
         setup: TrainingSetup,
         data: Dataset,
@@ -50,7 +50,7 @@ class Ensemble:
         devices: Devices,
     ) -> Self:
         """One width on these devices. Its `members` are the first group: as many as fit."""
-        finite, learner = setup.finite, Learner.of(setup.model, setup.recipe, data, width)
+        finite, learner = setup.finite, Learner.build(setup.model, setup.recipe, data, width)
         plan = memory.plan(learner, data, devices, finite.memory_gb, finite.members)
         # Processes may find different amounts of memory free, and must still run one program.
         per_device, chunk = (int(-most) for most in devices.most(-plan.members, -plan.chunk))
@@ -65,7 +65,9 @@ class Ensemble:
         return dataclasses.replace(self, learner=learner)
 
     def following(self, schedule: Schedule) -> Self:
-        return dataclasses.replace(self, steps=len(schedule.rates), marks=len(schedule.marks) + 1)
+        return dataclasses.replace(
+            self, steps=len(schedule.rates), eval_steps=len(schedule.eval_steps) + 1
+        )
 
     def of_group(self, group: Group) -> Self:
         learner = dataclasses.replace(self.learner, linearized=group.linearized)
@@ -95,22 +97,22 @@ class Ensemble:
 
     def watch(self, state: Member, batch: np.ndarray, rounds: int) -> tuple[Member, np.ndarray]:
         """The state with its new probe, and each member's curvature on that batch."""
-        passes = _WATCH_PASSES * (self.marks + self.steps / 128)
+        passes = _WATCH_PASSES * (self.eval_steps + self.steps / 128)
         program = self._program(passes, self.together, curvature.watch, self.learner)
         probe, found = program(state, self.task, batch, np.int32(rounds))
         return state._replace(probe=probe), self.fetch(found)
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
-        passes = _MEASURE_PASSES * self.marks
+        passes = _MEASURE_PASSES * self.eval_steps
         program = self._reading(passes, measure.measure, self.learner, costly)
         found = self.fetch(program(state, self.task))
         return found if self.learner.linearized else found | self._movement(state)
 
-    def first_steps(self, opening: Schedule) -> Measurement:
-        """How far each update of `opening` takes members that are started for this alone."""
+    def first_steps(self, coord_check_steps: Schedule) -> Measurement:
+        """How far each update of `coord_check_steps` takes members that are started for this alone."""
         state, moved = self.init(), []
-        for step in opening.marks:
-            state = self.advance(state, opening.block(step - 1, step))
+        for step in coord_check_steps.eval_steps:
+            state = self.advance(state, coord_check_steps.block(step - 1, step))
             moved.append(self._movement(state))
         names = {"first_moves": "output_move", "first_drifts": "feature_drift"}
         return {
@@ -120,7 +122,7 @@ class Ensemble:
         }
 
     def _movement(self, state: Member) -> Measurement:
-        program = self._reading(2 * self.marks, movement, self.learner)
+        program = self._reading(2 * self.eval_steps, movement, self.learner)
         return self.fetch(program(state, self.task))
 
     def _reading(

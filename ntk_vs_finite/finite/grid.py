@@ -31,7 +31,7 @@ Curvatures = Mapping[tuple[float, values.Width], float]
 
 
 def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
-    devices = Devices.of(jax.devices())
+    devices = Devices.from_devices(jax.devices())
     at_once, widths = lanes.count(setup, data, devices), setup.finite.widths
     if at_once > 1:  # The widest takes longest, and its arithmetic goes well beside compilation.
         widths = (widths[-1], *widths[:-1])
@@ -39,7 +39,10 @@ def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatur
 
         def tasks() -> Iterator[Callable[[], None]]:
             for place in itertools.product(setup.weight_variances, widths):
-                first, folder = Ensemble.of(setup, data, *place, devices), WidthFolder(run, *place)
+                first, folder = (
+                    Ensemble.build(setup, data, *place, devices),
+                    WidthFolder(run, *place),
+                )
                 header = _header(setup, data, folder, first, curvatures.get(place))
                 record = WidthRecord(setup, folder, header)
                 _announce(record)
@@ -103,7 +106,7 @@ def _initial_curvature(setup: TrainingSetup, ensemble: Ensemble) -> float:
 
 def _announce(record: WidthRecord) -> None:
     if not record.header.stop:
-        groups, last = record.groups(), max(record.schedule.marks)
+        groups, last = record.groups(), max(record.schedule.eval_steps)
         saved = ", already trained" if all(last in group.states() for group in groups) else ""
         members = groups[-1].members.stop
         log.info("%s: %d members, %d steps%s.", record.folder.title, members, last, saved)
@@ -122,8 +125,8 @@ def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None
 
 def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Stop | None:
     """Takes each group to its last sound mark, or returns why one could not get there."""
-    setup, marks = record.setup, record.header.sound(sorted({0, *record.schedule.marks}))
-    if not marks:
+    setup, eval_steps = record.setup, record.header.sound(sorted({0, *record.schedule.eval_steps}))
+    if not eval_steps:
         return None
     linearized = record.groups(linearized=True) if setup.linearized else []
     for group in (*record.groups(), *linearized):
@@ -132,7 +135,7 @@ def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Sto
             first.of_group(group), record.schedule, group, monitor, costly, keep_all
         )
         with monitor.logging(group.name):
-            stop = one.train(marks)
+            stop = one.train(eval_steps)
         # Past its stable rate a linearisation must overflow, where its network need not.
         if stop and not (group.linearized and setup.finite.allow_unstable):
             return stop

@@ -26,7 +26,7 @@ def count(setup: TrainingSetup, data: Dataset, devices: Devices) -> int:
     finite = setup.finite
     if devices.mesh.size > 1 or setup.has_user_code or _inside_a_jax_scope():
         return 1
-    learners = (Learner.of(setup.model, setup.recipe, data, width) for width in finite.widths)
+    learners = (Learner.build(setup.model, setup.recipe, data, width) for width in finite.widths)
     plans = (
         memory.plan(each, data, devices, finite.memory_gb, finite.members) for each in learners
     )

@@ -46,7 +46,7 @@ class Learner:
     running: Running = dataclasses.field(default_factory=Running, compare=False)
 
     @classmethod
-    def of(cls, model: Model, recipe: Recipe, data: Dataset, width: values.Width) -> Self:
+    def build(cls, model: Model, recipe: Recipe, data: Dataset, width: values.Width) -> Self:
         outputs = recipe.objective.outputs(data)
         return cls(model, recipe, width, outputs, len(data.train), len(data.test))
 

@@ -80,7 +80,13 @@ def advance(learner: Learner, member: Member, task: Task, block: Block) -> Membe
     """Takes the block's updates."""
 
     def update(i: jax.Array, m: Member) -> Member:
-        at_i = (block.rates[i], block.decays[i], block.batches[i], block.whole[i], block.on_path[i])
+        at_i = (
+            block.rates[i],
+            block.momentum[i],
+            block.batches[i],
+            block.whole[i],
+            block.on_path[i],
+        )
         return _update(learner.carrying(m.running), m, member.start, task, *at_i)
 
     moved = jax.lax.fori_loop(0, block.length, update, member._replace(start=(), probe=()))

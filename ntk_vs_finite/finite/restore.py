@@ -103,10 +103,10 @@ class Restorer:
         return fields.restore_state(group.state(step), like, len(group.members))
 
     def ensemble(self, group: Group) -> Ensemble:
-        folder, devices = group.folder, Devices.of(jax.local_devices())
+        folder, devices = group.folder, Devices.from_devices(jax.local_devices())
         if folder.name not in self._ensembles:
             self._ensembles.clear()  # Each holds a copy of the data.
-            self._ensembles[folder.name] = Ensemble.of(
+            self._ensembles[folder.name] = Ensemble.build(
                 self.setup, self.data, folder.weight_variance, folder.width, devices
             )
         return self._ensembles[folder.name].of_group(group)

@@ -39,22 +39,22 @@ class Trainer:
     costly: frozenset[str]
     keep_all: bool
 
-    def train(self, marks: list[int]) -> Stop | None:
-        """Measures at each of `marks`, which start at 0. Returns why it could not, if so."""
+    def train(self, eval_steps: list[int]) -> Stop | None:
+        """Measures at each of `eval_steps`, which start at 0. Returns why it could not, if so."""
         watches = set(self.schedule.watches())
-        events = sorted({*watches, *marks})
-        step, state = self._resume(marks)
+        events = sorted({*watches, *eval_steps})
+        step, state = self._resume(eval_steps)
         if state is None:
             state = self.ensemble.init()
             if 0 in watches:
                 state, _ = self._watch(state, 0, COLD_ROUNDS)
             if stop := self._record(state, 0):
                 return stop
-            self._save(state, 0, marks)
+            self._save(state, 0, eval_steps)
 
         pace, saved_at = 1, time.monotonic()
-        with progress(self.group.title, step, marks[-1]) as bar:
-            while step < marks[-1]:
+        with progress(self.group.title, step, eval_steps[-1]) as bar:
+            while step < eval_steps[-1]:
                 began = time.monotonic()
                 target = min(events[bisect.bisect_right(events, step)], step + pace)
                 state = self.ensemble.advance(state, self.schedule.block(step, target))
@@ -69,7 +69,7 @@ class Trainer:
                         curvature.max() / self.schedule.limit
                     )
                 stop = self._judge(step, sharpest, losses, rose)
-                if stop or (step in marks and (stop := self._record(state, step))):
+                if stop or (step in eval_steps and (stop := self._record(state, step))):
                     return stop
                 self.monitor.write(self.group.name, step, scalars)
                 bar.update(step - bar.n)
@@ -78,13 +78,13 @@ class Trainer:
                     each, time.monotonic() - saved_at, self.monitor.terminated
                 )
                 pace = int(np.clip(_CALL_SECONDS / each, 1, BLOCK))
-                if step in marks or waited > SAVE_SECONDS or terminated:
-                    self._save(state, step, marks)
+                if step in eval_steps or waited > SAVE_SECONDS or terminated:
+                    self._save(state, step, eval_steps)
                     saved_at = time.monotonic()
                 if terminated:
                     log.info("%s: saved at step %d.", self.group.title, step)
                     raise Terminated(143)
-        self._prune(step, marks)
+        self._prune(step, eval_steps)
         return None
 
     def _watch(self, state: Member, step: int, rounds: int) -> tuple[Member, np.ndarray]:
@@ -106,7 +106,7 @@ class Trainer:
     def _record(self, state: Member, step: int) -> Stop | None:
         record = self.ensemble.measure(state, self.costly)
         if step == 0 and not self.group.linearized:
-            record |= self.ensemble.first_steps(self.schedule.opening)
+            record |= self.ensemble.first_steps(self.schedule.coord_check_steps)
         if not all(
             np.isfinite(array).all()
             for name, array in record.items()
@@ -118,37 +118,37 @@ class Trainer:
         self.monitor.write(self.group.name, step, scalars)
         return None
 
-    def _save(self, state: Member, step: int, marks: list[int]) -> None:
+    def _save(self, state: Member, step: int, eval_steps: list[int]) -> None:
         fields.save_state(self.group.state(step), state)
-        self._prune(step, marks)
+        self._prune(step, eval_steps)
 
-    def _prune(self, step: int, marks: list[int]) -> None:
+    def _prune(self, step: int, eval_steps: list[int]) -> None:
         """Keeps this state and, while training, the one before it, to fall back on."""
 
         def prune() -> None:
-            measured = [mark for mark in marks if mark <= step]
+            measured = [mark for mark in eval_steps if mark <= step]
             earlier = [saved for saved in self.group.states() if saved < step]
             keep = {step, *(measured if self.keep_all else measured[-1:])}
-            self.group.keep_states(keep | set(earlier[-1:] if step < marks[-1] else ()))
+            self.group.keep_states(keep | set(earlier[-1:] if step < eval_steps[-1] else ()))
 
         job.on_first(prune)
 
-    def _resume(self, marks: list[int]) -> tuple[int, Member | None]:
+    def _resume(self, eval_steps: list[int]) -> tuple[int, Member | None]:
         """The last sound state that has every measurement up to it."""
         ensemble, group = self.ensemble, self.group
         # One process looks and tells the others, whose view of a shared folder may lag.
-        for step in reversed(job.on_first(lambda: self._resumable_steps(marks))):
+        for step in reversed(job.on_first(lambda: self._resumable_steps(eval_steps))):
             state = fields.restore_state(
                 group.state(step), ensemble.abstract(), len(ensemble.members)
             )
             if not ensemble.devices.anywhere(state is None):
-                if step < marks[-1]:
+                if step < eval_steps[-1]:
                     log.info("%s: resuming from step %d.", group.title, step)
                 return step, state
         return 0, None
 
-    def _resumable_steps(self, marks: list[int]) -> list[int]:
+    def _resumable_steps(self, eval_steps: list[int]) -> list[int]:
         """The saved states that come before the first measurement that is missing or damaged."""
-        lacking = (m for m in marks if checkpoints.read(self.group.measurement(m)) is None)
-        horizon = next(lacking, marks[-1] + 1)
+        lacking = (m for m in eval_steps if checkpoints.read(self.group.measurement(m)) is None)
+        horizon = next(lacking, eval_steps[-1] + 1)
         return [step for step in self.group.states() if step < horizon]

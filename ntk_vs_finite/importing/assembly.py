@@ -54,7 +54,7 @@ def write(
     recipe: Recipe,
     on_path: np.ndarray,
 ) -> None:
-    """Writes one width's measurements. The path runs through the steps that `on_path` marks."""
+    """Writes one width's measurements. The path runs through the steps that `on_path` eval_steps."""
     group, steps = Group(folder, range(len(logs)), len(logs), linearized=False), logs[0].steps()
     last, length = None, np.zeros(len(logs))
     for step in steps:

@@ -20,7 +20,7 @@ from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store import growth, record
-from ntk_vs_finite.store.folder import Folder, Summary
+from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader
 from ntk_vs_finite.training.optimizers import Traits
 from ntk_vs_finite.training.setup import Observed
@@ -121,7 +121,7 @@ class Recorder:
                     folder.write_header(
                         self._plan.settings,
                         self._plan.rules,
-                        Summary.of(self.data),
+                        DataSummary.from_dataset(self.data),
                         experiment.machine(),
                     )
                     folder.write_data(self.data)
@@ -238,7 +238,7 @@ class Recorder:
         plan = _with(self._plan, settled)
         if plan.setup.timetable.timed:
             [rate] = set(rates.values())
-            taus = list(plan.setup.timetable.schedule(rate).marks.values())
+            taus = list(plan.setup.timetable.schedule(rate).eval_steps.values())
             plan = _with(
                 plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
@@ -255,7 +255,7 @@ class Recorder:
             )
             assembly.write(folder, members, header, plan.setup.recipe, on_path)
         self._folder.write_header(
-            plan.settings, plan.rules, Summary.of(self.data), experiment.machine()
+            plan.settings, plan.rules, DataSummary.from_dataset(self.data), experiment.machine()
         )
         return plan.as_trained(self._folder)
 

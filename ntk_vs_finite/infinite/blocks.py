@@ -1,4 +1,4 @@
-"""A kernel in blocks: each from the shelf if it is there, and else from its tiles."""
+"""A kernel in blocks: each from the cache if it is there, and else from its tiles."""
 
 import collections
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.runtime.precision import float64_devices
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 
 # A kernel is kept if it takes this long in all, and comes far more slowly than a disk is read.
 KEEP_SECONDS = 10.0
@@ -46,15 +46,19 @@ def layout(formula: Formula, rows: int, columns: int | None = None) -> list[Patc
 
 
 def compute(
-    formula: Formula, shelf: kept.Shelf, x1: np.ndarray, x2: np.ndarray, blocks: Sequence[Patch]
+    formula: Formula,
+    cache: disk_cache.DiskCache,
+    x1: np.ndarray,
+    x2: np.ndarray,
+    blocks: Sequence[Patch],
 ) -> Iterator[tuple[Patch, list[np.ndarray]]]:
     """Each of those blocks, with an array for each of the formula's fields."""
     tiles = [cut(*block.shape, formula.size, block.mirrored) for block in blocks]
     meter = Meter(f"The kernel of {len(x1):,} by {len(x2):,} points", sum(map(len, tiles)))
-    in_use = shelf.in_use()
+    in_use = cache.in_use()
     for block, own in zip(blocks, tiles, strict=True):
         a, b = x1[block.rows], x2[block.columns]
-        if in_use and (arrays := shelf.get(_name(formula, block, a, b))):
+        if in_use and (arrays := cache.get(_name(formula, block, a, b))):
             meter.skip(len(own))
             yield block, arrays
             continue
@@ -63,13 +67,13 @@ def compute(
         # The one has the caller's work between blocks in it, and the other may have compiling.
         pace = min(meter.pace, (time.monotonic() - began) / len(own))
         slow = sum(part.nbytes for part in arrays) < KEEP_BELOW_BYTES_PER_SECOND * pace * len(own)
-        if shelf.writable and slow and pace * meter.total > KEEP_SECONDS:
-            shelf.put(_name(formula, block, a, b), arrays)
+        if cache.writable and slow and pace * meter.total > KEEP_SECONDS:
+            cache.put(_name(formula, block, a, b), arrays)
         yield block, arrays
 
 
 def _name(formula: Formula, block: Patch, a: np.ndarray, b: np.ndarray) -> str:
-    return kept.digest(formula.digest, block.mirrored, a, b)
+    return disk_cache.digest(formula.digest, block.mirrored, a, b)
 
 
 def _assemble(

@@ -102,7 +102,7 @@ def coefficients(
             ):
                 break
     return {
-        split: [estimate.of_draws(draws).sqrt() for draws in squares[..., i].T]
+        split: [estimate.from_draws(draws).sqrt() for draws in squares[..., i].T]
         for i, split in enumerate(SPLITS)
     }
 

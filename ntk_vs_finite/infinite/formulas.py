@@ -13,7 +13,7 @@ import numpy as np
 from ntk_vs_finite.infinite import arctangent
 from ntk_vs_finite.models.layers import Layer, LayerContext, Shape, kernel, sequential, tangents
 from ntk_vs_finite.models.parameterizations import Scaling
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Formula:
         """Of the very program, so it changes with a user's activation and with any library."""
         with jax.enable_x64(True):
             x = jax.ShapeDtypeStruct((self.size, *self.shape), jnp.float64)
-            return kept.digest(jax.jit(self.evaluate).lower(x, x).as_text())
+            return disk_cache.digest(jax.jit(self.evaluate).lower(x, x).as_text())
 
     def _padded(self, x: np.ndarray) -> np.ndarray:
         whole = x if len(x) == self.size else np.resize(x, (self.size, *self.shape))

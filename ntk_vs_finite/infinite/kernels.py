@@ -16,7 +16,7 @@ from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.layers import Layer, kernel
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.runtime.precision import float64_devices
-from ntk_vs_finite.store.kept import NOWHERE, Shelf
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 
 # The kernels' formulas multiply two variances, so each must be within the root of float64's range.
 _LARGEST = 1e150
@@ -42,25 +42,29 @@ def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class InfiniteNetwork:
     """One network at infinite width. Where its kernels grow with width, those of `width`.
 
-    Kernels that are costly are kept on the `shelf`, and taken from there.
+    Kernels that are costly are kept on the `cache`, and taken from there.
     """
 
     model: Layered
     weight_variance: float
     width: values.Width = 1
-    shelf: Shelf = dataclasses.field(default=NOWHERE, compare=False)
+    cache: DiskCache = dataclasses.field(default=NO_CACHE, compare=False)
 
     @classmethod
     def of(
-        cls, model: Layered, weight_variance: float, width: values.Width = 1, shelf: Shelf = NOWHERE
+        cls,
+        model: Layered,
+        weight_variance: float,
+        width: values.Width = 1,
+        cache: DiskCache = NO_CACHE,
     ) -> Self:
         """Equal for all widths that share their kernels."""
         own = width if model.parameterization.ntk_by_width else 1
-        return cls(model, weight_variance, own, shelf)
+        return cls(model, weight_variance, own, cache)
 
     @classmethod
     def from_model(
-        cls, model: Model, weight_variance: float, width: values.Width, cache: Shelf
+        cls, model: Model, weight_variance: float, width: values.Width, cache: DiskCache
     ) -> Self:
         assert model.analytic is not None
         return cls.of(model.analytic, weight_variance, width, cache)
@@ -82,7 +86,7 @@ class InfiniteNetwork:
         nngp, ntk = np.empty((2, len(x), len(first)))
         variance = np.empty(len(x))
         layout = blocks.layout(formula, len(x), len(first))
-        for at, block in blocks.compute(formula, self.shelf, x, train[first], layout):
+        for at, block in blocks.compute(formula, self.cache, x, train[first], layout):
             nngp[at.rows, at.columns], ntk[at.rows, at.columns], variance[at.rows] = block
         return self._checked(Kernels(nngp[:, index], ntk[:, index], variance))
 
@@ -122,7 +126,7 @@ class InfiniteNetwork:
             if plain.size == 256:  # BLAS is faster on larger tiles.
                 plain = dataclasses.replace(plain, size=512, span=4)
             return formulas.FromProducts(*plain.arguments)
-        # Both cost little more than one, and whatever needs the other finds it on the shelf.
+        # Both cost little more than one, and whatever needs the other finds it on the cache.
         both = _BOTH if layers == self.model.layers else (field,)
         return formulas.Vectorised(*self.formula(layers, both, x, len(x)).arguments)
 
@@ -150,7 +154,7 @@ class InfiniteNetwork:
         n, own = len(first), x[first]
         formula = self.formula(layers, get, x, n)
         whole: list[np.ndarray] = []
-        for at, parts in blocks.compute(formula, self.shelf, own, own, blocks.layout(formula, n)):
+        for at, parts in blocks.compute(formula, self.cache, own, own, blocks.layout(formula, n)):
             parts = [np.moveaxis(p.reshape(*at.shape, -1), -1, 0) for p in parts]
             whole = whole or [np.empty((len(part), n, n)) for part in parts]
             for matrix, part in zip(whole, parts, strict=True):

@@ -36,7 +36,7 @@ class Moments(NamedTuple):
     replicates: Mapping[str, np.ndarray] | None = None
 
 
-class Networks(NamedTuple):
+class NetworkSample(NamedTuple):
     """Some infinitely wide networks at one time. Each array's first axis is the networks.
 
     `untrained` is their test outputs at the start.
@@ -48,26 +48,26 @@ class Networks(NamedTuple):
     param_distance_sq: np.ndarray
     untrained: np.ndarray
 
-    def part(self, networks: slice) -> "Networks":
-        return Networks(*(array[networks] for array in self))
+    def part(self, networks: slice) -> "NetworkSample":
+        return NetworkSample(*(array[networks] for array in self))
 
 
-class Reached(NamedTuple):
+class SolverSnapshot(NamedTuple):
     """Where some steps have led the whole infinite ensemble, and the twins.
 
     Where its moments are not known, the ensemble is a random sample, or else one network like all.
     """
 
-    ensemble: Moments | Networks
-    twins: Networks
+    ensemble: Moments | NetworkSample
+    twins: NetworkSample
 
 
 class Dynamics(abc.ABC):
     """One infinitely wide network, on one data set, under one recipe."""
 
     @abc.abstractmethod
-    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
-        """At each of the schedule's marks. A twin is the network that begins at one of `starts`.
+    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
+        """At each of the schedule's eval_steps. A twin is the network that begins at one of `starts`.
 
         A solver that does not converge at some mark stops before it, and leaves a note.
 

@@ -69,7 +69,7 @@ def information(
                 terms.append(gibbs.by_outcome(gibbs.tally(log_q.T, classes), classes.sum(0)))
                 scores = []
     i_xt, i_yt = np.concatenate(terms, axis=1) / n
-    return tuple(estimate.of_draws(term) for term in (i_xt, i_yt, i_xt - i_yt))
+    return tuple(estimate.from_draws(term) for term in (i_xt, i_yt, i_xt - i_yt))
 
 
 def _on_host(activation: Callable[[jax.Array], jax.Array]) -> Phi:

@@ -35,7 +35,7 @@ class Paths:
 
     @property
     def length(self) -> estimate.Estimate:
-        return estimate.of_draws(self.bound - self.shortfall)
+        return estimate.from_draws(self.bound - self.shortfall)
 
     def extend(self, moves: np.ndarray) -> "Paths":
         """Goes on by `moves`, `(steps, modes)`: each step's change in progress.
@@ -88,13 +88,13 @@ def under_flow(paths: Paths, spectrum: Powers, taus: Sequence[float]) -> Iterato
 def under_steps(
     paths: Paths, recipe: Recipe, schedule: Schedule, values: np.ndarray
 ) -> tuple[np.ndarray, list[Paths]]:
-    """The progress of modes with those eigenvalues, `(marks, modes)`, and `paths` at each mark."""
+    """The progress of modes with those eigenvalues, `(eval_steps, modes)`, and `paths` at each mark."""
     h = np.zeros(len(values))
     reached = {0: (h, paths)}
     for step, now, visited in replay.visits(recipe, schedule, values):
         if len(visited):
             paths, h = paths.extend(np.diff(visited, axis=0, prepend=h[None])), visited[-1]
-        if step in schedule.marks:
+        if step in schedule.eval_steps:
             reached[step] = (now, paths.extend((now - h)[None]))
-    progress, walked = zip(*(reached[mark] for mark in schedule.marks), strict=True)
+    progress, walked = zip(*(reached[mark] for mark in schedule.eval_steps), strict=True)
     return np.array(progress), list(walked)

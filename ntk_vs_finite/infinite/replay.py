@@ -21,7 +21,7 @@ Carry = tuple[jax.Array, optax.OptState]
 def visits(
     recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each step reached, marks included, `h` there, and `h` at the path's points since the last.
+    """Each step reached, eval_steps included, `h` there, and `h` at the path's points since the last.
 
     `h`, `(modes,)` at each point, is each mode's progress `λ g(λ)`.
 
@@ -43,13 +43,13 @@ def visits(
 
 
 def at_marks(recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray) -> np.ndarray:
-    """`(marks, modes)`. The modes are padded, so that calls on a growing number seldom compile."""
+    """`(eval_steps, modes)`. The modes are padded, so that calls on a growing number seldom compile."""
     padded = np.resize(eigenvalues, 2 ** math.ceil(math.log2(max(len(eigenvalues), 256))))
     reached = {0: np.zeros(len(padded))}
     for step, now, _ in visits(recipe, schedule, padded):
-        if step in schedule.marks:
+        if step in schedule.eval_steps:
             reached[step] = now
-    return np.array([reached[mark][: len(eigenvalues)] for mark in schedule.marks])
+    return np.array([reached[mark][: len(eigenvalues)] for mark in schedule.eval_steps])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -58,7 +58,7 @@ def _block(
 ) -> tuple[Carry, jax.Array]:
     def update(i: jax.Array, both: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
         (h, state), trail = both
-        this, grads = Update(block.rates[i], block.decays[i]), eigenvalues * (h - 1)
+        this, grads = Update(block.rates[i], block.momentum[i]), eigenvalues * (h - 1)
         move, state = recipe.optimizer.apply(this, grads + recipe.ridge * h, state, h)
         return (h + move, state), trail.at[i].set(h + move)
 

@@ -12,7 +12,13 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite import closed_form, paths, spectrum
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import FlowDynamics, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import (
+    FlowDynamics,
+    Moments,
+    NetworkSample,
+    Outputs,
+    SolverSnapshot,
+)
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -60,7 +66,7 @@ class Spectral(FlowDynamics):
             exact = {name: Estimate(value) for name, value in own.items()}
             yield moments._replace(totals={**moments.totals, **exact})
 
-    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
         modes = self.modes
         residual = modes.project(self.data.train.y - starts["train"])
         power = np.square(residual).sum(-1)
@@ -71,7 +77,9 @@ class Spectral(FlowDynamics):
                 closed_form.twins(modes.split(s), starts[s], residual, h) for s in SPLITS
             )
             distance = closed_form.param_distance_sq(power, h)
-            yield Reached(moments, Networks(train, test, path.twins, distance, starts["test"]))
+            yield SolverSnapshot(
+                moments, NetworkSample(train, test, path.twins, distance, starts["test"])
+            )
 
     def _parameter_information(self, taus: Sequence[float]) -> dict[str, list[float]]:
         """I(θ;D) at the first so many of `taus`. Its formulas hold for plain training alone."""

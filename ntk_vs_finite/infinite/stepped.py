@@ -17,9 +17,9 @@ from ntk_vs_finite.infinite.limit import (
     Diverges,
     Dynamics,
     Moments,
-    Networks,
+    NetworkSample,
     Outputs,
-    Reached,
+    SolverSnapshot,
 )
 from ntk_vs_finite.infinite.prior import Prior
 from ntk_vs_finite.training.recipe import Recipe
@@ -46,12 +46,12 @@ def stable(
         yield now
 
 
-def arrived(starts: Outputs, now: walk.Walked, test_moved: np.ndarray) -> Networks:
+def arrived(starts: Outputs, now: walk.Walked, test_moved: np.ndarray) -> NetworkSample:
     """`test_moved` is `Θ(x, X) α`, `(test points, networks, k)`."""
     train = starts["train"] + now.moved.swapaxes(0, 1)
     test = starts["test"] + test_moved.swapaxes(0, 1)
     distance = np.einsum("imk,imk->m", now.alpha, now.moved)
-    return Networks(train, test, now.length, distance, starts["test"])
+    return NetworkSample(train, test, now.length, distance, starts["test"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,10 +76,10 @@ class Stepped(Dynamics):
     def eigenmodes(self) -> tuple[np.ndarray, np.ndarray]:
         return spectrum.eigenmodes(self.kernels["train"].ntk.copy())
 
-    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
         if self.recipe.center:  # All networks start at zero, so one stands for the ensemble.
             for twins in self._walk(schedule, starts):
-                yield Reached(twins.part(slice(1)), twins)
+                yield SolverSnapshot(twins.part(slice(1)), twins)
             return
         count, (points, outputs) = len(starts["train"]), self._targets.shape
         drawn = Prior.of(**self.kernels).draw(draws(points, outputs), outputs, self.seed)
@@ -89,15 +89,15 @@ class Stepped(Dynamics):
         for networks in self._walk(schedule, both):
             twins, sample = networks.part(slice(count)), networks.part(slice(count, None))
             if exact:
-                yield Reached(self._moments(next(filters), sample), twins)
+                yield SolverSnapshot(self._moments(next(filters), sample), twins)
             else:
-                yield Reached(sample._replace(untrained=drawn["test"]), twins)
+                yield SolverSnapshot(sample._replace(untrained=drawn["test"]), twins)
 
     @functools.cached_property
     def _targets(self) -> np.ndarray:
         return self.recipe.objective.targets(self.data, self.data.train)
 
-    def _walk(self, schedule: Schedule, starts: Outputs) -> Iterator[Networks]:
+    def _walk(self, schedule: Schedule, starts: Outputs) -> Iterator[NetworkSample]:
         ntk, start = self.kernels["train"].ntk, starts["train"].swapaxes(0, 1)
         walked = walk.walk(self.recipe, schedule, ntk, self._targets, start)
         for now in stable(walked, self.recipe, starts["train"] - self._targets):
@@ -109,7 +109,7 @@ class Stepped(Dynamics):
         start = np.zeros((points, 1, points))
         return walk.walk(self.recipe, schedule, self.kernels["train"].ntk, np.eye(points), start)
 
-    def _moments(self, walked: walk.Walked, sample: Networks) -> Moments:
+    def _moments(self, walked: walk.Walked, sample: NetworkSample) -> Moments:
         """Exact, but for the path length, which is the sample's."""
         a, ntk_a, y = walked.alpha[:, 0], walked.moved[:, 0], self._targets
         prior, outputs = self.kernels["train"].nngp, {}
@@ -121,7 +121,7 @@ class Stepped(Dynamics):
             )
         distance = np.sum((a @ y) * (ntk_a @ y)) + y.shape[1] * np.sum((a @ prior) * ntk_a)
         totals = {
-            "path_length": estimate.of_draws(sample.path_length),
+            "path_length": estimate.from_draws(sample.path_length),
             "param_distance_sq": Estimate(float(distance)),
         }
         before = gaussian.Gaussian(np.zeros_like(self.data.test.y), self.kernels["test"].variance)

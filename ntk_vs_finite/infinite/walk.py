@@ -47,7 +47,7 @@ class State(NamedTuple):
 def walk(
     recipe: Recipe, schedule: Schedule, ntk: np.ndarray, targets: np.ndarray, start: np.ndarray
 ) -> Iterator[Walked]:
-    """At each of the schedule's marks."""
+    """At each of the schedule's eval_steps."""
     # An update may copy the kernel. It also holds some twenty arrays of the outputs' size: the
     # state before and after it, the gradients and the moves.
     device = float64_device_for(8 * (2 * ntk.size + 20 * start.size))
@@ -55,9 +55,11 @@ def walk(
         kernel, problem = jnp.asarray(ntk), Problem(jnp.asarray(targets), jnp.asarray(start))
         state = begin(recipe, problem)
 
-    if 0 in schedule.marks:
+    if 0 in schedule.eval_steps:
         yield reached(recipe, problem, state)
-    with tqdm.tqdm(desc="The limit", total=max(schedule.marks), disable=None, leave=False) as bar:
+    with tqdm.tqdm(
+        desc="The limit", total=max(schedule.eval_steps), disable=None, leave=False
+    ) as bar:
         for first, last in schedule.spans():
             with in_float64(device):
                 state = advance(
@@ -65,7 +67,7 @@ def walk(
                 )
             jax.block_until_ready(state)
             bar.update(last - first)
-            if last in schedule.marks:
+            if last in schedule.eval_steps:
                 yield reached(recipe, problem, state)
 
 
@@ -120,7 +122,7 @@ def step(
     """That update, given its `pull`, and `spread`: the batch's columns of `Θ` times that."""
     grads = (jnp.zeros_like(s.pair[0]).at[_rows(recipe, block, i)].add(pull), spread)
     grads = optax.tree.add_scale(grads, recipe.ridge, s.pair)
-    this = Update(block.rates[i], block.decays[i])
+    this = Update(block.rates[i], block.momentum[i])
     moves, optimizer = recipe.optimizer.apply(this, grads, s.optimizer, s.pair)
     pair = optax.apply_updates(s.pair, moves)
     now = _position(recipe, _outputs(problem, pair))

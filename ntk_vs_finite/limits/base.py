@@ -16,7 +16,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.infinite.limit import Moments, NetworkSample
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring.quantities import Estimates
@@ -78,7 +78,7 @@ class LimitSnapshot:
 
     step: int | None
     tau: float
-    ensemble: Moments | Networks | FittedOutputs | None = None
+    ensemble: Moments | NetworkSample | FittedOutputs | None = None
     counterparts: Mapping[int, Measurement] = dataclasses.field(default_factory=dict)
 
 

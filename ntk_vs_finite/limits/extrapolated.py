@@ -58,7 +58,7 @@ class Extrapolated(Limit):
     def _snapshots(self, inputs: LimitInputs) -> Iterator[LimitSnapshot]:
         """The fit at each step that enough widths reached."""
         setup = self.problem.setup
-        taus = {s: tau for e in inputs.ensembles for s, tau in e.record.schedule.marks.items()}
+        taus = {s: tau for e in inputs.ensembles for s, tau in e.record.schedule.eval_steps.items()}
         for step in sorted(taus) if inputs.only_step is None else [inputs.only_step]:
             measured = {
                 ensemble.width: now

@@ -10,7 +10,7 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.limit import Diverges, Dynamics, Moments, Networks, Reached
+from ntk_vs_finite.infinite.limit import Diverges, Dynamics, Moments, NetworkSample, SolverSnapshot
 from ntk_vs_finite.limits import claims
 from ntk_vs_finite.limits.base import (
     Limit,
@@ -181,7 +181,7 @@ class Matched(Limit):
             return LimitSolution(notes=[note])
         snapshots = [
             LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
-            for (step, tau), now in zip(schedule.marks.items(), reached, strict=False)
+            for (step, tau), now in zip(schedule.eval_steps.items(), reached, strict=False)
         ]
         if inputs.only_step is not None:
             return LimitSolution(snapshots, notes=tuple(solver.method.notes))
@@ -201,7 +201,7 @@ class Matched(Limit):
         )
 
     def _twins_by_width(
-        self, twins: Networks, ensembles: Sequence[TrainedEnsemble]
+        self, twins: NetworkSample, ensembles: Sequence[TrainedEnsemble]
     ) -> dict[int, Measurement]:
         edges = np.cumsum([0, *(ensemble.members for ensemble in ensembles)])
         by_width = {}
@@ -237,13 +237,13 @@ class Lazy(Limit):
             note = "The lazy limit diverges at this learning rate, and has no rows."
             yield LimitSolution(notes=[note])
             return
-        by_step, notes = dict(zip(schedule.marks, reached, strict=False)), []
+        by_step, notes = dict(zip(schedule.eval_steps, reached, strict=False)), []
         if self.problem.setup.recorded and 1 in by_step:  # Features cannot matter after one update.
             twins = by_step[1].twins._asdict()
             twins["train"] = twins["train"] + widest.start["train"]
             notes = list(claims.of_steps(widest, 1, twins))
         yield LimitSolution(
-            [LimitSnapshot(s, schedule.marks[s], now.ensemble) for s, now in by_step.items()],
+            [LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()],
             constants=solver.fisher_trace(dynamics),
             notes=[*solver.method.notes, *notes],
         )
@@ -282,12 +282,14 @@ def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
     schedule = ensemble.record.schedule
     if inputs.only_step is None:
         return schedule
-    return dataclasses.replace(schedule, marks={inputs.only_step: math.nan})
+    return dataclasses.replace(schedule, eval_steps={inputs.only_step: math.nan})
 
 
-def _follow(dynamics: Dynamics, schedule: Schedule, starts: Measurement) -> list[Reached] | None:
+def _follow(
+    dynamics: Dynamics, schedule: Schedule, starts: Measurement
+) -> list[SolverSnapshot] | None:
     """The limit at each measurement, or None if the steps diverge."""
     try:
-        return list(dynamics.follow(schedule, starts))
+        return list(dynamics.solve(schedule, starts))
     except Diverges:
         return None

@@ -13,7 +13,7 @@ from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.quantities import Estimates, Key
-from ntk_vs_finite.store.kept import NOWHERE, Shelf
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,7 @@ class KernelSolver:
     problem: LimitProblem
     data: Dataset
     weight_variance: float
-    cache: Shelf = NOWHERE
+    cache: DiskCache = NO_CACHE
     _gibbs: dict[values.Width, Estimates] = dataclasses.field(default_factory=dict, init=False)
 
     def kernel(self, width: values.Width = 1) -> Kernel:

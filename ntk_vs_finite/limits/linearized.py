@@ -62,10 +62,10 @@ class Linearized(Limit):
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         for ensemble in inputs.ensembles:
             record, snapshots = ensemble.record, []
-            steps = [step for step in record.marks if inputs.only_step in (None, step)]
+            steps = [step for step in record.eval_steps if inputs.only_step in (None, step)]
             for step in steps:
                 if (now := record.measurement(step, linearized=True)) is not None:
-                    tau = record.schedule.marks[step]
+                    tau = record.schedule.eval_steps[step]
                     snapshots.append(LimitSnapshot(step, tau, counterparts={ensemble.width: now}))
             notes = [] if len(snapshots) == len(steps) else [self._why_short(record.folder.title)]
             yield LimitSolution(snapshots, ensemble.width, notes=notes)

@@ -12,7 +12,7 @@ from ntk_vs_finite.analysis import ranges
 from ntk_vs_finite.analysis.conclusions import Conclusions, LimitLine, RunDescription
 from ntk_vs_finite.limits import Role
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
-from ntk_vs_finite.store.folder import Summary
+from ntk_vs_finite.store.folder import DataSummary
 
 _MOST_LAYERS = 4
 
@@ -41,7 +41,7 @@ class Results:
         return self.conclusions.table
 
     @property
-    def data(self) -> Summary:
+    def data(self) -> DataSummary:
         return self.conclusions.data
 
     @property

@@ -79,7 +79,7 @@ class GaussianOutputs:
 
     @functools.cached_property
     def _chances(self) -> dict[str, np.ndarray]:
-        return {split: decoders.class_chances(z) for split, z in self.z.items()}
+        return {split: decoders.class_probs(z) for split, z in self.z.items()}
 
     @functools.cached_property
     def _i_zx(self) -> tuple[Estimate, Estimate]:
@@ -94,4 +94,4 @@ class GaussianOutputs:
 
     @functools.cached_property
     def _i_yhat(self) -> tuple[float, float]:
-        return gibbs.of_chances(self._chances["train"], self.data.one_hot(self.data.train))
+        return gibbs.from_probs(self._chances["train"], self.data.one_hot(self.data.train))

@@ -52,6 +52,6 @@ def with_errors(
     found = {}
     for key, whole in scored.items():
         changes = [other[key].value - base[key].value for other in others]
-        shift = estimate.of_sample(Estimate(0.0), changes, groups, debias=True)
+        shift = estimate.from_sample(Estimate(0.0), changes, groups, debias=True)
         found[key] = Estimate(whole.value + shift.value, draws=np.hypot(whole.draws, shift.draws))
     return found

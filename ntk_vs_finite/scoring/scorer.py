@@ -13,7 +13,7 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite.limit import Moments, Networks
+from ntk_vs_finite.infinite.limit import Moments, NetworkSample
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring import quantities, sampled
 from ntk_vs_finite.scoring.outputs import GaussianOutputs
@@ -38,11 +38,11 @@ class Scorer:
     seed: int
 
     def of_limit(
-        self, times: Iterable[Moments | Networks], constants: Estimates
+        self, times: Iterable[Moments | NetworkSample], constants: Estimates
     ) -> Iterator[Estimates]:
         outputs = None
         for ensemble in times:
-            if isinstance(ensemble, Networks):
+            if isinstance(ensemble, NetworkSample):
                 yield self._with_derived(self._of_sample(ensemble) | constants)
                 continue
             if ensemble.outputs is not outputs:
@@ -61,13 +61,13 @@ class Scorer:
         if (members - 2) * outputs > 4:  # Below that, one over a sample variance has no variance.
             debiased.add("i_zd_upper")
         found = jackknifed(self._of_outputs(now, start), members, debiased)
-        found |= {Key(name): estimate.of_members(now[name]) for name in _AVERAGED if name in now}
+        found |= {Key(name): estimate.from_members(now[name]) for name in _AVERAGED if name in now}
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
-            i_xt, i_yt = map(estimate.of_members, now["gibbs"][:, layer].T)
+            i_xt, i_yt = map(estimate.from_members, now["gibbs"][:, layer].T)
             information = (i_xt, i_yt, i_xt - i_yt)
             found |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
         if "negrea" in now and self.data.classes:  # They bound a loss in [0, 1]: the error rate.
-            negrea, haghifam = (estimate.of_members(now[name]) for name in ("negrea", "haghifam"))
+            negrea, haghifam = (estimate.from_members(now[name]) for name in ("negrea", "haghifam"))
             scale = 1 / (len(self.data.train) * math.sqrt(2))
             found[Key("gen_bound_negrea", "test")] = (negrea * (1 / 8)).sqrt()
             found[Key("gen_bound_haghifam", "test")] = haghifam.sqrt() * scale
@@ -94,17 +94,17 @@ class Scorer:
     def _with_derived(self, found: Estimates) -> Estimates:
         return quantities.with_derived(found, len(self.data.train))
 
-    def _of_sample(self, sample: Networks) -> Estimates:
+    def _of_sample(self, sample: NetworkSample) -> Estimates:
         """The infinite ensemble, from draws of it, or from the one network that it is."""
         now, count = sample._asdict(), len(sample.train)
-        found = {Key(name): estimate.of_draws(now[name]) for name in _AVERAGED if name in now}
+        found = {Key(name): estimate.from_draws(now[name]) for name in _AVERAGED if name in now}
         if count == 1:  # Two equal networks have the moments of any number of them.
             now = {name: np.repeat(array, 2, axis=0) for name, array in now.items()}
             return self._of_outputs(now, {"test": now["untrained"]})(slice(None)) | found
         score = self._of_outputs(now, {"test": sample.untrained})
         whole, replicates = score(slice(None)), [score(kept) for kept in estimate.leave_out(count)]
         return {
-            key: estimate.of_sample(
+            key: estimate.from_sample(
                 value, [each[key].value for each in replicates], count, key.quantity in _SMOOTH
             )
             for key, value in whole.items()
@@ -117,8 +117,8 @@ class Scorer:
             return self._as_classifiers(now, scale["test"])
 
         def as_gaussian(kept: Kept) -> Estimates:
-            z = {split: gaussian.of_members(now[split][kept], scale[split]) for split in SPLITS}
-            untrained = gaussian.of_members(start["test"][kept])
+            z = {split: gaussian.from_members(now[split][kept], scale[split]) for split in SPLITS}
+            untrained = gaussian.from_members(start["test"][kept])
             return quantities.score(GaussianOutputs(self.data, self.seed, z, untrained))
 
         return as_gaussian
@@ -132,16 +132,16 @@ class Scorer:
     def _as_classifiers(self, now: Measurement, scale: np.ndarray) -> Callable[[Kept], Estimates]:
         """Under an objective that is no Gaussian likelihood, each network is scored by itself."""
         objective, each = self.recipe.objective, self._one_by_one(now)
-        log_chances = {split: objective.log_chances(now[split]) for split in SPLITS}
+        log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
         rows = evenly_spaced(len(self.data.test), I_ZX_POINTS)
         identified = objective.identified(now["test"][:, rows])
 
         def score(kept: Kept) -> Estimates:
             found = {key: Estimate(float(values[kept].mean())) for key, values in each.items()}
             for split in SPLITS:
-                if (own := log_chances[split]) is not None:
+                if (own := log_probs[split]) is not None:
                     found |= _of_mean_chances(own[kept], self.data, split)
-            bounds = mixture.i_zx(gaussian.of_members(identified[kept], scale[rows]), self.seed)
+            bounds = mixture.i_zx(gaussian.from_members(identified[kept], scale[rows]), self.seed)
             keys = (Key("i_zx_lower", "test"), Key("i_zx_upper", "test"))
             return quantities.with_gen_gap(found | dict(zip(keys, bounds, strict=True)))
 
@@ -157,9 +157,9 @@ class Scorer:
             if split.labels is not None:
                 named = decoders.logits(now[name]).argmax(-1)
                 each[Key("accuracy", name)] = (named == split.labels).mean(1)
-        if (log_chances := objective.log_chances(now["train"])) is not None:
+        if (log_probs := objective.log_probs(now["train"])) is not None:
             classes = self.data.one_hot(self.data.train)
-            i_x, i_y = np.transpose([gibbs.of_chances(np.exp(own), classes) for own in log_chances])
+            i_x, i_y = np.transpose([gibbs.from_probs(np.exp(own), classes) for own in log_probs])
             each |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
         return each
 
@@ -182,9 +182,9 @@ def jackknifed(
     return estimates
 
 
-def _of_mean_chances(log_chances: np.ndarray, data: Dataset, split: str) -> Estimates:
+def _of_mean_chances(log_probs: np.ndarray, data: Dataset, split: str) -> Estimates:
     """The loss and the accuracy of the mean of `(networks, points, classes)` chances."""
-    log_mean = special.logsumexp(log_chances, axis=0) - math.log(len(log_chances))
+    log_mean = special.logsumexp(log_probs, axis=0) - math.log(len(log_probs))
     right = data.one_hot(data.split(split)).astype(bool)
     return {
         Key("ensemble_loss", split): Estimate(float(-log_mean[right].mean())),
@@ -213,7 +213,7 @@ def distances(objective: Objective, one: Measurement, other: Measurement) -> Est
         theirs = objective.comparable(other[split])
         for name, ours in objective.comparable(one[split]).items():
             squares = np.square(ours - theirs[name]).mean((1, 2))
-            estimates[Key(name, split)] = estimate.of_members(squares).sqrt()
+            estimates[Key(name, split)] = estimate.from_members(squares).sqrt()
     return estimates
 
 
@@ -228,4 +228,4 @@ def ntk_distance(name: str, now: Measurement, kernel: np.ndarray | None) -> Esti
     if kernel is None or "ntk" not in now:
         return {}
     change, size = (np.linalg.norm(each, axis=(-2, -1)) for each in (now["ntk"] - kernel, kernel))
-    return {Key(name): estimate.of_members(change / size)}
+    return {Key(name): estimate.from_members(change / size)}

@@ -29,7 +29,7 @@ MEASURED = {
     "learned_drift": "(layers,): the same against a copy that has only decayed",
     "feature_size": "(layers,): the RMS of h₀",
     "kernel_alignment": "(layers,): the centred alignment of h hᵀ with Y Yᵀ",
-    "first_moves": "(updates,), at step 0: output_move after each update of `Schedule.opening`",
+    "first_moves": "(updates,), at step 0: output_move after each update of `Schedule.coord_check_steps`",
     "first_drifts": "(updates, layers), at step 0: the same of feature_drift",
     "negrea": "The running sum of Negrea et al.'s bound",
     "haghifam": "The running sum of Haghifam et al.'s bound",

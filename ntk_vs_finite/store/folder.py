@@ -30,7 +30,7 @@ _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Summary:
+class DataSummary:
     """What the report needs to know of the data, without the arrays."""
 
     name: str
@@ -46,7 +46,7 @@ class Summary:
     notes: list[str]
 
     @classmethod
-    def of(cls, data: Dataset) -> "Summary":
+    def from_dataset(cls, data: Dataset) -> "DataSummary":
         return cls(
             data.name,
             list(data.targets),
@@ -132,14 +132,14 @@ class Folder:
         """Returns the rules that this run was begun with, or today's if there is no run yet."""
         return config.Rules(**self.header()["rules"]) if self.holds_run() else config.Rules()
 
-    def summary(self) -> Summary:
-        return Summary(**self.header()["data"])
+    def summary(self) -> DataSummary:
+        return DataSummary(**self.header()["data"])
 
     def write_header(
         self,
         settings: config.Settings,
         rules: config.Rules,
-        summary: Summary,
+        summary: DataSummary,
         job: dict[str, object],
     ) -> None:
         """`job` holds the library versions and the devices. Those of earlier jobs are kept."""

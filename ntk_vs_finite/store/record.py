@@ -46,7 +46,7 @@ def check_readable(setup: TrainingSetup, run: Folder) -> None:
             raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
         record = WidthRecord(setup, folder, header)
         linearized = record.groups(linearized=True) if setup.linearized else []
-        steps = header.sound([0, *record.marks])
+        steps = header.sound([0, *record.eval_steps])
         for group, step in itertools.product([*record.groups(), *linearized], steps):
             path = group.measurement(step)
             # A linearisation may overflow and end early, and so may any group of a stopped width.
@@ -77,9 +77,9 @@ class WidthRecord:
         return self.setup.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
 
     @property
-    def marks(self) -> list[int]:
+    def eval_steps(self) -> list[int]:
         """The steps at which sound measurements are due."""
-        return self.header.sound(list(self.schedule.marks))
+        return self.header.sound(list(self.schedule.eval_steps))
 
     @property
     def width(self) -> int:
@@ -110,8 +110,10 @@ class WidthRecord:
         assert self.header.stop is not None
         (step, cause, sharpest), timetable = self.header.stop, self.setup.timetable
         kept = "It has no sound measurement"
-        if self.marks:
-            last = timetable.time(self.marks[-1], self.schedule.marks[self.marks[-1]])
+        if self.eval_steps:
+            last = timetable.time(
+                self.eval_steps[-1], self.schedule.eval_steps[self.eval_steps[-1]]
+            )
             kept = f"Its last sound measurement is at {timetable.describe(last)}"
         cure = self.setup.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
@@ -173,6 +175,6 @@ class TrainedEnsemble:
     def measurement(self, step: int) -> Measurement | None:
         """Returns all members at `step`, or None if they have no sound measurement there."""
         if step not in self._measured:
-            sound = step in self.record.marks
+            sound = step in self.record.eval_steps
             self._measured[step] = self.record.measurement(step) if sound else None
         return self._measured[step]

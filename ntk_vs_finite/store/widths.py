@@ -58,8 +58,8 @@ class WidthHeader:
         added = (min(first + size, members) for first in firsts)
         return dataclasses.replace(self, group_ends=(*self.group_ends, *added))
 
-    def sound(self, marks: list[int]) -> list[int]:
-        return [mark for mark in marks if self.stop is None or mark < self.stop.step]
+    def sound(self, eval_steps: list[int]) -> list[int]:
+        return [mark for mark in eval_steps if self.stop is None or mark < self.stop.step]
 
 
 @dataclasses.dataclass(frozen=True)

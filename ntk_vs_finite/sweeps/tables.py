@@ -13,7 +13,7 @@ from ntk_vs_finite.analysis.rows import COLUMNS
 from ntk_vs_finite.api import Run
 from ntk_vs_finite.report import words
 from ntk_vs_finite.report.results import Results
-from ntk_vs_finite.store.folder import Summary
+from ntk_vs_finite.store.folder import DataSummary
 from ntk_vs_finite.sweeps import averaging, keys
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.plan import Point, SweepPlan
@@ -55,7 +55,7 @@ class Tables:
         return {p.title: self.failed[p.name] for p in self.plan.points if p.name in self.failed}
 
     @functools.cached_property
-    def data(self) -> dict[str, Summary]:
+    def data(self) -> dict[str, DataSummary]:
         return {point.name: self.folder.run(point).summary() for point in self.points}
 
     @functools.cached_property

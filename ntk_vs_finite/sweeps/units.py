@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntk_vs_finite.scoring.quantities import QUANTITIES
-from ntk_vs_finite.store.folder import Summary
+from ntk_vs_finite.store.folder import DataSummary
 from ntk_vs_finite.training.objectives import Objective
 
 _TARGET = "target units"
@@ -27,16 +27,16 @@ class Unit(NamedTuple):
 class Units:
     """For the runs on `data`."""
 
-    data: list[Summary]
+    data: list[DataSummary]
 
-    def of(self, quantity: str, objective: Objective, own: Summary) -> Unit:
+    def of(self, quantity: str, objective: Objective, own: DataSummary) -> Unit:
         unit = objective.units.get(quantity, QUANTITIES[quantity].unit)
         if _TARGET not in unit:
             return Unit(unit)
         name, factor = self._of_targets(own)
         return Unit(unit.replace(_TARGET, name), factor ** (2 if f"{_TARGET}²" in unit else 1))
 
-    def _of_targets(self, own: Summary) -> Unit:
+    def _of_targets(self, own: DataSummary) -> Unit:
         """A loss adds up its targets, so one factor cannot undo the scales of several."""
         if len(own.target_deviation) > 1:
             return Unit("own target SD" if self._spread(own.targets) else "target SD")

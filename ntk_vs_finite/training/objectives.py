@@ -61,7 +61,7 @@ class Objective(abc.ABC):
         """
         return {"output_rms": z}
 
-    def log_chances(self, z: np.ndarray) -> np.ndarray | None:
+    def log_probs(self, z: np.ndarray) -> np.ndarray | None:
         """`(..., classes)`, if one network's outputs stand for a chance of each class."""
         return None
 
@@ -109,7 +109,7 @@ class CrossEntropy(Objective):
             "output_rms": z - z.mean(-1, keepdims=True),
         }
 
-    def log_chances(self, z: np.ndarray) -> np.ndarray:
+    def log_probs(self, z: np.ndarray) -> np.ndarray:
         return special.log_softmax(z, axis=-1)
 
     def check(self, data: Dataset) -> None:

@@ -35,9 +35,9 @@ class Recipe:
     center: bool = False
 
     @classmethod
-    def of(cls, settings: config.FiniteSettings, center: bool) -> Self:
+    def from_config(cls, settings: config.FiniteSettings, center: bool) -> Self:
         objective = config.chosen("finite.objective", settings.objective, OBJECTIVES)()
-        optimizer = optimizers.of(settings)
+        optimizer = optimizers.from_config(settings)
         if settings.batch_size and optimizer.needs_whole_set:
             raise UserError(
                 f"finite.optimizer={settings.optimizer} {optimizer.needs_whole_set}, so it takes "
@@ -87,7 +87,7 @@ class StepRule:
     stability: float
 
     @classmethod
-    def of(cls, settings: config.FiniteSettings, optimizer: Optimizer) -> Self:
+    def from_config(cls, settings: config.FiniteSettings, optimizer: Optimizer) -> Self:
         fixed = settings.learning_rate or optimizer.default_rate
         return cls(fixed, settings.headroom, optimizer.stability)
 

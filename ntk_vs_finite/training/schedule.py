@@ -25,7 +25,7 @@ class Block(NamedTuple):
     """
 
     rates: np.ndarray
-    decays: np.ndarray
+    momentum: np.ndarray
     whole: np.ndarray
     on_path: np.ndarray
     batches: np.ndarray
@@ -37,12 +37,12 @@ class Schedule:
     """The same for every member, twin and linearisation of a width.
 
     Attributes:
-      rates, decays: `(steps,)`, each update's learning rate, and its momentum under `flow`.
+      rates, momentum: `(steps,)`, each update's learning rate, and its momentum under `flow`.
       whole: `(steps + 1,)`, whether that many updates complete a step. The stages inside a `flow`
         step do not.
       on_path: `(steps + 1,)`, the whole steps that the path length joins by straight lines. The
         length at any other step is that up to the last of them, plus one line from there.
-      marks: The steps at which to measure, each with its τ, or with NaN in a run that has none.
+      eval_steps: The steps at which to measure, each with its τ, or with NaN in a run that has none.
       limit: The curvature up to which the steps are stable. Infinite where none is watched.
       monotone: Whether a rise of the objective shows that the steps are unstable.
       batches: None for the whole training set.
@@ -50,22 +50,27 @@ class Schedule:
     """
 
     rates: np.ndarray
-    decays: np.ndarray
+    momentum: np.ndarray
     whole: np.ndarray
     on_path: np.ndarray
-    marks: dict[int, float]
+    eval_steps: dict[int, float]
     limit: float
     monotone: bool = False
     batches: Batches | None = None
     rate: float = math.nan
 
     @property
-    def opening(self) -> "Schedule":
+    def coord_check_steps(self) -> "Schedule":
         """The first few updates at the whole learning rate, each with a mark."""
-        n, marks = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
+        n, eval_steps = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
         rates, whole = np.full(n, self.rate), np.ones(n + 1, bool)
         return dataclasses.replace(
-            self, rates=rates, decays=np.zeros(n), whole=whole, on_path=whole, marks=marks
+            self,
+            rates=rates,
+            momentum=np.zeros(n),
+            whole=whole,
+            on_path=whole,
+            eval_steps=eval_steps,
         )
 
     def with_chords(self) -> "Schedule":
@@ -86,7 +91,7 @@ class Schedule:
         if math.isinf(self.limit):
             return []
         steps, whole = [0], np.flatnonzero(self.whole)
-        for mark in self.marks:
+        for mark in self.eval_steps:
             while steps[-1] < mark:
                 due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
                 steps.append(int(whole[np.searchsorted(whole, due)]))
@@ -95,7 +100,7 @@ class Schedule:
     def spans(self) -> Iterator[tuple[int, int]]:
         """The first and the last step of blocks that lead through every mark."""
         step = 0
-        for mark in self.marks:
+        for mark in self.eval_steps:
             while step < mark:
                 start, step = step, min(mark, step + BLOCK)
                 yield start, step
@@ -112,7 +117,7 @@ class Schedule:
 
         return Block(
             padded(self.rates[start:stop].astype(dtype)),
-            padded(self.decays[start:stop].astype(dtype)),
+            padded(self.momentum[start:stop].astype(dtype)),
             padded(self.whole[start : stop + 1]),
             padded(self.on_path[start : stop + 1]),
             padded(self.rows(start, stop)),

@@ -79,8 +79,10 @@ class TrainingSetup:
         """
         model = _model(settings.model).resolved(observed.has_train_mode)
         center = model.rich if settings.model.center is None else settings.model.center
-        recipe = Recipe.of(settings.finite, center)
-        recipe = dataclasses.replace(recipe, optimizer=recipe.optimizer.settled(observed.optimizer))
+        recipe = Recipe.from_config(settings.finite, center)
+        recipe = dataclasses.replace(
+            recipe, optimizer=recipe.optimizer.resolved(observed.optimizer)
+        )
         setup = cls(
             model=model,
             recipe=recipe,
@@ -103,7 +105,7 @@ class TrainingSetup:
     @property
     def step_rule(self) -> StepRule:
         """The rule that gives each width its learning rate."""
-        return StepRule.of(self.finite, self.recipe.optimizer)
+        return StepRule.from_config(self.finite, self.recipe.optimizer)
 
     @property
     def has_user_code(self) -> bool:

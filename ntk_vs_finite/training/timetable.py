@@ -39,9 +39,9 @@ class AtSteps(Timetable):
 
     def schedule(self, rate: float) -> Schedule:
         steps = allowed(self.steps[-1], "Lower finite.steps.")
-        marks, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
+        eval_steps, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
         rates, whole = np.full(steps, rate), np.ones(steps + 1, bool)
-        return Schedule(rates, np.zeros(steps), whole, whole, marks, limit, rate=rate)
+        return Schedule(rates, np.zeros(steps), whole, whole, eval_steps, limit, rate=rate)
 
     def time(self, step: int, tau: float) -> float:
         return step
@@ -57,8 +57,8 @@ class AtTimedSteps(AtSteps):
 
     def schedule(self, rate: float) -> Schedule:
         each = rate / self.optimizer.friction
-        marks = {step: float(f"{step * each:.12g}") for step in self.steps}
-        return dataclasses.replace(super().schedule(rate), marks=marks)
+        eval_steps = {step: float(f"{step * each:.12g}") for step in self.steps}
+        return dataclasses.replace(super().schedule(rate), eval_steps=eval_steps)
 
     def time(self, step: int, tau: float) -> float:
         return tau
@@ -74,23 +74,23 @@ class AtTimes(Timetable):
     timed, column, symbol = True, "tau", "τ ="
 
     def schedule(self, rate: float) -> Schedule:
-        rates, decays, whole = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
-        marks, steps, now = {}, 0, 0.0
+        rates, momentum, whole = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
+        eval_steps, steps, now = {}, 0, 0.0
         for tau in self.taus:
             for stride in self.optimizer.strides(now, tau, rate) if tau > now else ():
                 stages = len(stride.rates)
                 steps = allowed(steps + stages * stride.repeats, self.optimizer.fewer_steps)
                 rates.append(np.tile(stride.rates, stride.repeats))
-                decays.append(np.tile(stride.decays, stride.repeats))
+                momentum.append(np.tile(stride.momentum, stride.repeats))
                 whole.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
-            marks[steps], now = tau, tau
+            eval_steps[steps], now = tau, tau
         limit = self.optimizer.limit(rate)
         return Schedule(
             np.concatenate(rates),
-            np.concatenate(decays),
+            np.concatenate(momentum),
             np.concatenate(whole),
             np.concatenate(whole),
-            marks,
+            eval_steps,
             limit,
             rate=rate,
         )

@@ -19,7 +19,7 @@ WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
 def measured(truth, spread, rng, size=16):
     """Each width's mean over members, and its jackknife error."""
-    found = [estimate.of_members(rng.normal(*pair, size)) for pair in np.broadcast(truth, spread)]
+    found = [estimate.from_members(rng.normal(*pair, size)) for pair in np.broadcast(truth, spread)]
     return np.array([e.value for e in found]), np.array([e.stderr for e in found])
 
 

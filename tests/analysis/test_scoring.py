@@ -6,7 +6,7 @@ from support import images, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset, Split
-from ntk_vs_finite.infinite.limit import Networks
+from ntk_vs_finite.infinite.limit import NetworkSample
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
 
@@ -15,7 +15,7 @@ def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
     given = training_setup({"finite.objective": "cross_entropy"})
     data = data_lib.load(settings({}).data, images(30, 2, 3), images(30, 2, 3, seed=1))
     train, test = np.random.default_rng(0).normal(size=(2, 16, 30, 3))
-    draws = Networks(train, test, np.ones(16), np.ones(16), test)
+    draws = NetworkSample(train, test, np.ones(16), np.ones(16), test)
     [found] = Scorer(data, given.recipe, 0).of_limit([draws], {})
 
     right = train.argmax(-1) == data.train.labels, test.argmax(-1) == data.test.labels

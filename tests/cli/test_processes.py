@@ -84,8 +84,8 @@ def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkey
     save = Trainer._save
     whole = run(keys, tmp_path / "whole").results
 
-    def save_and_die(trainer, state, step, marks):
-        save(trainer, state, step, marks)
+    def save_and_die(trainer, state, step, eval_steps):
+        save(trainer, state, step, eval_steps)
         if step:
             raise KeyboardInterrupt
 
@@ -135,7 +135,7 @@ def share_a_kernel():
     from ntk_vs_finite.models.layered import Layered
 
     x, vectors = np.random.default_rng(0).normal(size=(2, 128, 3))
-    model = Layered.from_config(config.ModelSettings(depth=0))
+    model = Layered.from_config(config.ModelSettings(depth=0, bias_variance=0.01))
     ntk = gram.Gram(InfiniteNetwork(model, 3.0), x, "ntk")
     small = dataclasses.replace(ntk.source.formula, size=16, span=2)
     vars(ntk)["source"] = ntk.source._replace(formula=small)
@@ -270,7 +270,7 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
 def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
     given = training_setup(keys | {"finite.members": 8})
     data = data_lib.load(settings(keys).data, images(6), images(4))
-    here = Ensemble.of(given, data, 1.5, 4, Devices.of(jax.devices()))
+    here = Ensemble.build(given, data, 1.5, 4, Devices.from_devices(jax.devices()))
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
     pod = dataclasses.replace(here, devices=Devices(mesh), together=True)
     task = jax.tree.map(np.asarray, here.task)

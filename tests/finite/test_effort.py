@@ -26,7 +26,7 @@ from ntk_vs_finite.finite.devices import Devices
 def test_effort_grows_with_the_width_and_the_steps(monkeypatch, width, tau, suited):
     given = training_setup(SMALL | {"taus": tau, "finite.max_tau": tau})
     data = data_lib.load(settings(SMALL).data)
-    members = ensemble.Ensemble.of(given, data, 1.0, width, Devices.of(jax.devices()))
+    members = ensemble.Ensemble.build(given, data, 1.0, width, Devices.from_devices(jax.devices()))
     monkeypatch.setattr(ensemble, "over_members", lambda *_, donate, effort: effort)
     assert members.following(given.schedule(0.05, 12)).stepper == suited
 

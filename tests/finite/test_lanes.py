@@ -24,7 +24,9 @@ TWO = SMALL | {"finite.widths": (8, 16), "model.depth": 1}
 
 def count(keys):
     given = training_setup(keys)
-    return lanes.count(given, data_lib.load(settings(keys).data), Devices.of(jax.devices()))
+    return lanes.count(
+        given, data_lib.load(settings(keys).data), Devices.from_devices(jax.devices())
+    )
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,7 @@ def at_the_first_mark(event):
     record, both, happened = Trainer._record, threading.Barrier(2, timeout=120), threading.Event()
 
     def meeting(self, state, step):
-        if step == min(self.schedule.marks):
+        if step == min(self.schedule.eval_steps):
             both.wait()
             if self.ensemble.learner.width == 8:
                 event()

@@ -159,7 +159,7 @@ def test_the_memory_of_a_step_follows_the_batch_and_not_the_data():
         keys = {"data.train_size": points, "finite.batch_size": 8, "finite.widths": 512}
         given = training_setup(KEYS | keys)
         data = data_lib.load(settings(KEYS | keys).data)
-        ensemble = Ensemble.of(given, data, 1.0, 512, Devices.of(jax.devices()))
+        ensemble = Ensemble.build(given, data, 1.0, 512, Devices.from_devices(jax.devices()))
         block = given.schedule(0.01, points).block(0, 4)
         compiled = ensemble.stepper.lower(ensemble.abstract(), ensemble.task, block).compile()
         return compiled.memory_analysis().temp_size_in_bytes

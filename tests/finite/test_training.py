@@ -102,7 +102,7 @@ def test_the_table_is_that_of_a_plain_optax_loop(tmp_path, objective):
         return optax.l2_loss(z, train.y).sum()
 
     @jax.jit
-    def follow(variables):
+    def solve(variables):
         def step(carry, _):
             updates, state = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
             return (optax.apply_updates(carry[0], updates), state), carry[0]
@@ -116,7 +116,7 @@ def test_the_table_is_that_of_a_plain_optax_loop(tmp_path, objective):
 
     expected = []
     for i in range(3):
-        z, hidden, last, distance = follow(found.member(7, i, step=0)[1])
+        z, hidden, last, distance = solve(found.member(7, i, step=0)[1])
         length = estimators.path_length(z, probabilities=entropic)[-1]
         i_yt = estimators.gibbs_information(hidden, train.labels).i_yt
         expected.append((length, last / (1 if entropic else 12), distance, i_yt))
@@ -173,7 +173,7 @@ def test_an_oscillating_run_stops_before_it_reaches_the_table(tmp_path, optimize
 
 def test_a_stop_in_a_later_group_leaves_all_members_at_one_step(tmp_path, monkeypatch):
     def judge(self, step, *_):
-        late = self.group.members.start and step == max(self.schedule.marks)
+        late = self.group.members.start and step == max(self.schedule.eval_steps)
         return Stop(step, "curvature", 0.95) if late else None
 
     monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(2, 12, True))

@@ -27,8 +27,8 @@ from ntk_vs_finite.runtime import job
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.kept import Shelf
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(184) % 3
@@ -143,7 +143,7 @@ def test_twins_are_the_exact_solvers(keys, monkeypatch):
     schedule = given.schedule(0.002 if given.timetable.timed else 0.5, 160)
     starts = {split: z * (not given.recipe.center) for split, z in STARTS.items()}
     followed = (
-        s.under_steps(NETWORK, given.recipe).follow(schedule, starts) for s in (ITERATIVE, EXACT)
+        s.under_steps(NETWORK, given.recipe).solve(schedule, starts) for s in (ITERATIVE, EXACT)
     )
     pairs = list(zip(*followed, strict=True))
     assert len(pairs) == 2
@@ -214,7 +214,7 @@ def test_a_test_input_that_was_trained_on_keeps_no_variance():
 def keeping(tmp_path, monkeypatch):
     monkeypatch.setattr(gram, "WORTH_KEEPING", 0.0)
     monkeypatch.setattr(long_walk, "SAVE_SECONDS", 0.0)
-    return dataclasses.replace(NETWORK, shelf=Shelf.of(Folder.at(tmp_path), True))
+    return dataclasses.replace(NETWORK, cache=DiskCache.in_folder(Folder.at(tmp_path), True))
 
 
 def dying(owner, name, after):
@@ -247,18 +247,18 @@ def test_steps_resume_after_a_kill_and_no_other_walk_takes_their_state(keeping):
         | {"finite.objective": "cross_entropy", "finite.steps": (2, 9), "finite.batch_size": 64}
     )
 
-    def follow(network, rate=0.5):
-        reached = ITERATIVE.under_steps(network, given.recipe).follow(
+    def solve(network, rate=0.5):
+        reached = ITERATIVE.under_steps(network, given.recipe).solve(
             given.schedule(rate, 160), STARTS
         )
         return np.array([at.twins.test for at in reached])
 
     with dying(long_walk, "on_batch", after=5), pytest.raises(KeyboardInterrupt):
-        follow(keeping)
+        solve(keeping)
     with dying(long_walk, "on_batch", after=4):
-        resumed = follow(keeping)
-    np.testing.assert_array_equal(resumed, follow(NETWORK))
-    np.testing.assert_array_equal(follow(keeping, 0.4), follow(NETWORK, 0.4))
+        resumed = solve(keeping)
+    np.testing.assert_array_equal(resumed, solve(NETWORK))
+    np.testing.assert_array_equal(solve(keeping, 0.4), solve(NETWORK, 0.4))
 
 
 def test_auto_says_what_it_took_and_what_it_left_out(tmp_path, monkeypatch):

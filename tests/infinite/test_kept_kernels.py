@@ -24,8 +24,8 @@ from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.models.layers import ACTIVATIONS
 from ntk_vs_finite.runtime.precision import on_host
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.kept import NOWHERE, Shelf
 
 X = np.random.default_rng(0).normal(size=(20, 3))
 
@@ -52,13 +52,13 @@ def counting_tiles(crash_after=math.inf):
 
 def network(folder):
     return InfiniteNetwork(
-        training_setup(SMALL).model, 1.5, shelf=Shelf.of(Folder.at(folder), True)
+        training_setup(SMALL).model, 1.5, cache=DiskCache.in_folder(Folder.at(folder), True)
     )
 
 
 def test_finished_blocks_outlast_a_crash_and_a_damaged_one_is_made_again(costly, tmp_path):
     kept = network(tmp_path)
-    whole = dataclasses.replace(kept, shelf=NOWHERE).train(X)
+    whole = dataclasses.replace(kept, cache=NO_CACHE).train(X)
     with counting_tiles(crash_after=36 + 64 + 5), pytest.raises(KeyboardInterrupt):
         kept.train(X)
     with counting_tiles() as tiles:
@@ -75,7 +75,9 @@ def test_finished_blocks_outlast_a_crash_and_a_damaged_one_is_made_again(costly,
 def test_no_other_kernel_takes_those_blocks(costly, tmp_path, monkeypatch):
     def differs_and_is_right(other, x):
         found = other.train(x).ntk
-        np.testing.assert_array_equal(found, dataclasses.replace(other, shelf=NOWHERE).train(x).ntk)
+        np.testing.assert_array_equal(
+            found, dataclasses.replace(other, cache=NO_CACHE).train(x).ntk
+        )
         assert not np.allclose(found, before)
 
     kept, x = network(tmp_path), X[:4]
@@ -111,14 +113,14 @@ def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tm
 
 def test_a_bucket_keeps_them_too(monkeypatch):
     with serving(monkeypatch) as bucket:
-        shelf = pickle.loads(pickle.dumps(Shelf.of(Folder.at("gs://bucket/run"), True)))
-        assert not shelf.in_use()
-        for own in (shelf, shelf.unfinished):
+        cache = pickle.loads(pickle.dumps(DiskCache.in_folder(Folder.at("gs://bucket/run"), True)))
+        assert not cache.in_use()
+        for own in (cache, cache.unfinished):
             own.put("block", [X])
             assert own.in_use()
             np.testing.assert_array_equal(own.get("block"), [X])
-        assert shelf.get("other") is None
-        shelf.unfinished.clear()
+        assert cache.get("other") is None
+        cache.unfinished.clear()
         assert bucket.names("run/.*") == ["run/kept/block.npz"]
 
 
@@ -164,5 +166,5 @@ def test_the_vectorised_arctangent_is_numpys():
 def test_the_fast_formulas_give_the_kernel_of_stax(keys):
     limit, x = InfiniteNetwork.of(training_setup(keys).model, 1.5, 7), images(9, side=3)[0]
     fast = limit.bulk_formula(limit.model.layers, "ntk", x)
-    [(_, found)] = blocks.compute(fast, NOWHERE, x[:4], x[4:], blocks.layout(fast, 4, 5))
+    [(_, found)] = blocks.compute(fast, NO_CACHE, x[:4], x[4:], blocks.layout(fast, 4, 5))
     np.testing.assert_allclose(found[-1], limit.test(x[:4], x[4:]).ntk, rtol=1e-13)

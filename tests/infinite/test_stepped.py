@@ -45,7 +45,7 @@ def test_the_two_solvers_agree_under_the_squared_loss_and_full_batches(optimizer
     keys = CLASSES | {"finite.optimizer": optimizer, "finite.ridge": ridge}
     given, spectral, walked = solvers(keys, **ARRAYS)
     schedule, begun = given.schedule(0.02, 15), starts(spectral.data, 3)
-    pairs = list(zip(spectral.follow(schedule, begun), walked.follow(schedule, begun), strict=True))
+    pairs = list(zip(spectral.solve(schedule, begun), walked.solve(schedule, begun), strict=True))
     assert len(pairs) == 3
     for one, other in pairs:
         for ours, theirs in zip(one.twins, other.twins, strict=True):
@@ -67,7 +67,7 @@ def test_cross_entropy_follows_the_flow_that_neural_tangents_integrates():
     keys = CLASSES | {"finite.objective": "cross_entropy", "finite.steps": 4000}
     given, _, limit = solvers(keys, **ARRAYS)
     data, begun, kernels = limit.data, starts(limit.data, 3, members=1), limit.kernels
-    [reached] = limit.follow(given.schedule(0.005, 15), begun)
+    [reached] = limit.solve(given.schedule(0.005, 15), begun)
 
     def loss(z, y):
         return -jnp.mean(jnp.sum(jax.nn.log_softmax(z) * y, axis=1))
@@ -164,6 +164,6 @@ def test_batches_are_those_of_a_plain_loop_and_repeats_add():
     for batch in batches:
         for row, error in zip(batch, z[batch] - limit.data.train.y[batch], strict=True):
             z -= 0.02 * 12 / 5 * limit.kernels["train"].ntk[:, [row]] * error
-    [reached] = limit.follow(schedule, begun)
+    [reached] = limit.solve(schedule, begun)
     np.testing.assert_allclose(reached.twins.train[0], z, atol=1e-12)
     assert not np.array_equal(dataclasses.replace(schedule.batches, seed=1).rows(0, 10), batches)

@@ -33,7 +33,7 @@ RELU, GELU = Activation("relu"), Activation("gelu")
 def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
     given = training_setup({"model.bias_variance": 0.2} | keys)
     data = data_lib.load(settings(keys).data, images(7, classes=3), images(3, classes=3))
-    one = Learner.of(given.model, given.recipe, data, 4)
+    one = Learner.build(given.model, given.recipe, data, 4)
     arrays = jax.device_put(task.of(data, given.recipe, 1.5, 0, chunk=3))
     module = one.network(1.5)
     rng = np.random.default_rng(0)

@@ -30,11 +30,11 @@ def updates(monkeypatch):
             taken.append(int(block.length))
         return advance(self, state, block)
 
-    def uncounted(self, opening):
+    def uncounted(self, coord_check_steps):
         """The first updates are also taken aside, for the regime."""
         aside.add(threading.get_ident())
         try:
-            return first_steps(self, opening)
+            return first_steps(self, coord_check_steps)
         finally:
             aside.remove(threading.get_ident())
 

@@ -36,7 +36,7 @@ def test_the_langevin_bounds_from_the_densities_of_the_steps(tmp_path):
 
     given, rate = training_setup(LANGEVIN), 0.002
     data = data_lib.load(settings(LANGEVIN).data, **data).canonical()
-    ensemble = Ensemble.of(given, data, 1.0, 1, Devices.of(jax.devices()))
+    ensemble = Ensemble.build(given, data, 1.0, 1, Devices.from_devices(jax.devices()))
     state, steps, path = ensemble.init(), given.timetable.schedule(rate), []
     for step in range(61):
         start, shift = (jax.device_get(p["read_out"]) for p in (state.start, state.shift))

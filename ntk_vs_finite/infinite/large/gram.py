@@ -14,7 +14,7 @@ from ntk_vs_finite.infinite.large.share import Share
 from ntk_vs_finite.infinite.large.source import Source
 from ntk_vs_finite.models.layers import Layer
 from ntk_vs_finite.runtime import host, job
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Gram:
 
     @functools.cached_property
     def digest(self) -> str:
-        return kept.digest(self.source.formula.digest, self.field, self.x, self._dtype.name)
+        return disk_cache.digest(self.source.formula.digest, self.field, self.x, self._dtype.name)
 
     @functools.cached_property
     def diagonal(self) -> np.ndarray:
@@ -55,14 +55,14 @@ class Gram:
         summed = self._summed(vectors).astype(self._dtype if rough else np.float64)
 
         def name() -> str:
-            return kept.digest(self.digest, summed)
+            return disk_cache.digest(self.digest, summed)
 
-        shelf = self.network.shelf.unfinished if keep else kept.NOWHERE
+        cache = self.network.cache.unfinished if keep else disk_cache.NO_CACHE
         if not self._is_held:  # A run that resumes may never need the kernel itself.
-            if shelf.in_use() and (found := shelf.get(name())):
+            if cache.in_use() and (found := cache.get(name())):
                 return found[0][index]
             self._hold(self.x[first])
-        product = shelf.remember(name, lambda: _sum(job.on_all(_times, summed)), WORTH_KEEPING)
+        product = cache.remember(name, lambda: _sum(job.on_all(_times, summed)), WORTH_KEEPING)
         return product[index]
 
     def rows(self, wanted: np.ndarray) -> np.ndarray:
@@ -79,8 +79,8 @@ class Gram:
             return np.zeros((len(x), vectors.shape[1]))
         rows = used if 2 * len(used) < len(self.x) else slice(None)  # All share their kept blocks.
         train, own = self.x[rows], vectors[rows]
-        return self.network.shelf.unfinished.remember(
-            lambda: kept.digest(self.digest, x, vectors),
+        return self.network.cache.unfinished.remember(
+            lambda: disk_cache.digest(self.digest, x, vectors),
             lambda: _sum(job.on_all(_times_from, self.source, x, train, own)),
             10 * WORTH_KEEPING,
         )
@@ -136,7 +136,7 @@ def source_of(
     network: InfiniteNetwork, layers: tuple[Layer, ...], field: str, x: np.ndarray
 ) -> Source:
     """After those layers, for training points `x`."""
-    return Source(network.bulk_formula(layers, field, x), field, network.shelf)
+    return Source(network.bulk_formula(layers, field, x), field, network.cache)
 
 
 def diagonal(source: Source, x: np.ndarray) -> np.ndarray:

@@ -18,7 +18,14 @@ from ntk_vs_finite.infinite.large.krylov import Fit
 from ntk_vs_finite.infinite.large.lanczos import Lanczos, Progress
 from ntk_vs_finite.infinite.large.totals import Totals
 from ntk_vs_finite.infinite.large.variances import Untrained
-from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments, Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import (
+    Dynamics,
+    FlowDynamics,
+    Moments,
+    NetworkSample,
+    Outputs,
+    SolverSnapshot,
+)
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -74,7 +81,7 @@ class Iterative(FromProducts, FlowDynamics):
                 totals=totals.after(h, path) | totals.under_flow(tau, path, plain)
             )
 
-    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
         ritz, progress = self._lanczos.settle(
             functools.partial(replay.at_marks, self.recipe, schedule)
         )
@@ -89,15 +96,17 @@ class Iterative(FromProducts, FlowDynamics):
 
         moved = self._moves([Fit.of(ritz, progress), *fits])
         self._note_left_out(
-            "matched and twin", [*schedule.marks.values()][moved["test"].shape[1] :]
+            "matched and twin", [*schedule.eval_steps.values()][moved["test"].shape[1] :]
         )
         for i, moments in enumerate(self._moments(moved, progress)):
             own = (moved[s][:, i, -len(first) * k :].reshape(-1, len(first), k) for s in SPLITS)
             train, test = (
                 starts[s] + m.swapaxes(0, 1)[index] for s, m in zip(SPLITS, own, strict=True)
             )
-            twins = Networks(train, test, length[i], distance[i], starts["test"])
-            yield Reached(moments._replace(totals=totals.after(progress[i], walked[i])), twins)
+            twins = NetworkSample(train, test, length[i], distance[i], starts["test"])
+            yield SolverSnapshot(
+                moments._replace(totals=totals.after(progress[i], walked[i])), twins
+            )
 
     @functools.cached_property
     def _untrained(self) -> Untrained:
@@ -126,7 +135,7 @@ class Iterative(FromProducts, FlowDynamics):
     def _twins(
         self, schedule: Schedule, residuals: np.ndarray
     ) -> tuple[Fit, np.ndarray, np.ndarray]:
-        """From `(twins, N, k)`. With their `(marks, twins)` lengths and squared distances."""
+        """From `(twins, N, k)`. With their `(eval_steps, twins)` lengths and squared distances."""
         solver = krylov.begin(self.gram, np.hstack(list(residuals)))
         ritz, progress = solver.settle(functools.partial(replay.at_marks, self.recipe, schedule))
         power = np.square(ritz.start).reshape(len(ritz.values), len(residuals), -1).sum(-1).T
@@ -173,6 +182,6 @@ def largest_eigenvalue(network: InfiniteNetwork, x: np.ndarray) -> float:
         return np.array(solver.largest())
 
     try:
-        return float(network.shelf.remember(lambda: ntk.digest, work, 60.0))
+        return float(network.cache.remember(lambda: ntk.digest, work, 60.0))
     finally:
         gram.release()  # Training needs the memory.

@@ -16,35 +16,39 @@ from ntk_vs_finite.infinite import stepped, walk
 from ntk_vs_finite.infinite.large import gram, wide
 from ntk_vs_finite.infinite.large.gram import Gram
 from ntk_vs_finite.infinite.large.iterative import FromProducts
-from ntk_vs_finite.infinite.limit import Networks, Outputs, Reached
+from ntk_vs_finite.infinite.limit import NetworkSample, Outputs, SolverSnapshot
 from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.infinite.walk import Problem, State, Walked
 from ntk_vs_finite.runtime.precision import in_float64
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
 
 SAVE_SECONDS = 120.0
 _ROWS = 512  # Of the kernel, fetched together for the next few batches.
-_ALPHAS = 2**27  # Entries of `α`, over several marks, that are carried to the test points together.
+_ALPHAS = (
+    2**27
+)  # Entries of `α`, over several eval_steps, that are carried to the test points together.
 
 
 class LongStepped(FromProducts):
-    def follow(self, schedule: Schedule, starts: Outputs) -> Iterator[Reached]:
+    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
         count, points, k = starts["train"].shape
         if self.recipe.center:  # All networks start at zero, so one stands for them all.
             for one in self._walk(schedule, {split: starts[split][:1] for split in SPLITS}):
-                yield Reached(one, Networks(*(np.repeat(array, count, axis=0) for array in one)))
+                yield SolverSnapshot(
+                    one, NetworkSample(*(np.repeat(array, count, axis=0) for array in one))
+                )
             return
         drawn = wide.outputs(self.network, self.data, stepped.draws(points, k), k, self.seed)
         both = {split: np.concatenate([starts[split], drawn[split]]) for split in SPLITS}
         for networks in self._walk(schedule, both):
-            yield Reached(networks.part(slice(count, None)), networks.part(slice(count)))
+            yield SolverSnapshot(networks.part(slice(count, None)), networks.part(slice(count)))
 
-    def _walk(self, schedule: Schedule, starts: Outputs) -> Iterator[Networks]:
+    def _walk(self, schedule: Schedule, starts: Outputs) -> Iterator[NetworkSample]:
         targets = self.recipe.objective.targets(self.data, self.data.train)
         walker = Walker(self.recipe, schedule, self.gram, targets, starts["train"].swapaxes(0, 1))
-        walked = stepped.stable(walker.marks(), self.recipe, starts["train"] - targets)
+        walked = stepped.stable(walker.eval_steps(), self.recipe, starts["train"] - targets)
         while few := list(itertools.islice(walked, math.ceil(_ALPHAS / starts["train"].size))):
             alpha = np.stack([now.alpha for now in few], axis=1)
             test = self.gram.times_from(self.data.test.x, alpha.reshape(len(alpha), -1))
@@ -62,16 +66,16 @@ class Walker:
     targets: np.ndarray
     start: np.ndarray
 
-    def marks(self) -> Iterator[Walked]:
-        shelf, meter = (
-            self.ntk.network.shelf.unfinished,
-            Meter("The limit's steps", max(self.schedule.marks)),
+    def eval_steps(self) -> Iterator[Walked]:
+        cache, meter = (
+            self.ntk.network.cache.unfinished,
+            Meter("The limit's steps", max(self.schedule.eval_steps)),
         )
         with in_float64():
             state = walk.begin(self.recipe, self._problem)
         step, saved = 0, time.monotonic()
-        for mark in self.schedule.marks:
-            if shelf.in_use() and (found := shelf.get(self._name(mark))):
+        for mark in self.schedule.eval_steps:
+            if cache.in_use() and (found := cache.get(self._name(mark))):
                 meter.skip(int(found[0]) - step)
                 with in_float64():
                     leaves = [jnp.array(leaf) for leaf in found[1:]]
@@ -81,8 +85,8 @@ class Walker:
                     step, state = step + 1, jax.block_until_ready(update(state))
                 meter.advance()
                 long = step == mark and meter.pace * meter.total > SAVE_SECONDS
-                if shelf.writable and (long or time.monotonic() - saved > SAVE_SECONDS):
-                    shelf.put(
+                if cache.writable and (long or time.monotonic() - saved > SAVE_SECONDS):
+                    cache.put(
                         self._name(mark), [np.array(step), *map(np.asarray, jax.tree.leaves(state))]
                     )
                     saved = time.monotonic()
@@ -112,10 +116,10 @@ class Walker:
 
     def _rows(self, wanted: np.ndarray) -> np.ndarray:
         """A plain kernel's rows cost less than the update that uses them, so it is never held."""
-        x, needed = self.ntk.x, max(self.schedule.marks) * (self.recipe.batch_size or 0)
+        x, needed = self.ntk.x, max(self.schedule.eval_steps) * (self.recipe.batch_size or 0)
         if self.ntk.network.model.spatial and 2 * needed > len(x):
             return self.ntk.rows(wanted)
-        return gram.between(self.ntk.source._replace(shelf=kept.NOWHERE), x[wanted], x)
+        return gram.between(self.ntk.source._replace(cache=disk_cache.NO_CACHE), x[wanted], x)
 
     @functools.cached_property
     def _digest(self) -> str:
@@ -129,12 +133,14 @@ class Walker:
                 on_all_points.lower(recipe, self._problem, state, block, 0, pull, state.pair[1]),
             )
         texts = (program.as_text() for program in programs)
-        return kept.digest(*texts, self.ntk.digest, self.targets, self.start)
+        return disk_cache.digest(*texts, self.ntk.digest, self.targets, self.start)
 
     def _name(self, mark: int) -> str:
-        rates, decays, on_path = self.schedule.rates, self.schedule.decays, self.schedule.on_path
+        rates, decays, on_path = self.schedule.rates, self.schedule.momentum, self.schedule.on_path
         batches = repr(self.schedule.batches)
-        return kept.digest(self._digest, batches, rates[:mark], decays[:mark], on_path[: mark + 1])
+        return disk_cache.digest(
+            self._digest, batches, rates[:mark], decays[:mark], on_path[: mark + 1]
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=5)

@@ -17,7 +17,7 @@ from ntk_vs_finite.infinite.kernels import InfiniteNetwork
 from ntk_vs_finite.infinite.large import gram, wide
 from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.models.layers import ACTIVATIONS, HiddenLayer
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 
 NETWORKS = 16
 NEURONS = 128  # Of each.
@@ -31,7 +31,7 @@ def of_layers(
     """I(X;T), I(Y;T) and their difference, for each hidden layer."""
     for number, hidden in enumerate(network.model.hidden_layers, start=1):
         i_xt, i_yt = _remembered(network, hidden, data, (seed, number))
-        yield tuple(estimate.of_draws(term) for term in (i_xt, i_yt, i_xt - i_yt))
+        yield tuple(estimate.from_draws(term) for term in (i_xt, i_yt, i_xt - i_yt))
 
 
 def _remembered(
@@ -42,9 +42,9 @@ def _remembered(
     def name() -> str:
         before = network.bulk_formula(hidden.before, "nngp", x).digest
         phi = np.asarray(ACTIVATIONS[hidden.activation].function(jnp.linspace(-20, 20, 4001)))
-        return kept.digest(before, phi, x, classes, np.array([*seed, NETWORKS, NEURONS]))
+        return disk_cache.digest(before, phi, x, classes, np.array([*seed, NETWORKS, NEURONS]))
 
-    return network.shelf.unfinished.remember(
+    return network.cache.unfinished.remember(
         name, lambda: _by_network(network, hidden, x, classes, seed), 20.0
     )
 

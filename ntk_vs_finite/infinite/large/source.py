@@ -8,7 +8,7 @@ import numpy as np
 from ntk_vs_finite.infinite import blocks
 from ntk_vs_finite.infinite.blocks import Patch
 from ntk_vs_finite.infinite.formulas import Formula
-from ntk_vs_finite.store.kept import Shelf
+from ntk_vs_finite.store.disk_cache import DiskCache
 
 
 class Source(NamedTuple):
@@ -16,10 +16,10 @@ class Source(NamedTuple):
 
     formula: Formula
     field: str
-    shelf: Shelf
+    cache: DiskCache
 
     def compute(
         self, x1: np.ndarray, x2: np.ndarray, wanted: Sequence[Patch]
     ) -> Iterator[tuple[Patch, np.ndarray]]:
-        for at, arrays in blocks.compute(self.formula, self.shelf, x1, x2, wanted):
+        for at, arrays in blocks.compute(self.formula, self.cache, x1, x2, wanted):
             yield at, arrays[self.formula.get.index(self.field)]

@@ -97,7 +97,7 @@ def _sampled(whole: Estimate, replicates: list[float]) -> Estimate:
     if not replicates:
         return whole
     changes = [replicate - whole.value for replicate in replicates]  # So that none gives no error.
-    return whole + estimate.of_sample(Estimate(0.0), changes, len(changes), debias=False)
+    return whole + estimate.from_sample(Estimate(0.0), changes, len(changes), debias=False)
 
 
 def _leading(ritz: Ritz, draws: int) -> np.ndarray:

@@ -26,7 +26,7 @@ from ntk_vs_finite.models.parameterizations import (
     Scale,
     Scaling,
 )
-from ntk_vs_finite.store import kept
+from ntk_vs_finite.store import disk_cache
 
 WIDTH = 512  # For each two hidden layers, up to eight. Convolutions take a quarter as many.
 MOST_NETWORKS = 64
@@ -91,9 +91,9 @@ def outputs(limit: InfiniteNetwork, data: Dataset, draws: int, k: int, seed: int
 
     def name() -> str:
         kernel = limit.bulk_formula(limit.model.layers, "nngp", data.train.x)
-        return kept.digest(kernel.digest, x, np.array([*network.widths, networks, seed]))
+        return disk_cache.digest(kernel.digest, x, np.array([*network.widths, networks, seed]))
 
-    by_network = limit.shelf.unfinished.remember(name, work, 20.0).reshape(networks, len(x), -1, k)
+    by_network = limit.cache.unfinished.remember(name, work, 20.0).reshape(networks, len(x), -1, k)
     drawn = np.moveaxis(by_network, 2, 0).reshape(-1, len(x), k)[:draws].astype(np.float64)
     return dict(zip(SPLITS, np.split(drawn, [len(data.train)], axis=1), strict=True))
 

@@ -12,7 +12,7 @@ from ntk_vs_finite.training.optimizers.base import (
 )
 from ntk_vs_finite.training.optimizers.flow import Flow
 from ntk_vs_finite.training.optimizers.langevin import Langevin
-from ntk_vs_finite.training.optimizers.own import OwnOptimizer
+from ntk_vs_finite.training.optimizers.own import UserOptimizer
 from ntk_vs_finite.training.optimizers.plain import Adam, Momentum, Sgd
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
@@ -24,11 +24,11 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 }
 
 
-def of(settings: config.FiniteSettings) -> Optimizer:
+def from_config(settings: config.FiniteSettings) -> Optimizer:
     given = settings.optimizer
     if isinstance(given, str) and not given.startswith("optax."):
-        return config.chosen("finite.optimizer", given, OPTIMIZERS).of(settings)
-    return OwnOptimizer.named(given)
+        return config.chosen("finite.optimizer", given, OPTIMIZERS).from_config(settings)
+    return UserOptimizer.named(given)
 
 
 __all__ = [
@@ -40,5 +40,5 @@ __all__ = [
     "Start",
     "Traits",
     "Update",
-    "of",
+    "from_config",
 ]

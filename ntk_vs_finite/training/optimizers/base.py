@@ -74,7 +74,7 @@ class Optimizer(abc.ABC):
     has_user_code: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, settings: config.FiniteSettings) -> Self:
+    def from_config(cls, settings: config.FiniteSettings) -> Self:
         return cls()
 
     @abc.abstractmethod
@@ -94,7 +94,7 @@ class Optimizer(abc.ABC):
         """Once the learning rate is settled. Most take theirs from each `Update` instead."""
         return self
 
-    def settled(self, traits: Traits) -> Self:
+    def resolved(self, traits: Traits) -> Self:
         """Once it has been tried. Most know by themselves whether they are linear."""
         return self
 
@@ -150,7 +150,7 @@ class Stride(NamedTuple):
     """A step of one or more updates, `(stages,)` each, to be taken several times."""
 
     rates: np.ndarray
-    decays: np.ndarray
+    momentum: np.ndarray
     repeats: int
 
 

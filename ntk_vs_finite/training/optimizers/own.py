@@ -17,7 +17,7 @@ _ADAPTIVE_RATE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
-class OwnOptimizer(Optimizer):
+class UserOptimizer(Optimizer):
     """Read back from a run's folder, `function` is None. `trial.traits` finds its traits.
 
     It is built with a plain number for `rate`, since Optax's schedules look at theirs. Its state is
@@ -52,7 +52,7 @@ class OwnOptimizer(Optimizer):
             "hold. Give it again: with --config, or as `optimizer` to `load`."
         )
 
-    def settled(self, traits: Traits) -> Self:
+    def resolved(self, traits: Traits) -> Self:
         return dataclasses.replace(self, linear=traits.linear, memoryless=traits.memoryless)
 
     def at(self, rate: float) -> Self:

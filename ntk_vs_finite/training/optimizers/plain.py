@@ -23,7 +23,7 @@ class Momentum(Descent):
     beta: float
 
     @classmethod
-    def of(cls, settings: config.FiniteSettings) -> Self:
+    def from_config(cls, settings: config.FiniteSettings) -> Self:
         return cls(settings.momentum)
 
     def transformation(self, update: Update) -> optax.GradientTransformation:

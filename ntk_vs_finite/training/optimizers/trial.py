@@ -56,13 +56,15 @@ def is_linear(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> boo
     If so, two bare numbers whose gradients are the factors of `A` and of `B` tell where all the
     parameters go. Clipping, decay, noise, masks and rates by layer each break that at some size.
     """
-    marks = np.array(sorted({1, *steps} - {0}))
+    eval_steps = np.array(sorted({1, *steps} - {0}))
     with on_host():
         params = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf), jnp.float64), params)
         a, b = _directions(params)
         try:
-            pair = _shifts(optimizer, False, jnp.zeros(2), *jnp.eye(2), marks)
-            found = {s: _shifts(optimizer, False, params, *_times(s, a, b), marks) for s in _SIZES}
+            pair = _shifts(optimizer, False, jnp.zeros(2), *jnp.eye(2), eval_steps)
+            found = {
+                s: _shifts(optimizer, False, params, *_times(s, a, b), eval_steps) for s in _SIZES
+            }
         except Exception:  # It needs the loss, or names that only the network's tree has.
             return False
         for size, shifts in found.items():
@@ -80,18 +82,18 @@ _SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)
 
 def fingerprint(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Fingerprint:
     """For each of `steps`, a few numbers that change with what it has done by then."""
-    marks, (a, b) = np.array(sorted({1, *steps} - {0})), _directions(params)
+    eval_steps, (a, b) = np.array(sorted({1, *steps} - {0})), _directions(params)
     signatures = []
     for size in (0.0, 1e-7, 1e-2, 1e3):
-        shifts = _shifts(optimizer, True, params, *_times(size, a, b), marks)
+        shifts = _shifts(optimizer, True, params, *_times(size, a, b), eval_steps)
         for shift, along in zip(jax.tree.leaves(shifts), jax.tree.leaves(b), strict=True):
-            flat = np.asarray(shift, np.float64).reshape(len(marks), -1)
+            flat = np.asarray(shift, np.float64).reshape(len(eval_steps), -1)
             unit = np.ravel(along) / np.linalg.norm(np.ravel(along))
             with np.errstate(all="ignore"):  # What has not moved has no logarithm, and counts as 0.
                 norm = np.linalg.norm(flat, axis=1)
                 signatures += [np.log(norm), flat @ unit / norm]
     numbers = np.nan_to_num(signatures, posinf=0, neginf=0).T
-    return {f"step {mark}": own.tolist() for mark, own in zip(marks, numbers, strict=True)}
+    return {f"step {mark}": own.tolist() for mark, own in zip(eval_steps, numbers, strict=True)}
 
 
 def first_difference(one: Fingerprint, other: Fingerprint) -> str | None:
@@ -102,7 +104,12 @@ def first_difference(one: Fingerprint, other: Fingerprint) -> str | None:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _shifts(
-    optimizer: Optimizer, with_loss: bool, params: Params, a: Params, b: Params, marks: jax.Array
+    optimizer: Optimizer,
+    with_loss: bool,
+    params: Params,
+    a: Params,
+    b: Params,
+    eval_steps: jax.Array,
 ) -> Params:
     """How far the parameters have moved by each mark, along a new first axis."""
 
@@ -123,7 +130,7 @@ def _shifts(
         carry = jax.lax.fori_loop(span[0], span[1], step, carry)
         return carry, carry[0]
 
-    spans = jnp.stack([jnp.pad(marks[:-1], (1, 0)), marks], axis=1)
+    spans = jnp.stack([jnp.pad(eval_steps[:-1], (1, 0)), eval_steps], axis=1)
     return jax.lax.scan(to_mark, (optax.tree.zeros_like(params), optimizer.init(params)), spans)[1]
 
 

@@ -35,20 +35,20 @@ def digest(*parts: np.ndarray | str | float) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Shelf:
+class DiskCache:
     """Without a `path` it holds nothing. Unless it is `writable` it only gives what it has."""
 
     path: epath.Path | None = None
     writable: bool = False
 
     @classmethod
-    def of(cls, run: Folder, writable: bool) -> Self:
+    def in_folder(cls, run: Folder, writable: bool) -> Self:
         return cls(run.path / "kept", writable)
 
     @property
-    def unfinished(self) -> "Shelf":
+    def unfinished(self) -> "DiskCache":
         """For what is of no use once the table is written."""
-        return Shelf(self.path and self.path / "unfinished", self.writable)
+        return DiskCache(self.path and self.path / "unfinished", self.writable)
 
     def in_use(self) -> bool:
         """Until it is, no name need be worked out."""
@@ -93,4 +93,4 @@ class Shelf:
             self.path.rmtree()
 
 
-NOWHERE = Shelf()
+NO_CACHE = DiskCache()
