@@ -1,0 +1,96 @@
+"""The page and the figures of a whole run."""
+
+import base64
+import math
+import re
+import shutil
+
+import jax
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from support import rows, without_figures
+
+import ntk_vs_finite
+from ntk_vs_finite import UserError
+
+pytestmark = pytest.mark.usefixtures("without_sharpness")
+
+X = np.random.default_rng(0).normal(size=(40, 3))
+Y = np.sin(X[:, 0]) + X[:, 1]
+NAME = "<b>$x_{$</b>"
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """A whole run with its report, on a file whose names are not plain."""
+    folder = tmp_path_factory.mktemp("reported")
+    labels = np.where(Y > 0, "<script>", "$\\bad$")
+    pd.DataFrame(X).add_prefix("x").assign(**{NAME: labels}).to_csv(folder / "<i>.csv", index=False)
+    given = ntk_vs_finite.get_config("from_file")
+    given.data.path, given.taus = folder / "<i>.csv", (0.1, 1, math.inf)
+    given.finite.widths, given.finite.members, given.model.activation = (8, 16, 32), 8, "erf"
+    given.model.depth = 1
+    before = dict(mpl.rcParams), jax.config.jax_enable_x64
+    found = ntk_vs_finite.run(given, folder / "run")
+    assert (dict(mpl.rcParams), jax.config.jax_enable_x64) == before
+    return found, folder / "run"
+
+
+def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
+    folder = reported[1]
+    page = (folder / "report.html").read_text()
+    names = re.findall(r'<figure id="(\w+)"', page)
+    assert set(names) > {*reported[0].results.quantity, "gap_loss", "paper1_four_panels"}
+    for name in names:
+        assert base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode() in page
+        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert len(names) == len(set(names)) == page.count("<img")
+
+
+def test_the_first_screen_has_the_regime_the_width_and_one_figure(reported):
+    first_screen = (reported[1] / "report.html").read_text().split("<details>")[0]
+    assert re.search(r"</h1>\s*<p><strong>These networks are in ", first_screen)
+    assert first_screen.index("How wide is wide enough?") < first_screen.index("of the way")
+    assert first_screen.count("<img") == 1
+
+
+def test_a_stale_figure_goes_and_the_users_own_stays(reported, tmp_path):
+    figures = shutil.copytree(reported[1], tmp_path / "copy") / "figures"
+    for name in ("gap_log_evidence.png", "mine.png"):
+        (figures / name).touch()
+    with without_figures():
+        ntk_vs_finite.run(reported[0].config, figures.parent, mode="report")
+    assert (figures / "mine.png").exists() and not (figures / "gap_log_evidence.png").exists()
+
+
+def test_the_tables_have_the_promised_columns(reported):
+    headers = [
+        (reported[1] / f"{n}.csv").read_text().split()[0] for n in ("results", "convergence")
+    ]
+    assert headers == [
+        "ensemble,weight_variance,width,step,tau,split,layer,quantity,value,stderr",
+        "weight_variance,tau,split,layer,quantity,exponent,exponent_low,exponent_high,width_needed,"
+        "step,width_low,width_high",
+    ]
+
+
+def test_names_stay_text(reported):
+    page = (reported[1] / "report.html").read_text()
+    assert not re.search("<b>|<i>|<script", page)
+    assert all(text in page for text in ("&lt;b&gt;$x_{$", "&lt;i&gt;.csv", "&lt;script&gt;"))
+
+
+def test_a_figure_draws_the_corrected_rows_and_the_limit(reported):
+    found = ntk_vs_finite.load(reported[1])
+    [ax] = found.plot("path_length").axes
+    lines = {line.get_label(): line for line in ax.lines}
+    corrected = rows(found.results, "corrected", "path_length", width=16)
+    np.testing.assert_array_equal(lines["width 16"].get_xydata(), corrected[["tau", "value"]])
+    assert lines["infinite"].get_color() == "black"
+    assert "[" in ax.get_xlabel() and "[" in ax.get_ylabel()
+    assert "gap" in found.plot("gen_estimate").axes[1].get_ylabel()
+    with pytest.raises(UserError, match=r"no figure 'los'.* loss"):
+        found.plot("los")
