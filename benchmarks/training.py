@@ -31,7 +31,7 @@ def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
 
     study, dataset = problem(points, width, members)
     ensemble = Ensemble.build(study, dataset, 1.5, width, Devices.from_devices(jax.devices()))
-    block = study.setup.timetable.schedule(1e-4).block(0, STEPS)
+    block = study.setup.eval_times.schedule(1e-4).block(0, STEPS)
     states = [ensemble.init()]
 
     def train() -> None:
@@ -138,9 +138,9 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))
         table = ntk_vs_finite.run(given, workdir, mode="analyze", **arrays).results
     study = Plan.from_config(config.parse(given), config.Rules())
-    steps = study.setup.timetable.schedule(study.setup.step_rule.rate(top))
+    steps = study.setup.eval_times.schedule(study.setup.step_rule.rate(top))
     # A round of power iteration is a gradient and its tangent: about three gradients' work.
-    rounds = trainer.COLD_ROUNDS + trainer.WARM_ROUNDS * (len(steps.watches()) - 1)
+    rounds = trainer.COLD_ROUNDS + trainer.WARM_ROUNDS * (len(steps.curvature_check_steps()) - 1)
     figures = table[table.width.notna()].set_index(["ensemble", "quantity", "split", "tau"]).value
     return seconds, (len(steps.rates) + 3 * rounds, figures.sort_index())
 

@@ -27,7 +27,7 @@ from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report import contents
 from ntk_vs_finite.report.results import Focus, Results
-from ntk_vs_finite.store import growth
+from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.store.folder import Folder
 
 
@@ -258,7 +258,7 @@ def load(
     plan = Plan.from_config(
         config_lib.parse_stored(folder.header()["config"], code), folder.rules()
     )
-    growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)
+    compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
     plan = plan.as_trained(folder)
     if optimizer is not None:
         identity.check_optimizer(plan.setup, folder.data(), folder)

@@ -20,7 +20,7 @@ from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report import terminal
 from ntk_vs_finite.runtime import job
-from ntk_vs_finite.store import growth, record, root_logger
+from ntk_vs_finite.store import compatibility, record, root_logger
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import DataSummary, Folder
 
@@ -87,7 +87,7 @@ def _analyze_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | No
     preflight.check_analysis(plan.limits, data)
     preflight.check_kernels(plan.limits.problem, data)
     with _claimed(plan, folder, data) as data:
-        growth.check_same_members(folder, plan.setup)
+        compatibility.check_same_members(folder, plan.setup)
         _analyze(plan, folder, data)
         return _report(plan, folder)
 
@@ -95,8 +95,8 @@ def _analyze_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | No
 def _report_only(plan: Plan, folder: Folder, given: Dataset | None) -> str:
     """Needs only the table, so it joins no job."""
     with folder.locked():
-        growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)
-        growth.check_same_members(folder, plan.setup)
+        compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
+        compatibility.check_same_members(folder, plan.setup)
         if given is not None:
             _agreed_data(folder, given)
         return _conclude(plan.as_trained(folder), folder)
@@ -142,7 +142,7 @@ def load_data(
     for notice in config.size_limits.slow_notices(config.by_key(plan.settings)):
         log.info(notice)
     if folder.holds_run() or not starts:
-        growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)
+        compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
         old, new = folder.settings().data, plan.settings.data
         same_paths = (old.path, old.test_path) == (new.path, new.test_path)
         same_source = same_paths and train is None and test is None
@@ -164,7 +164,7 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
         return data
     saved = folder.data()
     if data is not None:
-        growth.check_data(folder, saved, data)
+        compatibility.check_data(folder, saved, data)
     return saved
 
 
@@ -177,7 +177,7 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
     with contextlib.ExitStack() as held:
         job.on_first(lambda: held.enter_context(folder.locked()))
         if job.on_first(folder.holds_run):
-            growth.check_settings(folder, plan.settings, plan.setup.timetable.timed)
+            compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
             data = _agreed_data(folder, data)
         job.on_first(lambda: identity.check(plan.setup, data.canonical(), folder))
         yield data
@@ -185,7 +185,7 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 
 def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
     def write() -> None:
-        growth.keep_groups(folder, plan.setup)
+        compatibility.keep_groups(folder, plan.setup)
         folder.write_header(plan.settings, plan.rules, DataSummary.from_dataset(data), machine())
         if not folder.has_data():
             folder.write_data(data)

@@ -22,7 +22,7 @@ from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 log = logging.getLogger(__name__)
@@ -59,9 +59,9 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
     ):
         log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
         has_train_mode = False
-    traits = Traits()
+    traits = OptimizerTraits()
     if setup.recipe.optimizer.has_user_code:
-        setup.timetable.schedule(1.0)
+        setup.eval_times.schedule(1.0)
         traits = job.on_first(lambda: identity.try_optimizer(setup, data))
     return Observed(traits, has_train_mode)
 
@@ -122,15 +122,15 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
         lambda: _curvatures(problem, data, DiskCache.in_folder(run, writable=True))
     )
     # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
-    exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.watched
+    exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.checks_curvature
     if exact and not finite.allow_unstable and curvatures:
         variance, width = max(curvatures, key=curvatures.__getitem__)
         where = f" and width {values.first_width(width)}" if problem.kernel_varies("ntk") else ""
         setup.step_rule.check(curvatures[variance, width], f"σw² = {variance:g}{where}")
     rates = {setup.step_rule.rate(curvature) for curvature in curvatures.values()}
     saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
-    for rate in rates | saved if setup.timetable.timed else {1.0}:
-        setup.timetable.schedule(rate)
+    for rate in rates | saved if setup.eval_times.timed else {1.0}:
+        setup.eval_times.schedule(rate)
     return curvatures
 
 

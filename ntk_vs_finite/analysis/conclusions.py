@@ -10,7 +10,7 @@ from ntk_vs_finite.analysis import convergence, forecast, regimes
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.store.folder import DataSummary, Folder
-from ntk_vs_finite.training.timetable import Timetable
+from ntk_vs_finite.training.eval_times import EvalTimes
 
 
 class LimitLine(NamedTuple):
@@ -31,7 +31,7 @@ class RunDescription:
     Attributes:
       settings: The run's config.
       model: The network, in words.
-      timetable: Whether the run is measured at times τ or at steps.
+      eval_times: Whether the run is measured at times τ or at steps.
       units: The quantities whose unit under this objective is not the squared loss's.
       sparse_path: Whether the path length is only a lower bound.
       limits: The limits that have rows, those that the networks approach first.
@@ -41,7 +41,7 @@ class RunDescription:
 
     settings: config.Settings
     model: str
-    timetable: Timetable
+    eval_times: EvalTimes
     units: dict[str, str]
     sparse_path: bool
     limits: tuple[LimitLine, ...]
@@ -143,7 +143,7 @@ def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
     return RunDescription(
         settings=limits.problem.settings,
         model=setup.model.description,
-        timetable=setup.timetable,
+        eval_times=setup.eval_times,
         units=setup.recipe.objective.units,
         sparse_path=setup.sparse_path,
         limits=tuple(sorted(lines, key=lambda line: line.role)),

@@ -151,8 +151,8 @@ class Lookup:
             if when.step in (None, step) and (when.tau is None or math.isclose(when.tau, tau))
         ]
         if not matching:
-            timetable = self.setup.timetable
-            times = timetable.describe(*(timetable.time(*item) for item in saved.items()))
+            eval_times = self.setup.eval_times
+            times = eval_times.describe(*(eval_times.time(*item) for item in saved.items()))
             raise UserError(f"{record.folder.title} was measured only at {times}.")
         return record, matching[-1]
 

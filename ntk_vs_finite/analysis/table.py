@@ -152,7 +152,7 @@ def _training(
         "width": record.width,
         "learning_rate": header.learning_rate,
         "initial_loss": scorer.training_loss(ensemble.start["train"]) if ensemble else math.nan,
-        "stable_sharpness": recipe.optimizer.limit(header.learning_rate),
+        "stable_sharpness": recipe.optimizer.max_curvature(header.learning_rate),
         "stopped_at": header.stop.step if header.stop else None,
         "cause": header.stop.cause if header.stop else None,
         "decay_share": recipe.decay_share(record.schedule),

@@ -47,7 +47,9 @@ def sharpness(learner: Learner, member: Member, task: Task) -> jax.Array:
     """The largest eigenvalue of the whole objective's Hessian. NaN if it does not converge."""
     derivatives = _derivatives(learner, member, task, task.train, learner.train_size)
     guess = _unit(jax.tree.map(pseudorandom_like, pack(member.shift)))
-    if learner.recipe.optimizer.watched:  # The probe may have found the most negative one instead.
+    if (
+        learner.recipe.optimizer.checks_curvature
+    ):  # The probe may have found the most negative one instead.
         guess = optax.tree.add_scale(_unit(pack(member.probe)), 0.1, guess)
     return _lanczos(lambda v: derivatives(v)[1], _unit(guess))
 

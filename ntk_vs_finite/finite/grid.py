@@ -21,7 +21,7 @@ from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import Stop, WidthFolder, WidthHeader
-from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _header(
             header = dataclasses.replace(header, fingerprint=own)
         if (optimizer := setup.recipe.optimizer).has_user_code:  # Anew, for any later steps.
             own = identity.optimizer_fingerprint(setup, data, folder, rate)
-            traits = Traits(optimizer.linear, optimizer.memoryless)
+            traits = OptimizerTraits(optimizer.linear, optimizer.memoryless)
             header = dataclasses.replace(header, optimizer=own, traits=traits)
         if header != saved:
             folder.write_header(header)
@@ -94,7 +94,7 @@ def _initial_curvature(setup: TrainingSetup, ensemble: Ensemble) -> float:
     """The first member's, which stands in for that of a kernel. Of batches, the sharpest's."""
     state, batches = ensemble.init(), setup.batches(ensemble.learner.train_size)
     state, rounds = state._replace(probe=state.start), 2 * trainer.COLD_ROUNDS
-    each = batches.first_few if batches else np.zeros((1, 0), np.int32)
+    each = batches.curvature_rows if batches else np.zeros((1, 0), np.int32)
     curvature = np.max([ensemble.watch(state, batch, rounds)[1][0] for batch in each])
     if not 0 < curvature < math.inf:
         raise UserError(
@@ -125,7 +125,10 @@ def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None
 
 def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Stop | None:
     """Takes each group to its last sound mark, or returns why one could not get there."""
-    setup, eval_steps = record.setup, record.header.sound(sorted({0, *record.schedule.eval_steps}))
+    setup, eval_steps = (
+        record.setup,
+        record.header.before_stop(sorted({0, *record.schedule.eval_steps})),
+    )
     if not eval_steps:
         return None
     linearized = record.groups(linearized=True) if setup.linearized else []

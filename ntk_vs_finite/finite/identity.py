@@ -15,7 +15,7 @@ from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
-from ntk_vs_finite.training.optimizers import Traits, trial
+from ntk_vs_finite.training.optimizers import OptimizerTraits, introspection
 from ntk_vs_finite.training.setup import TrainingSetup
 
 
@@ -25,21 +25,23 @@ def fingerprint(setup: TrainingSetup, data: Dataset, folder: WidthFolder) -> pro
     return probing.fingerprint(network, data.train.x)
 
 
-def try_optimizer(setup: TrainingSetup, data: Dataset) -> Traits:
+def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
     """The traits of the user's optimiser. Raises UserError if it cannot train the network."""
     optimizer, finite = setup.recipe.optimizer, setup.finite
-    optimizer = optimizer.at(setup.step_rule.fixed or 1e-3)
+    optimizer = optimizer.with_rate(setup.step_rule.fixed or 1e-3)
     params = _parameters(setup, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
-        trial.fingerprint(optimizer, params, (1,))
-    return trial.traits(optimizer, params, finite.steps)
+        introspection.fingerprint(optimizer, params, (1,))
+    return introspection.traits(optimizer, params, finite.steps)
 
 
 def optimizer_fingerprint(
     setup: TrainingSetup, data: Dataset, folder: WidthFolder, rate: float
 ) -> probing.Fingerprint:
     params = _parameters(setup, data, folder.width)
-    return trial.fingerprint(setup.recipe.optimizer.at(rate), params, setup.finite.steps)
+    return introspection.fingerprint(
+        setup.recipe.optimizer.with_rate(rate), params, setup.finite.steps
+    )
 
 
 def _parameters(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
@@ -63,7 +65,7 @@ def check_optimizer(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
         if (header := folder.header()) is None or header.optimizer is None:
             continue
         now = optimizer_fingerprint(setup, data, folder, header.learning_rate)
-        if step := trial.first_difference(header.optimizer, now):
+        if step := introspection.first_difference(header.optimizer, now):
             raise UserError(
                 f"finite.optimizer, {setup.finite.optimizer}, is not the one that "
                 f"{run.path} was begun with: by {step} it has moved the same parameters "

@@ -14,7 +14,7 @@ from ntk_vs_finite.finite.task import Chunks, Task, over_chunks
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import Scalar
-from ntk_vs_finite.training.optimizers import Start, Update
+from ntk_vs_finite.training.optimizers import InitContext, Update
 from ntk_vs_finite.training.recipe import Recipe
 
 
@@ -125,7 +125,7 @@ class Learner:
                 grads = optax.tree.add_scale(grads, weight, offset)
         return loss, grads, z
 
-    def start_optimizer(self, task: Task, params: Params, start: Start) -> optax.OptState:
+    def start_optimizer(self, task: Task, params: Params, start: InitContext) -> optax.OptState:
         rates = self._adaptive_rates(task)
         return self.recipe.optimizer.init(optax.tree.div(params, rates) if rates else params, start)
 

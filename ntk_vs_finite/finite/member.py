@@ -12,7 +12,7 @@ from ntk_vs_finite.finite.learner import Learner, Running
 from ntk_vs_finite.finite.task import Task
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.training.optimizers import Loss, SinglePoints, Start, Update
+from ntk_vs_finite.training.optimizers import InitContext, Loss, SinglePoints, Update
 from ntk_vs_finite.training.schedule import Block
 
 # Outputs carry rounding of about 1e-7 of their size. Added up over every step of a long run it
@@ -65,13 +65,13 @@ def init(learner: Learner, number: jax.Array, task: Task) -> Member:
         start=start,
         shift=shift,
         optimizer=learner.start_optimizer(
-            task, start, Start(keys, learner.train_size, learner.test_size)
+            task, start, InitContext(keys, learner.train_size, learner.test_size)
         ),
         anchor=learner.position(task, start, shift, z),
         length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
         rose=jnp.zeros((), bool),
-        probe=start if optimizer.watched else (),
+        probe=start if optimizer.checks_curvature else (),
         running=running,
     )
 

@@ -18,7 +18,7 @@ from ntk_vs_finite.models import forward, jacobian
 from ntk_vs_finite.models.layers import Shape
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.runtime import host
-from ntk_vs_finite.training.optimizers import Start
+from ntk_vs_finite.training.optimizers import InitContext
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +53,15 @@ def sizes(learner: Learner, shape: Shape) -> Sizes:
     def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
         network, key = learner.network(1.0), jax.random.key(0)
         params, statistics = forward.init(network, key, x)
-        state = optimizer.init(params, Start((key, key), learner.train_size, learner.test_size))
+        state = optimizer.init(
+            params, InitContext((key, key), learner.train_size, learner.test_size)
+        )
         variables, mode = {"params": params, **statistics}, forward.eval_kwargs(network)
         return params, state, network.apply(variables, x, capture_intermediates=True, **mode)[1]
 
     traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
     parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
-    copies = 3 if optimizer.watched else 2  # `start`, `shift` and any `probe`
+    copies = 3 if optimizer.checks_curvature else 2  # `start`, `shift` and any `probe`
     return Sizes(parameters, copies * parameters + state, activations // 2)
 
 

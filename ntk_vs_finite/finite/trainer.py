@@ -41,7 +41,7 @@ class Trainer:
 
     def train(self, eval_steps: list[int]) -> Stop | None:
         """Measures at each of `eval_steps`, which start at 0. Returns why it could not, if so."""
-        watches = set(self.schedule.watches())
+        watches = set(self.schedule.curvature_check_steps())
         events = sorted({*watches, *eval_steps})
         step, state = self._resume(eval_steps)
         if state is None:
@@ -66,7 +66,7 @@ class Trainer:
                 if step in watches:
                     state, curvature = self._watch(state, step, WARM_ROUNDS)
                     sharpest = scalars["curvature_over_limit"] = (
-                        curvature.max() / self.schedule.limit
+                        curvature.max() / self.schedule.max_curvature
                     )
                 stop = self._judge(step, sharpest, losses, rose)
                 if stop or (step in eval_steps and (stop := self._record(state, step))):

@@ -61,7 +61,7 @@ def plan(given: config.Settings, rules: config.Rules, batches: np.ndarray | None
 
 def rates(plan: Plan, factor: RateFactor | None) -> Callable[[values.Width], float]:
     """The learning rate of each width."""
-    if factor is not None and plan.setup.timetable.timed:
+    if factor is not None and plan.setup.eval_times.timed:
         raise UserError(
             "rate_factor would give each width its own τ at a step. This run is compared at "
             "times τ, so all its widths need the one finite.learning_rate."

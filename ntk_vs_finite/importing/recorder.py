@@ -19,10 +19,10 @@ from ntk_vs_finite.importing import assembly, audit, description, measuring
 from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.store import growth, record
+from ntk_vs_finite.store import compatibility, record
 from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader
-from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class Recorder:
                     )
                     folder.write_data(self.data)
         self._check_settings()
-        growth.check_data(folder, folder.data(), self.data)
+        compatibility.check_data(folder, folder.data(), self.data)
         if batches is not None and self._extends_saved(batches):
             with folder.locked(_OPEN_WAIT_SECONDS):
                 if self._extends_saved(batches):
@@ -145,7 +145,7 @@ class Recorder:
         settings = config_lib.parse_stored(
             config_lib.to_dict(self._plan.settings), filled_in | {"taus": saved.taus}
         )
-        growth.check_settings(self._folder, settings, self._plan.setup.timetable.timed)
+        compatibility.check_settings(self._folder, settings, self._plan.setup.eval_times.timed)
 
     def _extends_saved(self, batches: np.ndarray) -> bool:
         """Whether `batches` has more updates than the folder. Those that both have must agree."""
@@ -236,13 +236,13 @@ class Recorder:
         settled: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
         settled["finite.members"] = min(map(len, logs.values()))
         plan = _with(self._plan, settled)
-        if plan.setup.timetable.timed:
+        if plan.setup.eval_times.timed:
             [rate] = set(rates.values())
-            taus = list(plan.setup.timetable.schedule(rate).eval_steps.values())
+            taus = list(plan.setup.eval_times.schedule(rate).eval_steps.values())
             plan = _with(
                 plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
-        traits = Traits()
+        traits = OptimizerTraits()
         if plan.setup.recipe.optimizer.has_user_code and plan.setup.model.analytic is not None:
             traits = identity.try_optimizer(plan.setup, self._ordered)
         for width, members in logs.items():

@@ -219,7 +219,9 @@ def curvature(
         solver = choose(settings, network.model, data, [])
         solver.check_curvature()
         return recipe.curvature(solver.largest_eigenvalue(network), len(x), len(x))
-    blocks = (network.train(x[rows]).ntk for rows in np.unique(np.sort(batches.first_few), axis=0))
+    blocks = (
+        network.train(x[rows]).ntk for rows in np.unique(np.sort(batches.curvature_rows), axis=0)
+    )
     largest = max(
         linalg.eigvalsh(block, subset_by_index=[len(block) - 1] * 2)[0] for block in blocks
     )

@@ -47,7 +47,7 @@ class GradientFlow(Limit):
 
     def why_not(self) -> str | None:
         timeless = "this run is measured at steps, and has no time τ"
-        timed = self.problem.setup.timetable.timed
+        timed = self.problem.setup.eval_times.timed
         return _why_no_fixed_kernel(self.problem) or (None if timed else timeless)
 
     @property
@@ -168,7 +168,7 @@ class Matched(Limit):
         """Solves the limit for widths that share their kernel and their steps."""
         solver, record = inputs.solver, ensembles[0].record
         width, rate = record.folder.width, record.header.learning_rate
-        if not self.problem.setup.timetable.timed:
+        if not self.problem.setup.eval_times.timed:
             log.info("%s: following the same steps at infinite width.", record.folder.title)
         dynamics, schedule = solver.under_steps(width, rate), _schedule(ensembles[0], inputs)
         starts = {split: np.concatenate([e.start[split] for e in ensembles]) for split in SPLITS}

@@ -56,7 +56,7 @@ class KernelSolver:
     def under_steps(self, width: values.Width, rate: float) -> Dynamics:
         """Returns the dynamics under the networks' own optimiser, at that learning rate."""
         setup = self.problem.setup
-        if setup.timetable.timed and not solvers.takes_steps(setup.recipe):
+        if setup.eval_times.timed and not solvers.takes_steps(setup.recipe):
             return self.under_flow  # Its eigendecomposition serves the steps too.
         return self.method.under_steps(self.kernel(width), setup.recipe.at(rate))
 

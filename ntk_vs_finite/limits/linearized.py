@@ -36,7 +36,7 @@ class Linearized(Limit):
     def wanted(self) -> bool:
         setup = self.problem.setup
         for_want_of_twins = setup.model.compared_with_linearization and not self.problem.kernel
-        return setup.finite.linearized or (setup.timetable.timed and for_want_of_twins)
+        return setup.finite.linearized or (setup.eval_times.timed and for_want_of_twins)
 
     @property
     def role(self) -> Role:

@@ -14,7 +14,7 @@ def figure(results: Results, onto: style.Onto = ()) -> Figure:
     assert results.conclusions.modes is not None
     table = results.conclusions.modes.assign(
         rank=np.sqrt(results.conclusions.modes.first_rank * results.conclusions.modes.last_rank),
-        time=results.conclusions.modes[results.run.timetable.column].astype(float),
+        time=results.conclusions.modes[results.run.eval_times.column].astype(float),
     )
     variances = style.spread([v for v in results.variances if v in set(table.weight_variance)], 3)
     figure, axes = style.panels(len(variances), 3, onto)

@@ -46,7 +46,7 @@ class Results:
 
     @property
     def timed(self) -> bool:
-        return self.run.timetable.timed
+        return self.run.eval_times.timed
 
     @property
     def tolerance(self) -> float:
@@ -59,7 +59,7 @@ class Results:
     @functools.cached_property
     def _series(self) -> dict[Any, pd.DataFrame]:
         table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
-        table["time"] = table[self.run.timetable.column].astype(float)
+        table["time"] = table[self.run.eval_times.column].astype(float)
         table["outside"] = ranges.outside(table, self.data.test_size, len(self.data.classes))
         by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
         return dict(iter(table.sort_values("time").groupby(by)))
@@ -98,7 +98,7 @@ class Results:
         return table[table.weight_variance.fillna(0) == variance]
 
     def when(self, time: float) -> str:
-        return f"{self.run.timetable.symbol} {time:g}"
+        return f"{self.run.eval_times.symbol} {time:g}"
 
     def best(self, key: Key, variance: float, width: int) -> pd.DataFrame | None:
         """The best estimate at that width."""

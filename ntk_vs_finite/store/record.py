@@ -46,7 +46,7 @@ def check_readable(setup: TrainingSetup, run: Folder) -> None:
             raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
         record = WidthRecord(setup, folder, header)
         linearized = record.groups(linearized=True) if setup.linearized else []
-        steps = header.sound([0, *record.eval_steps])
+        steps = header.before_stop([0, *record.eval_steps])
         for group, step in itertools.product([*record.groups(), *linearized], steps):
             path = group.measurement(step)
             # A linearisation may overflow and end early, and so may any group of a stopped width.
@@ -79,7 +79,7 @@ class WidthRecord:
     @property
     def eval_steps(self) -> list[int]:
         """The steps at which sound measurements are due."""
-        return self.header.sound(list(self.schedule.eval_steps))
+        return self.header.before_stop(list(self.schedule.eval_steps))
 
     @property
     def width(self) -> int:
@@ -108,13 +108,13 @@ class WidthRecord:
     def why_stopped(self) -> str:
         """And what to try."""
         assert self.header.stop is not None
-        (step, cause, sharpest), timetable = self.header.stop, self.setup.timetable
+        (step, cause, sharpest), eval_times = self.header.stop, self.setup.eval_times
         kept = "It has no sound measurement"
         if self.eval_steps:
-            last = timetable.time(
+            last = eval_times.time(
                 self.eval_steps[-1], self.schedule.eval_steps[self.eval_steps[-1]]
             )
-            kept = f"Its last sound measurement is at {timetable.describe(last)}"
+            kept = f"Its last sound measurement is at {eval_times.describe(last)}"
         cure = self.setup.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
             cure = "standardised data, a lower model.depth or a lower weight variance"

@@ -14,7 +14,7 @@ from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.batches import GivenBatches
-from ntk_vs_finite.training.optimizers import Traits
+from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 
@@ -44,7 +44,7 @@ class WidthHeader:
     stop: Stop | None = None
     fingerprint: Fingerprint | None = None
     optimizer: Fingerprint | None = None
-    traits: Traits = Traits()
+    traits: OptimizerTraits = OptimizerTraits()
     group_ends: tuple[int, ...] = ()
     has_train_mode: bool = False
 
@@ -58,7 +58,7 @@ class WidthHeader:
         added = (min(first + size, members) for first in firsts)
         return dataclasses.replace(self, group_ends=(*self.group_ends, *added))
 
-    def sound(self, eval_steps: list[int]) -> list[int]:
+    def before_stop(self, eval_steps: list[int]) -> list[int]:
         return [mark for mark in eval_steps if self.stop is None or mark < self.stop.step]
 
 
@@ -86,7 +86,7 @@ class WidthFolder:
         with files.reading(self._header_path) as file:
             saved = json.load(file)
             stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
-            traits = Traits(*(saved.get(name, False) for name in Traits._fields))
+            traits = OptimizerTraits(*(saved.get(name, False) for name in OptimizerTraits._fields))
             code = saved.get("fingerprint"), saved.get("optimizer"), traits
             rate, group_size = saved["learning_rate"], saved["group_size"]
             later = tuple(saved.get("group_ends", ())), saved.get("modal", False)
@@ -124,7 +124,9 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
     begun = headers(setup, run) if setup.has_user_code else []
     rows = run.batches() if setup.recorded else None
     return Observed(
-        Traits(all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun)),
+        OptimizerTraits(
+            all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun)
+        ),
         has_train_mode=any(h.has_train_mode for h in begun),
         batches=None if rows is None else GivenBatches(rows),
     )

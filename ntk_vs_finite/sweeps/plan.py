@@ -10,7 +10,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.limits import Role
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.store import growth
+from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.sweeps import keys
 
 _LONGEST_NAME = 160
@@ -106,8 +106,10 @@ class SweepPlan:
         )
         now = {point.name: point for point in grown.points}
         for point in kept:
-            if changes := growth.refused_changes(
-                point.settings, now[point.name].settings, now[point.name].plan.setup.timetable.timed
+            if changes := compatibility.refused_changes(
+                point.settings,
+                now[point.name].settings,
+                now[point.name].plan.setup.eval_times.timed,
             ):
                 raise _refusal(where, changes)
         return grown

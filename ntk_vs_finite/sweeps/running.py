@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ntk_vs_finite import config, experiment
 from ntk_vs_finite.errors import UserError, explaining_disk_errors, first_line
 from ntk_vs_finite.runtime import job
-from ntk_vs_finite.store import growth
+from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.sweeps import page
 from ntk_vs_finite.sweeps.folder import Record, SweepFolder
 from ntk_vs_finite.sweeps.plan import Point, SweepPlan
@@ -134,7 +134,7 @@ class _Runner:
             saved = run.data()
         except UserError:  # The run will fail by itself, and say why.
             return False
-        growth.check_data(run, saved, data)
+        compatibility.check_data(run, saved, data)
         return True
 
     def _is_finished(self, point: Point) -> bool:

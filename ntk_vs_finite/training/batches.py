@@ -16,7 +16,7 @@ class Batches(abc.ABC):
         """`(stop − start, size)`: those of the updates from step `start` to step `stop`."""
 
     @property
-    def first_few(self) -> np.ndarray:
+    def curvature_rows(self) -> np.ndarray:
         """Those whose largest curvature sizes the steps."""
         return self.rows(0, 36)
 

@@ -11,7 +11,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
-from ntk_vs_finite.training.optimizers import Optimizer, trial
+from ntk_vs_finite.training.optimizers import Optimizer, introspection
 from ntk_vs_finite.training.schedule import Schedule
 
 PATH_POINTS = 4096
@@ -48,7 +48,7 @@ class Recipe:
 
     def at(self, rate: float) -> Self:
         """Once the learning rate is settled."""
-        return dataclasses.replace(self, optimizer=self.optimizer.at(rate))
+        return dataclasses.replace(self, optimizer=self.optimizer.with_rate(rate))
 
     def divisor(self, points: int, train_size: int) -> float:
         """The objective is the losses of so many `points`, added up, over this."""
@@ -70,7 +70,7 @@ class Recipe:
         """Returns the share by which decay alone would shrink the parameters. NaN if unknown."""
         share = -math.expm1(-self.weight_decay * schedule.rates.sum() / self.optimizer.friction)
         if self.optimizer.has_user_code and self.may_decay:
-            share += trial.decay_share(self.optimizer, len(schedule.rates))
+            share += introspection.decay_share(self.optimizer, len(schedule.rates))
         return share
 
     def path_rows(self, train_size: int) -> np.ndarray:

@@ -54,7 +54,7 @@ class Schedule:
     whole: np.ndarray
     on_path: np.ndarray
     eval_steps: dict[int, float]
-    limit: float
+    max_curvature: float
     monotone: bool = False
     batches: Batches | None = None
     rate: float = math.nan
@@ -86,9 +86,9 @@ class Schedule:
             self, on_path=np.append(True, np.diff(interval, prepend=-np.inf) > 0)
         )
 
-    def watches(self) -> list[int]:
+    def curvature_check_steps(self) -> list[int]:
         """When to look at the curvature: often while it moves fast, and at every mark."""
-        if math.isinf(self.limit):
+        if math.isinf(self.max_curvature):
             return []
         steps, whole = [0], np.flatnonzero(self.whole)
         for mark in self.eval_steps:
@@ -125,7 +125,7 @@ class Schedule:
         )
 
 
-def allowed(steps: float, cure: str) -> int:
+def checked_step_count(steps: float, cure: str) -> int:
     if steps > MAX_STEPS:
         raise UserError(f"Training would take more than the limit of {MAX_STEPS:,} steps. {cure}")
     return int(steps)

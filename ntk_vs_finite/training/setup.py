@@ -13,10 +13,10 @@ from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.training.batches import Batches, Shuffled
-from ntk_vs_finite.training.optimizers import Descent, Traits
+from ntk_vs_finite.training.eval_times import AtSteps, AtTimedSteps, AtTimes, EvalTimes
+from ntk_vs_finite.training.optimizers import Descent, OptimizerTraits
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
-from ntk_vs_finite.training.timetable import AtSteps, AtTimedSteps, AtTimes, Timetable
 
 RECORDED = "recorded"  # The `data.name` of a run whose networks the user trains.
 
@@ -30,7 +30,7 @@ class Observed(NamedTuple):
       batches: The batches that the user's own loop took, if a `Recorder` was given them.
     """
 
-    optimizer: Traits = Traits()
+    optimizer: OptimizerTraits = OptimizerTraits()
     has_train_mode: bool = False
     batches: Batches | None = None
 
@@ -45,7 +45,7 @@ class TrainingSetup:
     Attributes:
       model: The family of networks, one for each width.
       recipe: The objective, the optimiser and the penalties.
-      timetable: When the networks are measured.
+      eval_times: When the networks are measured.
       finite: The config's `finite` section, with the widths and the number of members.
       weight_variances: The values of σw² to train at. A user's module has the one value NaN.
       seed: Fixes the initialisations.
@@ -58,7 +58,7 @@ class TrainingSetup:
 
     model: Model
     recipe: Recipe
-    timetable: Timetable
+    eval_times: EvalTimes
     finite: config.FiniteSettings
     weight_variances: tuple[float, ...]
     seed: int
@@ -86,7 +86,7 @@ class TrainingSetup:
         setup = cls(
             model=model,
             recipe=recipe,
-            timetable=_timetable(settings, model, recipe),
+            eval_times=_eval_times(settings, model, recipe),
             finite=settings.finite,
             weight_variances=model.weight_variances(settings.model.weight_variances or ()),
             seed=settings.seed,
@@ -132,9 +132,9 @@ class TrainingSetup:
     def schedule(self, rate: float, train_size: int) -> Schedule:
         """Lays out every update of one width, whose learning rate is `rate`."""
         batches = self.batches(train_size)
-        schedule = dataclasses.replace(self.timetable.schedule(rate), batches=batches)
+        schedule = dataclasses.replace(self.eval_times.schedule(rate), batches=batches)
         if self.finite.allow_unstable:
-            return dataclasses.replace(schedule, limit=math.inf)
+            return dataclasses.replace(schedule, max_curvature=math.inf)
         noisy = batches is not None or self.model.has_train_mode
         schedule = dataclasses.replace(
             schedule, monotone=self.recipe.optimizer.monotone and not noisy
@@ -162,7 +162,7 @@ class TrainingSetup:
         watched anyway, or if the run studies unstable steps.
         """
         requested = self.requested_measurements(of_linearization)
-        cheap = self.recipe.optimizer.watched and not self.recipe.batch_size
+        cheap = self.recipe.optimizer.checks_curvature and not self.recipe.batch_size
         if not of_linearization and (cheap or self.finite.allow_unstable):
             return requested | {"sharpness"}
         return requested
@@ -177,7 +177,7 @@ def _model(settings: config.ModelSettings) -> Model:
     return UserModule(settings.module)
 
 
-def _timetable(settings: config.Settings, model: Model, recipe: Recipe) -> Timetable:
+def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> EvalTimes:
     if model.timed and recipe.objective.quadratic and isinstance(recipe.optimizer, Descent):
         if settings.data.name == RECORDED:
             return AtTimedSteps(recipe.optimizer, settings.finite.steps)
@@ -188,12 +188,12 @@ def _timetable(settings: config.Settings, model: Model, recipe: Recipe) -> Timet
 def _check_together(setup: TrainingSetup, settings: config.Settings) -> None:
     """Refuses settings that are each valid, and cannot be combined."""
     finite, optimizer = setup.finite, setup.recipe.optimizer
-    if optimizer.needs_time and not setup.timetable.timed:
+    if optimizer.needs_time and not setup.eval_times.timed:
         raise UserError(
             f"finite.optimizer={finite.optimizer} needs the ntk parameterisation and the "
             "squared objective."
         )
-    if finite.widths and setup.timetable.timed and not settings.trained_taus:
+    if finite.widths and setup.eval_times.timed and not settings.trained_taus:
         raise UserError(
             f"No finite one of taus is at most finite.max_tau={finite.max_tau:g}, so the "
             "networks would never be measured. Raise finite.max_tau, or set finite.widths=()."

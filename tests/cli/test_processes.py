@@ -274,7 +274,7 @@ def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
     pod = dataclasses.replace(here, devices=Devices(mesh), together=True)
     task = jax.tree.map(np.asarray, here.task)
-    block = given.timetable.schedule(0.01).block(0, 10)
+    block = given.eval_times.schedule(0.01).block(0, 10)
     traced = pod.stepper.trace(pod.abstract(), task, block)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "num_partitions = 4" in text

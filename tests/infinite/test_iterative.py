@@ -140,7 +140,7 @@ def test_wide_networks_keep_the_bias_of_the_narrow_ones():
 def test_twins_are_the_exact_solvers(keys, monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.infinite.large.iterative._COLUMNS", 3)
     given = training_setup(KEYS | keys)
-    schedule = given.schedule(0.002 if given.timetable.timed else 0.5, 160)
+    schedule = given.schedule(0.002 if given.eval_times.timed else 0.5, 160)
     starts = {split: z * (not given.recipe.center) for split, z in STARTS.items()}
     followed = (
         s.under_steps(NETWORK, given.recipe).solve(schedule, starts) for s in (ITERATIVE, EXACT)
@@ -150,9 +150,9 @@ def test_twins_are_the_exact_solvers(keys, monkeypatch):
     for one, other in pairs:
         for ours, theirs in zip(one.twins, other.twins, strict=True):
             np.testing.assert_allclose(
-                ours, theirs, atol=3e-4 if given.timetable.timed else 1e-7, rtol=1e-5
+                ours, theirs, atol=3e-4 if given.eval_times.timed else 1e-7, rtol=1e-5
             )
-        if given.timetable.timed:
+        if given.eval_times.timed:
             assert_within_errors(one.ensemble.totals, other.ensemble.totals)
         else:
             lengths = [at.ensemble.path_length.mean() for at in (one, other)]

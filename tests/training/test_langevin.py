@@ -37,7 +37,7 @@ def test_the_langevin_bounds_from_the_densities_of_the_steps(tmp_path):
     given, rate = training_setup(LANGEVIN), 0.002
     data = data_lib.load(settings(LANGEVIN).data, **data).canonical()
     ensemble = Ensemble.build(given, data, 1.0, 1, Devices.from_devices(jax.devices()))
-    state, steps, path = ensemble.init(), given.timetable.schedule(rate), []
+    state, steps, path = ensemble.init(), given.eval_times.schedule(rate), []
     for step in range(61):
         start, shift = (jax.device_get(p["read_out"]) for p in (state.start, state.shift))
         kernel, bias = (np.float64(start[name]) + shift[name] for name in ("kernel", "bias"))

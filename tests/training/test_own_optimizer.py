@@ -8,8 +8,8 @@ from support import SMALL, assert_same_table, contents, run
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
-from ntk_vs_finite.training.optimizers import trial
-from ntk_vs_finite.training.optimizers.own import UserOptimizer
+from ntk_vs_finite.training.optimizers import introspection
+from ntk_vs_finite.training.optimizers.user import UserOptimizer
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -60,13 +60,13 @@ OTHERS = {
 @pytest.mark.parametrize("name", LINEAR | OTHERS)
 def test_only_one_linear_rule_for_every_gradient_counts_as_linear(name):
     optimizer = UserOptimizer(name, (LINEAR | OTHERS)[name])
-    assert trial.traits(optimizer, PARAMS, (2, 20)) == (name in LINEAR, name == "sgd")
+    assert introspection.traits(optimizer, PARAMS, (2, 20)) == (name in LINEAR, name == "sgd")
 
 
 def test_the_decay_inside_an_optimiser_is_found():
     adamw = UserOptimizer("adamw", lambda learning_rate: optax.adamw(0.1, weight_decay=0.5))
-    assert trial.decay_share(adamw, 10) == pytest.approx(1 - 0.95**10, rel=1e-4)
-    assert trial.decay_share(UserOptimizer("adam", optax.adam), 10) == 0
+    assert introspection.decay_share(adamw, 10) == pytest.approx(1 - 0.95**10, rel=1e-4)
+    assert introspection.decay_share(UserOptimizer("adam", optax.adam), 10) == 0
 
 
 KEYS = SMALL | {"finite.steps": (2, 8), "finite.measure": (), "model.depth": 1}

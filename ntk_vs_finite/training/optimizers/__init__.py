@@ -3,17 +3,17 @@
 from ntk_vs_finite import config
 from ntk_vs_finite.training.optimizers.base import (
     Descent,
+    InitContext,
     Loss,
     Optimizer,
+    OptimizerTraits,
     SinglePoints,
-    Start,
-    Traits,
     Update,
 )
 from ntk_vs_finite.training.optimizers.flow import Flow
 from ntk_vs_finite.training.optimizers.langevin import Langevin
-from ntk_vs_finite.training.optimizers.own import UserOptimizer
-from ntk_vs_finite.training.optimizers.plain import Adam, Momentum, Sgd
+from ntk_vs_finite.training.optimizers.standard import Adam, Momentum, Sgd
+from ntk_vs_finite.training.optimizers.user import UserOptimizer
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {
     "sgd": Sgd,
@@ -37,8 +37,8 @@ __all__ = [
     "Loss",
     "Optimizer",
     "SinglePoints",
-    "Start",
-    "Traits",
+    "InitContext",
+    "OptimizerTraits",
     "Update",
     "from_config",
 ]

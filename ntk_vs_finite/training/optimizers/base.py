@@ -15,7 +15,7 @@ from ntk_vs_finite import config
 Scalar = float | jax.Array
 
 
-class Start(NamedTuple):
+class InitContext(NamedTuple):
     """What a random optimiser may use of the member that it is to train."""
 
     keys: Sequence[jax.Array]  # Two.
@@ -41,12 +41,12 @@ class Update(NamedTuple):
     """One entry of a `Schedule`. Only a finite network has `points` and `loss`."""
 
     rate: Scalar
-    decay: Scalar = 0.0
+    momentum: Scalar = 0.0
     points: SinglePoints | None = None
     loss: Loss | None = None
 
 
-class Traits(NamedTuple):
+class OptimizerTraits(NamedTuple):
     """What only a trial can tell of a user's optimiser. `Optimizer` describes both properties."""
 
     linear: bool = False
@@ -81,7 +81,7 @@ class Optimizer(abc.ABC):
     def transformation(self, update: Update) -> optax.GradientTransformation:
         """That update's. Its state must have the same form for all updates."""
 
-    def init(self, params: optax.Params, start: Start | None = None) -> optax.OptState:
+    def init(self, params: optax.Params, start: InitContext | None = None) -> optax.OptState:
         return self.transformation(Update(0.0)).init(params)
 
     def apply(
@@ -90,11 +90,11 @@ class Optimizer(abc.ABC):
         """What to add to the parameters, and the next state."""
         return self.transformation(update).update(grads, state, params)
 
-    def at(self, rate: float) -> Self:
+    def with_rate(self, rate: float) -> Self:
         """Once the learning rate is settled. Most take theirs from each `Update` instead."""
         return self
 
-    def resolved(self, traits: Traits) -> Self:
+    def resolved(self, traits: OptimizerTraits) -> Self:
         """Once it has been tried. Most know by themselves whether they are linear."""
         return self
 
@@ -128,7 +128,7 @@ class Optimizer(abc.ABC):
         return 1.0
 
     @property
-    def watched(self) -> bool:
+    def checks_curvature(self) -> bool:
         """Whether a curvature past that makes training unsound."""
         return False
 
@@ -137,16 +137,16 @@ class Optimizer(abc.ABC):
         """Whether stable steps on the whole training set never raise the objective."""
         return False
 
-    def limit(self, rate: float) -> float:
+    def max_curvature(self, rate: float) -> float:
         """The curvature to watch for."""
-        return self.stability / rate if self.watched else math.inf
+        return self.stability / rate if self.checks_curvature else math.inf
 
     def totals(self, state: optax.OptState) -> dict[str, jax.Array]:
         """What it adds to each measurement."""
         return {}
 
 
-class Stride(NamedTuple):
+class RepeatedStep(NamedTuple):
     """A step of one or more updates, `(stages,)` each, to be taken several times."""
 
     rates: np.ndarray
@@ -161,9 +161,11 @@ class Descent(Optimizer):
         "Lower finite.max_tau, or set finite.optimizer=flow, which needs far fewer."
     )
 
-    linear = watched = True
+    linear = checks_curvature = True
 
-    def strides(self, start: float, end: float, rate: float) -> Iterator[Stride]:
+    def steps_between(self, start: float, end: float, rate: float) -> Iterator[RepeatedStep]:
         """The steps from τ = `start` exactly to `end`, each as stable as one of that rate."""
         repeats = math.ceil((end - start) / (rate / self.friction) * (1 - 1e-12))
-        yield Stride(np.array([(end - start) / repeats * self.friction]), np.zeros(1), repeats)
+        yield RepeatedStep(
+            np.array([(end - start) / repeats * self.friction]), np.zeros(1), repeats
+        )

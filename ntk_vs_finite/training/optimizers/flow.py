@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from ntk_vs_finite.training import schedule
-from ntk_vs_finite.training.optimizers.base import Descent, Stride, Update
+from ntk_vs_finite.training.optimizers.base import Descent, RepeatedStep, Update
 
 State = dict[str, optax.Updates]
 
@@ -28,21 +28,21 @@ class Flow(Descent):
             grads: optax.Updates, state: State, params: optax.Params | None = None
         ) -> tuple[optax.Updates, State]:
             velocity = jax.tree.map(
-                lambda v, g: update.decay * v - update.rate * g, state["velocity"], grads
+                lambda v, g: update.momentum * v - update.rate * g, state["velocity"], grads
             )
             return velocity, {"velocity": velocity}
 
         return optax.GradientTransformation(init, stage)
 
-    def strides(self, start: float, end: float, rate: float) -> Iterator[Stride]:
+    def steps_between(self, start: float, end: float, rate: float) -> Iterator[RepeatedStep]:
         """Each is a fifth of the time so far, and no shorter than a plain step."""
-        span, limit = end - start, self.limit(rate)
+        span, limit = end - start, self.max_curvature(rate)
         lengths: list[float] = []
         while sum(lengths) < span * (1 - 1e-12):
             lengths.append(max(rate, 0.2 * (start + sum(lengths))))
         for length in lengths:
-            schedule.allowed(math.sqrt(length * limit), self.fewer_steps)
-            yield Stride(*chebyshev(length * span / sum(lengths), limit), repeats=1)
+            schedule.checked_step_count(math.sqrt(length * limit), self.fewer_steps)
+            yield RepeatedStep(*chebyshev(length * span / sum(lengths), limit), repeats=1)
 
 
 def chebyshev(length: float, limit: float) -> tuple[np.ndarray, np.ndarray]:

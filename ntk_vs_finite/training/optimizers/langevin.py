@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Update
+from ntk_vs_finite.training.optimizers.base import InitContext, Optimizer, Update
 
 
 class Bounds(TypedDict):
@@ -41,7 +41,7 @@ class Langevin(Optimizer):
     averaged = noisy = True
     needs_whole_set = "has bounds that hold only for full batches"
 
-    def init(self, params: optax.Params, start: Start | None = None) -> State:
+    def init(self, params: optax.Params, start: InitContext | None = None) -> State:
         assert start is not None
         noise_key, points_key = start.keys
         sizes = jnp.array([start.train_size, start.test_size], jnp.int32)

@@ -15,13 +15,13 @@ import optax
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import Fingerprint, pseudorandom_like
 from ntk_vs_finite.runtime.precision import on_host
-from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, Traits, Update
+from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, OptimizerTraits, Update
 
 
-def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Traits:
+def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> OptimizerTraits:
     """Finds out whether a user's optimiser is linear and memoryless, up to the last of `steps`."""
     linear = is_linear(optimizer, params, steps)
-    return Traits(linear, linear and _is_memoryless(optimizer, max(*steps, 2)))
+    return OptimizerTraits(linear, linear and _is_memoryless(optimizer, max(*steps, 2)))
 
 
 def _is_memoryless(optimizer: Optimizer, steps: int) -> bool:

@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from ntk_vs_finite.training.optimizers import Descent, Optimizer
-from ntk_vs_finite.training.schedule import Schedule, allowed
+from ntk_vs_finite.training.schedule import Schedule, checked_step_count
 
 
-class Timetable(abc.ABC):
+class EvalTimes(abc.ABC):
     """`column` is the table's column for its time, and `symbol` stands before a value of that."""
 
     timed: ClassVar[bool]
@@ -31,15 +31,15 @@ class Timetable(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
-class AtSteps(Timetable):
+class AtSteps(EvalTimes):
     optimizer: Optimizer
     steps: tuple[int, ...]
 
     timed, column, symbol = False, "step", "step"
 
     def schedule(self, rate: float) -> Schedule:
-        steps = allowed(self.steps[-1], "Lower finite.steps.")
-        eval_steps, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.limit(rate)
+        steps = checked_step_count(self.steps[-1], "Lower finite.steps.")
+        eval_steps, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.max_curvature(rate)
         rates, whole = np.full(steps, rate), np.ones(steps + 1, bool)
         return Schedule(rates, np.zeros(steps), whole, whole, eval_steps, limit, rate=rate)
 
@@ -65,7 +65,7 @@ class AtTimedSteps(AtSteps):
 
 
 @dataclasses.dataclass(frozen=True)
-class AtTimes(Timetable):
+class AtTimes(EvalTimes):
     """Steps are shortened evenly, so that each τ is hit exactly."""
 
     optimizer: Descent
@@ -77,14 +77,16 @@ class AtTimes(Timetable):
         rates, momentum, whole = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
         eval_steps, steps, now = {}, 0, 0.0
         for tau in self.taus:
-            for stride in self.optimizer.strides(now, tau, rate) if tau > now else ():
+            for stride in self.optimizer.steps_between(now, tau, rate) if tau > now else ():
                 stages = len(stride.rates)
-                steps = allowed(steps + stages * stride.repeats, self.optimizer.fewer_steps)
+                steps = checked_step_count(
+                    steps + stages * stride.repeats, self.optimizer.fewer_steps
+                )
                 rates.append(np.tile(stride.rates, stride.repeats))
                 momentum.append(np.tile(stride.momentum, stride.repeats))
                 whole.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
             eval_steps[steps], now = tau, tau
-        limit = self.optimizer.limit(rate)
+        limit = self.optimizer.max_curvature(rate)
         return Schedule(
             np.concatenate(rates),
             np.concatenate(momentum),

@@ -10,7 +10,7 @@ import optax
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.training.optimizers.base import Optimizer, Start, Traits, Update
+from ntk_vs_finite.training.optimizers.base import InitContext, Optimizer, OptimizerTraits, Update
 
 _USE = "It must be a function like optax.lion, or `lambda learning_rate: optax.sgd(schedule)`."
 _ADAPTIVE_RATE = 1e-3
@@ -18,7 +18,7 @@ _ADAPTIVE_RATE = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class UserOptimizer(Optimizer):
-    """Read back from a run's folder, `function` is None. `trial.traits` finds its traits.
+    """Read back from a run's folder, `function` is None. `introspection.traits` finds its traits.
 
     It is built with a plain number for `rate`, since Optax's schedules look at theirs. Its state is
     a list of plain arrays, which a checkpoint can hold whatever Optax calls them.
@@ -52,10 +52,10 @@ class UserOptimizer(Optimizer):
             "hold. Give it again: with --config, or as `optimizer` to `load`."
         )
 
-    def resolved(self, traits: Traits) -> Self:
+    def resolved(self, traits: OptimizerTraits) -> Self:
         return dataclasses.replace(self, linear=traits.linear, memoryless=traits.memoryless)
 
-    def at(self, rate: float) -> Self:
+    def with_rate(self, rate: float) -> Self:
         return dataclasses.replace(self, rate=rate)
 
     def transformation(self, update: Update) -> optax.GradientTransformationExtraArgs:
@@ -70,7 +70,7 @@ class UserOptimizer(Optimizer):
             raise UserError(f"finite.optimizer gives a {kind}, not an Optax transformation. {_USE}")
         return optax.with_extra_args_support(built)
 
-    def init(self, params: optax.Params, start: Start | None = None) -> list[jax.Array]:
+    def init(self, params: optax.Params, start: InitContext | None = None) -> list[jax.Array]:
         return [_raw(leaf) for leaf in jax.tree.leaves(super().init(params))]
 
     def apply(
