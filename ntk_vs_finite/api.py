@@ -258,7 +258,7 @@ def load(
     plan = Plan.from_config(
         config_lib.parse_stored(folder.header()["config"], code), folder.rules()
     )
-    compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
+    compatibility.check_settings(folder, plan.settings)
     plan = plan.as_trained(folder)
     if optimizer is not None:
         identity.check_optimizer(plan.setup, folder.data(), folder)

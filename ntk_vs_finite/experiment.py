@@ -78,7 +78,7 @@ def _train_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | None
         _begin(plan, folder, data)
         _train(plan, folder, data, curvatures)
     closing = f"Trained. For the report: --workdir={folder.path} --mode=analyze"
-    return closing if job.leads() else None
+    return closing if job.is_leader() else None
 
 
 def _analyze_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | None:
@@ -95,7 +95,7 @@ def _analyze_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | No
 def _report_only(plan: Plan, folder: Folder, given: Dataset | None) -> str:
     """Needs only the table, so it joins no job."""
     with folder.locked():
-        compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
+        compatibility.check_settings(folder, plan.settings)
         compatibility.check_same_members(folder, plan.setup)
         if given is not None:
             _agreed_data(folder, given)
@@ -112,7 +112,7 @@ def _forecast_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | N
         if not job.on_first(folder.has_checkpoints):  # A trained run stays as it is.
             _begin(plan, folder, data)
         closing = job.on_first(lambda: _forecast(plan, folder, data))
-    return closing if job.leads() else None
+    return closing if job.is_leader() else None
 
 
 _MODES = {
@@ -142,7 +142,7 @@ def load_data(
     for notice in config.size_limits.slow_notices(config.by_key(plan.settings)):
         log.info(notice)
     if folder.holds_run() or not starts:
-        compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
+        compatibility.check_settings(folder, plan.settings)
         old, new = folder.settings().data, plan.settings.data
         same_paths = (old.path, old.test_path) == (new.path, new.test_path)
         same_source = same_paths and train is None and test is None
@@ -177,7 +177,7 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
     with contextlib.ExitStack() as held:
         job.on_first(lambda: held.enter_context(folder.locked()))
         if job.on_first(folder.holds_run):
-            compatibility.check_settings(folder, plan.settings, plan.setup.eval_times.timed)
+            compatibility.check_settings(folder, plan.settings)
             data = _agreed_data(folder, data)
         job.on_first(lambda: identity.check(plan.setup, data.canonical(), folder))
         yield data
@@ -185,8 +185,10 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 
 def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
     def write() -> None:
-        compatibility.keep_groups(folder, plan.setup)
-        folder.write_header(plan.settings, plan.rules, DataSummary.from_dataset(data), machine())
+        compatibility.freeze_groups(folder, plan.setup)
+        folder.write_header(
+            plan.settings, plan.rules, DataSummary.from_dataset(data), environment()
+        )
         if not folder.has_data():
             folder.write_data(data)
 
@@ -222,7 +224,7 @@ def _forecast(plan: Plan, folder: Folder, data: Dataset) -> str:
 
 def _report(plan: Plan, folder: Folder) -> str | None:
     closing = job.on_first(lambda: _conclude(plan, folder))
-    return closing if job.leads() else None
+    return closing if job.is_leader() else None
 
 
 def _conclude(plan: Plan, folder: Folder) -> str:
@@ -232,7 +234,7 @@ def _conclude(plan: Plan, folder: Folder) -> str:
     return report.write(conclusions, folder)
 
 
-def machine() -> dict[str, object]:
+def environment() -> dict[str, object]:
     return {
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},

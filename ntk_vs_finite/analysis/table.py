@@ -81,7 +81,11 @@ def _analyze(
     setup, data = limits.problem.setup, solver.data
     scorer = Scorer(data, setup.recipe, setup.seed)
     records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
-    begun = {record.folder.width: record.ensemble() for record in records}
+    starts = [record.read(0) for record in records]
+    begun = {
+        record.folder.width: None if start is None else TrainedEnsemble(record, start)
+        for record, (start, _) in zip(records, starts, strict=True)
+    }
     ensembles = [ensemble for ensemble in begun.values() if ensemble is not None]
     training = [_training(record, begun[record.folder.width], scorer) for record in records]
     first_steps = [_first_steps(ensemble, scorer) for ensemble in ensembles]
@@ -101,7 +105,8 @@ def _analyze(
 
     notes = [record.why_stopped() for record in records if record.header.stop]
     notes += _unfinished(folders, records, ensembles)
-    notes += (note for record in records for note in record.notes)
+    notes += (note for start in starts for note in start.notes)
+    notes += (note for ensemble in ensembles for note in ensemble.notes())
     if setup.recorded and ensembles:
         notes += claims.of_start(solver, ensembles[-1])
     notes += (note for limit in scored for note in limit.notes)

@@ -60,7 +60,7 @@ def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
     plan = Plan.from_config(settings, folder.rules())
     if given.mode != "report":
         launching.start_jax(given)
-        if not job.leads():
+        if not job.is_leader():
             log.setLevel(logging.WARNING)
     starts = given.mode in config.STARTING_MODES and given.config is not None
     data = experiment.load_data(plan, folder, starts)

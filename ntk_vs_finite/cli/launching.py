@@ -30,7 +30,7 @@ def start_jax(given: Command) -> None:
     _join_job(given)
     job.check_devices()
     _cache_compilations()
-    _leads_others = job.size() > 1 and job.leads()
+    _leads_others = job.size() > 1 and job.is_leader()
     if _leads_others:
         log.info("A job of %d processes, with %d devices.", job.size(), jax.device_count())
 

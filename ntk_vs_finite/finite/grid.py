@@ -75,7 +75,7 @@ def _header(
             rate, len(first.members), has_train_mode=setup.model.has_train_mode
         )
         if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
-            header = header.laid_out(members, len(first.members))
+            header = header.with_groups(members, len(first.members))
         if setup.model.has_user_code and not saved:
             own = identity.fingerprint(setup, data, folder)
             header = dataclasses.replace(header, fingerprint=own)

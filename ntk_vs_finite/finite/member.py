@@ -84,7 +84,7 @@ def advance(learner: Learner, member: Member, task: Task, block: Block) -> Membe
             block.rates[i],
             block.momentum[i],
             block.batches[i],
-            block.whole[i],
+            block.completes_step[i],
             block.on_path[i],
         )
         return _update(learner.carrying(m.running), m, member.start, task, *at_i)

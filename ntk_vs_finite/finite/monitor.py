@@ -58,7 +58,7 @@ def progress(title: str, step: int, last: int) -> Iterator[tqdm.tqdm]:
 @contextlib.contextmanager
 def monitoring(folder: epath.Path) -> Iterator[Monitor]:
     """While it is open, SIGTERM only sets `terminated`, so that the trainer can save first."""
-    monitor = Monitor(folder, leads=job.leads())
+    monitor = Monitor(folder, leads=job.is_leader())
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda *_: monitor.terminate())

@@ -122,7 +122,7 @@ class Recorder:
                         self._plan.settings,
                         self._plan.rules,
                         DataSummary.from_dataset(self.data),
-                        experiment.machine(),
+                        experiment.environment(),
                     )
                     folder.write_data(self.data)
         self._check_settings()
@@ -145,7 +145,7 @@ class Recorder:
         settings = config_lib.parse_stored(
             config_lib.to_dict(self._plan.settings), filled_in | {"taus": saved.taus}
         )
-        compatibility.check_settings(self._folder, settings, self._plan.setup.eval_times.timed)
+        compatibility.check_settings(self._folder, settings)
 
     def _extends_saved(self, batches: np.ndarray) -> bool:
         """Whether `batches` has more updates than the folder. Those that both have must agree."""
@@ -255,7 +255,7 @@ class Recorder:
             )
             assembly.write(folder, members, header, plan.setup.recipe, on_path)
         self._folder.write_header(
-            plan.settings, plan.rules, DataSummary.from_dataset(self.data), experiment.machine()
+            plan.settings, plan.rules, DataSummary.from_dataset(self.data), experiment.environment()
         )
         return plan.as_trained(self._folder)
 

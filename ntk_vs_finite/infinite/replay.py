@@ -31,13 +31,13 @@ def visits(
     with on_host():
         h = jnp.zeros(len(eigenvalues))
         carry = (h, recipe.optimizer.init(h))
-    for start, stop in schedule.spans():
+    for start, stop in schedule.block_ranges():
         with on_host():
             carry, trail = _block(
                 recipe, carry, eigenvalues, schedule.block(start, stop, np.float64)
             )
         progress, steps = np.asarray(trail)[: stop - start], slice(start + 1, stop + 1)
-        if not (np.abs(progress[schedule.whole[steps]] - 1) < DIVERGED).all():
+        if not (np.abs(progress[schedule.completes_step[steps]] - 1) < DIVERGED).all():
             raise Diverges
         yield stop, progress[-1], progress[schedule.on_path[steps]]
 

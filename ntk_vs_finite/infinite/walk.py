@@ -60,7 +60,7 @@ def walk(
     with tqdm.tqdm(
         desc="The limit", total=max(schedule.eval_steps), disable=None, leave=False
     ) as bar:
-        for first, last in schedule.spans():
+        for first, last in schedule.block_ranges():
             with in_float64(device):
                 state = advance(
                     recipe, kernel, problem, state, schedule.block(first, last, np.float64)

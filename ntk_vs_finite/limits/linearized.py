@@ -63,11 +63,15 @@ class Linearized(Limit):
         for ensemble in inputs.ensembles:
             record, snapshots = ensemble.record, []
             steps = [step for step in record.eval_steps if inputs.only_step in (None, step)]
+            notes: list[str] = []
             for step in steps:
-                if (now := record.measurement(step, linearized=True)) is not None:
+                now, read_notes = record.read(step, linearized=True)
+                notes += read_notes
+                if now is not None:
                     tau = record.schedule.eval_steps[step]
                     snapshots.append(LimitSnapshot(step, tau, counterparts={ensemble.width: now}))
-            notes = [] if len(snapshots) == len(steps) else [self._why_short(record.folder.title)]
+            if len(snapshots) < len(steps):
+                notes.append(self._why_short(record.folder.title))
             yield LimitSolution(snapshots, ensemble.width, notes=notes)
 
     def _why_short(self, title: str) -> str:

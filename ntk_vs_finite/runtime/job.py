@@ -26,8 +26,8 @@ _others_wait = False  # Whether this is the first process, at work inside `on_fi
 class Part(NamedTuple):
     """One process among those that share some work."""
 
-    number: int
-    of: int
+    rank: int
+    size: int
 
 
 def check_devices() -> None:
@@ -46,7 +46,7 @@ def check_devices() -> None:
         raise UserError(f"JAX_PLATFORMS asks for {wanted}, but JAX finds no such device. {cure}")
 
 
-def leads() -> bool:
+def is_leader() -> bool:
     """Whether this is the first process, which alone holds the folder and writes the table."""
     import jax
 
@@ -59,7 +59,7 @@ def size() -> int:
     return jax.process_count()
 
 
-def meet() -> None:
+def barrier() -> None:
     """Waits until every process is here, however long that takes.
 
     A collective would not do: Gloo, NCCL and JAX's shutdown each give up on a late process.
@@ -67,8 +67,8 @@ def meet() -> None:
     if size() > 1:
         import orbax.checkpoint as ocp  # Slow to import, and a closed form alone never needs it.
 
-        barrier = ocp.multihost.get_barrier_sync_fn()
-        barrier(key=f"ntk_vs_finite_{next(_meetings)}", timeout_ms=_PATIENCE_MS)
+        wait = ocp.multihost.get_barrier_sync_fn()
+        wait(key=f"ntk_vs_finite_{next(_meetings)}", timeout_ms=_PATIENCE_MS)
 
 
 def on_first(work: Callable[[], T]) -> T:
@@ -79,7 +79,7 @@ def on_first(work: Callable[[], T]) -> T:
     global _others_wait
     if size() == 1:
         return work()
-    if not leads():
+    if not is_leader():
         return _help_until_done()
     _others_wait = True
     try:
@@ -93,7 +93,7 @@ def on_first(work: Callable[[], T]) -> T:
     return result
 
 
-def sharing() -> int:
+def available_processes() -> int:
     """How many processes would take part in `on_all` here."""
     return size() if _others_wait else 1
 
@@ -131,7 +131,7 @@ def _take_part(function: Callable[..., Any], arguments: tuple) -> bytes:
     try:
         return pickle.dumps((function(part, *arguments), None))
     except Exception as error:
-        return pickle.dumps((None, _describe(error, f"The job's process {part.number}")))
+        return pickle.dumps((None, _describe(error, f"The job's process {part.rank}")))
 
 
 def _describe(error: Exception, who: str) -> str:
@@ -144,7 +144,7 @@ def _broadcast(message: bytes) -> bytes:
     """The first process's `message`, with padding, which `pickle` ignores."""
     from jax.experimental import multihost_utils
 
-    meet()
+    barrier()
     _connect()
     blocks = multihost_utils.broadcast_one_to_all(_blocks(message))
     return np.asarray(multihost_utils.broadcast_one_to_all(_padded(message, blocks))).tobytes()
@@ -154,7 +154,7 @@ def _gather(message: bytes) -> list[bytes]:
     """Every process's, with padding too."""
     from jax.experimental import multihost_utils
 
-    meet()
+    barrier()
     blocks = multihost_utils.process_allgather(_blocks(message)).max()
     return [row.tobytes() for row in multihost_utils.process_allgather(_padded(message, blocks))]
 

@@ -10,7 +10,7 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import WidthFolder
-from ntk_vs_finite.training.setup import TrainingSetup
+from ntk_vs_finite.training.setup import TrainingSetup, is_timed
 
 # These change no number that the folder holds. The data is compared by its contents instead.
 _FREE = {
@@ -26,12 +26,12 @@ _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
 _RISING = {"finite.max_tau", "finite.members"}
 
 
-def check_settings(folder: Folder, new: config.Settings, timed: bool) -> None:
+def check_settings(folder: Folder, new: config.Settings) -> None:
     """Allows more widths, members, weight variances and times, and refuses the rest by name.
 
     `timed` says whether the run is measured at times τ.
     """
-    if changes := refused_changes(folder.settings(), new, timed):
+    if changes := refused_changes(folder.settings(), new):
         raise UserError(
             f"{folder.path} holds a run with other settings: {'; '.join(changes)}.\nA run can only "
             "gain widths, members, weight variances and later times. For anything else use a new "
@@ -39,13 +39,13 @@ def check_settings(folder: Folder, new: config.Settings, timed: bool) -> None:
         )
 
 
-def refused_changes(old: config.Settings, new: config.Settings, timed: bool) -> list[str]:
+def refused_changes(old: config.Settings, new: config.Settings) -> list[str]:
     """In words, each way in which `new` is no growth of a run with the `old` settings."""
     keys = zip(config.walk(old), config.walk(new), strict=True)
     return [
         f"{name} was {_show(before)} and is now {_show(after)}"
         for (name, before, _), (_, after, _) in keys
-        if not _allowed(name, before, after, old, new, timed)
+        if not _allowed(name, before, after, old, new)
     ]
 
 
@@ -59,7 +59,7 @@ def check_same_members(folder: Folder, setup: TrainingSetup) -> None:
         )
 
 
-def keep_groups(folder: Folder, setup: TrainingSetup) -> None:
+def freeze_groups(folder: Folder, setup: TrainingSetup) -> None:
     """Writes down each width's groups before `config.json` gains members.
 
     Its count is all that says where a last, smaller group ends.
@@ -72,11 +72,11 @@ def keep_groups(folder: Folder, setup: TrainingSetup) -> None:
     for place in setup.grid():
         width = WidthFolder(folder, *place)
         if (header := width.header()) and not header.group_ends:
-            width.write_header(header.laid_out(members, header.group_size))
+            width.write_header(header.with_groups(members, header.group_size))
 
 
 def _allowed(
-    name: str, before: Any, after: Any, old: config.Settings, new: config.Settings, timed: bool
+    name: str, before: Any, after: Any, old: config.Settings, new: config.Settings
 ) -> bool:
     if name in _FREE or plain(before) == plain(after):
         return True
@@ -85,7 +85,7 @@ def _allowed(
     if name not in _GROWING or not set(before) <= set(after):
         return False
     # An earlier time would change the steps that lead to it, and its parameters are gone.
-    if name == "taus" and old.finite.widths and timed:
+    if name == "taus" and old.finite.widths and is_timed(new):
         return new.trained_taus[: len(old.trained_taus)] == old.trained_taus
     return name != "finite.steps" or after[: len(before)] == before
 

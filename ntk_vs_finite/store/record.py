@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,6 +63,18 @@ def _unreadable(path: str) -> UserError:
     )
 
 
+class Reading(NamedTuple):
+    """What a run's folder holds of one width at one step.
+
+    Attributes:
+      measurement: The members' arrays in float64, or None unless every member has them.
+      notes: Warnings for the reader of the table, such as that a checkpoint is damaged.
+    """
+
+    measurement: Measurement | None
+    notes: tuple[str, ...] = ()
+
+
 @dataclasses.dataclass(frozen=True)
 class WidthRecord:
     """`notes` gathers what a reader of its measurements should be warned of."""
@@ -70,7 +83,6 @@ class WidthRecord:
     folder: WidthFolder
     header: WidthHeader
     remeasure: Remeasure = never
-    notes: list[str] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def schedule(self) -> Schedule:
@@ -95,15 +107,31 @@ class WidthRecord:
         members = self.setup.finite.members
         return [Group(self.folder, own, members, linearized) for own in self.header.groups(members)]
 
-    def measurement(self, step: int, linearized: bool = False) -> Measurement | None:
-        """All members at `step`, in float64. None unless every group has reached it."""
-        parts = []
+    def read(self, step: int, linearized: bool = False) -> Reading:
+        """Reads all members at one step, with notes on whatever is damaged or lacking.
+
+        Args:
+          step: The number of updates so far.
+          linearized: Whether to read the members' linearisations, and not the members.
+        """
+        parts: list[Measurement] = []
+        notes: tuple[str, ...] = ()
         for group in self.groups(linearized):
-            if (part := self._of_group(group, step)) is None:
-                return None
+            part, group_notes = self._read_group(group, step)
+            notes += group_notes
+            if part is None:
+                return Reading(None, notes)
             parts.append(part)
         shared = [name for name in parts[0] if all(name in part for part in parts)]
-        return {name: np.concatenate([p[name] for p in parts], dtype=np.float64) for name in shared}
+        joined = {
+            name: np.concatenate([part[name] for part in parts], dtype=np.float64)
+            for name in shared
+        }
+        return Reading(joined, notes)
+
+    def measurement(self, step: int, linearized: bool = False) -> Measurement | None:
+        """Returns the measurement that `read` gives, without its notes."""
+        return self.read(step, linearized).measurement
 
     def why_stopped(self) -> str:
         """And what to try."""
@@ -129,32 +157,35 @@ class WidthRecord:
             "folder."
         )
 
-    def _of_group(self, group: Group, step: int) -> Measurement | None:
-        """The saved measurement, with whatever it lacks measured from the saved parameters."""
-        saved = checkpoints.read(group.measurement(step))
-        asked = (
+    def _read_group(self, group: Group, step: int) -> Reading:
+        """Reads one group's measurement, and takes whatever it lacks from the saved parameters."""
+        path = group.measurement(step)
+        saved = checkpoints.read(path)
+        wanted = (
             self.setup.costly_measurements(group.linearized)
             if saved is None
             else self.setup.requested_measurements(group.linearized)
         )
-        lacking = asked - set(saved or ())
+        lacking = wanted - set(saved or ())
         if saved is not None and not lacking:
-            return saved
-        if (anew := self.remeasure(group, step, lacking)) is not None:
-            return anew | (saved or {})
+            return Reading(saved)
+        if (remeasured := self.remeasure(group, step, lacking)) is not None:
+            return Reading(remeasured | (saved or {}))
         if saved is not None:
-            self.notes.append(
+            note = (
                 f"{self.folder.title}: {', '.join(sorted(lacking))} was not recorded, and is left "
                 "out wherever the parameters are gone. finite.keep=all would have kept them."
             )
-        elif group.measurement(step).exists():
-            self.notes.append(
-                f"The checkpoint {group.name}/{group.measurement(step).name} is damaged, so its "
-                "rows are left out. Run the training command again to replace it."
+        elif path.exists():
+            note = (
+                f"The checkpoint {group.name}/{path.name} is damaged, so its rows are left out. "
+                "Run the training command again to replace it."
             )
         elif step == 0 and self.header.stop and self.header.stop.step:
-            self.notes.append(f"{group.title}: not begun. The training command resumes it.")
-        return saved
+            note = f"{group.title}: not begun. The training command resumes it."
+        else:
+            return Reading(None)
+        return Reading(saved, (note,))
 
 
 class TrainedEnsemble:
@@ -170,11 +201,18 @@ class TrainedEnsemble:
     def __init__(self, record: WidthRecord, start: Measurement) -> None:
         self.record, self.start = record, start
         self.width, self.members = record.width, len(start["train"])
-        self._measured: dict[int, Measurement | None] = {0: start}
+        self._readings = {0: Reading(start)}
 
     def measurement(self, step: int) -> Measurement | None:
-        """Returns all members at `step`, or None if they have no sound measurement there."""
-        if step not in self._measured:
-            sound = step in self.record.eval_steps
-            self._measured[step] = self.record.measurement(step) if sound else None
-        return self._measured[step]
+        """Returns all members at `step`, or None if they have no usable measurement there."""
+        return self._read(step).measurement
+
+    def notes(self) -> list[str]:
+        """Returns the warnings about damaged or incomplete measurements after step 0."""
+        return [note for step in self.record.eval_steps for note in self._read(step).notes]
+
+    def _read(self, step: int) -> Reading:
+        if step not in self._readings:
+            due = step in self.record.eval_steps
+            self._readings[step] = self.record.read(step) if due else Reading(None)
+        return self._readings[step]

@@ -49,10 +49,10 @@ class WidthHeader:
     has_train_mode: bool = False
 
     def groups(self, members: int) -> list[range]:
-        ends = self.laid_out(members, self.group_size).group_ends
+        ends = self.with_groups(members, self.group_size).group_ends
         return [range(*edges) for edges in itertools.pairwise((0, *ends))]
 
-    def laid_out(self, members: int, size: int) -> "WidthHeader":
+    def with_groups(self, members: int, size: int) -> "WidthHeader":
         """With groups of that size for the members that have none. No earlier group changes."""
         firsts = range(max(self.group_ends, default=0), members, size)
         added = (min(first + size, members) for first in firsts)

@@ -106,11 +106,7 @@ class SweepPlan:
         )
         now = {point.name: point for point in grown.points}
         for point in kept:
-            if changes := compatibility.refused_changes(
-                point.settings,
-                now[point.name].settings,
-                now[point.name].plan.setup.eval_times.timed,
-            ):
+            if changes := compatibility.refused_changes(point.settings, now[point.name].settings):
                 raise _refusal(where, changes)
         return grown
 

@@ -26,7 +26,7 @@ class Block(NamedTuple):
 
     rates: np.ndarray
     momentum: np.ndarray
-    whole: np.ndarray
+    completes_step: np.ndarray
     on_path: np.ndarray
     batches: np.ndarray
     length: np.ndarray
@@ -51,7 +51,7 @@ class Schedule:
 
     rates: np.ndarray
     momentum: np.ndarray
-    whole: np.ndarray
+    completes_step: np.ndarray
     on_path: np.ndarray
     eval_steps: dict[int, float]
     max_curvature: float
@@ -68,7 +68,7 @@ class Schedule:
             self,
             rates=rates,
             momentum=np.zeros(n),
-            whole=whole,
+            completes_step=whole,
             on_path=whole,
             eval_steps=eval_steps,
         )
@@ -90,14 +90,14 @@ class Schedule:
         """When to look at the curvature: often while it moves fast, and at every mark."""
         if math.isinf(self.max_curvature):
             return []
-        steps, whole = [0], np.flatnonzero(self.whole)
+        steps, whole = [0], np.flatnonzero(self.completes_step)
         for mark in self.eval_steps:
             while steps[-1] < mark:
                 due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
                 steps.append(int(whole[np.searchsorted(whole, due)]))
         return steps
 
-    def spans(self) -> Iterator[tuple[int, int]]:
+    def block_ranges(self) -> Iterator[tuple[int, int]]:
         """The first and the last step of blocks that lead through every mark."""
         step = 0
         for mark in self.eval_steps:
@@ -118,7 +118,7 @@ class Schedule:
         return Block(
             padded(self.rates[start:stop].astype(dtype)),
             padded(self.momentum[start:stop].astype(dtype)),
-            padded(self.whole[start : stop + 1]),
+            padded(self.completes_step[start : stop + 1]),
             padded(self.on_path[start : stop + 1]),
             padded(self.rows(start, stop)),
             np.asarray(stop - start, np.int32),

@@ -168,6 +168,12 @@ class TrainingSetup:
         return requested
 
 
+def is_timed(settings: config.Settings) -> bool:
+    """Returns whether a run with these settings is measured at times τ, and not at steps."""
+    recipe = Recipe.from_config(settings.finite, center=False)
+    return _eval_times(settings, _model(settings.model), recipe).timed
+
+
 def _model(settings: config.ModelSettings) -> Model:
     layered = Layered.from_config(settings)
     if settings.module is None:

@@ -97,7 +97,7 @@ class Gram:
 
     @property
     def _is_held(self) -> bool:
-        return (self.digest, job.sharing()) in _held
+        return (self.digest, job.available_processes()) in _held
 
     @property
     def _dtype(self) -> np.dtype:
@@ -175,8 +175,8 @@ def _build(
 ) -> int:
     _held.clear()
     own = share.dealt(blocks.layout(source.formula, len(x)), part)
-    _held[name, part.of] = Share(source, x, own, dtype, homes.at_hand(rooms[part.number]))
-    return _held[name, part.of].nbytes
+    _held[name, part.size] = Share(source, x, own, dtype, homes.at_hand(rooms[part.rank]))
+    return _held[name, part.size].nbytes
 
 
 def _times(part: job.Part, vectors: np.ndarray) -> np.ndarray:

@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 
 def dealt(layout: Sequence[Patch], part: job.Part) -> list[Patch]:
     """That part's blocks. Each, from the largest down, goes to whichever has the least so far."""
-    loads, own = np.zeros(part.of), []
+    loads, own = np.zeros(part.size), []
     for block in sorted(layout, key=lambda block: -np.prod(block.shape)):
-        if (taker := loads.argmin()) == part.number:
+        if (taker := loads.argmin()) == part.rank:
             own.append(block)
         loads[taker] += np.prod(block.shape)
     return own
