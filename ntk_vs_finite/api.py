@@ -25,8 +25,8 @@ from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.report import contents
-from ntk_vs_finite.report.results import Focus, Results
+from ntk_vs_finite.report.runs import contents
+from ntk_vs_finite.report.runs.view import Focus, RunView
 from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.store.folder import Folder
 
@@ -179,8 +179,8 @@ class Run:
         return self._restorer.member(record, index, step)
 
     @functools.cached_property
-    def _results(self) -> Results:
-        return Results(Conclusions.read(self._plan.limits, self._folder))
+    def _results(self) -> RunView:
+        return RunView(Conclusions.read(self._plan.limits, self._folder))
 
     @functools.cached_property
     def _restorer(self) -> Restorer:

@@ -18,7 +18,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import grid, identity, restore
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.report import terminal
+from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import compatibility, record, root_logger
 from ntk_vs_finite.store.disk_cache import DiskCache
@@ -219,7 +219,7 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
 def _forecast(plan: Plan, folder: Folder, data: Dataset) -> str:
     found = forecast.table(plan.limits.problem, data.canonical())
     folder.write_table("forecast", found)
-    return terminal.of_forecast(found, plan.settings.report.tolerance)
+    return terminal.forecast_summary(found, plan.settings.report.tolerance)
 
 
 def _report(plan: Plan, folder: Folder) -> str | None:

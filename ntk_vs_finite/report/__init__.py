@@ -11,8 +11,9 @@ import jinja2
 
 from ntk_vs_finite.analysis import regimes
 from ntk_vs_finite.analysis.conclusions import Conclusions
-from ntk_vs_finite.report import contents, sheet, terminal, words
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report import sheet
+from ntk_vs_finite.report.runs import contents, terminal, words
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.store.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ Shown = dict[str, Any]  # An `Entry`, with its `png`.
 
 def write(conclusions: Conclusions, folder: Folder) -> str:
     """Writes `figures/` and `report.html`. Returns the terminal's last lines."""
-    results, notes = Results(conclusions), conclusions.notes
+    results, notes = RunView(conclusions), conclusions.notes
     for note in notes:
         log.warning(note)
     files: dict[str, bytes] = {}
@@ -42,11 +43,11 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
     )
     ours = (f"{name}.{suffix}" for name in contents.NAMES for suffix in sheet.SUFFIXES)
     folder.write_report(page, files, stale=ours)
-    return f"\n{terminal.of_run(results)}\n\nReport: {folder.report}"
+    return f"\n{terminal.run_summary(results)}\n\nReport: {folder.report}"
 
 
 def _page(
-    results: Results,
+    results: RunView,
     lead: Shown | None,
     folded: Iterable[Shown],
     notes: list[str],
@@ -81,7 +82,7 @@ def _page(
     )
 
 
-def _leads(results: Results) -> tuple[str, ...]:
+def _leads(results: RunView) -> tuple[str, ...]:
     """The figure for the first screen is the first of these that the run has."""
     if set(results.conclusions.regimes.regime) & {regimes.DIVERGING, regimes.FROZEN}:
         return ("coordinate_check", "loss")

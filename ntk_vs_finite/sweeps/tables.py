@@ -11,8 +11,8 @@ import pandas as pd
 from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.analysis.rows import COLUMNS
 from ntk_vs_finite.api import Run
-from ntk_vs_finite.report import words
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.runs import words
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.store.folder import DataSummary
 from ntk_vs_finite.sweeps import averaging, keys
 from ntk_vs_finite.sweeps.folder import SweepFolder
@@ -98,7 +98,7 @@ class Tables:
     def _verdicts(self, point: Point) -> Iterator[dict[str, Any]]:
         """Those that the run's own page leads with."""
         run = self.folder.run(point)
-        results = Results(Conclusions.read(point.plan.as_trained(run).limits, run))
+        results = RunView(Conclusions.read(point.plan.as_trained(run).limits, run))
         for variance in results.variances:
             row = {"weight_variance": variance or None}
             row["regime"] = next(

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 
 from ntk_vs_finite.analysis.laws import Law
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 _REACH = 64  # The axis goes on to a width needed of up to so many times the widest.
 
 
-def against_width(results: Results, quantity: str, onto: style.Onto = ()) -> Figure:
+def against_width(results: RunView, quantity: str, onto: style.Onto = ()) -> Figure:
     keys = results.keys(quantity)
     figure, axes = style.panels(len(results.variances), len(keys), onto)
     for variance, row in zip(results.variances, axes, strict=True):
@@ -45,7 +45,7 @@ def _widths_to(needed: float, widths: list[int]) -> list[int]:
     return [*widths, *(widths[-1] * 2**i for i in range(1, doublings + 1))]
 
 
-def _draw_gaps(ax: Axes, results: Results, gaps: pd.DataFrame, last: float) -> None:
+def _draw_gaps(ax: Axes, results: RunView, gaps: pd.DataFrame, last: float) -> None:
     """At the last time and at two earlier ones. A hollow marker is within two errors of zero."""
     taus = sorted(set(gaps.time[(gaps.time > 0) & (gaps.time <= last)]))[::-1]
     taus = taus[:: max(1, len(taus) // 3)][:3][::-1]
@@ -82,7 +82,7 @@ def _draw_verdict(ax: Axes, verdict: Any, widths: list[int], tolerance: float) -
 
 
 def _draw_forecast(
-    ax: Axes, results: Results, key: Key, variance: float, widths: list[int]
+    ax: Axes, results: RunView, key: Key, variance: float, widths: list[int]
 ) -> None:
     rows = results.at(results.conclusions.forecast, variance)
     if key.quantity != "output_rms" or rows.empty:

@@ -26,7 +26,7 @@ class Focus(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Results:
+class RunView:
     """Here a missing width, layer or weight variance is 0, so that each can be a key."""
 
     conclusions: Conclusions

@@ -4,14 +4,15 @@ import math
 
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.report import curves, style
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report import style
+from ntk_vs_finite.report.runs import curves
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 
 _BITS = 1 / math.log(2)
 
 
-def information_flow(results: Results, onto: style.Onto = ()) -> Figure:
+def information_flow(results: RunView, onto: style.Onto = ()) -> Figure:
     """Their figure 4, for every width, at the first weight variance."""
     keys = [Key("loss"), *results.keys("gibbs_i_xbar_t")[:2]]
     keys += [Key("i_xbar_yhat"), Key("i_y_yhat"), Key("i_sw_estimate")]
@@ -25,7 +26,7 @@ def information_flow(results: Results, onto: style.Onto = ()) -> Figure:
     return style.legend(figure)
 
 
-def generalisation(results: Results, onto: style.Onto = ()) -> Figure:
+def generalisation(results: RunView, onto: style.Onto = ()) -> Figure:
     """Their figure 5: the measured gap with its estimate, then I(S;W), then any Langevin bounds."""
     variance, bounded = results.variances[0], "gen_bound_negrea" in results.quantities
     figure, [row] = style.panels(1, 3 if bounded else 2, onto)

@@ -7,7 +7,7 @@ from ntk_vs_finite.analysis import regimes
 from ntk_vs_finite.analysis.trends import Exponent
 from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
-from ntk_vs_finite.report.results import Results, place
+from ntk_vs_finite.report.runs.view import RunView, place
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
 _REGIMES = {
@@ -23,7 +23,7 @@ _REGIMES = {
 _DISTANCES = (Key("probability_rms", "test"), Key("output_rms", "test"))
 
 
-def setting(results: Results) -> str:
+def setting(results: RunView) -> str:
     """What was trained on what."""
     data, run = results.data, results.run
     task = f"Data: {data.name}, {data.train_size:,} training and {data.test_size:,} test points"
@@ -46,7 +46,7 @@ def setting(results: Results) -> str:
     )
 
 
-def regime(results: Results, variance: float) -> tuple[str, str] | None:
+def regime(results: RunView, variance: float) -> tuple[str, str] | None:
     """The regime in a sentence, and the evidence for it. None with fewer than three widths."""
     for row in results.at(results.conclusions.regimes, variance).itertuples():
         these = results.if_swept("At a weight variance σw² of {:g} these", variance) or "These"
@@ -54,7 +54,7 @@ def regime(results: Results, variance: float) -> tuple[str, str] | None:
     return None
 
 
-def lead(results: Results, variance: float) -> tuple[Key, Any] | None:
+def lead(results: RunView, variance: float) -> tuple[Key, Any] | None:
     """The verdict to quote: that of the outputs or, if only the loss names a width, its."""
     found = results.verdicts_at(variance)
     leads = [(key, found[key]) for key in _DISTANCES if key in found][:1]
@@ -63,12 +63,12 @@ def lead(results: Results, variance: float) -> tuple[Key, Any] | None:
     return min(leads, key=lambda lead: math.isnan(lead[1].width_needed), default=None)
 
 
-def at_verdict(results: Results, variance: float) -> str:
+def at_verdict(results: RunView, variance: float) -> str:
     time = results.when(results.last_time(variance))
     return f"At {time}" + results.if_swept(" and σw² = {:g}", variance)
 
 
-def headline(results: Results, variance: float) -> str | None:
+def headline(results: RunView, variance: float) -> str | None:
     if (found := lead(results, variance)) is None:
         return None
     (key, row), share = found, f"{100 * results.tolerance:g}%"
@@ -94,7 +94,7 @@ def headline(results: Results, variance: float) -> str | None:
     )
 
 
-def progress(results: Results, variance: float) -> str:
+def progress(results: RunView, variance: float) -> str:
     """How far training had got at the time of the verdict, or else at its last measurement."""
     time = results.last_time(variance)
     for width in results.widths[::-1]:
@@ -121,7 +121,7 @@ def progress(results: Results, variance: float) -> str:
     return f"{text}: {way} of the way to where it would end."
 
 
-def verdict_rows(results: Results, variance: float) -> list[dict[str, str]]:
+def verdict_rows(results: RunView, variance: float) -> list[dict[str, str]]:
     """For the table of every quantity."""
     rows = []
     for key, row in results.verdicts_at(variance).items():

@@ -9,8 +9,15 @@ from matplotlib.figure import Figure
 
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.limits import Role, extrapolation
-from ntk_vs_finite.report import coordinates, curves, gaps, lan_barner, modes, shwartz_ziv_alemi
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.runs import (
+    coordinates,
+    curves,
+    gaps,
+    lan_barner,
+    modes,
+    shwartz_ziv_alemi,
+)
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 
 _ERRORS = "standard error"
@@ -56,7 +63,7 @@ class Entry(NamedTuple):
     caption: str
 
 
-def entries(results: Results) -> Iterator[Entry]:
+def entries(results: RunView) -> Iterator[Entry]:
     for topic, beginnings in _TOPICS.items():
         if topic == _REGIME and coordinates.has_figure(results):
             yield _coordinate_check(results)
@@ -80,7 +87,7 @@ def entries(results: Results) -> Iterator[Entry]:
         yield from _lan_barner(results)
 
 
-def named(results: Results, name: str) -> Entry:
+def named(results: RunView, name: str) -> Entry:
     found = {entry.name: entry for entry in entries(results)}
     if name not in found:
         raise UserError(f"This run has no figure {name!r}. It has {', '.join(found)}.")
@@ -95,7 +102,7 @@ def named(results: Results, name: str) -> Entry:
     return found[name]
 
 
-def _coordinate_check(results: Results) -> Entry:
+def _coordinate_check(results: RunView) -> Entry:
     caption = (
         "How far the outputs and each hidden layer have moved after the first updates at the whole "
         "learning rate, with the exponent of width and its 95% interval. Level lines mean that "
@@ -106,7 +113,7 @@ def _coordinate_check(results: Results) -> Entry:
     )
 
 
-def _against_width(results: Results, topic: str, name: str) -> Entry:
+def _against_width(results: RunView, topic: str, name: str) -> Entry:
     what = results.meaning(name) if name in DISTANCES else "The size of its gap."
     caption = [
         what,
@@ -120,7 +127,7 @@ def _against_width(results: Results, topic: str, name: str) -> Entry:
     return Entry(topic, f"gap_{name}", draw, " ".join(caption))
 
 
-def _against_time(results: Results, topic: str, name: str) -> Entry:
+def _against_time(results: RunView, topic: str, name: str) -> Entry:
     ensembles, caption = results.ensembles[name], [results.meaning(name)]
     by_width = bool(ensembles & {"trained", "gap"})
     if "corrected" in ensembles:
@@ -148,7 +155,7 @@ def _against_time(results: Results, topic: str, name: str) -> Entry:
     return Entry(topic, name, draw, " ".join(caption))
 
 
-def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
+def _shwartz_ziv_alemi(results: RunView) -> Iterator[Entry]:
     paper, section = shwartz_ziv_alemi, "Shwartz-Ziv and Alemi (2019)"
     networks = " Markers are real networks, corrected by their twins." if results.widths else ""
     yield Entry(
@@ -176,7 +183,7 @@ def _shwartz_ziv_alemi(results: Results) -> Iterator[Entry]:
     )
 
 
-def _lan_barner(results: Results) -> Iterator[Entry]:
+def _lan_barner(results: RunView) -> Iterator[Entry]:
     section = "Lan and Barner (2021)"
     at = results.if_swept(", at σw² = {:g}", results.variances[0])
     bands = f" Bands are ±1 {_ERRORS}." if results.widths else ""

@@ -4,8 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ntk_vs_finite.report import numbers, words
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report import numbers
+from ntk_vs_finite.report.runs import words
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import Key
 
 _SHOWN = (
@@ -20,7 +21,7 @@ _SHOWN = (
 )
 
 
-def of_run(results: Results) -> str:
+def run_summary(results: RunView) -> str:
     """The gaps by width or, where there are none, the last values."""
     blocks, limits = [words.setting(results)], {}
     for variance in results.variances:
@@ -43,7 +44,7 @@ def of_run(results: Results) -> str:
     return "\n\n".join(blocks)
 
 
-def of_forecast(forecast: pd.DataFrame, tolerance: float) -> str:
+def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
     shown = pd.DataFrame(
         {
             "σw²": f"{row.weight_variance:g}",
@@ -62,7 +63,7 @@ def of_forecast(forecast: pd.DataFrame, tolerance: float) -> str:
 
 
 def _cells(
-    results: Results, ensemble: str, variance: float, width: int, time: float | None = None
+    results: RunView, ensemble: str, variance: float, width: int, time: float | None = None
 ) -> dict[str, str]:
     cells = {}
     for key in _SHOWN:

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.runs.view import RunView
 
 _TIMES = 5
 
 
-def figure(results: Results, onto: style.Onto = ()) -> Figure:
+def figure(results: RunView, onto: style.Onto = ()) -> Figure:
     """A row for each weight variance, of at most three."""
     assert results.conclusions.modes is not None
     table = results.conclusions.modes.assign(

@@ -6,19 +6,19 @@ from matplotlib.figure import Figure
 
 from ntk_vs_finite.analysis import trends
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report.runs.view import RunView
 
 _LAYERS, _VARIANCES = 4, 3
 
 
-def has_figure(results: Results) -> bool:
+def has_figure(results: RunView) -> bool:
     first = results.conclusions.first_steps
     return (
         bool(results.variances) and first is not None and first.width[first.step > 0].nunique() > 1
     )
 
 
-def figure(results: Results, onto: style.Onto = ()) -> Figure:
+def figure(results: RunView, onto: style.Onto = ()) -> Figure:
     """A panel for each update. Each curve's label has its exponent."""
     assert results.conclusions.first_steps is not None
     moved = results.conclusions.first_steps.query("quantity in ('feature_drift', 'output_move')")

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from ntk_vs_finite.limits import Role
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.results import Results, place
+from ntk_vs_finite.report.runs.view import RunView, place
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 
 _OUTSIDE: dict[str, Any] = {
@@ -22,7 +22,7 @@ _OUTSIDE: dict[str, Any] = {
 _CONTRAST_COLORS = ("tab:red", "tab:orange", "tab:pink")
 
 
-def against_time(results: Results, quantity: str, onto: style.Onto = ()) -> Figure:
+def against_time(results: RunView, quantity: str, onto: style.Onto = ()) -> Figure:
     """A row for each weight variance where networks were trained; else all in the one row."""
     keys = results.keys(quantity)
     if quantity == "gen_estimate":  # It is never shown without the gap that it estimates.
@@ -54,7 +54,7 @@ def against_time(results: Results, quantity: str, onto: style.Onto = ()) -> Figu
 
 
 def draw_widths(
-    ax: Axes, results: Results, key: Key, variance: float, scale: float = 1.0, **line: Any
+    ax: Axes, results: RunView, key: Key, variance: float, scale: float = 1.0, **line: Any
 ) -> None:
     """Each width in its colour, and the limit in black."""
     for width, color in style.ramp(results.widths).items():
@@ -86,7 +86,7 @@ def _draw_at_infinity(ax: Axes, value: float, color: str, label: str) -> None:
     ax.autoscale_view(scalex=False)
 
 
-def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
+def _draw_stability(ax: Axes, results: RunView, variance: float) -> None:
     """The sharpness up to which steps are stable, wherever a network came near it."""
     if results.conclusions.training is None:
         return
@@ -100,7 +100,7 @@ def _draw_stability(ax: Axes, results: Results, variance: float) -> None:
             ax.plot(ends, [edge] * 2, "--", color=color, linewidth=0.9, label="stable limit")
 
 
-def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
+def draw_variances(ax: Axes, results: RunView, key: Key, **line: Any) -> None:
     """The limit at each weight variance."""
     for variance, color in variance_colors(results).items():
         if (series := results.limit_series(key, variance)) is not None:
@@ -109,6 +109,6 @@ def draw_variances(ax: Axes, results: Results, key: Key, **line: Any) -> None:
             )
 
 
-def variance_colors(results: Results) -> dict[float, Any]:
+def variance_colors(results: RunView) -> dict[float, Any]:
     variances = results.variances
     return style.ramp(variances, "plasma") if len(variances) > 1 else {variances[0]: "black"}

@@ -9,14 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.estimators import decoders
-from ntk_vs_finite.report import curves, style
-from ntk_vs_finite.report.results import Results
+from ntk_vs_finite.report import style
+from ntk_vs_finite.report.runs import curves
+from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import Key
 
 _I_ZX, _TEST_LOSS = Key("i_zx_lower", "test"), Key("loss", "test")
 
 
-def loss(results: Results, onto: style.Onto = ()) -> Figure:
+def loss(results: RunView, onto: style.Onto = ()) -> Figure:
     """Their figure 1, and the top of figure 3."""
     figure, [[ax]] = style.panels(1, 1, onto)
     curves.draw_variances(ax, results, _TEST_LOSS)
@@ -30,7 +31,7 @@ def loss(results: Results, onto: style.Onto = ()) -> Figure:
     return _legend(figure, ax, results)
 
 
-def information_plane(results: Results, onto: style.Onto = ()) -> Figure:
+def information_plane(results: RunView, onto: style.Onto = ()) -> Figure:
     """Their figure 2, and the bottom of figure 3: one panel for each decoder."""
     names = [name for name in ("i_zy_fitted", "i_zy_lower") if name in results.quantities]
     figure, [row] = style.panels(1, len(names), onto)
@@ -52,11 +53,11 @@ def information_plane(results: Results, onto: style.Onto = ()) -> Figure:
     return _legend(figure, row[-1], results)
 
 
-def four_panel_variance(results: Results) -> float:
+def four_panel_variance(results: RunView) -> float:
     return min(results.variances, key=lambda variance: abs(np.log(variance / 0.25)))
 
 
-def four_panels(results: Results, onto: style.Onto = ()) -> Figure:
+def four_panels(results: RunView, onto: style.Onto = ()) -> Figure:
     """Their figure 4. A dotted line marks the least test loss, if the loss rises after it."""
     variance = four_panel_variance(results)
     keys = (_I_ZX, Key("i_theta_d_estimate"), Key("i_theta_d_rate"), _TEST_LOSS)
@@ -76,7 +77,7 @@ def four_panels(results: Results, onto: style.Onto = ()) -> Figure:
     return style.legend(figure)
 
 
-def _markers(results: Results) -> Iterator[tuple[int, dict[str, Any]]]:
+def _markers(results: RunView) -> Iterator[tuple[int, dict[str, Any]]]:
     """Markers tell the widths apart. So do colours, unless they stand for σw²."""
     shapes = zip(style.ramp(results.widths).items(), itertools.cycle("v^soDph"))
     for (width, color), shape in shapes:
@@ -84,13 +85,13 @@ def _markers(results: Results) -> Iterator[tuple[int, dict[str, Any]]]:
         yield width, {"marker": shape, "markersize": 3.5, "linestyle": "none", "color": color}
 
 
-def _networks(results: Results) -> Iterator[tuple[float, int, dict[str, Any]]]:
+def _networks(results: RunView) -> Iterator[tuple[float, int, dict[str, Any]]]:
     for variance, color in curves.variance_colors(results).items():
         for width, marks in _markers(results):
             yield variance, width, marks | ({"color": color} if len(results.variances) > 1 else {})
 
 
-def _legend(figure: Figure, ax: Axes, results: Results) -> Figure:
+def _legend(figure: Figure, ax: Axes, results: RunView) -> Figure:
     for width, marks in _markers(results):
         ax.plot([], [], label=f"width {width}", **marks)
     return style.legend(figure)
