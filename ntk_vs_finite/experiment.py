@@ -15,7 +15,7 @@ from ntk_vs_finite.analysis import forecast, table
 from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.finite import grid, identity, restore
+from ntk_vs_finite.finite import identity, restore, train_widths
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
@@ -195,8 +195,8 @@ def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
     job.on_first(write)
 
 
-def _train(plan: Plan, folder: Folder, data: Dataset, curvatures: grid.Curvatures) -> None:
-    grid.train(plan.setup, data.canonical(), folder, curvatures)
+def _train(plan: Plan, folder: Folder, data: Dataset, curvatures: train_widths.Curvatures) -> None:
+    train_widths.train(plan.setup, data.canonical(), folder, curvatures)
     job.on_first(lambda: record.check_readable(plan.setup, folder))
 
 

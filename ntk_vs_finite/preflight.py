@@ -11,8 +11,8 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite import memory as device_memory
 from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.grid import Curvatures
 from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.finite.train_widths import Curvatures
 from ntk_vs_finite.infinite import memory as host_memory
 from ntk_vs_finite.infinite import progress, solvers
 from ntk_vs_finite.infinite.kernels import Kernel

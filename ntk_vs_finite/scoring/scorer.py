@@ -37,6 +37,11 @@ class Scorer:
     recipe: Recipe
     seed: int
 
+    @functools.cached_property
+    def _predicted(self) -> Dataset:
+        """The data with a row for each prediction, as the stored outputs have."""
+        return self.recipe.task.by_prediction(self.data)
+
     def of_limit(
         self, times: Iterable[Moments | NetworkSample], constants: Estimates
     ) -> Iterator[Estimates]:
@@ -47,7 +52,7 @@ class Scorer:
                 continue
             if ensemble.outputs is not outputs:
                 outputs = ensemble.outputs
-                view = GaussianOutputs(self.data, self.seed, outputs, ensemble.untrained)
+                view = GaussianOutputs(self._predicted, self.seed, outputs, ensemble.untrained)
                 scored = sampled.with_errors(quantities.score(view), view, ensemble.replicates)
             totals = {Key(name): value for name, value in ensemble.totals.items()}
             yield self._with_derived(scored | totals | constants)
@@ -81,14 +86,14 @@ class Scorer:
         """`∂loss/∂z` at each of the `(networks, N, k)` training outputs."""
         objective = self.recipe.objective
         with on_host():
-            targets = objective.targets(self.data, self.data.train)
+            targets = objective.targets(self._predicted, self._predicted.train)
             return np.asarray(_gradients(objective, outputs, targets))
 
     def training_loss(self, outputs: np.ndarray) -> float:
         """The mean over `(networks, N, k)` training outputs."""
         objective = self.recipe.objective
         with on_host():
-            targets = objective.targets(self.data, self.data.train)
+            targets = objective.targets(self._predicted, self._predicted.train)
             return float(np.mean(np.asarray(_losses(objective, outputs, targets))))
 
     def _with_derived(self, found: Estimates) -> Estimates:
@@ -119,28 +124,30 @@ class Scorer:
         def as_gaussian(kept: Kept) -> Estimates:
             z = {split: gaussian.from_members(now[split][kept], scale[split]) for split in SPLITS}
             untrained = gaussian.from_members(start["test"][kept])
-            return quantities.score(GaussianOutputs(self.data, self.seed, z, untrained))
+            return quantities.score(GaussianOutputs(self._predicted, self.seed, z, untrained))
 
         return as_gaussian
 
     def _usual_variance(self, start: Measurement, split: str) -> np.ndarray:
         """At each point. Far below it a variance is rounding."""
         if self.recipe.center or split not in start:
-            return np.full(len(self.data.split(split)), np.square(self.data.train.y).mean())
+            return np.full(
+                len(self._predicted.split(split)), np.square(self._predicted.train.y).mean()
+            )
         return start[split].var(0).mean(-1)
 
     def _as_classifiers(self, now: Measurement, scale: np.ndarray) -> Callable[[Kept], Estimates]:
         """Under an objective that is no Gaussian likelihood, each network is scored by itself."""
         objective, each = self.recipe.objective, self._one_by_one(now)
         log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
-        rows = evenly_spaced(len(self.data.test), I_ZX_POINTS)
+        rows = evenly_spaced(len(self._predicted.test), I_ZX_POINTS)
         identified = objective.identified(now["test"][:, rows])
 
         def score(kept: Kept) -> Estimates:
             found = {key: Estimate(float(values[kept].mean())) for key, values in each.items()}
             for split in SPLITS:
                 if (own := log_probs[split]) is not None:
-                    found |= _of_mean_chances(own[kept], self.data, split)
+                    found |= _of_mean_chances(own[kept], self._predicted, split)
             bounds = mixture.i_zx(gaussian.from_members(identified[kept], scale[rows]), self.seed)
             keys = (Key("i_zx_lower", "test"), Key("i_zx_upper", "test"))
             return quantities.with_gen_gap(found | dict(zip(keys, bounds, strict=True)))
@@ -150,15 +157,15 @@ class Scorer:
     def _one_by_one(self, now: Measurement) -> dict[Key, np.ndarray]:
         objective, each = self.recipe.objective, {}
         for name in SPLITS:
-            split = self.data.split(name)
+            split = self._predicted.split(name)
             with on_host():
-                targets = objective.targets(self.data, split)
+                targets = objective.targets(self._predicted, split)
                 each[Key("loss", name)] = np.asarray(_losses(objective, now[name], targets))
             if split.labels is not None:
                 named = decoders.logits(now[name]).argmax(-1)
                 each[Key("accuracy", name)] = (named == split.labels).mean(1)
         if (log_probs := objective.log_probs(now["train"])) is not None:
-            classes = self.data.one_hot(self.data.train)
+            classes = self._predicted.one_hot(self._predicted.train)
             i_x, i_y = np.transpose([gibbs.from_probs(np.exp(own), classes) for own in log_probs])
             each |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
         return each

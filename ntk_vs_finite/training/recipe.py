@@ -13,6 +13,7 @@ from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
 from ntk_vs_finite.training.optimizers import Optimizer, introspection
 from ntk_vs_finite.training.schedule import Schedule
+from ntk_vs_finite.training.task import OnePrediction, Task
 
 PATH_POINTS = 4096
 
@@ -33,6 +34,7 @@ class Recipe:
     ridge: float = 0.0
     weight_decay: float = 0.0
     center: bool = False
+    task: Task = OnePrediction()
 
     @classmethod
     def from_config(cls, settings: config.FiniteSettings, center: bool) -> Self:

@@ -7,7 +7,7 @@ import pytest
 from support import KEPT, SMALL, assert_same_table, contents, run
 
 from ntk_vs_finite import UserError
-from ntk_vs_finite.finite import grid, memory, trainer
+from ntk_vs_finite.finite import memory, train_widths, trainer
 from ntk_vs_finite.store.widths import Stop
 
 
@@ -56,7 +56,7 @@ def test_more_members_train_only_the_new_ones(eleven, copy, updates):
 def test_a_partial_group_stays_partial_through_a_kill(eleven, tmp_path, monkeypatch):
     in_fours(SMALL | {"finite.members": 7}, tmp_path, mode="train")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(grid, "train", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(train_widths, "train", mock.Mock(side_effect=KeyboardInterrupt))
         run(SMALL | {"finite.members": 9}, tmp_path)
     grown = in_fours(SMALL | {"finite.members": 11}, tmp_path)
     assert groups(tmp_path) == [0, 4, 7]

@@ -13,7 +13,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated, UserError
-from ntk_vs_finite.finite import identity, lanes, trainer
+from ntk_vs_finite.finite import identity, threads, trainer
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.monitor import Monitor, monitoring
@@ -32,7 +32,7 @@ Curvatures = Mapping[tuple[float, values.Width], float]
 
 def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
     devices = Devices.from_devices(jax.devices())
-    at_once, widths = lanes.count(setup, data, devices), setup.finite.widths
+    at_once, widths = threads.count(setup, data, devices), setup.finite.widths
     if at_once > 1:  # The widest takes longest, and its arithmetic goes well beside compilation.
         widths = (widths[-1], *widths[:-1])
     with monitoring(run.tensorboard) as monitor:
@@ -49,7 +49,7 @@ def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatur
                 first = first.at(header.learning_rate).following(record.schedule)
                 yield functools.partial(_train_width, record, first, monitor)
 
-        lanes.run(tasks(), at_once, monitor.terminate)
+        threads.run(tasks(), at_once, monitor.terminate)
 
 
 def _header(

@@ -13,7 +13,7 @@ from support import SMALL, assert_same_table, run, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.errors import Terminated, UserError
-from ntk_vs_finite.finite import lanes
+from ntk_vs_finite.finite import threads
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.trainer import Trainer
 
@@ -24,14 +24,14 @@ TWO = SMALL | {"finite.widths": (8, 16), "model.depth": 1}
 
 def count(keys):
     given = training_setup(keys)
-    return lanes.count(
+    return threads.count(
         given, data_lib.load(settings(keys).data), Devices.from_devices(jax.devices())
     )
 
 
 @pytest.fixture(scope="module")
 def in_turn(tmp_path_factory, without_sharpness):
-    with mock.patch.object(lanes, "count", return_value=1):
+    with mock.patch.object(threads, "count", return_value=1):
         return run(TWO, tmp_path_factory.mktemp("in_turn")).results
 
 
@@ -89,7 +89,7 @@ def test_a_failure_to_save_does_not_pass_for_an_orderly_end():
 
     never = mock.Mock()
     with pytest.raises(UserError, match="Full"):
-        lanes.run([fails_to_save, mock.Mock(side_effect=Terminated(143)), never], 2, halted.set)
+        threads.run([fails_to_save, mock.Mock(side_effect=Terminated(143)), never], 2, halted.set)
     never.assert_not_called()
 
 
