@@ -23,7 +23,7 @@ def our_moments(points: int, times: int) -> tuple[float, Any]:
     model = Layered.from_config(config.ModelSettings())
 
     def solve() -> np.ndarray:
-        modes = spectrum.decompose(kernels.InfiniteNetwork(model, 1.5), dataset)
+        modes = spectrum.decompose(kernels.AnalyticKernel(model, 1.5), dataset)
         moments = closed_form.moments(modes, modes.test, closed_form.flow(modes, taus))
         return np.array([[z.mean[:, 0] for z in moments], [z.variance for z in moments]])
 

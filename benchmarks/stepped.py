@@ -19,15 +19,15 @@ POINTS, TEST, CLASSES, STEPS = 1000, 500, 10, 500
 
 def problem(networks: int) -> tuple[Any, ...]:
     """The study, its rate, both kernels, the targets, and `(points, networks, k)` starts."""
-    from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+    from ntk_vs_finite.infinite.kernels import AnalyticKernel
     from ntk_vs_finite.plan import Plan
 
     keys = {"finite.objective": "cross_entropy", "finite.steps": STEPS}
     study, rng = Plan.from_config(config.parse({}, keys), config.Rules()), np.random.default_rng(0)
     x = data.load(config.DataSettings(train_size=POINTS, test_size=TEST))
     targets = np.eye(CLASSES)[x.train.x[:, :CLASSES].argmax(1)]
-    network = InfiniteNetwork(study.setup.model, 1.5)
-    ntk, cross = network.train(x.train.x).ntk, network.test(x.test.x, x.train.x).ntk
+    network = AnalyticKernel(study.setup.model, 1.5)
+    ntk, cross = network.on_train(x.train.x).ntk, network.on_test(x.test.x, x.train.x).ntk
     rate = study.setup.step_rule.rate(
         study.setup.recipe.curvature(np.linalg.eigvalsh(ntk)[-1], POINTS, POINTS)
     )

@@ -132,7 +132,7 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
         Plan.from_config(config.parse(given), config.Rules()).model.analytic,
         slow_problem(),
     )
-    top = spectrum.largest_eigenvalue(kernels.InfiniteNetwork(model, 1.0), arrays["train"][0])
+    top = spectrum.largest_eigenvalue(kernels.AnalyticKernel(model, 1.0), arrays["train"][0])
     given["taus"] = (5e4 / top, 1e5 / top)
     with tempfile.TemporaryDirectory() as workdir:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))

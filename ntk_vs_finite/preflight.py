@@ -14,11 +14,11 @@ from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.train_widths import Curvatures
 from ntk_vs_finite.infinite import memory as host_memory
-from ntk_vs_finite.infinite import progress, solvers
+from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
-from ntk_vs_finite.runtime import job
+from ntk_vs_finite.runtime import job, progress
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder

@@ -6,7 +6,7 @@ from support import SMALL, rows, run, value
 
 from ntk_vs_finite import limits
 from ntk_vs_finite.estimators.gaussian import Gaussian
-from ntk_vs_finite.infinite.limit import Moments
+from ntk_vs_finite.infinite.solution import Moments
 
 
 class TargetMean(limits.Limit):

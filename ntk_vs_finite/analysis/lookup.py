@@ -13,7 +13,7 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.infinite import memory, solvers
-from ntk_vs_finite.infinite.limit import Moments, NetworkSample
+from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits import Limit, LimitChoice, LimitInputs, Role
 from ntk_vs_finite.limits.base import FittedOutputs
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
@@ -117,9 +117,9 @@ class Lookup:
         memory.check_kernel(self.data)
         ordered = self._solver.data  # The order in which a costly kernel was cached.
         if checked_split(split) == "train":
-            pair = list(kernel.train(ordered.train.x)[:2])
+            pair = list(kernel.on_train(ordered.train.x)[:2])
         else:
-            pair = list(kernel.test(ordered.test.x, ordered.train.x)[:2])
+            pair = list(kernel.on_test(ordered.test.x, ordered.train.x)[:2])
         back = np.ix_(*(np.argsort(self.data.split(name).order()) for name in (split, "train")))
         return KernelPair(*(pair.pop(0)[back] for _ in KernelPair._fields))
 

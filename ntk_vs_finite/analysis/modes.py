@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.infinite.limit import Moments, NetworkSample
+from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.scoring.scorer import Scorer
 
 _BANDS = 24

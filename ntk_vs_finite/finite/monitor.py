@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, SupportsFloat
 
-import tqdm
 from etils import epath
 
 from ntk_vs_finite.runtime import job
@@ -43,16 +42,6 @@ class Monitor:
     def write(self, name: str, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
         if self.leads:
             self._logs[name].write(step, scalars)
-
-
-@contextlib.contextmanager
-def progress(title: str, step: int, last: int) -> Iterator[tqdm.tqdm]:
-    """A bar on a terminal, gone at the end."""
-    with tqdm.tqdm(desc=title, initial=step, total=last, disable=None, leave=False) as bar:
-        try:
-            yield bar
-        finally:
-            bar.clear()  # Closing one that stands under another leaves the cursor in mid-line.
 
 
 @contextlib.contextmanager

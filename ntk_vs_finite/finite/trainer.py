@@ -11,8 +11,9 @@ import numpy as np
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.finite.monitor import Monitor, progress
+from ntk_vs_finite.finite.monitor import Monitor
 from ntk_vs_finite.runtime import job
+from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import checkpoints, fields
 from ntk_vs_finite.store.widths import Group, Stop
 from ntk_vs_finite.training.schedule import BLOCK, Schedule
@@ -53,7 +54,7 @@ class Trainer:
             self._save(state, 0, eval_steps)
 
         pace, saved_at = 1, time.monotonic()
-        with progress(self.group.title, step, eval_steps[-1]) as bar:
+        with Progress(self.group.title, eval_steps[-1], step) as progress:
             while step < eval_steps[-1]:
                 began = time.monotonic()
                 target = min(events[bisect.bisect_right(events, step)], step + pace)
@@ -72,7 +73,7 @@ class Trainer:
                 if stop or (step in eval_steps and (stop := self._record(state, step))):
                     return stop
                 self.monitor.write(self.group.name, step, scalars)
-                bar.update(step - bar.n)
+                progress.advance(step - progress.done)
 
                 each, waited, terminated = self.ensemble.devices.most(
                     each, time.monotonic() - saved_at, self.monitor.terminated

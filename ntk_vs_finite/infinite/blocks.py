@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from ntk_vs_finite.infinite.formulas import Formula
-from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.runtime.precision import float64_devices
+from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import disk_cache
 
 # A kernel is kept if it takes this long in all, and comes far more slowly than a disk is read.
@@ -19,7 +19,7 @@ KEEP_SECONDS = 10.0
 KEEP_BELOW_BYTES_PER_SECOND = 8e6
 
 
-class Patch(NamedTuple):
+class BlockIndex(NamedTuple):
     """Part of a kernel. One that is `mirrored` lies on the diagonal of a symmetric kernel."""
 
     rows: slice
@@ -31,16 +31,18 @@ class Patch(NamedTuple):
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
 
-def cut(rows: int, columns: int, side: int, symmetric: bool) -> list[Patch]:
+def cut(rows: int, columns: int, side: int, symmetric: bool) -> list[BlockIndex]:
     """Squares that cover a kernel, or the upper triangle of a symmetric one."""
     return [
-        Patch(slice(i, min(i + side, rows)), slice(j, min(j + side, columns)), symmetric and i == j)
+        BlockIndex(
+            slice(i, min(i + side, rows)), slice(j, min(j + side, columns)), symmetric and i == j
+        )
         for i in range(0, rows, side)
         for j in range(i if symmetric else 0, columns, side)
     ]
 
 
-def layout(formula: Formula, rows: int, columns: int | None = None) -> list[Patch]:
+def layout(formula: Formula, rows: int, columns: int | None = None) -> list[BlockIndex]:
     """The blocks between two sets of points, or without `columns` among one set."""
     return cut(rows, columns or rows, formula.size * formula.span, columns is None)
 
@@ -50,11 +52,13 @@ def compute(
     cache: disk_cache.DiskCache,
     x1: np.ndarray,
     x2: np.ndarray,
-    blocks: Sequence[Patch],
-) -> Iterator[tuple[Patch, list[np.ndarray]]]:
+    blocks: Sequence[BlockIndex],
+) -> Iterator[tuple[BlockIndex, list[np.ndarray]]]:
     """Each of those blocks, with an array for each of the formula's fields."""
     tiles = [cut(*block.shape, formula.size, block.mirrored) for block in blocks]
-    meter = Meter(f"The kernel of {len(x1):,} by {len(x2):,} points", sum(map(len, tiles)))
+    meter = Progress(
+        f"The kernel of {len(x1):,} by {len(x2):,} points", sum(map(len, tiles))
+    ).__enter__()
     in_use = cache.in_use()
     for block, own in zip(blocks, tiles, strict=True):
         a, b = x1[block.rows], x2[block.columns]
@@ -65,19 +69,19 @@ def compute(
         began = time.monotonic()
         arrays = _assemble(formula, a.astype(np.float64), b.astype(np.float64), own, meter)
         # The one has the caller's work between blocks in it, and the other may have compiling.
-        pace = min(meter.pace, (time.monotonic() - began) / len(own))
+        pace = min(meter.seconds_per_piece, (time.monotonic() - began) / len(own))
         slow = sum(part.nbytes for part in arrays) < KEEP_BELOW_BYTES_PER_SECOND * pace * len(own)
         if cache.writable and slow and pace * meter.total > KEEP_SECONDS:
             cache.put(_name(formula, block, a, b), arrays)
         yield block, arrays
 
 
-def _name(formula: Formula, block: Patch, a: np.ndarray, b: np.ndarray) -> str:
+def _name(formula: Formula, block: BlockIndex, a: np.ndarray, b: np.ndarray) -> str:
     return disk_cache.digest(formula.digest, block.mirrored, a, b)
 
 
 def _assemble(
-    formula: Formula, a: np.ndarray, b: np.ndarray, tiles: Sequence[Patch], meter: Meter
+    formula: Formula, a: np.ndarray, b: np.ndarray, tiles: Sequence[BlockIndex], meter: Progress
 ) -> list[np.ndarray]:
     """A field with one axis is a diagonal, and follows the rows."""
     whole: list[np.ndarray] = []
@@ -92,12 +96,12 @@ def _assemble(
 
 
 def in_turn(
-    formula: Formula, a: np.ndarray, b: np.ndarray, tiles: Sequence[Patch]
-) -> Iterator[tuple[Patch, list[np.ndarray]]]:
+    formula: Formula, a: np.ndarray, b: np.ndarray, tiles: Sequence[BlockIndex]
+) -> Iterator[tuple[BlockIndex, list[np.ndarray]]]:
     """Over this process's devices. Each works on one tile while the last is handed on."""
-    running: collections.deque[tuple[Patch, tuple[jax.Array, ...]]] = collections.deque()
+    running: collections.deque[tuple[BlockIndex, tuple[jax.Array, ...]]] = collections.deque()
 
-    def collect() -> tuple[Patch, list[np.ndarray]]:
+    def collect() -> tuple[BlockIndex, list[np.ndarray]]:
         tile, parts = running.popleft()
         keep = tuple(map(slice, tile.shape))
         return tile, [np.asarray(part)[keep[: part.ndim]] for part in parts]

@@ -29,7 +29,7 @@ from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite import spectrum
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Params
@@ -64,7 +64,7 @@ class Expansion(NamedTuple):
 
 
 def coefficients(
-    network: InfiniteNetwork,
+    network: AnalyticKernel,
     data: Dataset,
     recipe: Recipe,
     taus: Sequence[float],
@@ -108,12 +108,12 @@ def coefficients(
 
 
 def expand(
-    network: InfiniteNetwork, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
+    network: AnalyticKernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
 ) -> Expansion:
-    train = network.train(data.train.x)
+    train = network.on_train(data.train.x)
     eigenvalues, vectors = spectrum.eigenmodes(train.ntk)
     features = np.concatenate(
-        [vectors * eigenvalues, network.test(test, data.train.x).ntk @ vectors]
+        [vectors * eigenvalues, network.on_test(test, data.train.x).ntk @ vectors]
     )
     y = data.train.y
     start = np.zeros((len(y), 1)) if recipe.center else spectrum.factor(train.nngp)

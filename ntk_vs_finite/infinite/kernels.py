@@ -39,7 +39,7 @@ def distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclasses.dataclass(frozen=True)
-class InfiniteNetwork:
+class AnalyticKernel:
     """One network at infinite width. Where its kernels grow with width, those of `width`.
 
     Kernels that are costly are kept on the `cache`, and taken from there.
@@ -75,12 +75,12 @@ class InfiniteNetwork:
         assert model.analytic is not None
         return getattr(model.analytic.parameterization, f"{field}_by_width")
 
-    def train(self, x: np.ndarray) -> Kernels:
+    def on_train(self, x: np.ndarray) -> Kernels:
         """The kernels among the points `x`. Equal inputs get exactly equal rows."""
         nngp, ntk = self._square(self.model.layers, x, _BOTH)
         return self._checked(Kernels(nngp[0], ntk[0], np.diag(nngp[0]).copy()))
 
-    def test(self, x: np.ndarray, train: np.ndarray) -> Kernels:
+    def on_test(self, x: np.ndarray, train: np.ndarray) -> Kernels:
         first, index = distinct(train)
         formula = self.formula(self.model.layers, (*_BOTH, "cov1"), x, max(len(x), len(first)))
         nngp, ntk = np.empty((2, len(x), len(first)))
@@ -90,7 +90,7 @@ class InfiniteNetwork:
             nngp[at.rows, at.columns], ntk[at.rows, at.columns], variance[at.rows] = block
         return self._checked(Kernels(nngp[:, index], ntk[:, index], variance))
 
-    def hidden(self, x: np.ndarray) -> Iterator[np.ndarray]:
+    def hidden_covariances(self, x: np.ndarray) -> Iterator[np.ndarray]:
         """The covariance of each hidden layer's pre-activations: `(positions, N, N)`."""
         for hidden in self.model.hidden_layers:
             yield self._square(hidden.before, x, ("nngp",))[0]
@@ -173,9 +173,9 @@ class InfiniteNetwork:
         return min(size, 2 ** math.ceil(math.log2(max(points, 32))))
 
 
-Kernel = InfiniteNetwork
+Kernel = AnalyticKernel
 
 
 def choose(model: Model) -> type[Kernel] | None:
     """Returns the class that gives the model's kernels, or None if there is none."""
-    return None if model.analytic is None else InfiniteNetwork
+    return None if model.analytic is None else AnalyticKernel

@@ -124,7 +124,7 @@ def iterative_alternative(data: Dataset) -> str:
     return f"infinite.solver=iterative needs {needed / 1e9:,.1f} GB for all points, and {verdict}."
 
 
-def check_tile(network: kernels.InfiniteNetwork, x: np.ndarray) -> None:
+def check_tile(network: kernels.AnalyticKernel, x: np.ndarray) -> None:
     """Tiles shrink as images grow, but none is smaller than one pair of points."""
     layers = network.model.layers
     size = network.formula(layers, (), x, len(x)).size

@@ -23,10 +23,10 @@ _BLOCK = 2**19  # Entries of the (draws, inputs) table that are held at once.
 
 
 def of_layers(
-    network: kernels.InfiniteNetwork, data: Dataset, seed: int
+    network: kernels.AnalyticKernel, data: Dataset, seed: int
 ) -> Iterator[tuple[estimate.Estimate, ...]]:
     """`information` for each hidden layer."""
-    classes, covariances = data.one_hot(data.train), network.hidden(data.train.x)
+    classes, covariances = data.one_hot(data.train), network.hidden_covariances(data.train.x)
     for number, hidden in enumerate(network.model.hidden_layers, start=1):
         phi = ACTIVATIONS[hidden.activation].function
         yield information(next(covariances), phi, classes, seed + number)

@@ -10,7 +10,7 @@ from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import algebra, spectrum
 from ntk_vs_finite.infinite.kernels import Kernels
-from ntk_vs_finite.infinite.limit import Moments, Outputs
+from ntk_vs_finite.infinite.solution import Moments, Outputs
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ntk_vs_finite.infinite.limit import DIVERGED, Diverges
+from ntk_vs_finite.infinite.solution import DIVERGED, Diverges
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.optimizers import Update
 from ntk_vs_finite.training.recipe import Recipe

@@ -13,11 +13,11 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import memory, neurons, spectrum
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import gram, iterative, many_inputs, variances
 from ntk_vs_finite.infinite.large.long_walk import LongStepped
-from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments
 from ntk_vs_finite.infinite.prior import Prior
+from ntk_vs_finite.infinite.solution import Dynamics, FlowDynamics, Moments
 from ntk_vs_finite.infinite.spectral import Spectral
 from ntk_vs_finite.infinite.stepped import Stepped
 from ntk_vs_finite.models.layered import Layered
@@ -46,24 +46,24 @@ class Solver(abc.ABC):
         """Raises UserError unless this machine can find `largest_eigenvalue`."""
 
     @abc.abstractmethod
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
+    def under_flow(self, network: AnalyticKernel, recipe: Recipe) -> FlowDynamics:
         """For the squared loss, whatever the batches."""
 
     @abc.abstractmethod
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics: ...
+    def step_by_step(self, network: AnalyticKernel, recipe: Recipe) -> Dynamics: ...
 
     @abc.abstractmethod
-    def posterior(self, network: InfiniteNetwork, noise: float) -> Moments | None:
+    def posterior(self, network: AnalyticKernel, noise: float) -> Moments | None:
         """The Bayesian network's. None if it cannot be found."""
 
     @abc.abstractmethod
-    def gibbs(self, network: InfiniteNetwork) -> Iterator[tuple[Estimate, ...]]:
+    def gibbs(self, network: AnalyticKernel) -> Iterator[tuple[Estimate, ...]]:
         """I(X;T), I(Y;T) and their difference, for each hidden layer."""
 
     @abc.abstractmethod
-    def largest_eigenvalue(self, network: InfiniteNetwork) -> float: ...
+    def largest_eigenvalue(self, network: AnalyticKernel) -> float: ...
 
-    def under_steps(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
+    def under_steps(self, network: AnalyticKernel, recipe: Recipe) -> Dynamics:
         return (self.step_by_step if takes_steps(recipe) else self.under_flow)(network, recipe)
 
 
@@ -78,21 +78,21 @@ class Exact(Solver):
         with self._naming_the_alternative():
             memory.check_kernel(self.data)
 
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
+    def under_flow(self, network: AnalyticKernel, recipe: Recipe) -> FlowDynamics:
         return Spectral(network, self.data, recipe, self.seed)
 
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
+    def step_by_step(self, network: AnalyticKernel, recipe: Recipe) -> Dynamics:
         return Stepped(network, self.data, recipe, self.seed)
 
-    def posterior(self, network: InfiniteNetwork, noise: float) -> Moments:
+    def posterior(self, network: AnalyticKernel, noise: float) -> Moments:
         x = self.data.train.x
-        prior = Prior.of(network.train(x), network.test(self.data.test.x, x))
+        prior = Prior.of(network.on_train(x), network.on_test(self.data.test.x, x))
         return prior.posterior(self.data.train.y, noise)
 
-    def gibbs(self, network: InfiniteNetwork) -> Iterator[tuple[Estimate, ...]]:
+    def gibbs(self, network: AnalyticKernel) -> Iterator[tuple[Estimate, ...]]:
         return neurons.of_layers(network, self.data, self.seed)
 
-    def largest_eigenvalue(self, network: InfiniteNetwork) -> float:
+    def largest_eigenvalue(self, network: AnalyticKernel) -> float:
         return spectrum.largest_eigenvalue(network, self.data.train.x)
 
     @contextlib.contextmanager
@@ -112,18 +112,18 @@ class Iterative(Solver):
     def check_curvature(self) -> None:
         memory.check_iterative(self.data)
 
-    def under_flow(self, network: InfiniteNetwork, recipe: Recipe) -> FlowDynamics:
+    def under_flow(self, network: AnalyticKernel, recipe: Recipe) -> FlowDynamics:
         lower = " and i_theta_d_lower" if self.data.noise_variance else ""
         self._note_left_out(f"The table of modes{lower}")
         if not recipe.center:
             self._note_draws()
         return iterative.Iterative(network, self.data, recipe, self.seed, self.notes)
 
-    def step_by_step(self, network: InfiniteNetwork, recipe: Recipe) -> Dynamics:
+    def step_by_step(self, network: AnalyticKernel, recipe: Recipe) -> Dynamics:
         self._note_left_out("The table of modes")
         return LongStepped(network, self.data, recipe, self.seed, self.notes)
 
-    def posterior(self, network: InfiniteNetwork, noise: float) -> Moments | None:
+    def posterior(self, network: AnalyticKernel, noise: float) -> Moments | None:
         if (found := iterative.posterior(network, self.data, noise, self.seed)) is None:
             self.notes.append(
                 f"At σw² = {network.weight_variance:g} the iterative solver has not converged for "
@@ -134,10 +134,10 @@ class Iterative(Solver):
             self._note_draws()
         return found
 
-    def gibbs(self, network: InfiniteNetwork) -> Iterator[tuple[Estimate, ...]]:
+    def gibbs(self, network: AnalyticKernel) -> Iterator[tuple[Estimate, ...]]:
         return many_inputs.of_layers(network, self.data, self.seed)
 
-    def largest_eigenvalue(self, network: InfiniteNetwork) -> float:
+    def largest_eigenvalue(self, network: AnalyticKernel) -> float:
         return iterative.largest_eigenvalue(network, self.data.train.x)
 
     def _note_left_out(self, what: str) -> None:
@@ -196,7 +196,7 @@ def for_analysis(settings: Settings, model: Layered, data: Dataset, notes: list[
     release()  # A kernel that is still held would count as memory in use.
     solver = choose(settings, model, data, notes)
     solver.check_analysis(model)
-    memory.check_tile(InfiniteNetwork(model, 1.0), data.train.x)
+    memory.check_tile(AnalyticKernel(model, 1.0), data.train.x)
     return solver
 
 
@@ -207,7 +207,7 @@ def release() -> None:
 
 def curvature(
     settings: Settings,
-    network: InfiniteNetwork,
+    network: AnalyticKernel,
     data: Dataset,
     recipe: Recipe,
     batches: Batches | None,
@@ -220,7 +220,7 @@ def curvature(
         solver.check_curvature()
         return recipe.curvature(solver.largest_eigenvalue(network), len(x), len(x))
     blocks = (
-        network.train(x[rows]).ntk for rows in np.unique(np.sort(batches.curvature_rows), axis=0)
+        network.on_train(x[rows]).ntk for rows in np.unique(np.sort(batches.curvature_rows), axis=0)
     )
     largest = max(
         linalg.eigvalsh(block, subset_by_index=[len(block) - 1] * 2)[0] for block in blocks

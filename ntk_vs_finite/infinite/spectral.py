@@ -11,8 +11,8 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite import closed_form, paths, spectrum
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import (
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.solution import (
     FlowDynamics,
     Moments,
     NetworkSample,
@@ -25,7 +25,7 @@ from ntk_vs_finite.training.schedule import Schedule
 
 @dataclasses.dataclass(frozen=True)
 class Spectral(FlowDynamics):
-    network: InfiniteNetwork
+    network: AnalyticKernel
     data: Dataset
     recipe: Recipe
     seed: int

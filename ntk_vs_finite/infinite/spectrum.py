@@ -95,9 +95,9 @@ def eigenmodes(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[null:], vectors[:, null:]
 
 
-def decompose(network: kernels.InfiniteNetwork, data: Dataset, ridge: float = 0.0) -> Spectrum:
+def decompose(network: kernels.AnalyticKernel, data: Dataset, ridge: float = 0.0) -> Spectrum:
     x, n = data.train.x, len(data.train)
-    nngp, ntk, variance = network.train(x)
+    nngp, ntk, variance = network.on_train(x)
     trace = float(np.trace(ntk))
     values, basis = eigenmodes(ntk)
     basis /= np.sqrt(values)
@@ -106,7 +106,7 @@ def decompose(network: kernels.InfiniteNetwork, data: Dataset, ridge: float = 0.
     product = algebra.suited_to(max(n, len(data.test))).product
     nngp = product(nngp, basis)
     prior, targets = product(basis.T, nngp), basis.T @ data.train.y
-    cross = network.test(data.test.x, x)
+    cross = network.on_test(data.test.x, x)
     test = ModeKernels(product(cross.ntk, basis), product(cross.nngp, basis), cross.variance)
     basis *= values
     train = ModeKernels(basis, nngp, variance)
@@ -120,10 +120,10 @@ def decompose(network: kernels.InfiniteNetwork, data: Dataset, ridge: float = 0.
     return Spectrum(values, trace, lost, train, test, prior, targets, ridge)
 
 
-def largest_eigenvalue(network: kernels.InfiniteNetwork, x: np.ndarray) -> float:
+def largest_eigenvalue(network: kernels.AnalyticKernel, x: np.ndarray) -> float:
     """`λmax` alone, which is all that training needs."""
     start = np.random.default_rng(0).standard_normal(len(x))
-    return float(sparse_linalg.eigsh(network.train(x).ntk, k=1, which="LA", v0=start)[0][0])
+    return float(sparse_linalg.eigsh(network.on_train(x).ntk, k=1, which="LA", v0=start)[0][0])
 
 
 def factor(covariance: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate, gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import spectrum, walk
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork, Kernels
-from ntk_vs_finite.infinite.limit import (
+from ntk_vs_finite.infinite.kernels import AnalyticKernel, Kernels
+from ntk_vs_finite.infinite.prior import Prior
+from ntk_vs_finite.infinite.solution import (
     DIVERGED,
     Diverges,
     Dynamics,
@@ -21,7 +22,6 @@ from ntk_vs_finite.infinite.limit import (
     Outputs,
     SolverSnapshot,
 )
-from ntk_vs_finite.infinite.prior import Prior
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -56,7 +56,7 @@ def arrived(starts: Outputs, now: walk.Walked, test_moved: np.ndarray) -> Networ
 
 @dataclasses.dataclass(frozen=True)
 class Stepped(Dynamics):
-    network: InfiniteNetwork
+    network: AnalyticKernel
     data: Dataset
     recipe: Recipe
     seed: int
@@ -64,7 +64,10 @@ class Stepped(Dynamics):
     @functools.cached_property
     def kernels(self) -> dict[str, Kernels]:
         x = self.data.train.x
-        return {"train": self.network.train(x), "test": self.network.test(self.data.test.x, x)}
+        return {
+            "train": self.network.on_train(x),
+            "test": self.network.on_test(self.data.test.x, x),
+        }
 
     @property
     def fisher_trace(self) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite.limit import Moments, NetworkSample
+from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring.quantities import Estimates

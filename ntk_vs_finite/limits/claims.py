@@ -31,7 +31,7 @@ def of_start(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
     if solver.problem.kernel is None:
         return
     rows, width = evenly_spaced(z.shape[1], _POINTS), record.folder.width
-    sizes, vectors = np.linalg.eigh(solver.kernel(width).train(solver.data.train.x[rows]).nngp)
+    sizes, vectors = np.linalg.eigh(solver.kernel(width).on_train(solver.data.train.x[rows]).nngp)
     kept = sizes > _RESOLVED * sizes[-1]
     sizes, along = sizes[kept], setup.model.gain(width) * vectors[:, kept].T @ z[:, rows]
     power = np.square(along).mean(2) / sizes  # `(members, modes)`, each of mean 1.

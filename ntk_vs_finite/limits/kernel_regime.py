@@ -10,7 +10,13 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.limit import Diverges, Dynamics, Moments, NetworkSample, SolverSnapshot
+from ntk_vs_finite.infinite.solution import (
+    Diverges,
+    Dynamics,
+    Moments,
+    NetworkSample,
+    SolverSnapshot,
+)
 from ntk_vs_finite.limits import claims
 from ntk_vs_finite.limits.base import (
     Limit,

@@ -9,7 +9,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
-from ntk_vs_finite.infinite.limit import Dynamics, FlowDynamics, Moments
+from ntk_vs_finite.infinite.solution import Dynamics, FlowDynamics, Moments
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.quantities import Estimates, Key

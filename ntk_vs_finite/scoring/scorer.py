@@ -13,7 +13,7 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixture
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite.limit import Moments, NetworkSample
+from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring import quantities, sampled
 from ntk_vs_finite.scoring.outputs import GaussianOutputs

@@ -6,7 +6,7 @@ from support import images, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.data import Dataset, Split
-from ntk_vs_finite.infinite.limit import NetworkSample
+from ntk_vs_finite.infinite.solution import NetworkSample
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
 

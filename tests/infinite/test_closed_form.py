@@ -28,7 +28,7 @@ def test_moments_match_neural_tangents(kind, activation, classes):
     data = data_lib.load(
         settings({}).data, images(14, classes=classes), images(9, classes=classes, seed=1)
     )
-    modes = spectrum.decompose(kernels.InfiniteNetwork(given.model, 1.5), data)
+    modes = spectrum.decompose(kernels.AnalyticKernel(given.model, 1.5), data)
     taus = np.logspace(-2, 6, 40)
 
     context = LayerContext(data.train.x.shape[1:], given.model.widths(1, 1))
@@ -155,7 +155,7 @@ def gaussian(tmp_path_factory):
 
 @pytest.mark.parametrize("tau", TAUS[:2])
 def test_i_theta_d_lower_is_the_information_of_a_gaussian_channel(gaussian, tau):
-    nngp, ntk, _ = kernels.InfiniteNetwork(training_setup({}).model, 1.5).train(
+    nngp, ntk, _ = kernels.AnalyticKernel(training_setup({}).model, 1.5).on_train(
         gaussian.data.train.x
     )
     r = linalg.expm(-tau * ntk)

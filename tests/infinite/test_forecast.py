@@ -10,7 +10,7 @@ from support import SMALL, images, run, settings, training_setup
 from ntk_vs_finite import Dense, UserError
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import forecast
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.runtime.precision import on_host
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
@@ -20,7 +20,7 @@ def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
     keys = SMALL | {"data.train_size": None, "data.test_size": None, "finite.ridge": 0.05}
     given, taus = training_setup(keys), (0.0, 0.3, 5.0, np.inf)
     data = data_lib.load(settings(keys).data, images(12, 2, 3), images(6, 2, 3, seed=1))
-    network, x = InfiniteNetwork(given.model, 1.0), np.concatenate([data.train.x, data.test.x])
+    network, x = AnalyticKernel(given.model, 1.0), np.concatenate([data.train.x, data.test.x])
     expansion = forecast.expand(network, data, data.test.x, given.recipe, taus)
     finite = given.model.network(8, 3, 1.0)
 
@@ -37,7 +37,7 @@ def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():
 
     with on_host():
         ours, z, jacobian = jax.device_get(of_a_network(x.astype(float)))
-    theta = np.kron(network.test(x, data.train.x).ntk, np.eye(3))
+    theta = np.kron(network.on_test(x, data.train.x).ntk, np.eye(3))
     delta = jacobian @ jacobian[:36].T - theta
 
     def flow(kernel, tau):
@@ -56,7 +56,7 @@ def test_many_outputs_are_foretold_as_wide_kernels_give_them():
     given, rng, (n, d, k) = training_setup(keys), np.random.default_rng(0), (8, 8, 64)
     x, y = rng.normal(size=(n, d)), 0.1 * rng.normal(size=(n, k))
     data = data_lib.load(settings(keys).data, (x, y), (x, y))
-    network, gram = InfiniteNetwork(given.model, 1.0), x @ x.T / d
+    network, gram = AnalyticKernel(given.model, 1.0), x @ x.T / d
     [foretold] = forecast.coefficients(network, data, given.recipe, (1.0,), seed=0)["train"]
 
     squares, limit = [], linalg.expm(-2 * gram)

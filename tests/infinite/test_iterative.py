@@ -12,7 +12,7 @@ from support import rows, run, settings, training_setup
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import blocks, formulas, memory, solvers, stepped, walk
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import (
     gram,
     homes,
@@ -45,7 +45,7 @@ KEYS = {
     "finite.max_tau": 0.3,
 }
 DATA = data_lib.load(settings(KEYS).data, **ARRAYS).canonical()
-NETWORK = InfiniteNetwork(training_setup(KEYS).model, 1.5)
+NETWORK = AnalyticKernel(training_setup(KEYS).model, 1.5)
 EXACT, ITERATIVE = solvers.Exact(DATA, 0, []), solvers.Iterative(DATA, 0, [])
 STARTS = {s: RNG.normal(size=(2, len(DATA.split(s)), 3)) for s in ("train", "test")}
 
@@ -53,10 +53,10 @@ STARTS = {s: RNG.normal(size=(2, len(DATA.split(s)), 3)) for s in ("train", "tes
 @pytest.fixture(scope="module", autouse=True)
 def small():
     """Fifteen blocks, some of them ragged, and few draws."""
-    formula = InfiniteNetwork.bulk_formula
+    formula = AnalyticKernel.bulk_formula
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            InfiniteNetwork,
+            AnalyticKernel,
             "bulk_formula",
             lambda *arguments: dataclasses.replace(formula(*arguments), size=36, span=1),
         )
@@ -122,7 +122,7 @@ def test_gibbs_information_needs_only_columns(monkeypatch):
 
 def test_wide_networks_keep_the_bias_of_the_narrow_ones():
     keys = KEYS | {"model.parameterization": "pytorch", "model.bias_variance": 3.0}
-    limit = InfiniteNetwork.of(training_setup(keys).model, 0.1, 2)
+    limit = AnalyticKernel(training_setup(keys).model, 0.1, 2)
     drawn = wide.outputs(limit, DATA, 64, 50, 0)["train"]
     hidden = 0.1 * np.square(DATA.train.x).mean() + 3.0 / 24
     assert np.square(drawn).mean() == pytest.approx(0.1 * hidden / 2 + 3.0 / 2, rel=0.08)
@@ -170,7 +170,7 @@ def test_the_step_size_is_the_exact_solvers():
 def test_shares_make_up_the_kernel_wherever_their_blocks_are(dtype, cheap, monkeypatch):
     monkeypatch.setattr(formulas.FromProducts, "cheap", cheap)
     x, vectors = X[2:162], RNG.normal(size=(160, 2))
-    kernel, source = NETWORK.train(x).ntk, gram.Gram(NETWORK, x, "ntk").source
+    kernel, source = NETWORK.on_train(x).ntk, gram.Gram(NETWORK, x, "ntk").source
     layout, tolerance = blocks.layout(source.formula, 160), {"atol": 1e-5, "rtol": 0}
 
     def half(number, *room):

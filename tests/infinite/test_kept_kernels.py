@@ -19,10 +19,11 @@ import ntk_vs_finite
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite import preflight
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite import arctangent, blocks, memory, progress
+from ntk_vs_finite.infinite import arctangent, blocks, memory
 from ntk_vs_finite.infinite.formulas import Formula
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models.layers import ACTIVATIONS
+from ntk_vs_finite.runtime import progress
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
@@ -35,7 +36,7 @@ def costly(monkeypatch):
     """Every kernel counts as costly, in tiles of one point and so in blocks of eight."""
     monkeypatch.setattr(blocks, "KEEP_SECONDS", 0.0)
     monkeypatch.setattr(blocks, "KEEP_BELOW_BYTES_PER_SECOND", math.inf)
-    monkeypatch.setattr(InfiniteNetwork, "_tile_size", lambda *_: 1)
+    monkeypatch.setattr(AnalyticKernel, "_tile_size", lambda *_: 1)
 
 
 @contextlib.contextmanager
@@ -51,37 +52,37 @@ def counting_tiles(crash_after=math.inf):
 
 
 def network(folder):
-    return InfiniteNetwork(
+    return AnalyticKernel(
         training_setup(SMALL).model, 1.5, cache=DiskCache.in_folder(Folder.at(folder), True)
     )
 
 
 def test_finished_blocks_outlast_a_crash_and_a_damaged_one_is_made_again(costly, tmp_path):
     kept = network(tmp_path)
-    whole = dataclasses.replace(kept, cache=NO_CACHE).train(X)
+    whole = dataclasses.replace(kept, cache=NO_CACHE).on_train(X)
     with counting_tiles(crash_after=36 + 64 + 5), pytest.raises(KeyboardInterrupt):
-        kept.train(X)
+        kept.on_train(X)
     with counting_tiles() as tiles:
-        np.testing.assert_array_equal(kept.train(X).ntk, whole.ntk)
+        np.testing.assert_array_equal(kept.on_train(X).ntk, whole.ntk)
     assert tiles.call_count == 20 * 21 // 2 - 36 - 64
 
     for path in (tmp_path / "kept").iterdir():
         content = bytearray(path.read_bytes())
         content[220] ^= 1
         path.write_bytes(content)
-    np.testing.assert_array_equal(kept.train(X).nngp, whole.nngp)
+    np.testing.assert_array_equal(kept.on_train(X).nngp, whole.nngp)
 
 
 def test_no_other_kernel_takes_those_blocks(costly, tmp_path, monkeypatch):
     def differs_and_is_right(other, x):
-        found = other.train(x).ntk
+        found = other.on_train(x).ntk
         np.testing.assert_array_equal(
-            found, dataclasses.replace(other, cache=NO_CACHE).train(x).ntk
+            found, dataclasses.replace(other, cache=NO_CACHE).on_train(x).ntk
         )
         assert not np.allclose(found, before)
 
     kept, x = network(tmp_path), X[:4]
-    before = kept.train(x).ntk
+    before = kept.on_train(x).ntk
     differs_and_is_right(kept, x[::-1])
     differs_and_is_right(dataclasses.replace(kept, weight_variance=1.6), x)
     monkeypatch.setitem(ACTIVATIONS, "erf", ACTIVATIONS["sin"])  # Other code, of the same name.
@@ -99,7 +100,7 @@ def test_a_run_computes_each_block_once_and_loading_it_writes_nothing(costly, tm
     with counting_tiles() as tiles:
         kernel = found.kernels("test").ntk
     assert not tiles.called
-    direct = InfiniteNetwork(training_setup(SMALL).model, 1.0).test(
+    direct = AnalyticKernel(training_setup(SMALL).model, 1.0).on_test(
         found.data.test.x, found.data.train.x
     )
     np.testing.assert_allclose(kernel, direct.ntk, atol=1e-13)
@@ -126,17 +127,16 @@ def test_a_bucket_keeps_them_too(monkeypatch):
 
 def test_a_cheap_kernel_is_not_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "KEEP_SECONDS", math.inf)
-    monkeypatch.setattr(InfiniteNetwork, "_tile_size", lambda *_: 1)
-    network(tmp_path).train(X)
+    monkeypatch.setattr(AnalyticKernel, "_tile_size", lambda *_: 1)
+    network(tmp_path).on_train(X)
     assert not list(tmp_path.iterdir())
 
 
 def test_long_work_says_early_how_long_it_will_take(monkeypatch, caplog):
     clock = types.SimpleNamespace(monotonic=itertools.count(500, 3).__next__)
     monkeypatch.setattr(progress, "time", clock)
-    meter = progress.Meter("The kernel", 402)
-    meter.skip(200)
-    with caplog.at_level(logging.INFO):
+    with caplog.at_level(logging.INFO), progress.Progress("The kernel", 402) as meter:
+        meter.skip(200)
         for _ in range(10):
             meter.advance()
     assert caplog.messages == ["The kernel: 50% done, about 10 minutes left."]
@@ -146,7 +146,7 @@ def test_images_too_large_for_any_tile_are_refused(monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 1e5)
     with pytest.raises(UserError, match="smallest tile"):
         memory.check_tile(
-            InfiniteNetwork(training_setup({"model.kind": "cnn"}).model, 1.5), images(2)[0]
+            AnalyticKernel(training_setup({"model.kind": "cnn"}).model, 1.5), images(2)[0]
         )
 
 
@@ -164,7 +164,7 @@ def test_the_vectorised_arctangent_is_numpys():
     ids=["from products", "vectorised"],
 )
 def test_the_fast_formulas_give_the_kernel_of_stax(keys):
-    limit, x = InfiniteNetwork.of(training_setup(keys).model, 1.5, 7), images(9, side=3)[0]
+    limit, x = AnalyticKernel(training_setup(keys).model, 1.5, 7), images(9, side=3)[0]
     fast = limit.bulk_formula(limit.model.layers, "ntk", x)
     [(_, found)] = blocks.compute(fast, NO_CACHE, x[:4], x[4:], blocks.layout(fast, 4, 5))
-    np.testing.assert_allclose(found[-1], limit.test(x[:4], x[4:]).ntk, rtol=1e-13)
+    np.testing.assert_allclose(found[-1], limit.on_test(x[:4], x[4:]).ntk, rtol=1e-13)

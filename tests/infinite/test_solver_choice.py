@@ -11,7 +11,7 @@ from support import plan, run
 from ntk_vs_finite import UserError, preflight
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import algebra, memory, solvers, walk
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.runtime import precision
 
 STEPPED = {"finite.steps": (2,), "finite.learning_rate": 0.1, "finite.optimizer": "sgd"}
@@ -92,7 +92,7 @@ def test_the_curvature_comes_from_the_same_solver_on_every_machine(machine, monk
     monkeypatch.setattr(solvers.Exact, "largest_eigenvalue", lambda *_: 1.0)
     monkeypatch.setattr(solvers.Iterative, "largest_eigenvalue", lambda *_: 2.0)
     given, data = problem(40_000)
-    network, found = InfiniteNetwork(given.setup.model, 1.0), set()
+    network, found = AnalyticKernel(given.setup.model, 1.0), set()
     for gigabytes in (8, 2000):
         machine(gigabytes)
         found.add(solvers.curvature(given.settings, network, data, given.setup.recipe, None))
@@ -137,7 +137,7 @@ def test_the_iterative_path_length_ignores_the_signs_of_eigenvectors(monkeypatch
     def path_length():
         solver = solvers.Iterative(data, 0, [])
         [moments] = solver.under_flow(
-            InfiniteNetwork(given.setup.model, 1.0), given.setup.recipe
+            AnalyticKernel(given.setup.model, 1.0), given.setup.recipe
         ).flow([1.0])
         solvers.release()
         return moments.totals["path_length"].value

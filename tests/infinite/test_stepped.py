@@ -13,7 +13,7 @@ from support import SMALL, rows, run, settings, training_setup, value
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.infinite import stepped
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.spectral import Spectral
 from ntk_vs_finite.infinite.stepped import Stepped
 from ntk_vs_finite.models.layers import tangents
@@ -31,7 +31,7 @@ CLASSES = {"data.task": "classification", "data.train_size": None, "data.test_si
 def solvers(keys, **arrays):
     given = training_setup(SMALL | keys)
     data = data_lib.load(settings(SMALL | keys).data, **arrays).canonical()
-    arguments = (InfiniteNetwork(given.model, 1.5), data, given.recipe, 0)
+    arguments = (AnalyticKernel(given.model, 1.5), data, given.recipe, 0)
     return given, Spectral(*arguments), Stepped(*arguments)
 
 

@@ -8,7 +8,7 @@ import socket
 import numpy as np
 
 from ntk_vs_finite.infinite import blocks, kernels, memory
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import homes, share
 from ntk_vs_finite.infinite.large.share import Share
 from ntk_vs_finite.infinite.large.source import Source
@@ -29,7 +29,7 @@ _held: dict[tuple[str, int], Share] = {}
 class Gram:
     """The `field`, `ntk` or `nngp`, among the points `x`. It is computed when first multiplied."""
 
-    network: InfiniteNetwork
+    network: AnalyticKernel
     x: np.ndarray
     field: str
 
@@ -133,7 +133,7 @@ def release() -> None:
 
 
 def source_of(
-    network: InfiniteNetwork, layers: tuple[Layer, ...], field: str, x: np.ndarray
+    network: AnalyticKernel, layers: tuple[Layer, ...], field: str, x: np.ndarray
 ) -> Source:
     """After those layers, for training points `x`."""
     return Source(network.bulk_formula(layers, field, x), field, network.cache)
@@ -143,7 +143,7 @@ def diagonal(source: Source, x: np.ndarray) -> np.ndarray:
     """`(points, ...)`, from the tiles along the diagonal."""
     size = source.formula.size
     edges = [slice(i, min(i + size, len(x))) for i in range(0, len(x), size)]
-    tiles = source.compute(x, x, [blocks.Patch(edge, edge) for edge in edges])
+    tiles = source.compute(x, x, [blocks.BlockIndex(edge, edge) for edge in edges])
     return np.concatenate([np.einsum("ii...->i...", tile).copy() for _, tile in tiles])
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ntk_vs_finite.infinite.blocks import Patch
+from ntk_vs_finite.infinite.blocks import BlockIndex
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.infinite.large.source import Source
 from ntk_vs_finite.runtime.precision import free_accelerators, in_float64
@@ -30,14 +30,14 @@ class Held(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Home(abc.ABC):
+class BlockStore(abc.ABC):
     """It has `room` for so many more bytes."""
 
     room: float
 
     @abc.abstractmethod
     def take(
-        self, source: Source, x: np.ndarray, wanted: Sequence[Patch], dtype: np.dtype
+        self, source: Source, x: np.ndarray, wanted: Sequence[BlockIndex], dtype: np.dtype
     ) -> Iterator[Held]:
         """Those blocks of the kernel among `x`."""
 
@@ -53,17 +53,17 @@ class Home(abc.ABC):
         """`(len(wanted), points)`, with zeros where it has no block."""
 
 
-def at_hand(host_room: float) -> list[Home]:
+def at_hand(host_room: float) -> list[BlockStore]:
     """The accelerators, where there are any, and then the host."""
     devices = (Device(0.7 * free, device) for device, free in free_accelerators().items())
     return [*devices, Host(host_room)]
 
 
-class Host(Home):
+class Host(BlockStore):
     """On products with so few columns, BLAS is twice as fast as XLA."""
 
     def take(
-        self, source: Source, x: np.ndarray, wanted: Sequence[Patch], dtype: np.dtype
+        self, source: Source, x: np.ndarray, wanted: Sequence[BlockIndex], dtype: np.dtype
     ) -> Iterator[Held]:
         for at, block in source.compute(x, x, wanted):
             level = float(block[::8, ::8].mean())
@@ -71,9 +71,11 @@ class Host(Home):
 
     def times(self, held: Iterable[Held], vectors: np.ndarray) -> np.ndarray:
         result = np.zeros(vectors.shape)
-        running: collections.deque[tuple[Patch, futures.Future]] = collections.deque()
+        running: collections.deque[tuple[BlockIndex, futures.Future]] = collections.deque()
 
-        def products(at: Patch, level: float, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def products(
+            at: BlockIndex, level: float, rest: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
             right, left = vectors[at.columns], vectors[at.rows]
             rest = rest.astype(vectors.dtype, copy=False)
             return (
@@ -109,13 +111,13 @@ class Host(Home):
 
 
 @dataclasses.dataclass(eq=False)
-class Device(Home):
+class Device(BlockStore):
     """Only the vectors travel, once a pass. Blocks are padded to one size, for one program."""
 
     device: jax.Device
 
     def take(
-        self, source: Source, x: np.ndarray, wanted: Sequence[Patch], dtype: np.dtype
+        self, source: Source, x: np.ndarray, wanted: Sequence[BlockIndex], dtype: np.dtype
     ) -> Iterator[Held]:
         side = source.formula.size * source.formula.span
         with in_float64(self.device):

@@ -11,14 +11,14 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite import closed_form, kernels, paths, replay
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import gram, krylov
 from ntk_vs_finite.infinite.large.gram import Gram
 from ntk_vs_finite.infinite.large.krylov import Fit
 from ntk_vs_finite.infinite.large.lanczos import Lanczos, Progress
 from ntk_vs_finite.infinite.large.totals import Totals
 from ntk_vs_finite.infinite.large.variances import Untrained
-from ntk_vs_finite.infinite.limit import (
+from ntk_vs_finite.infinite.solution import (
     Dynamics,
     FlowDynamics,
     Moments,
@@ -37,7 +37,7 @@ _CURE = "The kernel's smallest eigenvalues are beyond its reach; finite.ridge wo
 class FromProducts(Dynamics):
     """A limit that never holds a whole kernel in one place. `notes` gains what it leaves out."""
 
-    network: InfiniteNetwork
+    network: AnalyticKernel
     data: Dataset
     recipe: Recipe
     seed: int
@@ -159,7 +159,7 @@ class Iterative(FromProducts, FlowDynamics):
             )
 
 
-def posterior(network: InfiniteNetwork, data: Dataset, noise: float, seed: int) -> Moments | None:
+def posterior(network: AnalyticKernel, data: Dataset, noise: float, seed: int) -> Moments | None:
     """The Bayesian network's, or None if it does not converge.
 
     A draw from the prior, trained on `K` towards the targets less some noise, is a draw from it.
@@ -173,7 +173,7 @@ def posterior(network: InfiniteNetwork, data: Dataset, noise: float, seed: int) 
     return untrained.moments({s: moved[s][:, 0] for s in SPLITS}) if moved["test"].size else None
 
 
-def largest_eigenvalue(network: InfiniteNetwork, x: np.ndarray) -> float:
+def largest_eigenvalue(network: AnalyticKernel, x: np.ndarray) -> float:
     """Kept where it takes long, since each command that resumes training needs it."""
     ntk = Gram(network, x, "ntk")
 

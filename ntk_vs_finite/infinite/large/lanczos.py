@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ntk_vs_finite.infinite import algebra, progress
+from ntk_vs_finite.infinite import algebra
+from ntk_vs_finite.runtime import progress
 
 log = logging.getLogger(__name__)
 

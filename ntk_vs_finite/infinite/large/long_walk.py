@@ -16,10 +16,10 @@ from ntk_vs_finite.infinite import stepped, walk
 from ntk_vs_finite.infinite.large import gram, wide
 from ntk_vs_finite.infinite.large.gram import Gram
 from ntk_vs_finite.infinite.large.iterative import FromProducts
-from ntk_vs_finite.infinite.limit import NetworkSample, Outputs, SolverSnapshot
-from ntk_vs_finite.infinite.progress import Meter
+from ntk_vs_finite.infinite.solution import NetworkSample, Outputs, SolverSnapshot
 from ntk_vs_finite.infinite.walk import Problem, State, Walked
 from ntk_vs_finite.runtime.precision import in_float64
+from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import disk_cache
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
@@ -69,7 +69,7 @@ class Walker:
     def eval_steps(self) -> Iterator[Walked]:
         cache, meter = (
             self.ntk.network.cache.unfinished,
-            Meter("The limit's steps", max(self.schedule.eval_steps)),
+            Progress("The limit's steps", max(self.schedule.eval_steps)).__enter__(),
         )
         with in_float64():
             state = walk.begin(self.recipe, self._problem)
@@ -84,7 +84,7 @@ class Walker:
                 with in_float64():
                     step, state = step + 1, jax.block_until_ready(update(state))
                 meter.advance()
-                long = step == mark and meter.pace * meter.total > SAVE_SECONDS
+                long = step == mark and meter.seconds_per_piece * meter.total > SAVE_SECONDS
                 if cache.writable and (long or time.monotonic() - saved > SAVE_SECONDS):
                     cache.put(
                         self._name(mark), [np.array(step), *map(np.asarray, jax.tree.leaves(state))]

@@ -13,10 +13,10 @@ from scipy import special
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators import estimate, gibbs
 from ntk_vs_finite.infinite import neurons
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import gram, wide
-from ntk_vs_finite.infinite.progress import Meter
 from ntk_vs_finite.models.layers import ACTIVATIONS, HiddenLayer
+from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import disk_cache
 
 NETWORKS = 16
@@ -26,7 +26,7 @@ _BLOCK = 2**19  # Entries of the (draws, inputs) table that are worked on at onc
 
 
 def of_layers(
-    network: InfiniteNetwork, data: Dataset, seed: int
+    network: AnalyticKernel, data: Dataset, seed: int
 ) -> Iterator[tuple[estimate.Estimate, ...]]:
     """I(X;T), I(Y;T) and their difference, for each hidden layer."""
     for number, hidden in enumerate(network.model.hidden_layers, start=1):
@@ -35,7 +35,7 @@ def of_layers(
 
 
 def _remembered(
-    network: InfiniteNetwork, hidden: HiddenLayer, data: Dataset, seed: tuple[int, int]
+    network: AnalyticKernel, hidden: HiddenLayer, data: Dataset, seed: tuple[int, int]
 ) -> np.ndarray:
     x, classes = data.train.x, data.one_hot(data.train)
 
@@ -50,7 +50,7 @@ def _remembered(
 
 
 def _by_network(
-    network: InfiniteNetwork,
+    network: AnalyticKernel,
     hidden: HiddenLayer,
     x: np.ndarray,
     classes: np.ndarray,
@@ -73,7 +73,10 @@ def _by_network(
     position, picked = np.divmod(chosen, n)
     variance = np.square(deviation.ravel()[chosen])
 
-    found, meter = np.zeros((2, NETWORKS)), Meter(f"Gibbs information of layer {seed[1]}", NETWORKS)
+    found, meter = (
+        np.zeros((2, NETWORKS)),
+        Progress(f"Gibbs information of layer {seed[1]}", NETWORKS).__enter__(),
+    )
     for number, own in enumerate(np.split(np.arange(len(chosen)), NETWORKS)):
         if number % _TOGETHER == 0:
             ahead = slice(own[0], own[0] + _TOGETHER * each)

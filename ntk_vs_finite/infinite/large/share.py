@@ -9,15 +9,15 @@ from concurrent import futures
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ntk_vs_finite.infinite.blocks import Patch
-from ntk_vs_finite.infinite.large.homes import Held, Home
+from ntk_vs_finite.infinite.blocks import BlockIndex
+from ntk_vs_finite.infinite.large.homes import BlockStore, Held
 from ntk_vs_finite.infinite.large.source import Source
 from ntk_vs_finite.runtime import job
 
 log = logging.getLogger(__name__)
 
 
-def dealt(layout: Sequence[Patch], part: job.Part) -> list[Patch]:
+def dealt(layout: Sequence[BlockIndex], part: job.Part) -> list[BlockIndex]:
     """That part's blocks. Each, from the largest down, goes to whichever has the least so far."""
     loads, own = np.zeros(part.size), []
     for block in sorted(layout, key=lambda block: -np.prod(block.shape)):
@@ -34,11 +34,16 @@ class Share:
     """
 
     def __init__(
-        self, source: Source, x: np.ndarray, own: list[Patch], dtype: DTypeLike, homes: list[Home]
+        self,
+        source: Source,
+        x: np.ndarray,
+        own: list[BlockIndex],
+        dtype: DTypeLike,
+        homes: list[BlockStore],
     ) -> None:
         self.source, self.x, self.dtype, self.host = source, x, np.dtype(dtype), homes[-1]
-        self.missing: list[Patch] = []
-        placed: dict[Home, list[Patch]] = {home: [] for home in homes}
+        self.missing: list[BlockIndex] = []
+        placed: dict[BlockStore, list[BlockIndex]] = {home: [] for home in homes}
         self.nbytes = 0
         for at in own:
             size = self.dtype.itemsize * at.shape[0] * at.shape[1]
@@ -70,7 +75,7 @@ class Share:
         """Those rows of the kernel, with zeros where other processes have the blocks."""
         return self._summed(lambda home, held: home.rows(held, wanted, len(self.x)))
 
-    def _summed(self, work: Callable[[Home, Iterable[Held]], np.ndarray]) -> np.ndarray:
+    def _summed(self, work: Callable[[BlockStore, Iterable[Held]], np.ndarray]) -> np.ndarray:
         """Each device works beside the host, which also takes the missing blocks."""
         devices = {home: held for home, held in self.held.items() if home is not self.host}
         fetched = self.host.take(self.source, self.x, self.missing, self.dtype)

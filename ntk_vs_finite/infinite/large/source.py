@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntk_vs_finite.infinite import blocks
-from ntk_vs_finite.infinite.blocks import Patch
+from ntk_vs_finite.infinite.blocks import BlockIndex
 from ntk_vs_finite.infinite.formulas import Formula
 from ntk_vs_finite.store.disk_cache import DiskCache
 
@@ -19,7 +19,7 @@ class Source(NamedTuple):
     cache: DiskCache
 
     def compute(
-        self, x1: np.ndarray, x2: np.ndarray, wanted: Sequence[Patch]
-    ) -> Iterator[tuple[Patch, np.ndarray]]:
+        self, x1: np.ndarray, x2: np.ndarray, wanted: Sequence[BlockIndex]
+    ) -> Iterator[tuple[BlockIndex, np.ndarray]]:
         for at, arrays in blocks.compute(self.formula, self.cache, x1, x2, wanted):
             yield at, arrays[self.formula.get.index(self.field)]

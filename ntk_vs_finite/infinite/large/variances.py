@@ -9,9 +9,9 @@ import numpy as np
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate, gaussian
 from ntk_vs_finite.estimators.gaussian import Gaussian
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.infinite.large import gram, wide
-from ntk_vs_finite.infinite.limit import Moments
+from ntk_vs_finite.infinite.solution import Moments
 
 
 def count(points: int) -> int:
@@ -31,7 +31,7 @@ class Untrained:
     outputs: int
 
     @classmethod
-    def of(cls, network: InfiniteNetwork, data: Dataset, seed: int) -> Self:
+    def of(cls, network: AnalyticKernel, data: Dataset, seed: int) -> Self:
         drawn = wide.outputs(network, data, count(len(data.train)), 1, seed)
         source = gram.source_of(network, network.model.layers, "nngp", data.train.x)
         variance = {split: gram.diagonal(source, data.split(split).x) for split in SPLITS}

@@ -13,9 +13,8 @@ import jax
 import numpy as np
 
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
-from ntk_vs_finite.infinite.limit import Outputs
-from ntk_vs_finite.infinite.progress import Meter
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.solution import Outputs
 from ntk_vs_finite.models.layered import LayeredNetwork
 from ntk_vs_finite.models.layers import Dense, Layer, sequential
 from ntk_vs_finite.models.model import Params
@@ -26,6 +25,7 @@ from ntk_vs_finite.models.parameterizations import (
     Scale,
     Scaling,
 )
+from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import disk_cache
 
 WIDTH = 512  # For each two hidden layers, up to eight. Convolutions take a quarter as many.
@@ -49,7 +49,7 @@ class _Widened(Parameterization):
         return self.narrow.bias(spec._replace(shape=(fan_in, spec.shape[-1])), std)
 
 
-def widened(limit: InfiniteNetwork, layers: tuple[Layer, ...], outputs: int) -> LayeredNetwork:
+def widened(limit: AnalyticKernel, layers: tuple[Layer, ...], outputs: int) -> LayeredNetwork:
     """Those of the limit's layers, as a wide network. A last dense one has so many outputs."""
     model = limit.model
     *narrow, _ = model.widths(limit.width, outputs)
@@ -76,14 +76,14 @@ def apply(network: LayeredNetwork, x: np.ndarray, seed: Sequence[int]) -> Iterat
         yield np.asarray(_apply(network, params, padded))[: len(chunk)]
 
 
-def outputs(limit: InfiniteNetwork, data: Dataset, draws: int, k: int, seed: int) -> Outputs:
+def outputs(limit: AnalyticKernel, data: Dataset, draws: int, k: int, seed: int) -> Outputs:
     """`(draws, points, k)`. Draw `j` is from network `j` modulo `MOST_NETWORKS`."""
     networks = min(draws, MOST_NETWORKS)
     network = widened(limit, limit.model.layers, k * math.ceil(draws / networks))
     x = np.concatenate([data.train.x, data.test.x])
 
     def work() -> np.ndarray:
-        meter, found = Meter("Drawing untrained networks", networks), []
+        meter, found = Progress("Drawing untrained networks", networks).__enter__(), []
         for number in range(networks):
             found.append(np.concatenate(list(apply(network, x, (seed, 0, number)))))
             meter.advance()

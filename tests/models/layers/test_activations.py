@@ -9,7 +9,7 @@ from support import training_setup
 from ntk_vs_finite import (
     ACTIVATIONS,
 )
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models.layers import activations, tangents
 
 
@@ -21,7 +21,7 @@ def test_each_kernel_against_a_double_integral(name, variance):
     model = training_setup(
         {"model.depth": 1, "model.activation": name, "model.bias_variance": 0}
     ).model
-    found = InfiniteNetwork(model, variance).train(x)
+    found = AnalyticKernel(model, variance).on_train(x)
 
     covariance = variance * x @ x.T / 2
     grid = np.linspace(-7, 7, 1200)

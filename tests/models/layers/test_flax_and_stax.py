@@ -20,7 +20,7 @@ from ntk_vs_finite import (
     Residual,
 )
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models import jacobian
 from ntk_vs_finite.models.layers import (
     LayerContext,
@@ -103,7 +103,7 @@ def test_flax_and_stax_are_one_network(keys):
     errors = []
     for width in (8, 128):
         wide = model.network(width, 1, 1.5)
-        analytic = InfiniteNetwork.of(model, 1.5, width).train(x).ntk
+        analytic = AnalyticKernel(model, 1.5, width).on_train(x).ntk
         drawn = [empirical_ntk(wide, draw(wide, x, rng, rule), x) - analytic for _ in range(16)]
         errors.append(np.linalg.norm(drawn, axis=(1, 2)).mean() / np.linalg.norm(analytic))
     assert errors[1] < 0.5 * errors[0]

@@ -15,7 +15,7 @@ from ntk_vs_finite import (
     LayerNorm,
     Residual,
 )
-from ntk_vs_finite.infinite.kernels import InfiniteNetwork
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models.layers import kernel, tangents
 
 RELU = Activation("relu")
@@ -90,12 +90,12 @@ def test_the_layers_before_a_pool_need_equal_positions_only():
 
 
 def test_tiles_of_any_size_give_one_kernel(monkeypatch):
-    limit = InfiniteNetwork(
+    limit = AnalyticKernel(
         training_setup({"model.kind": "cnn", "model.activation": "erf"}).model, 1.5
     )
     x, x_test = images(11)[0], images(6, seed=1)[0]
-    whole = (*limit.train(x), *limit.test(x_test, x), *limit.hidden(x))
-    monkeypatch.setattr(InfiniteNetwork, "_tile_size", lambda *_: 4)
-    tiled = (*limit.train(x), *limit.test(x_test, x), *limit.hidden(x))
+    whole = (*limit.on_train(x), *limit.on_test(x_test, x), *limit.hidden_covariances(x))
+    monkeypatch.setattr(AnalyticKernel, "_tile_size", lambda *_: 4)
+    tiled = (*limit.on_train(x), *limit.on_test(x_test, x), *limit.hidden_covariances(x))
     for ours, theirs in zip(tiled, whole, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-13)
