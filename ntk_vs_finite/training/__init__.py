@@ -1,1 +1,1 @@
-"""The recipe that finite networks and their limit both follow: objective, optimiser, steps."""
+"""What finite networks and their limits both follow: objective, optimiser and schedule."""

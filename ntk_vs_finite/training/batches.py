@@ -1,28 +1,38 @@
-"""Which training points each update takes. Every member, width and twin takes the same ones."""
+"""The minibatches of a run. All members, widths and twins train on the same ones."""
 
 import abc
 import dataclasses
 
 import numpy as np
 
-_STREAM = 0xBA7C4  # Sets these draws apart from the others that follow from `data.seed`.
+_STREAM = 0xBA7C4  # Separates the batches' random stream from others seeded by `data.seed`.
 
 
 class Batches(abc.ABC):
+    """A fixed sequence of minibatches, one for each update.
+
+    Attributes:
+      size: The number of training points in each batch.
+    """
+
     size: int
 
     @abc.abstractmethod
     def rows(self, start: int, stop: int) -> np.ndarray:
-        """`(stop − start, size)`: those of the updates from step `start` to step `stop`."""
+        """Returns the batches of the updates that lead from step `start` to step `stop`.
+
+        Returns:
+          Row indices into the training set, `(stop − start, size)`.
+        """
 
     @property
     def curvature_rows(self) -> np.ndarray:
-        """Those whose largest curvature sizes the steps."""
+        """The first 36 batches. The largest curvature among them sets the learning rate."""
         return self.rows(0, 36)
 
 
 class GivenBatches(Batches):
-    """Those that a user's own loop took."""
+    """The batches that a user's own training loop took, as `(steps, size)` row indices."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self._rows, self.size = rows.astype(np.int32), rows.shape[1]
@@ -33,17 +43,25 @@ class GivenBatches(Batches):
 
 @dataclasses.dataclass(frozen=True)
 class Shuffled(Batches):
-    """Consecutive slices of an endless row of permutations. A slice of two may repeat a point."""
+    """Batches that go through the training set in a new random order in each epoch.
+
+    The epochs are joined end to end, so a batch that spans two of them may hold a point twice.
+
+    Attributes:
+      size: The number of points in each batch.
+      points: The size of the training set.
+      seed: Fixes the order of every epoch.
+    """
 
     size: int
     points: int
     seed: int
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        first, offset = divmod(start * self.size, self.points)
-        epochs = range(first, stop * self.size // self.points + 1)
+        first_epoch, offset = divmod(start * self.size, self.points)
+        epochs = range(first_epoch, stop * self.size // self.points + 1)
         # RandomState is frozen, so a run resumes on the same batches under any NumPy.
         streams = (np.random.RandomState([self.seed, _STREAM, epoch]) for epoch in epochs)
-        row = np.concatenate([stream.permutation(self.points) for stream in streams])
-        taken = row[offset : offset + (stop - start) * self.size]
+        order = np.concatenate([stream.permutation(self.points) for stream in streams])
+        taken = order[offset : offset + (stop - start) * self.size]
         return taken.reshape(stop - start, self.size).astype(np.int32)

@@ -1,4 +1,4 @@
-"""When a run is measured: at times τ, or at steps."""
+"""When a run's networks are measured: at training times τ, or after given numbers of steps."""
 
 import abc
 import dataclasses
@@ -12,7 +12,13 @@ from ntk_vs_finite.training.schedule import Schedule, checked_step_count
 
 
 class EvalTimes(abc.ABC):
-    """`column` is the table's column for its time, and `symbol` stands before a value of that."""
+    """The moments at which a run is measured, and the unit in which its time is counted.
+
+    Attributes:
+      timed: Whether time is counted in τ, the time of gradient flow, and not in steps.
+      column: The column of the tables that holds the time: `tau` or `step`.
+      symbol: What stands before a time in a message, as in "τ = 3" or "step 3".
+    """
 
     timed: ClassVar[bool]
     column: ClassVar[str]
@@ -20,18 +26,25 @@ class EvalTimes(abc.ABC):
 
     @abc.abstractmethod
     def schedule(self, rate: float) -> Schedule:
-        """The updates that reach every measurement, at no more than that learning rate."""
+        """Returns the updates that reach every measurement, with learning rates up to `rate`.
+
+        Raises:
+          UserError: If that would take more steps than a run may have.
+        """
 
     @abc.abstractmethod
     def time(self, step: int, tau: float) -> float:
-        """Whichever of the two it goes by."""
+        """Returns a measurement's time in the run's unit, given its step and its τ."""
 
     def describe(self, *times: float) -> str:
+        """Returns times as words for a message, such as "τ = 0.1, 1" or "step 10"."""
         return f"{self.symbol} {', '.join(f'{time:.12g}' for time in times)}"
 
 
 @dataclasses.dataclass(frozen=True)
 class AtSteps(EvalTimes):
+    """Measures after each number of updates in `steps`, at a constant learning rate."""
+
     optimizer: Optimizer
     steps: tuple[int, ...]
 
@@ -39,9 +52,14 @@ class AtSteps(EvalTimes):
 
     def schedule(self, rate: float) -> Schedule:
         steps = checked_step_count(self.steps[-1], "Lower finite.steps.")
-        eval_steps, limit = dict.fromkeys(self.steps, math.nan), self.optimizer.max_curvature(rate)
-        rates, whole = np.full(steps, rate), np.ones(steps + 1, bool)
-        return Schedule(rates, np.zeros(steps), whole, whole, eval_steps, limit, rate=rate)
+        eval_steps, max_curvature = (
+            dict.fromkeys(self.steps, math.nan),
+            self.optimizer.max_curvature(rate),
+        )
+        rates, complete = np.full(steps, rate), np.ones(steps + 1, bool)
+        return Schedule(
+            rates, np.zeros(steps), complete, complete, eval_steps, max_curvature, rate=rate
+        )
 
     def time(self, step: int, tau: float) -> float:
         return step
@@ -49,15 +67,18 @@ class AtSteps(EvalTimes):
 
 @dataclasses.dataclass(frozen=True)
 class AtTimedSteps(AtSteps):
-    """A user's own loop takes whole steps, and τ follows from them."""
+    """Measures after each number of updates in `steps`, and reports the τ that they add up to.
+
+    A recorded run uses it, since the user's own loop does not shorten its steps to hit a τ.
+    """
 
     optimizer: Descent
 
     timed, column, symbol = True, "tau", "τ ="
 
     def schedule(self, rate: float) -> Schedule:
-        each = rate / self.optimizer.friction
-        eval_steps = {step: float(f"{step * each:.12g}") for step in self.steps}
+        tau_per_step = rate / self.optimizer.friction
+        eval_steps = {step: float(f"{step * tau_per_step:.12g}") for step in self.steps}
         return dataclasses.replace(super().schedule(rate), eval_steps=eval_steps)
 
     def time(self, step: int, tau: float) -> float:
@@ -66,7 +87,7 @@ class AtTimedSteps(AtSteps):
 
 @dataclasses.dataclass(frozen=True)
 class AtTimes(EvalTimes):
-    """Steps are shortened evenly, so that each τ is hit exactly."""
+    """Measures at each time in `taus`, and shortens the steps evenly to hit each one exactly."""
 
     optimizer: Descent
     taus: tuple[float, ...]
@@ -74,26 +95,28 @@ class AtTimes(EvalTimes):
     timed, column, symbol = True, "tau", "τ ="
 
     def schedule(self, rate: float) -> Schedule:
-        rates, momentum, whole = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
-        eval_steps, steps, now = {}, 0, 0.0
+        rates, momentum, complete = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]
+        eval_steps, steps, previous_tau = {}, 0, 0.0
         for tau in self.taus:
-            for stride in self.optimizer.steps_between(now, tau, rate) if tau > now else ():
-                stages = len(stride.rates)
+            for repeated in (
+                self.optimizer.steps_between(previous_tau, tau, rate) if tau > previous_tau else ()
+            ):
+                stages = len(repeated.rates)
                 steps = checked_step_count(
-                    steps + stages * stride.repeats, self.optimizer.fewer_steps
+                    steps + stages * repeated.repeats, self.optimizer.fewer_steps
                 )
-                rates.append(np.tile(stride.rates, stride.repeats))
-                momentum.append(np.tile(stride.momentum, stride.repeats))
-                whole.append(np.tile(np.arange(stages) == stages - 1, stride.repeats))
-            eval_steps[steps], now = tau, tau
-        limit = self.optimizer.max_curvature(rate)
+                rates.append(np.tile(repeated.rates, repeated.repeats))
+                momentum.append(np.tile(repeated.momentum, repeated.repeats))
+                complete.append(np.tile(np.arange(stages) == stages - 1, repeated.repeats))
+            eval_steps[steps], previous_tau = tau, tau
+        max_curvature = self.optimizer.max_curvature(rate)
         return Schedule(
             np.concatenate(rates),
             np.concatenate(momentum),
-            np.concatenate(whole),
-            np.concatenate(whole),
+            np.concatenate(complete),
+            np.concatenate(complete),
             eval_steps,
-            limit,
+            max_curvature,
             rate=rate,
         )
 

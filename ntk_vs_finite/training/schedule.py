@@ -1,4 +1,7 @@
-"""Every update of a run, laid out before the first is taken."""
+"""The schedule of a width's training: every update, laid out before the first is taken.
+
+Real networks and their limits follow the same schedule, so they can be compared step by step.
+"""
 
 import dataclasses
 import math
@@ -12,16 +15,24 @@ from ntk_vs_finite.config.size_limits import MAX_STEPS
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 
-FIRST_STEPS = 3  # The updates that show a network's regime.
-CHORDS_PER_DECADE = 20  # Of time, along the path of full-batch descent.
+FIRST_STEPS = 3  # The number of updates in the coordinate check, which shows the regime.
+CHORDS_PER_DECADE = 20  # Segments of a path in each factor of ten of training time.
 BLOCK = 256  # The most updates in one call of a compiled program.
 
 
 class Block(NamedTuple):
-    """The next `length` updates, in arrays padded to `BLOCK` rows.
+    """Consecutive updates of a `Schedule`, as the input of one call of a compiled training loop.
 
-    `whole` and `on_path` are before each, and have one more for after the last. `batches` has no
-    columns where every update takes the whole training set.
+    The arrays are padded to `BLOCK` updates, so that one compiled program serves every block.
+
+    Attributes:
+      rates: Each update's learning rate, `(BLOCK,)`.
+      momentum: Each update's momentum, `(BLOCK,)`.
+      completes_step: As in `Schedule`, before each update and after the last, `(BLOCK + 1,)`.
+      on_path: As in `Schedule`, before each update and after the last, `(BLOCK + 1,)`.
+      batches: Each update's rows of the training set, `(BLOCK, batch size)`. It has no columns in
+        full-batch training.
+      length: The number of updates that are not padding.
     """
 
     rates: np.ndarray
@@ -34,19 +45,22 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """The same for every member, twin and linearisation of a width.
+    """The updates of one width, which its members, twins and linearisations all take.
 
     Attributes:
-      rates, momentum: `(steps,)`, each update's learning rate, and its momentum under `flow`.
-      whole: `(steps + 1,)`, whether that many updates complete a step. The stages inside a `flow`
-        step do not.
-      on_path: `(steps + 1,)`, the whole steps that the path length joins by straight lines. The
-        length at any other step is that up to the last of them, plus one line from there.
-      eval_steps: The steps at which to measure, each with its τ, or with NaN in a run that has none.
-      limit: The curvature up to which the steps are stable. Infinite where none is watched.
+      rates: Each update's learning rate, `(steps,)`.
+      momentum: Each update's momentum, `(steps,)`. Only the `flow` optimiser uses it.
+      completes_step: Whether the network is at the end of a step after that many updates, `(steps +
+        1,)`. It is false only between the stages of a `flow` step.
+      on_path: The steps that the path length joins by straight lines, `(steps + 1,)`. The length at
+        any other step is that up to the last of them, plus one line from there.
+      eval_steps: The steps at which the networks are measured, each with its time τ, which is NaN
+        in a run that has no time.
+      max_curvature: The largest curvature of the objective at which the steps are stable. It is
+        infinite if the curvature is not checked.
       monotone: Whether a rise of the objective shows that the steps are unstable.
-      batches: None for the whole training set.
-      rate: The learning rate, which a run that must hit times τ shortens.
+      batches: The minibatches, or None for full-batch training.
+      rate: The nominal learning rate. `rates` may be lower, so as to hit each time τ exactly.
     """
 
     rates: np.ndarray
@@ -61,15 +75,15 @@ class Schedule:
 
     @property
     def coord_check_steps(self) -> "Schedule":
-        """The first few updates at the whole learning rate, each with a mark."""
+        """The coordinate check's schedule: a few updates at the nominal rate, each measured."""
         n, eval_steps = FIRST_STEPS, dict.fromkeys(range(1, FIRST_STEPS + 1), math.nan)
-        rates, whole = np.full(n, self.rate), np.ones(n + 1, bool)
+        rates, complete = np.full(n, self.rate), np.ones(n + 1, bool)
         return dataclasses.replace(
             self,
             rates=rates,
             momentum=np.zeros(n),
-            completes_step=whole,
-            on_path=whole,
+            completes_step=complete,
+            on_path=complete,
             eval_steps=eval_steps,
         )
 
@@ -87,31 +101,46 @@ class Schedule:
         )
 
     def curvature_check_steps(self) -> list[int]:
-        """When to look at the curvature: often while it moves fast, and at every mark."""
+        """Returns the steps at which training checks the curvature against `max_curvature`.
+
+        The curvature changes fastest early on, so the interval doubles from 4 updates to 128. Every
+        eval step is included. The list is empty if the curvature is not checked.
+        """
         if math.isinf(self.max_curvature):
             return []
-        steps, whole = [0], np.flatnonzero(self.completes_step)
-        for mark in self.eval_steps:
-            while steps[-1] < mark:
-                due = min(steps[-1] + np.clip(steps[-1], 4, 128), mark)
-                steps.append(int(whole[np.searchsorted(whole, due)]))
+        steps, complete = [0], np.flatnonzero(self.completes_step)
+        for eval_step in self.eval_steps:
+            while steps[-1] < eval_step:
+                due = min(steps[-1] + np.clip(steps[-1], 4, 128), eval_step)
+                steps.append(int(complete[np.searchsorted(complete, due)]))
         return steps
 
     def block_ranges(self) -> Iterator[tuple[int, int]]:
-        """The first and the last step of blocks that lead through every mark."""
+        """Yields `(start, stop)` steps that split training into blocks of at most `BLOCK` updates.
+
+        Every eval step after 0 is the `stop` of a block.
+        """
         step = 0
-        for mark in self.eval_steps:
-            while step < mark:
-                start, step = step, min(mark, step + BLOCK)
+        for eval_step in self.eval_steps:
+            while step < eval_step:
+                start, step = step, min(eval_step, step + BLOCK)
                 yield start, step
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        """`(stop − start, batch size)`, with no columns for the whole training set."""
+        """Returns the batches from step `start` to step `stop`, `(stop − start, batch size)`.
+
+        The array has no columns in full-batch training.
+        """
         if self.batches is None:
             return np.zeros((stop - start, 0), np.int32)
         return self.batches.rows(start, stop)
 
     def block(self, start: int, stop: int, dtype: DTypeLike = np.float32) -> Block:
+        """Returns the updates from step `start` to step `stop`, of which there are at most `BLOCK`.
+
+        The learning rates and momenta are cast to `dtype`.
+        """
+
         def padded(array: np.ndarray) -> np.ndarray:
             return np.pad(array, [(0, BLOCK - (stop - start))] + [(0, 0)] * (array.ndim - 1))
 
@@ -126,6 +155,11 @@ class Schedule:
 
 
 def checked_step_count(steps: float, cure: str) -> int:
+    """Returns `steps` as an integer, if a run may take that many.
+
+    Raises:
+      UserError: If it is above `MAX_STEPS`. The message ends with the sentence `cure`.
+    """
     if steps > MAX_STEPS:
         raise UserError(f"Training would take more than the limit of {MAX_STEPS:,} steps. {cure}")
     return int(steps)

@@ -1,4 +1,4 @@
-"""The optimisers. Each is a value, and no loop asks which one it has."""
+"""The optimisers. Each implements `Optimizer`, so no training loop asks which one it has."""
 
 from ntk_vs_finite import config
 from ntk_vs_finite.training.optimizers.base import (
@@ -25,20 +25,25 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 
 
 def from_config(settings: config.FiniteSettings) -> Optimizer:
-    given = settings.optimizer
-    if isinstance(given, str) and not given.startswith("optax."):
-        return config.chosen("finite.optimizer", given, OPTIMIZERS).from_config(settings)
-    return UserOptimizer.named(given)
+    """Returns the optimiser that `finite.optimizer` names: ours, Optax's or the user's own.
+
+    Raises:
+      UserError: If there is none of that name.
+    """
+    requested = settings.optimizer
+    if isinstance(requested, str) and not requested.startswith("optax."):
+        return config.chosen("finite.optimizer", requested, OPTIMIZERS).from_config(settings)
+    return UserOptimizer.named(requested)
 
 
 __all__ = [
     "OPTIMIZERS",
     "Descent",
+    "InitContext",
     "Loss",
     "Optimizer",
-    "SinglePoints",
-    "InitContext",
     "OptimizerTraits",
+    "SinglePoints",
     "Update",
     "from_config",
 ]

@@ -1,4 +1,4 @@
-"""What training, the schedule and the limit may ask of an optimiser."""
+"""The interface of an optimiser, which real networks, their limits and the schedule all use."""
 
 import abc
 import dataclasses
@@ -16,29 +16,53 @@ Scalar = float | jax.Array
 
 
 class InitContext(NamedTuple):
-    """What a random optimiser may use of the member that it is to train."""
+    """What an optimiser that draws random numbers is told about the member that it will train.
 
-    keys: Sequence[jax.Array]  # Two.
+    Attributes:
+      keys: Two random keys that belong to this member alone.
+      train_size: The number of training points.
+      test_size: The number of test points.
+    """
+
+    keys: Sequence[jax.Array]
     train_size: int
     test_size: int
 
 
 class SinglePoints(NamedTuple):
-    """`gradient(split, row)` is that of one point's loss, at the parameters before the update."""
+    """Gives an optimiser the gradients of single data points, which Langevin's bounds need.
+
+    Attributes:
+      gradient: `gradient(split, row)` is the gradient of the loss of that row of the `train` or
+        `test` split, at the parameters before the update.
+      train_size: The number of training points.
+    """
 
     gradient: Callable[[str, jax.Array], optax.Updates]
     train_size: int
 
 
 class Loss(NamedTuple):
-    """The objective before an update, and at any parameters, under the names that Optax expects."""
+    """The objective, under the argument names that Optax's line searches expect.
+
+    Attributes:
+      value: The objective before the update.
+      value_fn: Computes the objective at any parameters.
+    """
 
     value: jax.Array
     value_fn: Callable[[optax.Params], jax.Array]
 
 
 class Update(NamedTuple):
-    """One entry of a `Schedule`. Only a finite network has `points` and `loss`."""
+    """What an optimiser is given for one update, besides the gradients.
+
+    Attributes:
+      rate: The learning rate.
+      momentum: The factor on the previous velocity. Only `Flow` takes it from here.
+      points: The gradients of single points. It is None in a limit, which has no parameters.
+      loss: The objective. It is None in a limit too.
+    """
 
     rate: Scalar
     momentum: Scalar = 0.0
@@ -47,7 +71,12 @@ class Update(NamedTuple):
 
 
 class OptimizerTraits(NamedTuple):
-    """What only a trial can tell of a user's optimiser. `Optimizer` describes both properties."""
+    """The properties of a user's optimiser that `introspection.traits` finds by running it.
+
+    Attributes:
+      linear: Whether it applies the same linear rule to every parameter's gradients.
+      memoryless: Whether each update is a multiple of the current gradient.
+    """
 
     linear: bool = False
     memoryless: bool = False
@@ -55,14 +84,18 @@ class OptimizerTraits(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer(abc.ABC):
-    """An Optax transformation, with what must be known to choose and to trust its steps.
+    """An Optax transformation, with what is needed to choose its steps and to check them.
+
+    To add one, subclass it and add it to `OPTIMIZERS`. Instances are hashable, since compiled
+    programs depend on them.
 
     Attributes:
-      averaged: Whether it wants the mean loss, even of an objective that is a sum.
-      decoupled: Whether weight decay acts beside it, and not through the gradient.
+      averaged: Whether it takes the mean of the points' losses, even if the objective is their sum.
+      decoupled: Whether weight decay shrinks the parameters directly, as in AdamW, and is not added
+        to the gradient.
       needs_time: Whether it works only in a run that is measured at times τ.
-      needs_whole_set: Why it cannot train in batches, if so.
-      noisy: Whether it adds noise of its own, of one size for every parameter.
+      needs_whole_set: Why it cannot train on minibatches, as a clause. It is empty if it can.
+      noisy: Whether it adds noise of its own, of the same size for every parameter.
       has_user_code: Whether it is the user's code, which can change from one command to the next.
     """
 
@@ -75,36 +108,60 @@ class Optimizer(abc.ABC):
 
     @classmethod
     def from_config(cls, settings: config.FiniteSettings) -> Self:
+        """Builds the optimiser with its hyperparameters from the config's `finite` section."""
         return cls()
 
     @abc.abstractmethod
     def transformation(self, update: Update) -> optax.GradientTransformation:
-        """That update's. Its state must have the same form for all updates."""
+        """Returns the Optax transformation for one update.
 
-    def init(self, params: optax.Params, start: InitContext | None = None) -> optax.OptState:
+        Its state must have the same structure for every update.
+        """
+
+    def init(self, params: optax.Params, context: InitContext | None = None) -> optax.OptState:
+        """Returns the state before the first update. Only a `noisy` optimiser needs `context`."""
         return self.transformation(Update(0.0)).init(params)
 
     def apply(
         self, update: Update, grads: optax.Updates, state: optax.OptState, params: optax.Params
     ) -> tuple[optax.Updates, optax.OptState]:
-        """What to add to the parameters, and the next state."""
+        """Takes one update.
+
+        Args:
+          update: This update's entry of the schedule.
+          grads: The gradient of the objective, in the structure of `params`.
+          state: The result of `init` or of the previous `apply`.
+          params: The current parameters.
+
+        Returns:
+          What to add to the parameters, and the next state.
+        """
         return self.transformation(update).update(grads, state, params)
 
     def with_rate(self, rate: float) -> Self:
-        """Once the learning rate is settled. Most take theirs from each `Update` instead."""
+        """Returns the optimiser for a width whose learning rate is `rate`.
+
+        The built-in optimisers take their rate from each `Update`, and return themselves.
+        """
         return self
 
     def resolved(self, traits: OptimizerTraits) -> Self:
-        """Once it has been tried. Most know by themselves whether they are linear."""
+        """Returns the optimiser with the traits that were found by running it.
+
+        The built-in optimisers know their own traits, and return themselves.
+        """
         return self
 
     def missing_code(self) -> str | None:
-        """What to tell the user if its code is not at hand."""
+        """Returns a message that asks for the user's code if that is missing, or else None."""
         return None
 
     @property
     def linear(self) -> bool:
-        """Whether it applies one linear rule to every coordinate's gradients, and so has twins."""
+        """Whether it applies the same linear rule to every parameter's gradients.
+
+        Only then can a kernel limit follow its steps, so that the members have twins.
+        """
         return False
 
     @property
@@ -114,22 +171,22 @@ class Optimizer(abc.ABC):
 
     @property
     def default_rate(self) -> float | None:
-        """Its learning rate if the config sets none. None to let the headroom set it."""
+        """The learning rate if the config sets none, or None to derive it from the curvature."""
         return None
 
     @property
     def stability(self) -> float:
-        """The largest stable product of learning rate and curvature."""
+        """The largest product of learning rate and curvature at which its steps are stable."""
         return 2.0
 
     @property
     def friction(self) -> float:
-        """A step's learning rate over the time that it covers."""
+        """The learning rate divided by the time τ that a step covers: `1 − β` under momentum."""
         return 1.0
 
     @property
     def checks_curvature(self) -> bool:
-        """Whether a curvature past that makes training unsound."""
+        """Whether training checks the curvature, and stops a width that passes `max_curvature`."""
         return False
 
     @property
@@ -138,16 +195,22 @@ class Optimizer(abc.ABC):
         return False
 
     def max_curvature(self, rate: float) -> float:
-        """The curvature to watch for."""
+        """Returns the largest stable curvature at this learning rate, or infinity if unchecked."""
         return self.stability / rate if self.checks_curvature else math.inf
 
     def totals(self, state: optax.OptState) -> dict[str, jax.Array]:
-        """What it adds to each measurement."""
+        """Returns the running sums in `state` that are saved with each measurement, by name."""
         return {}
 
 
 class RepeatedStep(NamedTuple):
-    """A step of one or more updates, `(stages,)` each, to be taken several times."""
+    """One step, which may consist of several updates, to be taken several times in a row.
+
+    Attributes:
+      rates: The learning rate of each of the step's updates, `(stages,)`.
+      momentum: The momentum of each, `(stages,)`.
+      repeats: How often the step is taken.
+    """
 
     rates: np.ndarray
     momentum: np.ndarray
@@ -155,7 +218,11 @@ class RepeatedStep(NamedTuple):
 
 
 class Descent(Optimizer):
-    """An optimiser that follows gradient flow as its steps get short, and so has a time τ."""
+    """An optimiser that follows gradient flow as its steps get short, and so has a time τ.
+
+    Attributes:
+      fewer_steps: The advice to give when a run would take too many steps.
+    """
 
     fewer_steps: ClassVar[str] = (
         "Lower finite.max_tau, or set finite.optimizer=flow, which needs far fewer."
@@ -164,7 +231,10 @@ class Descent(Optimizer):
     linear = checks_curvature = True
 
     def steps_between(self, start: float, end: float, rate: float) -> Iterator[RepeatedStep]:
-        """The steps from τ = `start` exactly to `end`, each as stable as one of that rate."""
+        """Yields steps from τ = `start` to exactly τ = `end`.
+
+        They are stable at every curvature at which a plain step of learning rate `rate` is.
+        """
         repeats = math.ceil((end - start) / (rate / self.friction) * (1 - 1e-12))
         yield RepeatedStep(
             np.array([(end - start) / repeats * self.friction]), np.zeros(1), repeats

@@ -1,4 +1,8 @@
-"""Gradient flow in damped Chebyshev steps, whose cost grows only as the root of their length."""
+"""Gradient flow, integrated with damped Chebyshev (Runge–Kutta–Chebyshev) steps.
+
+A step of length `h` needs a number of gradients that grows as `√h`, where plain descent needs a
+number that grows as `h`. This makes late times affordable.
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +18,11 @@ State = dict[str, optax.Updates]
 
 
 class Flow(Descent):
-    """Each stage is `v ← decay · v − rate · ∇L`, then `θ ← θ + v`."""
+    """Follows gradient flow in long steps, each of which consists of several updates.
+
+    An update is `v ← momentum · v − rate · ∇L`, then `θ ← θ + v`. `chebyshev` gives the rates and
+    the momenta.
+    """
 
     monotone = needs_time = True
     needs_whole_set = "follows the gradient flow of the whole training set"
@@ -35,28 +43,33 @@ class Flow(Descent):
         return optax.GradientTransformation(init, stage)
 
     def steps_between(self, start: float, end: float, rate: float) -> Iterator[RepeatedStep]:
-        """Each is a fifth of the time so far, and no shorter than a plain step."""
-        span, limit = end - start, self.max_curvature(rate)
+        """Yields steps that are a fifth of the time so far, or a plain step if that is longer."""
+        span, max_curvature = end - start, self.max_curvature(rate)
         lengths: list[float] = []
         while sum(lengths) < span * (1 - 1e-12):
             lengths.append(max(rate, 0.2 * (start + sum(lengths))))
         for length in lengths:
-            schedule.checked_step_count(math.sqrt(length * limit), self.fewer_steps)
-            yield RepeatedStep(*chebyshev(length * span / sum(lengths), limit), repeats=1)
+            schedule.checked_step_count(math.sqrt(length * max_curvature), self.fewer_steps)
+            yield RepeatedStep(*chebyshev(length * span / sum(lengths), max_curvature), repeats=1)
 
 
-def chebyshev(length: float, limit: float) -> tuple[np.ndarray, np.ndarray]:
-    """Rates `h aⱼ` and decays `mⱼ` of one damped Chebyshev step, stable up to curvature `limit`.
+def chebyshev(length: float, max_curvature: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the learning rates and the momenta of one damped Chebyshev step, `(stages,)` each.
 
-    With `ω₀ = 1 + 2/s² = cosh θ`, the polynomials are `Tⱼ = cosh jθ`. The number of stages `s` is
-    the least with `length · limit ≤ (1 + ω₀)/ω₁`, a bound that stays below `4s²/3`.
+    With `s` stages and `ω₀ = 1 + 2/s² = cosh θ`, the Chebyshev polynomials are `Tⱼ(ω₀) = cosh jθ`.
+    `s` is the least number with `length · max_curvature ≤ (1 + ω₀)/ω₁`, where `ω₁ = Tₛ/Tₛ′`. That
+    bound stays below `4s²/3`.
+
+    Args:
+      length: The time τ that the step covers.
+      max_curvature: The curvature up to which the step must be stable.
     """
-    stages = max(1, math.isqrt(int(0.75 * length * limit)))
+    stages = max(1, math.isqrt(int(0.75 * length * max_curvature)))
     while True:
         omega0 = 1 + 2 / stages**2
         theta = 2 * math.asinh(1 / stages)
         omega1 = math.sinh(theta) / (stages * math.tanh(stages * theta))
-        if length * limit <= (1 + omega0) / omega1:
+        if length * max_curvature <= (1 + omega0) / omega1:
             break
         stages += 1
     t = np.cosh(np.arange(stages + 1) * theta)

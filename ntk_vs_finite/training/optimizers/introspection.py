@@ -1,6 +1,8 @@
-"""What an optimiser does, found by running it on made-up gradients and a network's own parameters.
+"""Finds out what a user's optimiser does, by running it on synthetic gradients.
 
-The gradient of step `t` is `s · (cos(t) A + (½ + sin(t/7)) B)`, for fixed irregular `A` and `B`.
+Its code cannot be inspected, but a run must know whether it is linear, which decides the limits,
+and whether it has changed since the run began. The synthetic gradient of step `t` is `s · (cos(t) A
++ (½ + sin(t/7)) B)`, for a scale `s` and fixed pseudorandom trees `A` and `B`.
 """
 
 import functools
@@ -17,15 +19,23 @@ from ntk_vs_finite.models.probing import Fingerprint, pseudorandom_like
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, OptimizerTraits, Update
 
+_SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)  # The gradient scales at which linearity is tested.
+
 
 def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> OptimizerTraits:
-    """Finds out whether a user's optimiser is linear and memoryless, up to the last of `steps`."""
+    """Finds out whether an optimiser is linear and memoryless.
+
+    Args:
+      optimizer: The user's optimiser.
+      params: A network's parameters, since an optimiser may treat them by name or by shape.
+      steps: The run's eval steps. The optimiser is run up to the last of them.
+    """
     linear = is_linear(optimizer, params, steps)
     return OptimizerTraits(linear, linear and _is_memoryless(optimizer, max(*steps, 2)))
 
 
 def _is_memoryless(optimizer: Optimizer, steps: int) -> bool:
-    """Gives one number a gradient on even steps and another on odd steps, and sees if it coasts."""
+    """Returns whether a parameter never moves in a step in which its gradient is zero."""
 
     def step(state: optax.OptState, t: jax.Array) -> tuple[optax.OptState, jax.Array]:
         gradient = jax.nn.one_hot(t % 2, 2)
@@ -44,66 +54,74 @@ def decay_share(optimizer: Optimizer, steps: int) -> float:
     params = {"kernel": jnp.ones((2, 2))}
     zeros = optax.tree.zeros_like(params)
     try:
-        shift = _shifts(optimizer, True, params, zeros, zeros, np.array([steps]))
+        shift = _displacements(optimizer, True, params, zeros, zeros, np.array([steps]))
     except Exception:  # It may also need names that only the network's tree has.
         return math.nan
     return float(jnp.abs(shift["kernel"]).max())
 
 
 def is_linear(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> bool:
-    """Whether, up to the last of `steps`, it applies one linear rule to every gradient.
+    """Returns whether an optimiser applies the same linear rule to every parameter's gradients.
 
-    If so, two bare numbers whose gradients are the factors of `A` and of `B` tell where all the
-    parameters go. Clipping, decay, noise, masks and rates by layer each break that at some size.
+    If it does, then two scalar parameters, whose gradients are the coefficients of `A` and of `B`,
+    predict where all of `params` go. Clipping, decay, noise, masks and rates by layer each break
+    that prediction at some scale of the gradients. The arguments are those of `traits`.
     """
     eval_steps = np.array(sorted({1, *steps} - {0}))
     with on_host():
         params = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf), jnp.float64), params)
         a, b = _directions(params)
         try:
-            pair = _shifts(optimizer, False, jnp.zeros(2), *jnp.eye(2), eval_steps)
-            found = {
-                s: _shifts(optimizer, False, params, *_times(s, a, b), eval_steps) for s in _SIZES
+            scalar_shifts = _displacements(optimizer, False, jnp.zeros(2), *jnp.eye(2), eval_steps)
+            shifts_by_size = {
+                s: _displacements(optimizer, False, params, *_scaled(s, a, b), eval_steps)
+                for s in _SIZES
             }
         except Exception:  # It needs the loss, or names that only the network's tree has.
             return False
-        for size, shifts in found.items():
+        for size, shifts in shifts_by_size.items():
             for leaves in zip(*map(jax.tree.leaves, (shifts, a, b)), strict=True):
-                shift, *both = (np.asarray(leaf) for leaf in leaves)
-                expected = size * np.tensordot(pair, both, 1)
-                scale = size * np.abs(pair).sum(1).reshape(-1, *[1] * (shift.ndim - 1))
+                shift, *directions = (np.asarray(leaf) for leaf in leaves)
+                expected = size * np.tensordot(scalar_shifts, directions, 1)
+                scale = size * np.abs(scalar_shifts).sum(1).reshape(-1, *[1] * (shift.ndim - 1))
                 if not (np.abs(shift - expected) <= 1e-7 * scale).all():
                     return False
     return True
 
 
-_SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)
-
-
 def fingerprint(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Fingerprint:
-    """For each of `steps`, a few numbers that change with what it has done by then."""
+    """Returns numbers that identify an optimiser, so that a folder can refuse another.
+
+    For step 1 and for each of `steps`, they are the size and the direction of the parameters'
+    displacement under synthetic gradients of several scales. The arguments are those of `traits`.
+    """
     eval_steps, (a, b) = np.array(sorted({1, *steps} - {0})), _directions(params)
     signatures = []
     for size in (0.0, 1e-7, 1e-2, 1e3):
-        shifts = _shifts(optimizer, True, params, *_times(size, a, b), eval_steps)
-        for shift, along in zip(jax.tree.leaves(shifts), jax.tree.leaves(b), strict=True):
+        shifts = _displacements(optimizer, True, params, *_scaled(size, a, b), eval_steps)
+        for shift, direction in zip(jax.tree.leaves(shifts), jax.tree.leaves(b), strict=True):
             flat = np.asarray(shift, np.float64).reshape(len(eval_steps), -1)
-            unit = np.ravel(along) / np.linalg.norm(np.ravel(along))
+            unit = np.ravel(direction) / np.linalg.norm(np.ravel(direction))
             with np.errstate(all="ignore"):  # What has not moved has no logarithm, and counts as 0.
                 norm = np.linalg.norm(flat, axis=1)
                 signatures += [np.log(norm), flat @ unit / norm]
     numbers = np.nan_to_num(signatures, posinf=0, neginf=0).T
-    return {f"step {mark}": own.tolist() for mark, own in zip(eval_steps, numbers, strict=True)}
+    return {f"step {step}": row.tolist() for step, row in zip(eval_steps, numbers, strict=True)}
 
 
-def first_difference(one: Fingerprint, other: Fingerprint) -> str | None:
-    """The first step of both at which they differ by more than rounding."""
-    shared = (step for step in one if step in other)
-    return next((s for s in shared if not np.allclose(one[s], other[s], rtol=0, atol=1e-3)), None)
+def first_difference(saved: Fingerprint, current: Fingerprint) -> str | None:
+    """Returns the first step, such as "step 10", at which two fingerprints differ, or None.
+
+    Differences of the size of rounding, and steps that only one of them has, are ignored.
+    """
+    shared = (step for step in saved if step in current)
+    return next(
+        (s for s in shared if not np.allclose(saved[s], current[s], rtol=0, atol=1e-3)), None
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _shifts(
+def _displacements(
     optimizer: Optimizer,
     with_loss: bool,
     params: Params,
@@ -111,35 +129,38 @@ def _shifts(
     b: Params,
     eval_steps: jax.Array,
 ) -> Params:
-    """How far the parameters have moved by each mark, along a new first axis."""
+    """Returns `θ − θ₀` at each eval step, on a new first axis. `a` is `sA`, and `b` is `sB`."""
 
     def step(t: jax.Array, carry: tuple[Params, optax.OptState]) -> tuple[Params, optax.OptState]:
         shift, state = carry
         grads = jax.tree.map(lambda a, b: jnp.cos(t) * a + (0.5 + jnp.sin(t / 7)) * b, a, b)
-        now = optax.tree.add(params, shift)
+        current = optax.tree.add(params, shift)
 
         def value_fn(at: Params) -> jax.Array:
-            move = optax.tree.sub(at, now)
+            move = optax.tree.sub(at, current)
             return 1 + optax.tree.vdot(grads, move) + optax.tree.norm(move, squared=True)
 
-        update = Update(0.0, loss=Loss(value_fn(now), value_fn) if with_loss else None)
-        moves, state = optimizer.apply(update, grads, state, now)
-        return optax.apply_updates(shift, moves), state
+        update = Update(0.0, loss=Loss(value_fn(current), value_fn) if with_loss else None)
+        updates, state = optimizer.apply(update, grads, state, current)
+        return optax.apply_updates(shift, updates), state
 
-    def to_mark(carry: tuple, span: jax.Array) -> tuple[tuple, Params]:
+    def run_to_eval_step(carry: tuple, span: jax.Array) -> tuple[tuple, Params]:
         carry = jax.lax.fori_loop(span[0], span[1], step, carry)
         return carry, carry[0]
 
     spans = jnp.stack([jnp.pad(eval_steps[:-1], (1, 0)), eval_steps], axis=1)
-    return jax.lax.scan(to_mark, (optax.tree.zeros_like(params), optimizer.init(params)), spans)[1]
+    return jax.lax.scan(
+        run_to_eval_step, (optax.tree.zeros_like(params), optimizer.init(params)), spans
+    )[1]
 
 
 @jax.jit
 def _directions(params: Params) -> tuple[Params, Params]:
+    """Returns the pseudorandom trees `A` and `B`, in the structure of `params`."""
     a = jax.tree.map(lambda leaf: pseudorandom_like(leaf).astype(leaf.dtype), params)
     return a, jax.tree.map(lambda leaf: 0.25 + jnp.sin(50 * leaf), a)
 
 
 @jax.jit
-def _times(size: float, *trees: Params) -> tuple[Params, ...]:
+def _scaled(size: float, *trees: Params) -> tuple[Params, ...]:
     return optax.tree.scale(size, trees)

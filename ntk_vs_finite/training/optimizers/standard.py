@@ -1,4 +1,4 @@
-"""The optimisers that Optax has."""
+"""The built-in optimisers that Optax implements: SGD, momentum and Adam."""
 
 import dataclasses
 from typing import Self
@@ -10,6 +10,8 @@ from ntk_vs_finite.training.optimizers.base import Descent, Optimizer, Update
 
 
 class Sgd(Descent):
+    """Plain gradient descent: `θ ← θ − rate · ∇L`."""
+
     monotone = memoryless = True
 
     def transformation(self, update: Update) -> optax.GradientTransformation:
@@ -43,6 +45,8 @@ class Momentum(Descent):
 
 
 class Adam(Optimizer):
+    """Adam with Optax's default hyperparameters. It is not linear, so it has no twins."""
+
     default_rate = 1e-3
     decoupled = True
 

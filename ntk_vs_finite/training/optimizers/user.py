@@ -18,10 +18,18 @@ _ADAPTIVE_RATE = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class UserOptimizer(Optimizer):
-    """Read back from a run's folder, `function` is None. `introspection.traits` finds its traits.
+    """Wraps the user's function that builds an Optax optimiser.
 
-    It is built with a plain number for `rate`, since Optax's schedules look at theirs. Its state is
-    a list of plain arrays, which a checkpoint can hold whatever Optax calls them.
+    The state is kept as a list of plain arrays, which a checkpoint can hold whatever classes Optax
+    uses for it.
+
+    Attributes:
+      name: The name by which messages and the run's folder know the function.
+      function: The function, or None in a run that was loaded from its folder without it.
+      linear: See `OptimizerTraits`. It is set by `resolved`.
+      memoryless: See `OptimizerTraits`. It is set by `resolved`.
+      rate: The learning rate that `function` is called with. It is a Python number and not a traced
+        one, since Optax's schedules branch on it.
     """
 
     name: str
@@ -33,12 +41,17 @@ class UserOptimizer(Optimizer):
     has_user_code = True
 
     @classmethod
-    def named(cls, given: values.Code | str) -> Self:
-        if isinstance(given, values.Code):
-            return cls(given.name, given.function)
-        if not callable(function := getattr(optax, given.removeprefix("optax."), None)):
-            raise UserError(f"finite.optimizer: there is no {given}.")
-        return cls(given, function)
+    def named(cls, setting: values.Code | str) -> Self:
+        """Builds it from the value of `finite.optimizer`: a function, or a name like `optax.lion`.
+
+        Raises:
+          UserError: If Optax has no function of that name.
+        """
+        if isinstance(setting, values.Code):
+            return cls(setting.name, setting.function)
+        if not callable(function := getattr(optax, setting.removeprefix("optax."), None)):
+            raise UserError(f"finite.optimizer: there is no {setting}.")
+        return cls(setting, function)
 
     @property
     def default_rate(self) -> float | None:
@@ -70,23 +83,25 @@ class UserOptimizer(Optimizer):
             raise UserError(f"finite.optimizer gives a {kind}, not an Optax transformation. {_USE}")
         return optax.with_extra_args_support(built)
 
-    def init(self, params: optax.Params, start: InitContext | None = None) -> list[jax.Array]:
+    def init(self, params: optax.Params, context: InitContext | None = None) -> list[jax.Array]:
         return [_raw(leaf) for leaf in jax.tree.leaves(super().init(params))]
 
     def apply(
         self, update: Update, grads: optax.Updates, state: list[jax.Array], params: optax.Params
     ) -> tuple[optax.Updates, list[jax.Array]]:
-        rule = self.transformation(update)
-        forms, tree = jax.tree.flatten(jax.eval_shape(rule.init, params))
+        transformation = self.transformation(update)
+        shapes, tree = jax.tree.flatten(jax.eval_shape(transformation.init, params))
         leaves = (
-            jax.random.wrap_key_data(leaf) if _is_key(form) else leaf
-            for leaf, form in zip(state, forms, strict=True)
+            jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
+            for leaf, shape in zip(state, shapes, strict=True)
         )
         extra = update.loss._asdict() | {"grad": grads} if update.loss else {}
         with blaming(f"finite.optimizer, {self.name}, in an update,"):
-            moves, after = rule.update(grads, jax.tree.unflatten(tree, leaves), params, **extra)
-        pairs = zip(jax.tree.leaves(after), state, strict=True)
-        return moves, [_raw(new).astype(old.dtype) for new, old in pairs]
+            updates, new_state = transformation.update(
+                grads, jax.tree.unflatten(tree, leaves), params, **extra
+            )
+        pairs = zip(jax.tree.leaves(new_state), state, strict=True)
+        return updates, [_raw(new).astype(old.dtype) for new, old in pairs]
 
 
 def _is_key(array: jax.Array | jax.ShapeDtypeStruct) -> bool:
@@ -94,5 +109,6 @@ def _is_key(array: jax.Array | jax.ShapeDtypeStruct) -> bool:
 
 
 def _raw(leaf: jax.Array) -> jax.Array:
+    """Returns a leaf of the state as a plain array, with a random key as its raw data."""
     array = jnp.asarray(leaf)
     return jax.random.key_data(array) if _is_key(array) else array
