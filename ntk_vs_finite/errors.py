@@ -1,4 +1,4 @@
-"""The ways a run ends early on purpose."""
+"""The errors with which a run ends on purpose, and helpers that turn other errors into them."""
 
 import contextlib
 import errno
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 class UserError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the cure."""
+    """A mistake that the user can correct. The message names the cause and what to do about it."""
 
 
 class Terminated(SystemExit):
@@ -14,13 +14,17 @@ class Terminated(SystemExit):
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Returns the first line of an error's message, short enough to quote in another message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
 
 
 @contextlib.contextmanager
 def blaming(what: str) -> Iterator[None]:
-    """Around the user's own code, which can fail in any way."""
+    """Turns any error from the user's own code, run within the context, into a `UserError`.
+
+    Args:
+      what: Names that code. The message begins "`what` failed:".
+    """
     try:
         yield
     except UserError:
@@ -32,6 +36,7 @@ def blaming(what: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def explaining_disk_errors() -> Iterator[None]:
+    """Turns a full disk or an unusable path, met within the context, into a `UserError`."""
     try:
         yield
     except OSError as error:

@@ -1,10 +1,14 @@
-"""A run from start to finish: config → data → the two sides → table → report."""
+"""The stages of a run: load the data, check, train, analyse and report.
+
+The command, the Python API, sweeps and the `Recorder` all call `load_data` and `execute`.
+"""
 
 import contextlib
+import functools
 import importlib.metadata
 import logging
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 from numpy.typing import ArrayLike
@@ -19,8 +23,8 @@ from ntk_vs_finite.finite import identity, restore, train_widths
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
-from ntk_vs_finite.runtime import job
-from ntk_vs_finite.store import compatibility, record, root_logger
+from ntk_vs_finite.runtime import job, root_logger
+from ntk_vs_finite.store import compatibility, record
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import DataSummary, Folder
 
@@ -45,80 +49,82 @@ _LIBRARIES = (
 
 @root_logger.preserved()
 def execute(plan: Plan, folder: Folder, mode: str, data: Dataset | None) -> str | None:
-    """Runs the stages of `mode`. `data` is None to use what the folder holds.
+    """Runs the stages of one mode. In a distributed job, every process calls it.
 
-    Returns the closing lines for the terminal, or None on a process that does not write.
+    Args:
+      plan: What to train, and which limits to compare it with.
+      folder: The run's folder.
+      mode: One of `config.MODES`.
+      data: The result of `load_data`, which is None to use the folder's copy.
+
+    Returns:
+      The closing lines for the terminal, or None on any process but the first.
+
+    Raises:
+      UserError: If the run cannot work, or does not match the run that the folder holds.
     """
     if plan.setup.recorded and mode in ("all", "train"):
         raise UserError(_RECORDED)
     return _MODES[mode](plan, folder, data)
 
 
-def _all(plan: Plan, folder: Folder, given: Dataset | None) -> str | None:
-    data = _agreed_data(folder, given)
+def _run_stages(
+    plan: Plan, folder: Folder, loaded: Dataset | None, *, trains: bool, analyzes: bool
+) -> str | None:
+    """Trains, or analyses and reports, or does both. Every check comes before the first write."""
+    data = _agreed_data(folder, loaded)
     preflight.check_task(plan.setup, data)
-    plan = plan.observing(preflight.check_code(plan.setup, data, folder))
-    preflight.check_analysis(plan.limits, data)
+    if trains:
+        plan = plan.observing(preflight.check_code(plan.setup, data, folder))
+    else:
+        plan = plan.as_trained(folder)
+    if analyzes:
+        preflight.check_analysis(plan.limits, data)
     preflight.check_kernels(plan.limits.problem, data)
-    curvatures = preflight.check_training(plan.limits.problem, data, folder)
-    with _claimed(plan, folder, data) as data:
-        _begin(plan, folder, data)
-        _train(plan, folder, data, curvatures)
-        _analyze(plan, folder, data)
-        return _report(plan, folder)
+    curvatures = preflight.check_training(plan.limits.problem, data, folder) if trains else {}
 
-
-def _train_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | None:
-    data = _agreed_data(folder, given)
-    preflight.check_task(plan.setup, data)
-    plan = plan.observing(preflight.check_code(plan.setup, data, folder))
-    preflight.check_kernels(plan.limits.problem, data)
-    curvatures = preflight.check_training(plan.limits.problem, data, folder)
-    with _claimed(plan, folder, data) as data:
-        _begin(plan, folder, data)
-        _train(plan, folder, data, curvatures)
-    closing = f"Trained. For the report: --workdir={folder.path} --mode=analyze"
+    with _locked(plan, folder, data) as data:
+        if trains:
+            _begin(plan, folder, data)
+            _train(plan, folder, data, curvatures)
+        else:
+            compatibility.check_same_members(folder, plan.setup)
+        if analyzes:
+            _analyze(plan, folder, data)
+            closing = job.on_first(lambda: _conclude(plan, folder))
+        else:
+            closing = f"Trained. For the report: --workdir={folder.path} --mode=analyze"
     return closing if job.is_leader() else None
 
 
-def _analyze_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | None:
-    plan, data = plan.as_trained(folder), _agreed_data(folder, given)
-    preflight.check_task(plan.setup, data)
-    preflight.check_analysis(plan.limits, data)
-    preflight.check_kernels(plan.limits.problem, data)
-    with _claimed(plan, folder, data) as data:
-        compatibility.check_same_members(folder, plan.setup)
-        _analyze(plan, folder, data)
-        return _report(plan, folder)
-
-
-def _report_only(plan: Plan, folder: Folder, given: Dataset | None) -> str:
-    """Needs only the table, so it joins no job."""
+def _report_only(plan: Plan, folder: Folder, loaded: Dataset | None) -> str:
+    """Writes the report from the saved tables, which needs no devices and no distributed job."""
     with folder.locked():
         compatibility.check_settings(folder, plan.settings)
         compatibility.check_same_members(folder, plan.setup)
-        if given is not None:
-            _agreed_data(folder, given)
+        if loaded is not None:
+            _agreed_data(folder, loaded)
         return _conclude(plan.as_trained(folder), folder)
 
 
-def _forecast_only(plan: Plan, folder: Folder, given: Dataset | None) -> str | None:
+def _forecast_only(plan: Plan, folder: Folder, loaded: Dataset | None) -> str | None:
+    """Predicts the width that the networks would need, without training any."""
     forecast.check(plan.limits)
-    data = _agreed_data(folder, given)
+    data = _agreed_data(folder, loaded)
     preflight.check_task(plan.setup, data)
     job.on_first(lambda: forecast.check_size(plan.setup.model, data))
     preflight.check_kernels(plan.limits.problem, data)
-    with _claimed(plan, folder, data) as data:
+    with _locked(plan, folder, data) as data:
         if not job.on_first(folder.has_checkpoints):  # A trained run stays as it is.
             _begin(plan, folder, data)
         closing = job.on_first(lambda: _forecast(plan, folder, data))
     return closing if job.is_leader() else None
 
 
-_MODES = {
-    "all": _all,
-    "train": _train_only,
-    "analyze": _analyze_only,
+_MODES: dict[str, Callable[[Plan, Folder, Dataset | None], str | None]] = {
+    "all": functools.partial(_run_stages, trains=True, analyzes=True),
+    "train": functools.partial(_run_stages, trains=True, analyzes=False),
+    "analyze": functools.partial(_run_stages, trains=False, analyzes=True),
     "report": _report_only,
     "forecast": _forecast_only,
 }
@@ -132,10 +138,22 @@ def load_data(
     train: tuple[ArrayLike, ArrayLike] | None = None,
     test: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Dataset | None:
-    """Reads the data, once the settings are known to suit the folder. None if its copy will do.
+    """Checks the settings against the folder, and loads the data unless the folder's copy will do.
 
-    A command that `starts` or resumes training from a config reads the source again, to see that
-    it has not changed. So does any command that names another source.
+    Args:
+      plan: The run's plan.
+      folder: The run's folder, which need not exist yet.
+      starts: Whether the command may start or resume training from a config. It then reads the
+        source again, so that `execute` can see that it has not changed. So does any command that
+        names another source.
+      train: `(x, y)` arrays in place of the config's data source.
+      test: The same for the test set.
+
+    Returns:
+      The data, or None if the folder's copy is to be used.
+
+    Raises:
+      UserError: If the settings do not suit the folder, or the data cannot be read.
     """
     if plan.setup.recorded and starts:
         raise UserError(_RECORDED)
@@ -159,7 +177,7 @@ def load_data(
 
 
 def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
-    """The folder's copy, which `data` must match, or `data` itself while there is none."""
+    """Returns the folder's copy of the data, which `data` must match, or `data` if it has none."""
     if data is not None and not (folder.has_data() or folder.has_checkpoints()):
         return data
     saved = folder.data()
@@ -169,13 +187,14 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
 
 
 @contextlib.contextmanager
-def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
-    """Holds the folder for this job, and gives the data that goes with it.
+def _locked(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
+    """Locks the folder for this job, and yields the data to use.
 
-    Another job may have written there since the first look, so all is compared under the lock.
+    Another job may have written there since the checks began, so the settings, the data and the
+    user's code are compared with the folder under the lock.
     """
-    with contextlib.ExitStack() as held:
-        job.on_first(lambda: held.enter_context(folder.locked()))
+    with contextlib.ExitStack() as stack:
+        job.on_first(lambda: stack.enter_context(folder.locked()))
         if job.on_first(folder.holds_run):
             compatibility.check_settings(folder, plan.settings)
             data = _agreed_data(folder, data)
@@ -184,6 +203,8 @@ def _claimed(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
 
 
 def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
+    """Writes the config and the data into the folder."""
+
     def write() -> None:
         compatibility.freeze_groups(folder, plan.setup)
         folder.write_header(
@@ -201,14 +222,16 @@ def _train(plan: Plan, folder: Folder, data: Dataset, curvatures: train_widths.C
 
 
 def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
+    """Writes the tables on the first process, and the forecast too if it is cheap."""
+
     def write() -> None:
         ordered = data.canonical()
         remeasure = restore.Restorer(plan.setup, ordered).measure
         try:
-            found = table.build(plan.limits, ordered, folder, remeasure)
+            tables = table.build(plan.limits, ordered, folder, remeasure)
         finally:
             solvers.release()
-        folder.write_results(*found)
+        folder.write_results(*tables)
         DiskCache.in_folder(folder, writable=True).unfinished.clear()
 
     job.on_first(write)
@@ -217,14 +240,10 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
 
 
 def _forecast(plan: Plan, folder: Folder, data: Dataset) -> str:
-    found = forecast.table(plan.limits.problem, data.canonical())
-    folder.write_table("forecast", found)
-    return terminal.forecast_summary(found, plan.settings.report.tolerance)
-
-
-def _report(plan: Plan, folder: Folder) -> str | None:
-    closing = job.on_first(lambda: _conclude(plan, folder))
-    return closing if job.is_leader() else None
+    """Writes `forecast.csv`, and returns its summary for the terminal."""
+    predicted = forecast.table(plan.limits.problem, data.canonical())
+    folder.write_table("forecast", predicted)
+    return terminal.forecast_summary(predicted, plan.settings.report.tolerance)
 
 
 def _conclude(plan: Plan, folder: Folder) -> str:
@@ -235,6 +254,7 @@ def _conclude(plan: Plan, folder: Folder) -> str:
 
 
 def environment() -> dict[str, object]:
+    """Returns the library versions and the kinds of device that `config.json` records for a job."""
     return {
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},

@@ -19,7 +19,7 @@ from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.runtime import job, progress
-from ntk_vs_finite.store import widths
+from ntk_vs_finite.store import migrations, widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.optimizers import OptimizerTraits
@@ -54,11 +54,9 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
     for caution in model.cautions(shape):
         log.warning(caution)
     has_train_mode = model.detect_train_mode(finite.widths[0], shape)
-    if has_train_mode and job.on_first(
-        lambda: any(not h.has_train_mode for h in widths.headers(setup, run))
-    ):
-        log.warning("%s was begun in evaluation mode alone, and goes on so.", run.path)
-        has_train_mode = False
+    if has_train_mode:
+        saved_modes = job.on_first(lambda: [h.has_train_mode for h in widths.headers(setup, run)])
+        has_train_mode = migrations.may_use_train_mode(run.path, saved_modes)
     traits = OptimizerTraits()
     if setup.recipe.optimizer.has_user_code:
         setup.eval_times.schedule(1.0)

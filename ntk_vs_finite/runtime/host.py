@@ -1,4 +1,4 @@
-"""What this machine has to spare."""
+"""The memory and the cores of this machine that a run may use."""
 
 import os
 import pathlib
@@ -11,18 +11,18 @@ _CGROUPS = pathlib.Path("/sys/fs/cgroup")
 
 
 def free_memory() -> int:
-    """Bytes that this process may still take, within the limits of its container or Slurm job."""
-    rooms = (limit - used for limit, used in _cgroups())
-    return max(0, min([psutil.virtual_memory().available, *rooms]))
+    """Returns the bytes that this process may still take, within its container's or job's limit."""
+    headrooms = (limit - used for limit, used in _cgroups())
+    return max(0, min([psutil.virtual_memory().available, *headrooms]))
 
 
 def cores() -> int:
-    """Those that it may run on. Only Linux ties a process to some."""
+    """Returns the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _cgroups() -> Iterator[tuple[int, int]]:
-    """Each limit from this process's cgroup upwards, and its use. Slurm's is above the task."""
+    """Yields the memory limit and use, in bytes, of this process's cgroup and of its parents."""
     for line in _read(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers:  # cgroup v2
@@ -32,14 +32,14 @@ def _cgroups() -> Iterator[tuple[int, int]]:
             counters = ("total_rss", "total_shmem")
         else:
             continue
-        own = pathlib.PurePath(name.lstrip("/"))
-        for group in (own, *own.parents):
+        own_group = pathlib.PurePath(name.lstrip("/"))
+        for group in (own_group, *own_group.parents):
             if (limit := _read(root / group / limit_file)).isdigit():
                 yield int(limit), _used(root / group, counters)
 
 
 def _used(group: pathlib.Path, counters: tuple[str, ...]) -> int:
-    """By all of the group's processes. Cached files do not count, since they give way."""
+    """Returns the bytes that a cgroup's processes use, apart from cached files, which give way."""
     stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
     if not stat:
         return psutil.Process().memory_info().rss
@@ -47,7 +47,7 @@ def _used(group: pathlib.Path, counters: tuple[str, ...]) -> int:
 
 
 def _read(path: pathlib.Path) -> str:
-    """Empty where the system has no such file, or hides it."""
+    """Returns a file's text, or nothing if the system lacks the file or hides it."""
     try:
         return path.read_text().strip()
     except OSError:

@@ -1,7 +1,9 @@
-"""The processes of a `jax.distributed` job: which one leads, and how the others wait for it.
+"""Coordinates the processes of a `jax.distributed` job.
 
-A run on its own is a job of one process, where all of this costs nothing. JAX is imported late,
-since `--help` and `--mode=report` reach this file and need none of it.
+All processes train. The first one, the leader, alone holds the folder and analyses the run, while
+the others wait for it or take a share of its work. A run on its own is a job of one process.
+
+JAX is imported inside the functions, since `--help` imports this file and should not wait for it.
 """
 
 import functools
@@ -16,15 +18,20 @@ from ntk_vs_finite.errors import UserError, first_line
 
 T = TypeVar("T")
 
-# In effect no limit. The job's heartbeats, and not this, tell that a process has died.
-_PATIENCE_MS = 20 * 86_400_000
+# Twenty days, so in effect no limit. It is the job's heartbeats that detect a dead process.
+_BARRIER_TIMEOUT_MS = 20 * 86_400_000
 _BLOCK = 1024  # Messages are padded to whole blocks, so that few programs are compiled.
-_meetings = itertools.count()
+_barrier_ids = itertools.count()
 _others_wait = False  # Whether this is the first process, at work inside `on_first`.
 
 
 class Part(NamedTuple):
-    """One process among those that share some work."""
+    """One process's position among those that share some work.
+
+    Attributes:
+      rank: Its index, from 0.
+      size: The number of processes that share the work.
+    """
 
     rank: int
     size: int
@@ -37,44 +44,51 @@ def check_devices() -> None:
     wanted = (jax.config.values["jax_platforms"] or "").split(",")[0]
     cure = "Install JAX for that device, or unset JAX_PLATFORMS to use what there is."
     try:
-        found = jax.default_backend()
+        backend = jax.default_backend()
     except RuntimeError as error:
         raise UserError(f"JAX could not start: {first_line(error)}.") from None
     except AssertionError:  # JAX passes over `cuda` where it sees no GPU, and is left with nothing.
-        found = None
-    if found is None or (found == "cpu" and wanted not in ("", "cpu")):
+        backend = None
+    if backend is None or (backend == "cpu" and wanted not in ("", "cpu")):
         raise UserError(f"JAX_PLATFORMS asks for {wanted}, but JAX finds no such device. {cure}")
 
 
 def is_leader() -> bool:
-    """Whether this is the first process, which alone holds the folder and writes the table."""
+    """Returns whether this is the first process, which holds the folder and writes the table."""
     import jax
 
     return jax.process_index() == 0
 
 
 def size() -> int:
+    """Returns the number of processes in the job."""
     import jax
 
     return jax.process_count()
 
 
 def barrier() -> None:
-    """Waits until every process is here, however long that takes.
+    """Waits until every process has called it, however long that takes.
 
-    A collective would not do: Gloo, NCCL and JAX's shutdown each give up on a late process.
+    A collective operation would not do, since Gloo and NCCL give up on a process that is late.
     """
     if size() > 1:
         import orbax.checkpoint as ocp  # Slow to import, and a closed form alone never needs it.
 
         wait = ocp.multihost.get_barrier_sync_fn()
-        wait(key=f"ntk_vs_finite_{next(_meetings)}", timeout_ms=_PATIENCE_MS)
+        wait(key=f"ntk_vs_finite_{next(_barrier_ids)}", timeout_ms=_BARRIER_TIMEOUT_MS)
 
 
 def on_first(work: Callable[[], T]) -> T:
-    """Does `work` on the first process alone. All of them wait, and get its result or its error.
+    """Calls `work` on the first process alone, while the others wait.
 
-    Every process must make the same calls in the same order. The result should be small.
+    Every process must make the same calls in the same order.
+
+    Returns:
+      The result of `work`, on every process. It must pickle, and should be small.
+
+    Raises:
+      UserError: On the other processes, if `work` fails. The first raises the original error.
     """
     global _others_wait
     if size() == 1:
@@ -94,14 +108,25 @@ def on_first(work: Callable[[], T]) -> T:
 
 
 def available_processes() -> int:
-    """How many processes would take part in `on_all` here."""
+    """Returns how many processes would share the work of a call of `on_all` made here."""
     return size() if _others_wait else 1
 
 
 def on_all(function: Callable[..., T], *arguments: Any) -> list[T]:
-    """Each process's `function(part, *arguments)`, all of which must pickle.
+    """Shares work among the processes that are waiting in `on_first`.
 
-    Inside `on_first` the processes that wait take their parts. Elsewhere this one does it all.
+    Outside `on_first` no process is waiting, so the caller does all of the work as the only part.
+
+    Args:
+      function: Each process calls `function(part, *arguments)` with its own `Part`. It must pickle,
+        and so must its result.
+      *arguments: Sent to every process.
+
+    Returns:
+      The results, in the order of the processes.
+
+    Raises:
+      UserError: If the function fails in shared work, on any process.
     """
     if not _others_wait:
         return [function(Part(0, 1), *arguments)]
@@ -114,6 +139,7 @@ def on_all(function: Callable[..., T], *arguments: Any) -> list[T]:
 
 
 def _help_until_done() -> Any:
+    """Runs the tasks that the first process sends, until it sends the result of its work."""
     while True:
         task, result, failure = pickle.loads(_broadcast(b""))
         if failure is not None:
@@ -124,7 +150,7 @@ def _help_until_done() -> Any:
 
 
 def _take_part(function: Callable[..., Any], arguments: tuple) -> bytes:
-    """A failure is an answer too, since the others wait for one."""
+    """Returns the pickled result or failure of this process's part. The others wait for either."""
     import jax
 
     part = Part(jax.process_index(), size())
@@ -141,7 +167,7 @@ def _describe(error: Exception, who: str) -> str:
 
 
 def _broadcast(message: bytes) -> bytes:
-    """The first process's `message`, with padding, which `pickle` ignores."""
+    """Returns the first process's `message` everywhere, with padding that `pickle` ignores."""
     from jax.experimental import multihost_utils
 
     barrier()
@@ -151,7 +177,7 @@ def _broadcast(message: bytes) -> bytes:
 
 
 def _gather(message: bytes) -> list[bytes]:
-    """Every process's, with padding too."""
+    """Returns every process's `message`, padded to the same length."""
     from jax.experimental import multihost_utils
 
     barrier()
@@ -169,7 +195,7 @@ def _padded(message: bytes, blocks: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _connect() -> None:
-    """Runs a collective over each set of devices that will have one, while the processes are level.
+    """Runs a first collective operation on each set of devices, while the processes are in step.
 
     Gloo connects a set at its first collective, and waits only 30 s for the others to get there.
     """

@@ -1,4 +1,4 @@
-"""Where JAX computes in float64. Training never does, and a TPU cannot."""
+"""Chooses where JAX computes in float64, which limits need, training does not, and TPUs lack."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ import jax
 
 
 def float64_devices() -> list[jax.Device]:
-    """Those of this process."""
+    """Returns this process's devices that can compute in float64. On a TPU host that is the CPU."""
     return jax.local_devices(backend="cpu" if jax.default_backend() == "tpu" else None)
 
 
 def free_accelerators() -> dict[jax.Device, float]:
-    """Those of them that are no CPU, with the bytes that each has free."""
+    """Returns the free memory, in bytes, of each accelerator that can compute in float64."""
     return {
         device: stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
         for device in float64_devices()
@@ -28,11 +28,15 @@ def float64_device_for(nbytes: float) -> jax.Device:
 
 @contextlib.contextmanager
 def in_float64(device: jax.Device | None = None) -> Iterator[None]:
-    """A scope in which JAX computes in float64: on an accelerator, if there is one that can."""
+    """Makes JAX compute in float64 within the context.
+
+    Args:
+      device: Where to compute. By default, the first of `float64_devices`.
+    """
     with jax.enable_x64(True), jax.default_device(device or float64_devices()[0]):
         yield
 
 
 def on_host() -> contextlib.AbstractContextManager[None]:
-    """The same on the CPU, for work that is too small to be worth sending away."""
+    """Returns a context in which JAX computes in float64 on the CPU, which suits small work."""
     return in_float64(jax.local_devices(backend="cpu")[0])

@@ -1,1 +1,1 @@
-"""The run's folder: the only code that knows its format, which `docs/run-folder.md` sets out."""
+"""The run's folder. Only this package knows its format, which `docs/run-folder.md` sets out."""

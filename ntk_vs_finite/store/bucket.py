@@ -1,4 +1,4 @@
-"""What sets a folder in a bucket, such as `gs://bucket/run`, apart from one on a disk."""
+"""Connects to a folder in Google Cloud Storage, such as `gs://bucket/run`, and explains errors."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ _MISREAD = re.compile(r"[*?\[\]#\\\x00-\x1f\ud800-\udfff]|://|(?<=/)\.\.(?=/|$)"
 
 
 def holds(path: epath.PathLike) -> bool:
+    """Returns whether `path` is a URL, and so lies in a bucket and not on a disk."""
     return "://" in os.fspath(path)
 
 

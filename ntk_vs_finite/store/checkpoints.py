@@ -1,9 +1,10 @@
-"""Orbax checkpoints of arrays whose first axis is the members.
+"""Saves and reads Orbax checkpoints of arrays whose first axis runs over an ensemble's members.
 
-A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays. Beside them is a
-checksum for each member, since Orbax reads some damaged arrays back without a word.
+A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays. It also holds a
+checksum for each member, since Orbax reads some damaged arrays back without an error.
 
-Orbax is imported late: it is slow to import, and a closed form alone never needs it.
+Orbax is imported inside the functions. It is slow to import, and a run without finite networks
+never needs it.
 """
 
 import asyncio
@@ -22,7 +23,8 @@ import numpy as np
 from etils import epath
 
 from ntk_vs_finite.errors import UserError, first_line
-from ntk_vs_finite.store import files, lock, root_logger
+from ntk_vs_finite.runtime import root_logger
+from ntk_vs_finite.store import files, lock
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,10 @@ def _named(tree: object) -> dict[str, Any]:
 
 
 def _checksum(arrays: Mapping[str, Array]) -> Array:
-    """`(members,)`: the sum of each member's values as words, which is the same in any order."""
+    """Returns the sum of each member's values as unsigned integers, `(members,)`.
+
+    Integer sums do not depend on their order, so every device and sharding gives the same result.
+    """
     words = (a.view(f"uint{8 * a.dtype.itemsize}") for a in arrays.values())
     sums = (word.reshape(len(word), -1).sum(1, dtype=np.uint32) for word in words)
     return functools.reduce(operator.add, sums)
@@ -59,25 +64,36 @@ def _intact(arrays: dict[str, jax.Array], checksum: jax.Array, members: int) -> 
 _checksum_on_devices = jax.jit(_checksum)
 
 
-def _checksum_beside(arrays: Mapping[str, Array]) -> Array:
-    """Where the arrays are. NumPy reads those of one CPU device in place, and compiles nothing."""
-    some = next(iter(arrays.values()))
-    if isinstance(some, np.ndarray):
+def _checksum_in_place(arrays: Mapping[str, Array]) -> Array:
+    """Computes the checksum where the arrays are, with NumPy if they are on one CPU device."""
+    example = next(iter(arrays.values()))
+    if isinstance(example, np.ndarray):
         return _checksum(arrays)
-    if some.sharding.num_devices > 1 or jax.default_backend() != "cpu":
+    if example.sharding.num_devices > 1 or jax.default_backend() != "cpu":
         return _checksum_on_devices(arrays)
-    return jax.device_put(_checksum(jax.device_get(arrays)), some.sharding)
+    return jax.device_put(_checksum(jax.device_get(arrays)), example.sharding)
 
 
 @root_logger.preserved()
 def save(path: epath.Path, tree: object) -> None:
-    """Every process calls it, and writes its own shards. It counts once `files.is_committed`."""
+    """Saves a checkpoint, and replaces any at that path.
+
+    Every process of a job must call it, and writes its own shards. Readers ignore the checkpoint
+    until `files.is_committed` is true of it.
+
+    Args:
+      path: The checkpoint's folder.
+      tree: A pytree of arrays, each `(members, …)`.
+
+    Raises:
+      UserError: If it cannot be written, as when the disk is full.
+    """
     import orbax.checkpoint as ocp
 
     lock.confirm(path)
     arrays = _named(tree)
-    arrays["checksum"] = _checksum_beside(arrays)
-    # Weights are noise to a compressor: it would spend most of the time and gain little.
+    arrays["checksum"] = _checksum_in_place(arrays)
+    # Weights hardly compress, and trying would take most of the time of a save.
     handler = ocp.PyTreeCheckpointHandler(use_compression=False)
     try:
         with _saving:
@@ -96,7 +112,7 @@ def save(path: epath.Path, tree: object) -> None:
 
 
 @functools.cache
-def _tidy_reader() -> type:
+def _draining_reader() -> type:
     """Returns an Orbax handler that lets all of its reads end before it reports a failed one.
 
     Orbax reads the arrays concurrently, and closes its event loop at the first failure. Each read
@@ -104,7 +120,7 @@ def _tidy_reader() -> type:
     """
     import orbax.checkpoint as ocp
 
-    class TidyReader(ocp.BasePyTreeCheckpointHandler):
+    class DrainingReader(ocp.BasePyTreeCheckpointHandler):
         async def _maybe_deserialize(self, *args: Any, **kwargs: Any) -> Any:
             try:
                 return await super()._maybe_deserialize(*args, **kwargs)
@@ -114,46 +130,53 @@ def _tidy_reader() -> type:
                     await asyncio.gather(*others, return_exceptions=True)
                 raise
 
-    return TidyReader
+    return DrainingReader
 
 
 @root_logger.preserved()
 def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
-    """Reads on this process alone, so that a failure here leaves no other process waiting."""
+    """Returns a checkpoint's arrays, or None with a warning if it is damaged.
+
+    It reads on this process alone, so that a failure here leaves no other process waiting.
+    """
     import orbax.checkpoint as ocp
 
     if not files.is_committed(path):
         _warn_of_damage(path, "its save did not finish")
         return None
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    reader = _tidy_reader()(multiprocessing_options=alone)
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, handler_impl=reader)
+    process = jax.process_index()
+    this_process_only = ocp.options.MultiprocessingOptions(
+        primary_host=process, active_processes={process}
+    )
+    reader = _draining_reader()(multiprocessing_options=this_process_only)
+    handler = ocp.PyTreeCheckpointHandler(
+        multiprocessing_options=this_process_only, handler_impl=reader
+    )
     try:
         return handler.restore(path, args=args)
     except Exception as error:
-        obstacle = _obstacle_to_reading(path) if _tells_of_damage(error) else error
+        obstacle = _obstacle_to_reading(path) if _means_damage(error) else error
         if obstacle is None:
             _warn_of_damage(path, first_line(error.__cause__ or error))
             return None
-        # Training would go back to an earlier step and remove the later ones, which may be sound.
+        # Training would go back to an earlier step and remove the later ones, which may be intact.
         raise UserError(
             f"Could not read {path}: {first_line(obstacle)}. Nothing was removed, and the same "
             "command resumes once it can be read. To go on without it, delete it."
         ) from error
 
 
-def _tells_of_damage(error: BaseException) -> bool:
-    """Only what is known to mean a missing or malformed file. Any other error may pass."""
+def _means_damage(error: BaseException) -> bool:
+    """Returns whether an error is known to mean a missing or malformed file, and so will last."""
     if isinstance(error, FileNotFoundError | json.JSONDecodeError | UnicodeDecodeError | KeyError):
         return True
     if isinstance(error, ValueError) and _BAD_CONTENTS.search(str(error)):
         return True
-    return error.__cause__ is not None and _tells_of_damage(error.__cause__)
+    return error.__cause__ is not None and _means_damage(error.__cause__)
 
 
 def _obstacle_to_reading(folder: epath.Path) -> OSError | None:
-    """Orbax takes a file that it may not look at for a missing one, so each is tried here."""
+    """Opens each file, and returns the first error. Orbax reports a forbidden file as missing."""
     try:
         for path in folder.iterdir():
             if not path.is_dir():
@@ -166,7 +189,14 @@ def _obstacle_to_reading(folder: epath.Path) -> OSError | None:
 
 
 def read(path: epath.Path) -> dict[str, np.ndarray] | None:
-    """A measurement. None if there is none, or, with a warning, if it is damaged."""
+    """Reads a whole checkpoint into NumPy arrays, as is done for measurements.
+
+    Returns:
+      The arrays by name. None if there is no checkpoint, or, with a warning, if it is damaged.
+
+    Raises:
+      UserError: If it cannot be read for another reason, such as a missing permission.
+    """
     arrays = _load(path) if files.is_committed(path) else None
     if arrays is None:
         return None
@@ -178,31 +208,43 @@ def read(path: epath.Path) -> dict[str, np.ndarray] | None:
 
 
 def restore(path: epath.Path, like: Tree, members: int) -> Tree | None:
-    """A state, in the shapes and the sharding of `like`. None, with a warning, if it is damaged.
+    """Reads a checkpoint onto the devices. Every process of a job must call it.
 
-    Rows past the first `members` are padding, which is cut or filled with zeros to fit.
+    Args:
+      path: The checkpoint's folder.
+      like: A pytree of arrays or of `jax.ShapeDtypeStruct`, with the shapes and shardings wanted.
+      members: How many rows of each array are members. The rest are padding, which is cut or filled
+        with zeros to fit `like`.
+
+    Returns:
+      The arrays in the structure of `like`, or None with a warning if the checkpoint is damaged.
+
+    Raises:
+      UserError: If it cannot be read for another reason, such as a missing permission.
     """
     import orbax.checkpoint as ocp
 
     shapes = _named(like)
-    some = next(iter(shapes.values()))
-    shapes["checksum"] = jax.ShapeDtypeStruct(some.shape[:1], np.uint32, sharding=some.sharding)
-    wanted = {
+    example = next(iter(shapes.values()))
+    shapes["checksum"] = jax.ShapeDtypeStruct(
+        example.shape[:1], np.uint32, sharding=example.sharding
+    )
+    restore_args = {
         name: ocp.ArrayRestoreArgs(sharding=s.sharding, global_shape=s.shape, strict=False)
         for name, s in shapes.items()
     }
-    arrays = _load(path, ocp.args.PyTreeRestore(shapes, restore_args=wanted))
-    whole = arrays is not None
+    arrays = _load(path, ocp.args.PyTreeRestore(shapes, restore_args=restore_args))
+    loaded = arrays is not None
     if arrays is None:  # The check runs on all devices, so this process must take part in it.
         arrays = {
             name: jnp.zeros(s.shape, s.dtype, device=s.sharding) for name, s in shapes.items()
         }
     checksum = arrays.pop("checksum")
-    if not _intact(arrays, checksum, members) and whole:
+    if not _intact(arrays, checksum, members) and loaded:
         _warn_of_damage(path, "its checksum is wrong")
         return None
     leaves = [arrays[name] for name in shapes if name != "checksum"]
-    return jax.tree.unflatten(jax.tree.structure(like), leaves) if whole else None
+    return jax.tree.unflatten(jax.tree.structure(like), leaves) if loaded else None
 
 
 def _warn_of_damage(path: epath.Path, cause: str) -> None:

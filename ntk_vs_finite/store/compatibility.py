@@ -1,4 +1,8 @@
-"""Whether a command may go on in a folder that already holds a run."""
+"""Checks that a command's settings and data are compatible with the run that a folder holds.
+
+A run may grow by more widths, members, weight variances and later times. Any other change would mix
+two experiments in one table, and is refused.
+"""
 
 from typing import Any
 
@@ -12,7 +16,8 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.training.setup import TrainingSetup, is_timed
 
-# These change no number that the folder holds. The data is compared by its contents instead.
+# These keys may change freely, since they affect no number that the folder holds. The data is
+# compared by its contents, and not by its path.
 _FREE = {
     "data.path",
     "data.test_path",
@@ -22,14 +27,16 @@ _FREE = {
     "infinite.solver",
     "report.tolerance",
 }
+# These lists may gain values, and the numbers in `_RISING` may increase.
 _GROWING = {"taus", "model.weight_variances", "finite.widths", "finite.steps"}
 _RISING = {"finite.max_tau", "finite.members"}
 
 
 def check_settings(folder: Folder, new: config.Settings) -> None:
-    """Allows more widths, members, weight variances and times, and refuses the rest by name.
+    """Checks that the settings `new` are those of the folder's run, or only add to them.
 
-    `timed` says whether the run is measured at times τ.
+    Raises:
+      UserError: Naming each key that has changed in another way.
     """
     if changes := refused_changes(folder.settings(), new):
         raise UserError(
@@ -40,7 +47,10 @@ def check_settings(folder: Folder, new: config.Settings) -> None:
 
 
 def refused_changes(old: config.Settings, new: config.Settings) -> list[str]:
-    """In words, each way in which `new` is no growth of a run with the `old` settings."""
+    """Returns a clause for each key whose change from `old` to `new` a run cannot take.
+
+    A clause reads "seed was 0 and is now 1". The list is empty if the run may go on.
+    """
     keys = zip(config.walk(old), config.walk(new), strict=True)
     return [
         f"{name} was {_show(before)} and is now {_show(after)}"
@@ -50,7 +60,11 @@ def refused_changes(old: config.Settings, new: config.Settings) -> list[str]:
 
 
 def check_same_members(folder: Folder, setup: TrainingSetup) -> None:
-    """For a command that trains nothing. It would speak of members that are not there."""
+    """Checks that a command which trains nothing asks for as many members as the folder has.
+
+    Raises:
+      UserError: Otherwise, since the table would count members that were never trained.
+    """
     before, after = folder.settings().finite.members, setup.finite.members
     if before != after:
         raise UserError(
@@ -60,19 +74,20 @@ def check_same_members(folder: Folder, setup: TrainingSetup) -> None:
 
 
 def freeze_groups(folder: Folder, setup: TrainingSetup) -> None:
-    """Writes down each width's groups before `config.json` gains members.
+    """Saves where each width's groups of members end, if `setup` adds members to the run.
 
-    Its count is all that says where a last, smaller group ends.
+    Call it before `config.json` is updated. Until then, the old number of members in that file is
+    the only record of where a last, smaller group ends.
     """
     if not folder.holds_run():
         return
     members = folder.settings().finite.members
     if members == setup.finite.members:
         return
-    for place in setup.grid():
-        width = WidthFolder(folder, *place)
-        if (header := width.header()) and not header.group_ends:
-            width.write_header(header.with_groups(members, header.group_size))
+    for variance, width in setup.grid():
+        width_folder = WidthFolder(folder, variance, width)
+        if (header := width_folder.header()) and not header.group_ends:
+            width_folder.write_header(header.with_groups(members, header.group_size))
 
 
 def _allowed(
@@ -96,7 +111,18 @@ def _show(value: Any) -> str:
 
 
 def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
-    """Standardising rounds differently from one machine to the next, so a few ulps may differ."""
+    """Checks that the data which a command has loaded is the data that the run began with.
+
+    Standardising rounds differently from one machine to the next, so the last bits may differ.
+
+    Args:
+      folder: The run's folder, for the message.
+      old: The folder's copy of the data.
+      new: The data that was just loaded.
+
+    Raises:
+      UserError: If the arrays differ, or the target's name or units do.
+    """
 
     def same(a: np.ndarray, b: np.ndarray) -> bool:
         tolerance = 16 * np.finfo(a.dtype).eps
@@ -119,7 +145,7 @@ def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
 
 
 def _change_of_target(old: Dataset, new: Dataset) -> str | None:
-    """What the standardised arrays do not show, and the folder would go on reporting."""
+    """Describes a change of the target's name or units, which standardised arrays would hide."""
     if old.targets != new.targets:
         return f"its name was {_show(old.targets)} and is now {_show(new.targets)}"
     rounding = 1e-9 * np.array(old.target_deviation)

@@ -1,8 +1,8 @@
-"""Arrays that took long to compute, kept in the run's folder so that no crash loses them.
+"""A cache in the run's folder for arrays that took long to compute, so that no crash loses them.
 
-Each is named by a digest of all that it follows from, so a stale one is never asked for, and two
-jobs that write the same name write the same thing. That is why none of this needs the folder's
-lock. Any of these files may be deleted at any time: it is then computed again.
+Each entry is named by a digest of everything that it was computed from. A stale entry is therefore
+never asked for, and two jobs that write the same name write the same contents, so the cache needs
+no lock. Any entry may be deleted at any time, and is then computed again.
 """
 
 import dataclasses
@@ -23,48 +23,57 @@ from ntk_vs_finite.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
-_SPARE_BYTES = 2e9  # Of a disk, left for what a run cannot do without.
+_SPARE_BYTES = 2e9  # The cache leaves this much of a disk free for checkpoints and tables.
 
 
 def digest(*parts: np.ndarray | str | float) -> str:
-    found = hashlib.sha256()
+    """Returns a SHA-256 of the values, shapes and dtypes of `parts`, to name a cache entry by."""
+    sha256 = hashlib.sha256()
     for part in map(np.ascontiguousarray, parts):
-        found.update(f"{part.dtype}{part.shape}".encode())
-        found.update(part.reshape(-1).view(np.uint8).data)
-    return found.hexdigest()
+        sha256.update(f"{part.dtype}{part.shape}".encode())
+        sha256.update(part.reshape(-1).view(np.uint8).data)
+    return sha256.hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
 class DiskCache:
-    """Without a `path` it holds nothing. Unless it is `writable` it only gives what it has."""
+    """A folder of entries, each of which is a list of arrays.
+
+    Attributes:
+      path: The folder, or None for a cache that never holds anything.
+      writable: Whether new entries are saved. Otherwise the cache is only read.
+    """
 
     path: epath.Path | None = None
     writable: bool = False
 
     @classmethod
     def in_folder(cls, run: Folder, writable: bool) -> Self:
+        """Returns the cache of a run, which is the subfolder `kept/`."""
         return cls(run.path / "kept", writable)
 
     @property
     def unfinished(self) -> "DiskCache":
-        """For what is of no use once the table is written."""
+        """A cache inside this one for intermediate results, cleared once the table is written."""
         return DiskCache(self.path and self.path / "unfinished", self.writable)
 
     def in_use(self) -> bool:
-        """Until it is, no name need be worked out."""
+        """Returns whether the cache's folder exists. If not, a caller need not compute a digest."""
         return self.path is not None and self.path.exists()
 
     def get(self, name: str) -> list[np.ndarray] | None:
+        """Returns the arrays that were saved as `name`, or None if they are missing or damaged."""
         if self.path is None or not (path := self.path / f"{name}.npz").exists():
             return None
         try:
-            with np.load(io.BytesIO(path.read_bytes())) as arrays:  # An archive has checksums.
+            with np.load(io.BytesIO(path.read_bytes())) as arrays:  # A zip has checksums.
                 return list(arrays.values())
         except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             log.warning("%s is damaged, so it is computed again.", path)
             return None
 
     def put(self, name: str, arrays: Sequence[np.ndarray]) -> None:
+        """Saves the arrays as `name`, unless the cache is read-only or the disk is nearly full."""
         if self.path is None or not self.writable:
             return
         if not bucket.holds(self.path):
@@ -79,9 +88,15 @@ class DiskCache:
     def remember(
         self, name: Callable[[], str], work: Callable[[], np.ndarray], worth: float
     ) -> np.ndarray:
-        """The result of `work`, which is kept if it takes more than `worth` seconds."""
-        if self.in_use() and (found := self.get(name())):
-            return found[0]
+        """Returns a cached array, or computes it and caches it if that was slow.
+
+        Args:
+          name: Returns the entry's name. It is called only when needed, since digests can be slow.
+          work: Computes the array.
+          worth: The result is saved if `work` takes more than this many seconds.
+        """
+        if self.in_use() and (cached := self.get(name())):
+            return cached[0]
         began = time.monotonic()
         result = work()
         if self.writable and time.monotonic() - began > worth:
@@ -89,6 +104,7 @@ class DiskCache:
         return result
 
     def clear(self) -> None:
+        """Deletes every entry, unless the cache is read-only."""
         if self.path is not None and self.writable and self.in_use():
             self.path.rmtree()
 

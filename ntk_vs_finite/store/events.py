@@ -1,4 +1,7 @@
-"""TensorBoard's event files. They are written on this thread, so a full disk is no hang."""
+"""Writes TensorBoard's event files.
+
+They are written on the caller's thread, so that a full disk raises an error and does not hang.
+"""
 
 import pathlib
 import tempfile
@@ -17,10 +20,11 @@ UPLOAD_SECONDS = 120.0
 
 
 class EventLog:
-    """The scalars of one TensorBoard run.
+    """Writes the scalars of one TensorBoard run into a folder.
 
-    A file in a bucket cannot grow. There the events gather on this machine, and go up as one more
-    file every `UPLOAD_SECONDS`. TensorBoard reads a folder's files in the order of their names.
+    A file in a bucket cannot be appended to. For a bucket, events are therefore collected on this
+    machine, and uploaded as one more file every `UPLOAD_SECONDS`. TensorBoard reads a folder's
+    files in the order of their names.
     """
 
     def __init__(self, folder: epath.Path) -> None:
@@ -30,6 +34,7 @@ class EventLog:
         self._opened_at = 0.0
 
     def write(self, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
+        """Logs the values of one training step, given by their tags."""
         if self._writer is None:
             local = pathlib.Path(self._staging.name if self._staging else self._folder)
             local.mkdir(parents=True, exist_ok=True)
@@ -43,6 +48,7 @@ class EventLog:
             self._finish_file()
 
     def close(self) -> None:
+        """Closes the file, and uploads any events that are still on this machine."""
         self._finish_file()
         if self._staging:
             self._staging.cleanup()

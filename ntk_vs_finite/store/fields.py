@@ -1,6 +1,7 @@
-"""The names of the arrays in a checkpoint. They are part of the folder's format.
+"""The names of the arrays in checkpoints, which are part of the folder's format.
 
-A measurement is all that analysis learns of a finite network.
+There are two kinds of checkpoint. A measurement holds all that analysis learns of the networks at
+one step. A state holds what training needs to resume: parameters, optimiser state and running sums.
 """
 
 from typing import TypeVar
@@ -14,10 +15,11 @@ from ntk_vs_finite.store import checkpoints
 Measurement = dict[str, np.ndarray]
 State = TypeVar("State")
 
-# What a measurement may hold of each member. Only the outputs are always there.
+# The arrays that a measurement may hold, with their shapes for one member. Each is saved with a
+# first axis over the members. Only the outputs, `train` and `test`, are always there.
 MEASURED = {
     "train": "(points, k): the outputs, with the points in `Split.order`",
-    "test": "(points, k): the same",
+    "test": "(points, k): the outputs on the test set",
     "path_length": "The Fisher length of the path so far",
     "param_distance_sq": "‖θ − θ₀‖²",
     "fisher_trace": "Tr JᵀJ",
@@ -26,15 +28,15 @@ MEASURED = {
     "sharpness": "The largest eigenvalue of the objective's Hessian",
     "output_move": "The RMS of what the parameters' move does to the training outputs",
     "feature_drift": "(layers,): ‖h − h₀‖/‖h₀‖ of each hidden layer",
-    "learned_drift": "(layers,): the same against a copy that has only decayed",
+    "learned_drift": "(layers,): the drift from a copy that weight decay alone has moved",
     "feature_size": "(layers,): the RMS of h₀",
     "kernel_alignment": "(layers,): the centred alignment of h hᵀ with Y Yᵀ",
-    "first_moves": "(updates,), at step 0: output_move after each update of `Schedule.coord_check_steps`",
-    "first_drifts": "(updates, layers), at step 0: the same of feature_drift",
+    "first_moves": "(updates,), at step 0: output_move after each update of the coordinate check",
+    "first_drifts": "(updates, layers), at step 0: feature_drift after each of those updates",
     "negrea": "The running sum of Negrea et al.'s bound",
     "haghifam": "The running sum of Haghifam et al.'s bound",
 }
-# NaN in any other means that training has overflowed.
+# These may be NaN in a healthy run. In any other array, NaN means that training has overflowed.
 MAY_BE_UNDEFINED = {
     "sharpness",
     "output_move",
@@ -46,8 +48,8 @@ MAY_BE_UNDEFINED = {
     "first_drifts",
 }
 
-# Each part of a member's state in Python, and in a checkpoint. The first that fits holds, and what
-# follows it is the path to an array inside that part, as in `shift.layer_1.kernel`.
+# The name of each part of a member's state in Python, and its name in a checkpoint. The first prefix
+# that matches is used, and the rest of the path is kept, as in `shift.layer_1.kernel`.
 _STATE = (
     ("start.", "start."),
     ("shift.", "shift."),
@@ -63,17 +65,29 @@ _STATE = (
 
 
 def save_measurement(path: epath.Path, measurement: Measurement) -> None:
+    """Saves a group's measurement, whose arrays are each `(members, …)`.
+
+    Raises:
+      KeyError: For an array that `MEASURED` does not list.
+    """
     if unknown := measurement.keys() - MEASURED.keys():
         raise KeyError(f"The folder's format has no place for {', '.join(sorted(unknown))}.")
     checkpoints.save(path, measurement)
 
 
 def save_state(path: epath.Path, state: object) -> None:
+    """Saves a group's training state, a pytree of `(members, …)` arrays, under its stored names."""
     checkpoints.save(path, by_name(state))
 
 
 def restore_state(path: epath.Path, like: State, members: int) -> State | None:
-    """In the shapes and the sharding of `like`. None, with a warning, if it is damaged."""
+    """Reads what `save_state` saved, or returns None with a warning if it is damaged.
+
+    Args:
+      path: The checkpoint's folder.
+      like: A state, or its abstract form, with the shapes and shardings wanted.
+      members: How many rows of each array are members, and not padding.
+    """
     shapes = by_name(like)
     arrays = checkpoints.restore(path, shapes, members)
     if arrays is None:
@@ -82,13 +96,17 @@ def restore_state(path: epath.Path, like: State, members: int) -> State | None:
 
 
 def by_name(state: object) -> dict[str, jax.Array]:
-    """The state's arrays, in the order of its leaves."""
+    """Returns a state's arrays by their names in a checkpoint, in the order of its leaves.
+
+    Raises:
+      KeyError: For a part of the state that the format has no name for.
+    """
     return {_on_disk(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
 
 
 def _on_disk(path: jax.tree_util.KeyPath) -> str:
     in_python = jax.tree_util.keystr(path, simple=True, separator=".") + "."
-    for ours, saved in _STATE:
-        if in_python.startswith(ours):
-            return (saved + in_python.removeprefix(ours)).removesuffix(".")
+    for python_prefix, saved_prefix in _STATE:
+        if in_python.startswith(python_prefix):
+            return (saved_prefix + in_python.removeprefix(python_prefix)).removesuffix(".")
     raise KeyError(f"The folder's format has no place for {in_python}")

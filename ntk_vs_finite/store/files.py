@@ -1,4 +1,4 @@
-"""Single files, on a disk or in a bucket. Each is replaced whole or not at all."""
+"""Reads and writes single files, on a disk or in a bucket."""
 
 import contextlib
 import json
@@ -12,18 +12,22 @@ from etils import epath
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import bucket, lock
 
-RESTORE = "Restore it, or use a new folder."
+RESTORE = "Restore it, or use a new folder."  # The usual advice for a damaged file.
 
 
 def write(path: epath.Path, content: bytes | str) -> None:
+    """Writes a file atomically, so that a crash leaves either the old contents or the new.
+
+    Text is encoded as UTF-8, and missing folders are made.
+    """
     data = content.encode() if isinstance(content, str) else content
-    if bucket.holds(path):  # There a file appears only once it is whole.
+    if bucket.holds(path):  # In a bucket, a file appears only once it is complete.
         with bucket.explaining_errors(path):
             lock.confirm(path)
             path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # One for each writer.
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # Unique to this writer.
     try:
         partial.write_bytes(data)
         partial.replace(path)
@@ -32,12 +36,21 @@ def write(path: epath.Path, content: bytes | str) -> None:
 
 
 def write_json(path: epath.Path, content: object) -> None:
+    """Writes `content` atomically as strict JSON, which allows no NaN or infinity."""
     write(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 @contextlib.contextmanager
 def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[bytes]]:
-    """The open file. Whatever goes wrong in making sense of it is blamed on the file."""
+    """Opens a file in binary mode, and reports any failure to parse it as damage to the file.
+
+    Args:
+      path: The file.
+      cure: The advice with which the error message ends.
+
+    Raises:
+      UserError: If the file is missing, or the `with` block fails on its contents.
+    """
     with bucket.explaining_errors(path):
         try:
             with path.open("rb") as file:
@@ -47,8 +60,9 @@ def reading(path: epath.Path, cure: str = RESTORE) -> Iterator[IO[bytes]]:
 
 
 def is_committed(checkpoint: epath.Path) -> bool:
-    """Whether Orbax finished saving it.
+    """Returns whether Orbax has finished saving a checkpoint.
 
-    On a disk it gets its name only then. A bucket cannot rename a folder, so a marker comes last.
+    On a disk, the checkpoint gets its name only at the end of the save. A bucket cannot rename a
+    folder, so there Orbax writes a marker file last.
     """
     return (checkpoint / "commit_success.txt" if bucket.holds(checkpoint) else checkpoint).exists()

@@ -1,4 +1,4 @@
-"""The files at the top of a run's folder. Each is replaced whole or not at all."""
+"""The files at the top of a run's folder: its config, data, tables and report."""
 
 import contextlib
 import dataclasses
@@ -15,23 +15,28 @@ from ntk_vs_finite import config
 from ntk_vs_finite.config.values import plain
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError, first_line
-from ntk_vs_finite.store import bucket, lock, migrations, older_tables, paths, tables
+from ntk_vs_finite.store import bucket, lock, migrations, paths, tables
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
+from ntk_vs_finite.store.migrations import older_tables
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes")
-_OURS = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
-_HEADER = ("config", "rules", "data", "versions", "devices")
-_STALE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
+_RUN_FILES = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
+_HEADER_KEYS = ("config", "rules", "data", "versions", "devices")
+_STALE_NOTE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSummary:
-    """What the report needs to know of the data, without the arrays."""
+    """What the report needs to know of the data, without the arrays. `config.json` holds it.
+
+    `train_size` and `test_size` count points, and `target_rms` is the root mean square of the
+    training targets. The other attributes are those of `Dataset`.
+    """
 
     name: str
     targets: list[str]
@@ -47,6 +52,7 @@ class DataSummary:
 
     @classmethod
     def from_dataset(cls, data: Dataset) -> "DataSummary":
+        """Summarises the data as the networks see it."""
         return cls(
             data.name,
             list(data.targets),
@@ -64,32 +70,54 @@ class DataSummary:
 
 @dataclasses.dataclass(frozen=True)
 class Folder:
-    """A `brief` one gets a report with only its leading figure, as each run of a sweep does."""
+    """Reads and writes a run's folder, which need not exist yet. Every write is atomic.
+
+    Attributes:
+      path: The folder, on a disk or in a bucket.
+      brief: Whether the run's report has only its leading figure, as in a sweep.
+    """
 
     path: epath.Path
     brief: bool = False
 
     @classmethod
     def at(cls, workdir: str | os.PathLike) -> "Folder":
+        """Returns the folder at a path that the user gave. It does not create the folder.
+
+        Raises:
+          UserError: If checkpoints could not be stored under that name.
+        """
         return cls(paths.resolve(workdir))
 
     @property
     def checkpoints(self) -> epath.Path:
+        """The subfolder that holds each width's checkpoints."""
         return self.path / "checkpoints"
 
     @property
     def tensorboard(self) -> epath.Path:
+        """The subfolder that holds TensorBoard's event files."""
         return self.path / "tensorboard"
 
     @property
     def report(self) -> epath.Path:
+        """The path of the report's page."""
         return self.path / "report.html"
 
     def locked(self, wait_seconds: float = 0) -> contextlib.AbstractContextManager[None]:
-        """Holds the folder for this job. A job that dies lets go of it."""
+        """Returns a context in which no other job can use the folder. A job that dies releases it.
+
+        Args:
+          wait_seconds: How long to wait for another job, before raising a `UserError`.
+        """
         return lock.holding(self.path, wait_seconds)
 
     def holds_run(self) -> bool:
+        """Returns whether a run has been started in the folder.
+
+        Raises:
+          UserError: If the path is a file or a sweep, or holds files that a new run would replace.
+        """
         with bucket.explaining_errors(self.path):
             if self.path.exists() and not self.path.is_dir():
                 raise UserError(f"{self.path} is a file. --workdir needs a folder.")
@@ -100,15 +128,19 @@ class Folder:
                 f"{self.path} holds a sweep, and its runs are the folders inside it. Go on with "
                 "it by --workdir alone or with its --sweep flags, or open it with Sweep.load."
             )
-        if found := [name for name in _OURS if (self.path / name).exists()]:
+        if present := [name for name in _RUN_FILES if (self.path / name).exists()]:
             raise UserError(
-                f"{self.path} has no config.json, but holds {found[0]}, which a run would "
+                f"{self.path} has no config.json, but holds {present[0]}, which a run would "
                 "replace. Use another --workdir."
             )
         return False
 
     def header(self) -> dict[str, Any]:
-        """All of `config.json`."""
+        """Returns the contents of `config.json`, migrated to the current format.
+
+        Raises:
+          UserError: If there is no run, or the file is damaged or from a newer release.
+        """
         if not self.holds_run():
             raise UserError(f"{self.path} holds no run. Start one there with --config.")
         with reading(self.path / "config.json") as file:
@@ -121,11 +153,12 @@ class Folder:
                 f"this program's {migrations.RUN_FORMAT}. Upgrade ntk-vs-finite to open it."
             )
         header = migrations.migrate_run(header)
-        if missing := [key for key in _HEADER if key not in header]:
+        if missing := [key for key in _HEADER_KEYS if key not in header]:
             raise UserError(f"{self.path}/config.json has no {missing[0]!r}. {RESTORE}")
         return header
 
     def settings(self) -> config.Settings:
+        """Returns the run's saved config. Of the user's own code, it has only the names."""
         return config.parse_stored(self.header()["config"])
 
     def rules(self) -> config.Rules:
@@ -133,6 +166,7 @@ class Folder:
         return config.Rules(**self.header()["rules"]) if self.holds_run() else config.Rules()
 
     def summary(self) -> DataSummary:
+        """Returns the summary of the run's data, without reading the arrays."""
         return DataSummary(**self.header()["data"])
 
     def write_header(
@@ -140,35 +174,44 @@ class Folder:
         settings: config.Settings,
         rules: config.Rules,
         summary: DataSummary,
-        job: dict[str, object],
+        environment: dict[str, object],
     ) -> None:
-        """`job` holds the library versions and the devices. Those of earlier jobs are kept."""
+        """Writes `config.json`. If the settings have grown, it notes that the table is out of date.
+
+        Args:
+          settings: The run's config.
+          rules: The rules of the release that began the run.
+          summary: The summary of its data.
+          environment: This job's library versions and devices. Those of earlier jobs are kept too.
+        """
         old = self.header() if self.holds_run() else {}
-        jobs = [*old.get("earlier_jobs", []), {key: old[key] for key in job}] if old else []
+        jobs = [*old.get("earlier_jobs", []), {key: old[key] for key in environment}] if old else []
         header = {
             "format_version": migrations.RUN_FORMAT,
             "config": plain(config.to_dict(settings)),
             "rules": dataclasses.asdict(rules),
             "data": dataclasses.asdict(summary),
-            **job,
-            "earlier_jobs": [earlier for earlier in jobs if earlier != job],
+            **environment,
+            "earlier_jobs": [earlier for earlier in jobs if earlier != environment],
         }
         grown = old and plain(config.to_dict(self.settings())) != header["config"]
-        if grown and _STALE not in (notes := self.notes()):
-            write_json(self.path / "notes.json", [_STALE, *notes])
+        if grown and _STALE_NOTE not in (notes := self.notes()):
+            write_json(self.path / "notes.json", [_STALE_NOTE, *notes])
         if header != old:
             write_json(self.path / "config.json", header)
         self.checkpoints.mkdir(parents=True, exist_ok=True)
 
     def has_data(self) -> bool:
+        """Returns whether the folder holds its copy of the data."""
         return (self.path / "data.npz").exists()
 
     def has_checkpoints(self) -> bool:
+        """Returns whether any width has begun training."""
         return self.checkpoints.exists() and any(self.checkpoints.iterdir())
 
     def data(self) -> Dataset:
-        """The very arrays that the run was given, in the order in which it was given them."""
-        about = self.summary()
+        """Returns the data as the networks saw it, with the points in the user's order."""
+        summary = self.summary()
         with reading(self.path / "data.npz") as file, np.load(file) as arrays:
             train, test = (
                 Split(arrays[f"{name}_x"], arrays[f"{name}_y"], arrays.get(f"{name}_labels"))
@@ -177,17 +220,18 @@ class Folder:
         return Dataset(
             train,
             test,
-            about.name,
-            tuple(about.targets),
-            tuple(about.classes),
-            about.target_variance,
-            about.noise_variance,
-            tuple(about.target_mean),
-            tuple(about.target_deviation),
-            tuple(about.notes),
+            summary.name,
+            tuple(summary.targets),
+            tuple(summary.classes),
+            summary.target_variance,
+            summary.noise_variance,
+            tuple(summary.target_mean),
+            tuple(summary.target_deviation),
+            tuple(summary.notes),
         )
 
     def write_data(self, data: Dataset) -> None:
+        """Saves the arrays of both splits as `data.npz`."""
         arrays = {
             f"{name}_{field}": array
             for name in ("train", "test")
@@ -199,24 +243,33 @@ class Folder:
         write(self.path / "data.npz", buffer.getvalue())
 
     def batches(self) -> np.ndarray | None:
-        """Those that a recorder was given, as rows of the training set in `Split.order`."""
+        """Returns the batches that a `Recorder` was given, or None if it was given none.
+
+        The array is `(steps, batch size)`, and indexes the training set in canonical order.
+        """
         if not (self.path / "batches.npy").exists():
             return None
         with reading(self.path / "batches.npy") as file:
             return np.load(file)
 
     def write_batches(self, rows: np.ndarray) -> None:
+        """Saves the array that `batches` returns."""
         buffer = io.BytesIO()
         np.save(buffer, rows)
         write(self.path / "batches.npy", buffer.getvalue())
 
     def results(self) -> "pd.DataFrame":
+        """Reads `results.csv`.
+
+        Raises:
+          UserError: If the run has not been analysed, or the file is damaged.
+        """
         if (table := self.table("results")) is None:
             raise UserError(f"{self.path} has no results.csv yet. Run --mode=analyze there first.")
         return table
 
     def notes(self) -> list[str]:
-        """Returns the warnings that go with the table, and what is wrong in an older one."""
+        """Returns the warnings that go with the table, including known faults of an older one."""
         notes, results = self._saved_notes(), tables.text(self.path, "results")
         if results is None or tables.has_digest(self.path, "results"):
             return notes
@@ -240,7 +293,7 @@ class Folder:
         if (saved := tables.read(self.path, name)) is None:
             return None
         if not saved.verified:
-            run = older_tables.Run(self.path, self.header()["config"], self._saved_notes())
+            run = older_tables.OlderRun(self.path, self.header()["config"], self._saved_notes())
             older_tables.check(run, name, saved.content)
         try:
             return pd.read_csv(io.BytesIO(saved.content), dtype=_WHOLE_NUMBERS)
@@ -250,7 +303,14 @@ class Folder:
     def write_results(
         self, table: "pd.DataFrame", notes: list[str], smaller: dict[str, "pd.DataFrame"]
     ) -> None:
-        """Saves an analysis, and removes those of `SMALLER_TABLES` that it did not make."""
+        """Saves the results of analysis.
+
+        Args:
+          table: The contents of `results.csv`.
+          notes: The warnings that go with it.
+          smaller: The other tables, by their names without `.csv`. Any of `SMALLER_TABLES` that is
+            not among them is removed from the folder.
+        """
         write_json(self.path / "notes.json", notes)
         texts = {name: _as_csv(frame) for name, frame in (smaller | {"results": table}).items()}
         tables.write(self.path, dict.fromkeys(SMALLER_TABLES) | texts)
@@ -260,7 +320,14 @@ class Folder:
         tables.write(self.path, {name: _as_csv(table)})
 
     def write_report(self, page: str, figures: dict[str, bytes], stale: Iterable[str]) -> None:
-        """`stale` names the files that earlier reports may have left in `figures/`."""
+        """Saves the report.
+
+        Args:
+          page: The HTML of `report.html`.
+          figures: The contents of the files in `figures/`, by file name.
+          stale: The names that earlier reports may have given to figures. Those that are not in
+            `figures` are deleted, and any other file is left alone.
+        """
         folder = self.path / "figures"
         for name, content in figures.items():
             write(folder / name, content)
@@ -270,5 +337,5 @@ class Folder:
 
 
 def _as_csv(table: "pd.DataFrame") -> str:
-    whole = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in table}
-    return table.astype(whole).to_csv(index=False)
+    dtypes = {column: kind for column, kind in _WHOLE_NUMBERS.items() if column in table}
+    return table.astype(dtypes).to_csv(index=False)

@@ -1,8 +1,8 @@
 """Keeps a second job out of a run's folder.
 
-On a disk the system does that. A bucket has no locks, so there each job writes a claim of its own
-and then lists the others: of two jobs, at least the later one sees both. A claim is renewed for as
-long as its job lives, and one that has not been for `LEASE_SECONDS` is removed.
+On a disk, a file lock does that. A bucket has no locks, so there each job writes a claim, which is
+a small file, and then lists the other claims. Of two jobs, at least the later one sees both. A
+claim is rewritten for as long as its job lives, and expires `LEASE_SECONDS` after its last write.
 """
 
 import contextlib
@@ -36,10 +36,10 @@ def holding(folder: epath.Path, wait_seconds: float = 0) -> Iterator[None]:
     """Holds the folder for this job, waiting up to `wait_seconds` for another job to release it."""
     acquire = _in_bucket if bucket.holds(folder) else _on_disk
     deadline = time.monotonic() + wait_seconds
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         while True:
             try:
-                held.enter_context(acquire(folder))
+                stack.enter_context(acquire(folder))
                 break
             except _InUseError:
                 if time.monotonic() >= deadline:
@@ -50,7 +50,13 @@ def holding(folder: epath.Path, wait_seconds: float = 0) -> Iterator[None]:
 
 
 def confirm(path: epath.Path) -> None:
-    """Before writing `path`: a job that was cut off for a while may have lost its folder."""
+    """Checks that this job still holds the folder in a bucket that `path` lies in, if any.
+
+    Call it before each write. A job that was cut off for a while may have lost its claim.
+
+    Raises:
+      UserError: If another job has taken the folder over.
+    """
     for folder, claim in list(_claims.items()):
         if path.is_relative_to(folder) and not claim.exists() and _claims.get(folder) == claim:
             raise UserError(
@@ -76,21 +82,22 @@ def _on_disk(folder: epath.Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _in_bucket(folder: epath.Path) -> Iterator[None]:
-    mine = folder / ".claims" / uuid.uuid4().hex
-    with contextlib.ExitStack() as held:
+    claim = folder / ".claims" / uuid.uuid4().hex
+    with contextlib.ExitStack() as stack:
         with bucket.explaining_errors(folder):
-            renewal.write(mine)
-            held.enter_context(_renewed(mine))
-            for other in list(mine.parent.iterdir()):
-                if other.name != mine.name and _is_alive(other, mine):
+            renewal.write(claim)
+            stack.enter_context(_renewed(claim))
+            for other in list(claim.parent.iterdir()):
+                if other.name != claim.name and _is_alive(other, claim):
                     raise _in_use(folder)
-        _claims[folder] = mine
-        held.callback(_claims.pop, folder)
+        _claims[folder] = claim
+        stack.callback(_claims.pop, folder)
         yield
 
 
 @contextlib.contextmanager
 def _renewed(claim: epath.Path) -> Iterator[None]:
+    """Runs the script that renews the claim, for as long as the context lasts."""
     command = [sys.executable, "-P", renewal.__file__, os.fspath(claim)]
     env = os.environ | {"EPATH_USE_TF": "false"}  # It must use gcsfs, as this process does.
     # In a session of its own, it outlives Ctrl-C for long enough to remove the claim.
@@ -98,14 +105,16 @@ def _renewed(claim: epath.Path) -> Iterator[None]:
         yield
 
 
-def _is_alive(other: epath.Path, mine: epath.Path) -> bool:
-    """Watches a claim until it is renewed, released or, by the bucket's clock, out of date."""
+def _is_alive(other: epath.Path, claim: epath.Path) -> bool:
+    """Returns whether another job renews its claim before it expires. Removes an expired one."""
     try:
         seen = other.read_bytes()
-        left = LEASE_SECONDS - (mine.stat().mtime - other.stat().mtime)
-        if left > 0:
-            log.info("Waiting up to %d s to see if the job that holds the folder lives.", left)
-        deadline = time.monotonic() + left
+        seconds_left = LEASE_SECONDS - (claim.stat().mtime - other.stat().mtime)
+        if seconds_left > 0:
+            log.info(
+                "Waiting up to %d s to see if the job that holds the folder lives.", seconds_left
+            )
+        deadline = time.monotonic() + seconds_left
         while time.monotonic() < deadline:
             time.sleep(1)
             if other.read_bytes() != seen:

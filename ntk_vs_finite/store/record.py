@@ -1,4 +1,4 @@
-"""The record of one width: which measurements are due, and those that the folder holds."""
+"""Reads what was measured of one width's networks back from the run's folder."""
 
 import dataclasses
 import functools
@@ -17,10 +17,11 @@ from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
 from ntk_vs_finite.training.schedule import Schedule
 from ntk_vs_finite.training.setup import TrainingSetup
 
-# Measures a group at a step, with those costly measurements. None if its parameters are gone.
+# `remeasure(group, step, names)` measures a group again from its saved parameters, including the
+# costly measurements in `names`. It returns None if those parameters are no longer on the disk.
 Remeasure = Callable[[Group, int, frozenset[str]], Measurement | None]
 
-_LARGE_TARGETS = 30  # An RMS, against initial outputs of about 1.
+_LARGE_TARGETS = 30  # From this RMS on, targets are large beside initial outputs of about 1.
 _FAULTS = {
     "curvature": "a member's curvature reached {sharpest:.0%} of the stable limit",
     "rose": "a member's loss rose, which stable steps never do",
@@ -29,7 +30,7 @@ _FAULTS = {
 
 
 def never(group: Group, step: int, costly: frozenset[str]) -> None:
-    """The `Remeasure` of a reader that has no networks."""
+    """A `Remeasure` that measures nothing, for a reader that cannot rebuild the networks."""
 
 
 def check_readable(setup: TrainingSetup, run: Folder) -> None:
@@ -41,8 +42,8 @@ def check_readable(setup: TrainingSetup, run: Folder) -> None:
     Raises:
       UserError: If a measurement is missing or damaged.
     """
-    for place in setup.grid():
-        folder = WidthFolder(run, *place)
+    for variance, width in setup.grid():
+        folder = WidthFolder(run, variance, width)
         if (header := folder.header()) is None:
             raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
         record = WidthRecord(setup, folder, header)
@@ -77,7 +78,14 @@ class Reading(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WidthRecord:
-    """`notes` gathers what a reader of its measurements should be warned of."""
+    """The measurements of one width: at which steps they are due, and what the folder holds.
+
+    Attributes:
+      setup: What the run trains.
+      folder: Where this width's checkpoints lie.
+      header: What was fixed when this width began to train.
+      remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
+    """
 
     setup: TrainingSetup
     folder: WidthFolder
@@ -86,11 +94,12 @@ class WidthRecord:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
+        """The updates that this width takes, at its saved learning rate."""
         return self.setup.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
 
     @property
     def eval_steps(self) -> list[int]:
-        """The steps at which sound measurements are due."""
+        """The steps at which measurements are due, without any after training became unstable."""
         return self.header.before_stop(list(self.schedule.eval_steps))
 
     @property
@@ -104,8 +113,12 @@ class WidthRecord:
         return None if start is None else TrainedEnsemble(self, start)
 
     def groups(self, linearized: bool = False) -> list[Group]:
+        """Returns the groups in which the members, or else their linearisations, are saved."""
         members = self.setup.finite.members
-        return [Group(self.folder, own, members, linearized) for own in self.header.groups(members)]
+        return [
+            Group(self.folder, indices, members, linearized)
+            for indices in self.header.groups(members)
+        ]
 
     def read(self, step: int, linearized: bool = False) -> Reading:
         """Reads all members at one step, with notes on whatever is damaged or lacking.
@@ -134,26 +147,26 @@ class WidthRecord:
         return self.read(step, linearized).measurement
 
     def why_stopped(self) -> str:
-        """And what to try."""
+        """Returns a note on why this width stopped early and what to try. It must have stopped."""
         assert self.header.stop is not None
         (step, cause, sharpest), eval_times = self.header.stop, self.setup.eval_times
-        kept = "It has no sound measurement"
+        progress = "It has no sound measurement"
         if self.eval_steps:
             last = eval_times.time(
                 self.eval_steps[-1], self.schedule.eval_steps[self.eval_steps[-1]]
             )
-            kept = f"Its last sound measurement is at {eval_times.describe(last)}"
+            progress = f"Its last sound measurement is at {eval_times.describe(last)}"
         cure = self.setup.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
             cure = "standardised data, a lower model.depth or a lower weight variance"
         if (rms := self.folder.run.summary().target_rms) > _LARGE_TARGETS:
-            kept += (
+            progress += (
                 f". The targets' RMS is {rms:.3g}, and a network that reaches it grows far sharper"
             )
             cure = "data.standardize=True, or targets of order 1,"
         fault = _FAULTS[cause].format(sharpest=sharpest)
         return (
-            f"{self.folder.title} stopped at step {step}: {fault}. {kept}. Try {cure} in a new "
+            f"{self.folder.title} stopped at step {step}: {fault}. {progress}. Try {cure} in a new "
             "folder."
         )
 

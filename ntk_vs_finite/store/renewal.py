@@ -18,10 +18,11 @@ RENEW_SECONDS = 3
 
 
 def write(claim: epath.Path) -> None:
+    """Writes the claim with the current time, so that other jobs see that it was renewed."""
     claim.write_text(f"{socket.gethostname()} {time.time()}\n")
 
 
-def _keep(claim: epath.Path) -> None:
+def _renew_until_job_ends(claim: epath.Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The job may still be saving.
     job = threading.Thread(target=sys.stdin.read)  # Nothing is sent. The pipe closes with the job.
     job.start()
@@ -36,4 +37,4 @@ def _keep(claim: epath.Path) -> None:
 
 if __name__ == "__main__":
     backend.fsspec_backend.fs(sys.argv[1]).dircache.use_listings_cache = False
-    _keep(epath.Path(sys.argv[1]))
+    _renew_until_job_ends(epath.Path(sys.argv[1]))

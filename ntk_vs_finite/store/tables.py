@@ -25,14 +25,14 @@ _OPTIONAL = ("forecast",)  # No other table is worked out from these, so they ma
 Digests = dict[str, str | None]  # By the table's name. None says that there is no such table.
 
 
-class Saved(NamedTuple):
-    """A table's text, and whether it has a digest. Earlier releases saved none."""
+class SavedTable(NamedTuple):
+    """A table's CSV text, and whether a digest verified it. Early releases saved no digests."""
 
     content: bytes
     verified: bool
 
 
-def read(folder: epath.Path, name: str) -> Saved | None:
+def read(folder: epath.Path, name: str) -> SavedTable | None:
     """Reads `NAME.csv`, or returns None if the run has no such table.
 
     Raises:
@@ -41,18 +41,18 @@ def read(folder: epath.Path, name: str) -> Saved | None:
     content = text(folder, name)
     expected = _expected(folder, {name: _digest(content)})
     if name not in expected:
-        return None if content is None else Saved(content, verified=False)
+        return None if content is None else SavedTable(content, verified=False)
     if content is None:
         if expected[name] is not None and name not in _OPTIONAL:
             raise UserError(f"{folder / f'{name}.csv'} is missing. {ANALYZE}")
         return None
     if _digest(content) != expected[name]:
         raise damaged(folder, name, "it was cut short or changed after it was written")
-    return Saved(content, verified=True)
+    return SavedTable(content, verified=True)
 
 
 def text(folder: epath.Path, name: str) -> bytes | None:
-    """Reads `NAME.csv` unchecked, with plain line ends. Returns None if there is no such file."""
+    """Reads `NAME.csv` without checking its digest. Returns None if there is no such file."""
     if not (path := folder / f"{name}.csv").exists():
         return None
     with files.reading(path, ANALYZE) as file:
@@ -79,7 +79,7 @@ def write(folder: epath.Path, contents: Mapping[str, str | None]) -> None:
 
 
 def has_digest(folder: epath.Path, name: str) -> bool:
-    """Whether a digest was saved for the table, whether or not the table still matches it."""
+    """Returns whether a digest was saved for `NAME.csv`, even if the file no longer matches it."""
     try:
         return name in _expected(folder, {name: _digest(text(folder, name))})
     except UserError:  # The digests are damaged, which reading any table reports.
@@ -87,7 +87,7 @@ def has_digest(folder: epath.Path, name: str) -> bool:
 
 
 def all_verified(folder: epath.Path) -> bool:
-    """Whether `results.csv` has a digest, and every table that has one still matches it."""
+    """Returns whether `results.csv` has a digest, and every table matches the digest it has."""
     try:
         digests, pending = _load(folder)
     except UserError:
@@ -102,7 +102,7 @@ def damaged(folder: epath.Path, name: str, fault: str) -> UserError:
 
 
 def _load(folder: epath.Path) -> tuple[Digests, Digests]:
-    """The saved digests, and the pending ones of a write that was interrupted."""
+    """Returns the saved digests, and the pending ones of a write that was interrupted."""
     if not (folder / DIGESTS).exists():
         return {}, {}
     with files.reading(folder / DIGESTS, ANALYZE) as file:
@@ -113,7 +113,7 @@ def _load(folder: epath.Path) -> tuple[Digests, Digests]:
 
 
 def _expected(folder: epath.Path, actual: Digests) -> Digests:
-    """The saved digests, with the pending ones of those `actual` tables that were replaced."""
+    """Returns the saved digests, updated by each pending one that an `actual` digest matches."""
     digests, pending = _load(folder)
     return digests | dict(pending.items() & actual.items())
 

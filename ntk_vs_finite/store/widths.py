@@ -1,4 +1,4 @@
-"""Where one width's checkpoints lie, and what was settled about its training."""
+"""The part of a run's folder that belongs to one width: its `setup.json` and its checkpoints."""
 
 import dataclasses
 import itertools
@@ -11,15 +11,23 @@ from etils import epath
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models.probing import Fingerprint
-from ntk_vs_finite.store import files
+from ntk_vs_finite.store import files, migrations
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.batches import GivenBatches
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
+_STOP = ("step", "cause", "sharpest")  # The keys of a `Stop` in `setup.json`.
+
 
 class Stop(NamedTuple):
-    """Training was found unsound at `step`. `sharpest` is the curvature over its stable limit."""
+    """Why a width stopped training early.
+
+    Attributes:
+      step: The step at which training was found to be unstable.
+      cause: `curvature`, `rose` (the loss did) or `diverged`.
+      sharpest: The members' largest curvature, as a multiple of the largest stable one.
+    """
 
     step: int
     cause: str
@@ -28,15 +36,18 @@ class Stop(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WidthHeader:
-    """`setup.json`: fixed when a width first trains, so that it resumes on the same steps.
+    """The contents of `setup.json`, fixed when a width begins so that it resumes on the same steps.
 
     Attributes:
-      fingerprint, optimizer: What tells the user's network, and their optimiser, from any other.
-        Each is None where the run has no such code.
-      traits: What a trial showed of that optimiser.
-      has_train_mode: Whether the network is trained in a mode of its own.
-      group_ends: Once the ensemble has grown, where each group ends. Until then all groups but
-        the last have `group_size` members.
+      learning_rate: The width's nominal learning rate.
+      group_size: How many members are trained and saved together.
+      stop: Why the width stopped early, or None if it has not.
+      fingerprint: Numbers that identify the user's network, or None if the run has no such code.
+      optimizer: The same for the user's optimiser.
+      traits: What running that optimiser showed of it.
+      group_ends: The index after each group's last member. It is empty until the ensemble grows,
+        since all groups but the last then have `group_size` members.
+      has_train_mode: Whether the network is trained in a training mode, as with BatchNorm.
     """
 
     learning_rate: float
@@ -49,22 +60,27 @@ class WidthHeader:
     has_train_mode: bool = False
 
     def groups(self, members: int) -> list[range]:
+        """Returns the indices of each group's members, in an ensemble of that many members."""
         ends = self.with_groups(members, self.group_size).group_ends
         return [range(*edges) for edges in itertools.pairwise((0, *ends))]
 
     def with_groups(self, members: int, size: int) -> "WidthHeader":
-        """With groups of that size for the members that have none. No earlier group changes."""
+        """Returns the header with groups of `size` added, until they cover `members` members.
+
+        The groups in `group_ends` stay as they are, since they may have checkpoints.
+        """
         firsts = range(max(self.group_ends, default=0), members, size)
         added = (min(first + size, members) for first in firsts)
         return dataclasses.replace(self, group_ends=(*self.group_ends, *added))
 
     def before_stop(self, eval_steps: list[int]) -> list[int]:
-        return [mark for mark in eval_steps if self.stop is None or mark < self.stop.step]
+        """Returns those of the steps that come before the stop, or all if there was none."""
+        return [step for step in eval_steps if self.stop is None or step < self.stop.step]
 
 
 @dataclasses.dataclass(frozen=True)
 class WidthFolder:
-    """One width at one weight variance."""
+    """The subfolder of a run's checkpoints for one width at one weight variance."""
 
     run: Folder
     weight_variance: float
@@ -72,27 +88,34 @@ class WidthFolder:
 
     @property
     def name(self) -> str:
+        """Its path below `checkpoints/`."""
         return f"variance_{self.weight_variance!r}/width_{values.first_width(self.width)}"
 
     @property
     def title(self) -> str:
+        """Its name at the start of a message, such as "Width 64 at σw² = 1.5"."""
         scale = "" if math.isnan(self.weight_variance) else f" at σw² = {self.weight_variance:g}"
         return f"Width {values.first_width(self.width)}{scale}"
 
     def header(self) -> WidthHeader | None:
-        """None until training has begun."""
+        """Reads `setup.json`, or returns None if the width has not begun to train."""
         if not self._header_path.exists():
             return None
         with files.reading(self._header_path) as file:
-            saved = json.load(file)
-            stop = saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP))
-            traits = OptimizerTraits(*(saved.get(name, False) for name in OptimizerTraits._fields))
-            code = saved.get("fingerprint"), saved.get("optimizer"), traits
-            rate, group_size = saved["learning_rate"], saved["group_size"]
-            later = tuple(saved.get("group_ends", ())), saved.get("modal", False)
-            return WidthHeader(rate, group_size, stop, *code, *later)
+            saved = migrations.migrate_width(json.load(file))
+            return WidthHeader(
+                learning_rate=saved["learning_rate"],
+                group_size=saved["group_size"],
+                stop=saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP)),
+                fingerprint=saved["fingerprint"],
+                optimizer=saved["optimizer"],
+                traits=OptimizerTraits(saved["linear"], saved["memoryless"]),
+                group_ends=tuple(saved["group_ends"]),
+                has_train_mode=saved["modal"],
+            )
 
     def write_header(self, header: WidthHeader) -> None:
+        """Replaces `setup.json`."""
         saved = {
             "learning_rate": header.learning_rate,
             "group_size": header.group_size,
@@ -110,13 +133,10 @@ class WidthFolder:
         return self.run.checkpoints / self.name / "setup.json"
 
 
-_STOP = ("step", "cause", "sharpest")
-
-
 def headers(setup: TrainingSetup, run: Folder) -> list[WidthHeader]:
-    """Of the setup's widths that have begun."""
-    places = setup.grid()
-    return [header for place in places if (header := WidthFolder(run, *place).header())]
+    """Returns the header of each of the setup's widths that has begun to train."""
+    folders = (WidthFolder(run, variance, width) for variance, width in setup.grid())
+    return [header for folder in folders if (header := folder.header())]
 
 
 def observed(setup: TrainingSetup, run: Folder) -> Observed:
@@ -134,7 +154,14 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Members that are trained and saved together, out of an ensemble of `ensemble_size`."""
+    """Members that are trained together and share their checkpoints.
+
+    Attributes:
+      folder: The width that they belong to.
+      members: Their indices in the ensemble.
+      ensemble_size: The number of members in all groups.
+      linearized: Whether the group holds the members' linearisations, and not the members.
+    """
 
     folder: WidthFolder
     members: range
@@ -143,11 +170,13 @@ class Group:
 
     @property
     def name(self) -> str:
+        """Its path below `checkpoints/`."""
         kind = "linearized" if self.linearized else "trained"
         return f"{self.folder.name}/{kind}_{self.members.start}"
 
     @property
     def title(self) -> str:
+        """Its name at the start of a message, such as "Width 64, members 0–7"."""
         parts = [self.folder.title]
         if self.linearized:
             parts.append("linearized")
@@ -156,19 +185,21 @@ class Group:
         return ", ".join(parts)
 
     def measurement(self, step: int) -> epath.Path:
+        """Returns the path of the checkpoint of what was measured at `step`."""
         return self._path / f"measurement_{step}"
 
     def state(self, step: int) -> epath.Path:
+        """Returns the path of the checkpoint of the parameters and optimiser state at `step`."""
         return self._path / f"state_{step}"
 
     def states(self) -> list[int]:
-        """The steps whose state was saved to the end."""
-        found = (re.fullmatch(r"state_(\d+)", path.name) for path in self._contents())
-        steps = sorted(int(match[1]) for match in found if match)
+        """Returns the steps that have a completely saved state, in rising order."""
+        matches = (re.fullmatch(r"state_(\d+)", path.name) for path in self._contents())
+        steps = sorted(int(match[1]) for match in matches if match)
         return [step for step in steps if files.is_committed(self.state(step))]
 
     def keep_states(self, steps: set[int]) -> None:
-        """Removes every other state, and whatever an interrupted save left behind."""
+        """Deletes the states of all but these steps, and whatever an interrupted save left."""
         kept = {self.state(step).name for step in steps}
         for path in self._contents():
             if path.name not in kept and re.fullmatch(r"state_\d+|.*checkpoint-tmp.*", path.name):

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import KEPT, ROOT, run
 
-from ntk_vs_finite.store import root_logger
+from ntk_vs_finite.runtime import root_logger
 
 READ_DAMAGED = """
 import gc, pathlib, sys

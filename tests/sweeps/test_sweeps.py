@@ -155,7 +155,7 @@ def test_one_failure_stops_no_other_run(copy):
 
 def test_the_command_resumes_by_its_folder_alone(tmp_path, command, executed, capsys):
     given = [*flags(CLOSED, tmp_path), "--sweep.taus=(0.1,1),(1,inf)"]
-    interrupt = mock.patch.object(experiment, "_report", side_effect=["", KeyboardInterrupt])
+    interrupt = mock.patch.object(experiment, "_conclude", side_effect=["", KeyboardInterrupt])
     with interrupt, pytest.raises(SystemExit, match="130"):
         command(*given)
     command(f"--workdir={tmp_path}")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def preserved() -> Iterator[None]:
-    """Gives the root logger a placeholder handler meanwhile, so that absl adds none of its own.
+    """Gives the root logger a placeholder handler within the context, so that absl adds none.
 
     It may be nested, used from several threads, and used as a decorator.
     """

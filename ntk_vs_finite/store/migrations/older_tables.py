@@ -35,8 +35,14 @@ _OF_NETWORKS = ("trained", "linearized", "twin", "gap", "corrected")
 _PARTIAL = re.compile("unfinished|not begun|is damaged|settings have changed|diverges")
 
 
-class Run(NamedTuple):
-    """What a run's folder says of the rows that its tables should have."""
+class OlderRun(NamedTuple):
+    """What the rest of an older run's folder says of the rows that a table should have.
+
+    Attributes:
+      path: The run's folder.
+      config: The config, as `config.json` holds it.
+      notes: The notes that were saved with the table.
+    """
 
     path: epath.Path
     config: dict[str, Any]
@@ -44,16 +50,17 @@ class Run(NamedTuple):
 
     @property
     def complete(self) -> bool:
+        """Whether no note says that the table lacks some of the run's measurements."""
         return not any(map(_PARTIAL.search, self.notes))
 
     def rows(self, name: str) -> list[Row]:
-        """Those of another table, as far as they can be read."""
+        """Returns the rows of the table `NAME.csv`, as far as they can be read."""
         text = (tables.text(self.path, name) or b"").decode(errors="replace")
         lines = [line.split(",") for line in text.split("\n")[:-1]]
         return [dict(zip(lines[0], x, strict=True)) for x in lines[1:] if len(x) == len(lines[0])]
 
-    def begun(self) -> dict[tuple[str, str], epath.Path]:
-        """The `setup.json` of each weight variance and width, spelled as in the tables."""
+    def width_headers(self) -> dict[tuple[str, str], epath.Path]:
+        """Returns each `setup.json`, by its weight variance and width as the tables spell them."""
         setups = {}
         for path in (self.path / "checkpoints").glob("variance_*/width_*/setup.json"):
             variance = path.parent.parent.name.removeprefix("variance_").replace("nan", "")
@@ -61,11 +68,11 @@ class Run(NamedTuple):
         return setups
 
     def older_results(self) -> list[Row]:
-        """The rows of `results.csv`, unless this release has made it anew."""
+        """Returns the rows of `results.csv`, or none if a later analysis has replaced it."""
         return [] if tables.has_digest(self.path, "results") else self.rows("results")
 
 
-def check(run: Run, name: str, content: bytes) -> None:
+def check(run: OlderRun, name: str, content: bytes) -> None:
     """Raises a `UserError` if the table `name`, whose text is `content`, is seen to be damaged."""
     try:
         rows = _parsed(name, content)
@@ -109,8 +116,8 @@ def _parsed(name: str, content: bytes) -> list[Row]:
     return rows
 
 
-def _missing_results(run: Run, rows: list[Row]) -> Iterator[str]:
-    gaps = _cells(_of(rows, "gap"), "weight_variance", "tau", *_QUANTITY)
+def _missing_results(run: OlderRun, rows: list[Row]) -> Iterator[str]:
+    gaps = _cells(_with_ensemble(rows, "gap"), "weight_variance", "tau", *_QUANTITY)
     if run.complete and not tables.has_digest(run.path, "convergence"):
         for row in run.rows("convergence"):
             if tuple(row.get(key) for key in ("weight_variance", "tau", *_QUANTITY)) not in gaps:
@@ -121,10 +128,10 @@ def _missing_results(run: Run, rows: list[Row]) -> Iterator[str]:
     yield from _missing_at_the_end(run, rows)
 
 
-def _missing_measurements(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_measurements(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     """The last measurement of each width that trained to its end must have rows."""
-    trained = _cells(_of(rows, "trained"), "weight_variance", "width", "step")
-    for (variance, width), setup in run.begun().items():
+    trained = _cells(_with_ensemble(rows, "trained"), "weight_variance", "width", "step")
+    for (variance, width), setup in run.width_headers().items():
         with files.reading(setup) as file:
             if json.load(file)["stop"]:
                 continue
@@ -135,9 +142,12 @@ def _missing_measurements(run: Run, rows: list[Row]) -> Iterator[str]:
             yield f"the rows of width {width} at step {last}, which the checkpoints hold"
 
 
-def _missing_times(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_times(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     """A run that has the closed form has it at every weight variance and τ."""
-    solved = {(float(row["weight_variance"]), float(row["tau"])) for row in _of(rows, "infinite")}
+    solved = {
+        (float(row["weight_variance"]), float(row["tau"]))
+        for row in _with_ensemble(rows, "infinite")
+    }
     variances = run.config["model"]["weight_variances"] or {variance for variance, _ in solved}
     if not rows and not run.config["finite"]["widths"]:
         yield "all of its rows"
@@ -146,7 +156,7 @@ def _missing_times(run: Run, rows: list[Row]) -> Iterator[str]:
             yield f"the rows at σw² = {variance:g} and τ = {float(tau):g}"
 
 
-def _missing_at_the_end(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_at_the_end(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     """The last time must go on as far as the time before it, apart from what the notes explain."""
     if not rows:
         return
@@ -154,12 +164,12 @@ def _missing_at_the_end(run: Run, rows: list[Row]) -> Iterator[str]:
     kinds = _OF_NETWORKS if last["ensemble"] in _OF_NETWORKS else (last["ensemble"],)
     if kinds[0] not in ("trained", "infinite", "lazy") or not run.complete:
         return
-    times = _grouped(_of(rows, *kinds), *_TIME)
+    times = _grouped(_with_ensemble(rows, *kinds), *_TIME)
     if len(times) > 1:
         expected = times[-2]
     else:  # With no time to compare, each gap in a quantity of the limit has its corrected value.
-        matched = _cells(_of(rows, "matched"), *_QUANTITY)
-        gaps = [row for row in _of(times[-1], "gap") if _key(row, *_QUANTITY) in matched]
+        matched = _cells(_with_ensemble(rows, "matched"), *_QUANTITY)
+        gaps = [row for row in _with_ensemble(times[-1], "gap") if _key(row, *_QUANTITY) in matched]
         expected = [row for row in times[-1] if row["ensemble"] != "corrected"]
         expected += [row | {"ensemble": "corrected"} for row in gaps]
     for row in _after(expected, last, "ensemble", *_QUANTITY):
@@ -167,16 +177,18 @@ def _missing_at_the_end(run: Run, rows: list[Row]) -> Iterator[str]:
             yield f"its last rows, from {row['ensemble']} {row['quantity']} on"
 
 
-def _missing_widths(run: Run, rows: list[Row]) -> Iterator[str]:
-    yield from _widths_not_in(rows, _of(run.older_results(), "trained"))
+def _missing_widths(run: OlderRun, rows: list[Row]) -> Iterator[str]:
+    yield from _widths_not_in(rows, _with_ensemble(run.older_results(), "trained"))
     if run.complete:
-        for _, width in sorted(run.begun().keys() - _cells(rows, "weight_variance", "width")):
+        for _, width in sorted(
+            run.width_headers().keys() - _cells(rows, "weight_variance", "width")
+        ):
             yield f"width {width}, which the checkpoints hold"
 
 
-def _missing_first_steps(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_first_steps(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     # Format 1 recorded neither the drift nor the first steps, also in a folder that grew later.
-    by_width = _grouped(_of(run.older_results(), "trained"), "weight_variance", "width")
+    by_width = _grouped(_with_ensemble(run.older_results(), "trained"), "weight_variance", "width")
     earliest = [row for width in by_width for row in _grouped(width, "step")[0]]
     yield from _widths_not_in(rows, [r for r in earliest if r["quantity"] == "feature_drift"])
     widths = _grouped(rows, "weight_variance", "width")
@@ -187,15 +199,15 @@ def _missing_first_steps(run: Run, rows: list[Row]) -> Iterator[str]:
         yield f"the last rows of step {rows[-1]['step']}"
 
 
-def _missing_modes(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_modes(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     if not rows:
         yield "all of its rows"
         return
-    limit = _of(run.older_results(), rows[0]["ensemble"])
+    limit = _with_ensemble(run.older_results(), rows[0]["ensemble"])
     time = ("weight_variance", "step", "tau")
     if run.complete and limit and _key(limit[-1], *time) not in _cells(rows, *time):
         yield "the last time that results.csv has"
-    measured = _cells(_of(run.older_results(), "trained"), *_TIME)
+    measured = _cells(_with_ensemble(run.older_results(), "trained"), *_TIME)
     if rows[-1]["ensemble"] == "matched" and _key(rows[-1], *_TIME) in measured:
         yield "the trained networks' last rows"
     blocks = _grouped(rows, "ensemble", *_TIME)
@@ -204,10 +216,10 @@ def _missing_modes(run: Run, rows: list[Row]) -> Iterator[str]:
         yield "its last modes"
 
 
-def _missing_forecast(run: Run, rows: list[Row]) -> Iterator[str]:
+def _missing_forecast(run: OlderRun, rows: list[Row]) -> Iterator[str]:
     if not rows or len(_cells(rows, "weight_variance", "tau")) * 2 != len(rows):
         yield "its last rows"
-    limit = _of(run.older_results(), "infinite")
+    limit = _with_ensemble(run.older_results(), "infinite")
     times = _cells(limit, "weight_variance", "tau") - _cells(rows, "weight_variance", "tau")
     if times and run.complete:
         yield f"τ = {min(times)[1]}, which results.csv has"
@@ -223,12 +235,12 @@ _MISSING = {
 
 
 def _widths_not_in(rows: list[Row], results: list[Row]) -> Iterator[str]:
-    place = ("weight_variance", "width")
-    for _, width in sorted(_cells(results, *place) - _cells(rows, *place)):
+    columns = ("weight_variance", "width")
+    for _, width in sorted(_cells(results, *columns) - _cells(rows, *columns)):
         yield f"width {width}, which results.csv has"
 
 
-def _of(rows: list[Row], *ensembles: str) -> list[Row]:
+def _with_ensemble(rows: list[Row], *ensembles: str) -> list[Row]:
     return [row for row in rows if row.get("ensemble") in ensembles]
 
 
@@ -246,6 +258,6 @@ def _grouped(rows: list[Row], *columns: str) -> list[list[Row]]:
 
 
 def _after(rows: list[Row], row: Row, *columns: str) -> list[Row]:
-    """The rows that follow the one that agrees with `row` in these columns, if there is one."""
+    """Returns the rows after the first that agrees with `row` in these columns, if any does."""
     keys = [_key(other, *columns) for other in rows]
     return rows[keys.index(_key(row, *columns)) + 1 :] if _key(row, *columns) in keys else []
