@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks import runs
 from ntk_vs_finite import config
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.analysis import power_law
 from ntk_vs_finite.report import style
+from ntk_vs_finite.width_fits import power_law
 
 SEEDS = range(10)
 TASK = {"data.name": "single_index", "data.train_size": 32, "data.test_size": 128}

@@ -10,7 +10,7 @@ import tempfile
 import pandas as pd
 
 from benchmarks.harness import timed
-from ntk_vs_finite.analysis import rows
+from ntk_vs_finite.analysis.tables import rows
 
 RELEASE = "5a5467a"
 PLACE = [column for column in rows.COLUMNS if column not in ("value", "stderr")]

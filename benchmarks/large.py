@@ -87,7 +87,7 @@ def limits(given: dict[str, object]) -> Any:
 
 
 def means_and_table(solver: str) -> tuple[float, Worked]:
-    from ntk_vs_finite.analysis import rows
+    from ntk_vs_finite.analysis.tables import rows
     from ntk_vs_finite.scoring.scorer import Scorer
 
     own = limits(keys(3000, 1000, solver))
@@ -95,10 +95,12 @@ def means_and_table(solver: str) -> tuple[float, Worked]:
 
     def solve() -> tuple[np.ndarray, pd.DataFrame]:
         flowed, posterior = list(own.closed_form.flow(taus)), own.posterior()
-        scored = scorer.of_limit(flowed, own.constants(own.closed_form))
+        scored = scorer.score_limit(flowed, own.constants(own.closed_form))
         named = zip(taus, scored, strict=True)
-        blocks = [rows.Rows("infinite", 1, None, None, tau, found) for tau, found in named]
-        blocks += [rows.Rows("nngp", 1, None, None, math.inf, *scorer.of_limit([posterior], {}))]
+        blocks = [rows.RowBlock("infinite", 1, None, None, tau, found) for tau, found in named]
+        blocks += [
+            rows.RowBlock("nngp", 1, None, None, math.inf, *scorer.score_limit([posterior], {}))
+        ]
         means = [np.vstack([z.mean for z in at.outputs.values()]) for at in (*flowed, posterior)]
         return np.array(means), rows.tabulate(blocks)[0]
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 import ntk_vs_finite
 from ntk_vs_finite import config
-from ntk_vs_finite.analysis import table
 from ntk_vs_finite.analysis.conclusions import Conclusions
+from ntk_vs_finite.analysis.tables import assembly
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store.folder import Folder
 
@@ -32,7 +32,7 @@ def results(keys: Keys, **arrays: Any) -> Conclusions:
         run = ntk_vs_finite.run(config.to_dict(settings), workdir, mode="train", **arrays)
         folder = Folder.at(workdir)
         limits = Plan.from_config(settings, config.Rules()).as_trained(folder).limits
-        folder.write_results(*table.build(limits, run.data.canonical(), folder))
+        folder.write_results(*assembly.build(limits, run.data.canonical(), folder))
         return Conclusions.read(limits, folder)
 
 

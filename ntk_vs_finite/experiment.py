@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config, preflight, report
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.analysis import forecast, table
+from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.analysis.conclusions import Conclusions
+from ntk_vs_finite.analysis.tables import assembly
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity, restore, train_widths
@@ -228,7 +229,7 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
         ordered = data.canonical()
         remeasure = restore.Restorer(plan.setup, ordered).measure
         try:
-            tables = table.build(plan.limits, ordered, folder, remeasure)
+            tables = assembly.build(plan.limits, ordered, folder, remeasure)
         finally:
             solvers.release()
         folder.write_results(*tables)

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import pandas as pd
 
 from ntk_vs_finite import config
-from ntk_vs_finite.analysis import convergence, forecast, regimes
+from ntk_vs_finite.analysis import forecast
+from ntk_vs_finite.analysis.verdicts import convergence, regimes
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.store.folder import DataSummary, Folder

@@ -12,7 +12,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.importing import row_order
 from ntk_vs_finite.importing.log import MemberLog
-from ntk_vs_finite.limits import claims
+from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.models import probing
 
 Outputs = dict[str, np.ndarray]  # By split, each `(points, columns)`.
@@ -92,7 +92,7 @@ class RowOrderAudit:
     def check(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
         """Raises UserError at the first sign of rows out of order. All logs have the same steps."""
         if fault := next(self._faults(logs), None):
-            raise claims.wrong_row_order(fault)
+            raise config_agreement.wrong_row_order(fault)
 
     def _faults(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Iterator[str]:
         """Checks groups of networks, which reveals more, and then each network alone."""

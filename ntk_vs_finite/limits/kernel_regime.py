@@ -17,7 +17,7 @@ from ntk_vs_finite.infinite.solution import (
     NetworkSample,
     SolverSnapshot,
 )
-from ntk_vs_finite.limits import claims
+from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.limits.base import (
     Limit,
     LimitInputs,
@@ -196,7 +196,7 @@ class Matched(Limit):
         moved = next((snapshot for snapshot in snapshots if snapshot.step), None)
         if self.problem.setup.recorded and has_widest and moved and moved.step:
             twins = moved.counterparts[widest.width]
-            notes = list(claims.of_steps(widest, moved.step, twins))
+            notes = list(config_agreement.check_first_steps(widest, moved.step, twins))
         return LimitSolution(
             snapshots,
             width=ensembles[0].width if self.by_width else None,
@@ -247,7 +247,7 @@ class Lazy(Limit):
         if self.problem.setup.recorded and 1 in by_step:  # Features cannot matter after one update.
             twins = by_step[1].twins._asdict()
             twins["train"] = twins["train"] + widest.start["train"]
-            notes = list(claims.of_steps(widest, 1, twins))
+            notes = list(config_agreement.check_first_steps(widest, 1, twins))
         yield LimitSolution(
             [LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()],
             constants=solver.fisher_trace(dynamics),

@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from ntk_vs_finite.analysis import regimes
 from ntk_vs_finite.analysis.conclusions import Conclusions
+from ntk_vs_finite.analysis.verdicts import regimes
 from ntk_vs_finite.report import sheet
 from ntk_vs_finite.report.runs import contents, terminal, words
 from ntk_vs_finite.report.runs.view import RunView

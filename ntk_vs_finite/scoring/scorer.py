@@ -42,7 +42,7 @@ class Scorer:
         """The data with a row for each prediction, as the stored outputs have."""
         return self.recipe.task.by_prediction(self.data)
 
-    def of_limit(
+    def score_limit(
         self, times: Iterable[Moments | NetworkSample], constants: Estimates
     ) -> Iterator[Estimates]:
         outputs = None
@@ -57,7 +57,7 @@ class Scorer:
             totals = {Key(name): value for name, value in ensemble.totals.items()}
             yield self._with_derived(scored | totals | constants)
 
-    def of_members(
+    def score_members(
         self, now: Measurement, start: Measurement, constants: Estimates | None = None
     ) -> Estimates:
         """With the jackknife's errors."""

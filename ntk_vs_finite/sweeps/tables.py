@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.analysis.conclusions import Conclusions
-from ntk_vs_finite.analysis.rows import COLUMNS
+from ntk_vs_finite.analysis.tables.rows import COLUMNS
 from ntk_vs_finite.api import Run
 from ntk_vs_finite.report.runs import words
 from ntk_vs_finite.report.runs.view import RunView

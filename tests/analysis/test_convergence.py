@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntk_vs_finite.analysis import convergence, laws, power_law, rows
+from ntk_vs_finite.analysis.tables import rows
+from ntk_vs_finite.analysis.verdicts import convergence
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.scoring import scorer as scoring
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.training.objectives import Squared
+from ntk_vs_finite.width_fits import gap_laws, power_law
 
 WIDTHS = np.array([32.0, 64, 128, 256, 512])
 
@@ -65,7 +67,7 @@ def verdict(
     flow=True,
 ):
     def block(ensemble, width, tau, found, name=quantity):
-        return rows.Rows(ensemble, 1.0, width, None, tau, {Key(name): found})
+        return rows.RowBlock(ensemble, 1.0, width, None, tau, {Key(name): found})
 
     blocks = [block("infinite", None, t, Estimate(v)) for t, v in ((0.1, earlier), (1, limit))]
     blocks.append(block("matched", None, 0.1, Estimate(earlier)))
@@ -95,15 +97,15 @@ def test_the_width_needed():
 @pytest.mark.parametrize(
     ("law", "truth", "fit"),
     [
-        (2 / np.sqrt(WIDTHS + 10), 1590, lambda gaps: laws.of_distance(gaps, 0.05, (0.5,))),
-        (-40 / (WIDTHS + 10), 790, lambda gaps: laws.of_average(gaps, 0.05)),
-        (40 / WIDTHS - 4000 / WIDTHS**2, 682.8, lambda gaps: laws.of_average(gaps, 0.05)),
+        (2 / np.sqrt(WIDTHS + 10), 1590, lambda gaps: gap_laws.of_distance(gaps, 0.05, (0.5,))),
+        (-40 / (WIDTHS + 10), 790, lambda gaps: gap_laws.of_average(gaps, 0.05)),
+        (40 / WIDTHS - 4000 / WIDTHS**2, 682.8, lambda gaps: gap_laws.of_average(gaps, 0.05)),
     ],
 )
 def test_the_interval_covers_the_true_width(law, truth, fit):
     rng = np.random.default_rng(1)
     spread = 0.3 * abs(law[-1]) * (WIDTHS / WIDTHS[-1]) ** -0.5
-    found = [fit(laws.Gaps(WIDTHS, *measured(law, spread, rng), 16)) for _ in range(150)]
+    found = [fit(gap_laws.Gaps(WIDTHS, *measured(law, spread, rng), 16)) for _ in range(150)]
     assert 0.9 < np.mean([bool(f and f.width_low <= truth <= f.width_high) for f in found]) < 1
     assert np.median([f.width_needed for f in found if f]) == pytest.approx(truth, rel=0.05)
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from support import SMALL, rows, run, training_setup, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
-from ntk_vs_finite.analysis import convergence, regimes
+from ntk_vs_finite.analysis.verdicts import convergence, regimes
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 

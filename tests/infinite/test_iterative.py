@@ -97,7 +97,7 @@ def test_sampled_rows_lie_within_their_errors():
     recipe = training_setup(KEYS).recipe
     ours, theirs = (
         list(
-            Scorer(DATA, recipe, 0).of_limit(
+            Scorer(DATA, recipe, 0).score_limit(
                 [
                     *solver.under_flow(NETWORK, recipe).flow((0.0, 0.3)),
                     solver.posterior(NETWORK, 0.2),

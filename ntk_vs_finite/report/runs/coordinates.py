@@ -4,9 +4,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis import trends
 from ntk_vs_finite.report import style
 from ntk_vs_finite.report.runs.view import RunView
+from ntk_vs_finite.width_fits import trends
+from ntk_vs_finite.width_fits.series import WidthSeries
 
 _LAYERS, _VARIANCES = 4, 3
 
@@ -50,6 +51,6 @@ def _draw(ax: Axes, rows: pd.DataFrame, members: int) -> None:
         ax.plot(width, value, "o-", color=color, linewidth=1.1, markersize=3, label=name)
         ax.vlines(width, value - error, value + error, color=color, linewidth=0.8)
         if len(own) >= 3:
-            text = f"{name}: {trends.exponent(own, members)}"
+            text = f"{name}: {trends.fit(WidthSeries.from_rows(own, members))}"
             style.note(ax, text, line=len(curves) - 1 - i, color=color)
     style.log_y(ax, decades=8, room_below=0.1 * len(curves))

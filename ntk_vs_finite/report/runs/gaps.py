@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.analysis.laws import Law
 from ntk_vs_finite.report import style
 from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
+from ntk_vs_finite.width_fits.gap_laws import GapLaw
 
 _REACH = 64  # The axis goes on to a width needed of up to so many times the widest.
 
@@ -69,7 +69,7 @@ def _draw_gaps(ax: Axes, results: RunView, gaps: pd.DataFrame, last: float) -> N
 def _draw_verdict(ax: Axes, verdict: Any, widths: list[int], tolerance: float) -> None:
     if math.isnan(verdict.coefficient):
         return
-    law = Law(*(getattr(verdict, name) for name in Law._fields))
+    law = GapLaw(*(getattr(verdict, name) for name in GapLaw._fields))
     along, target = np.geomspace(law.fitted_from, widths[-1], 100), tolerance * verdict.scale
     fitted = np.abs(law.at(along))
     ax.plot(along, fitted, label="theory's law", color="black", linewidth=1.0, zorder=3)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import ranges
 from ntk_vs_finite.analysis.conclusions import Conclusions, LimitLine, RunDescription
+from ntk_vs_finite.analysis.tables.rows import out_of_range
 from ntk_vs_finite.limits import Role
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 from ntk_vs_finite.store.folder import DataSummary
@@ -60,7 +60,7 @@ class RunView:
     def _series(self) -> dict[Any, pd.DataFrame]:
         table = self.table.fillna({"weight_variance": 0, "width": 0, "layer": 0})
         table["time"] = table[self.run.eval_times.column].astype(float)
-        table["outside"] = ranges.outside(table, self.data.test_size, len(self.data.classes))
+        table["outside"] = out_of_range(table, self.data.test_size, len(self.data.classes))
         by = ["ensemble", "quantity", "split", "layer", "weight_variance", "width"]
         return dict(iter(table.sort_values("time").groupby(by)))
 

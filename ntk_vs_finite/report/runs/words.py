@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from ntk_vs_finite.analysis import regimes
-from ntk_vs_finite.analysis.trends import Exponent
+from ntk_vs_finite.analysis.verdicts import regimes
 from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.runs.view import RunView, place
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
+from ntk_vs_finite.width_fits.trends import Exponent
 
 _REGIMES = {
     regimes.KERNEL: "are in the kernel regime: the wider they are, the less their hidden layers "

@@ -9,19 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis import laws, places, power_law, regimes, tolerance
-from ntk_vs_finite.analysis.laws import Gaps, Law
+from ntk_vs_finite.analysis import places
 from ntk_vs_finite.analysis.places import Places, Row
-from ntk_vs_finite.analysis.power_law import Fit, Theory
-from ntk_vs_finite.analysis.tolerance import Magnitude
+from ntk_vs_finite.analysis.verdicts import regimes, tolerance
+from ntk_vs_finite.analysis.verdicts.tolerance import Magnitude
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
+from ntk_vs_finite.width_fits import gap_laws, power_law
+from ntk_vs_finite.width_fits.gap_laws import GapLaw, Gaps
+from ntk_vs_finite.width_fits.power_law import Fit, Theory
 
 PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
 _FREE = ["exponent", "exponent_low", "exponent_high"]
 _WIDTHS = ["width_needed", "width_low", "width_high"]
 COLUMNS = [*PLACE, *_FREE, "width_needed", "step", "width_low", "width_high"]
-_MORE = ["time", "theory", "or_faster", "amplitude", *Law._fields[:5]]
+_MORE = ["time", "theory", "or_faster", "amplitude", *GapLaw._fields[:5]]
 _MORE += ["scale", "extrapolated", "narrowest_will_do", "doubted", "step_error", "verdict"]
 
 _WIDEST_SPAN = 100  # An interval whose ends are further apart than this factor names no width.
@@ -53,7 +55,7 @@ def verdicts(
     found_regimes: pd.DataFrame | None = None,
     sources: GapSources = GapSources(),  # noqa: B008
 ) -> pd.DataFrame:
-    """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `Law`, and the `verdict`.
+    """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `GapLaw`, and the `verdict`.
 
     `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
     that exceeds the widest gap, in a run that approaches the flow. No width is given below the
@@ -112,18 +114,18 @@ class _Judge:
             return Theory(-1.0)
         return Theory(-0.5, or_faster=quantity == "output_rms_drift" or self.sources.same_width)
 
-    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Magnitude) -> tuple[Fit, Law, str]:
+    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Magnitude) -> tuple[Fit, GapLaw, str]:
         """The free power law, the theory's law if it names a width, and the verdict."""
         target = self.tolerance * scale.value
         if scale.negligible:
             whose = "The infinite value" if self.sources.solved else "The value"
-            return Fit(""), Law(), f"{whose} is near zero, so a share of it means nothing."
+            return Fit(""), GapLaw(), f"{whose} is near zero, so a share of it means nothing."
         if np.abs(gaps.values).max() < 1e-5 * scale.value:
-            return Fit(""), Law(), "No gap beyond rounding at any width."
+            return Fit(""), GapLaw(), "No gap beyond rounding at any width."
         extrapolated = time in self.places.get(self.sources.fitted or "", {}).get(key, ())
         if extrapolated and key.quantity in extrapolation.AVERAGES:
             trained = self._gaps(self.places["trained"][key][time])
-            law, verdict = _named(laws.of_extrapolation(trained, target), trained)
+            law, verdict = _named(gap_laws.of_extrapolation(trained, target), trained)
             if self.sources.same_width:
                 law = law._replace(coefficient=math.nan)  # It is no law of these gaps.
                 verdict += " This width is for the feature-learning limit, not the linearisation."
@@ -143,7 +145,10 @@ class _Judge:
         free, law, verdict = self._fit(key, time, gaps, scale)
         widest, at_most = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
         if not self._has_a_limit:
-            law, verdict = Law(), f"The regime is {self.regime.regime}, so no width can be named."
+            law, verdict = (
+                GapLaw(),
+                f"The regime is {self.regime.regime}, so no width can be named.",
+            )
         elif math.isnan(law.width_needed) and at_most < self.tolerance * scale.value:
             verdict += f" Width {widest:.0f} is within the tolerance."
         outside = law.width_needed > widest
@@ -177,34 +182,34 @@ class _Judge:
         return matched - infinite if abs(matched - infinite) > least else math.nan
 
 
-def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[Law, str]:
+def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[GapLaw, str]:
     """The law is empty where it names no width."""
     if len(gaps.widths) < 3:
-        return Law(), power_law.TOO_FEW
+        return GapLaw(), power_law.TOO_FEW
     if not (gaps.errors > 0).all():
-        return Law(), "The members do not differ, so the gap has no error to fit it by."
+        return GapLaw(), "The members do not differ, so the gap has no error to fit it by."
     most = np.abs(gaps.values) + power_law.student(gaps.members) * gaps.errors
     if (most <= target).all():
-        return _named(Law(width_needed=0, width_low=0, width_high=0), gaps)
+        return _named(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
     if theory.exponent == -1:
-        law = laws.of_average(gaps, target)
+        law = gap_laws.of_average(gaps, target)
     else:
-        law = laws.of_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
+        law = gap_laws.of_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
     if free.verdict == power_law.NOT_FALLING and not (law and law.second):
-        return Law(), free.verdict
+        return GapLaw(), free.verdict
     if law is None:
-        return Law(), free.verdict or "The exponent is not the theory's: raise finite.widths."
+        return GapLaw(), free.verdict or "The exponent is not the theory's: raise finite.widths."
     if not (np.abs(gaps.values) > power_law.student(gaps.members) * gaps.errors).any():
-        return Law(), power_law.NOISE
+        return GapLaw(), power_law.NOISE
     return _named(law, gaps)
 
 
-def _named(law: Law, gaps: Gaps) -> tuple[Law, str]:
+def _named(law: GapLaw, gaps: Gaps) -> tuple[GapLaw, str]:
     """In whole widths, none of them below the narrowest that was trained."""
     narrowest = gaps.widths[0]
     needed, low, high = (math.ceil(max(getattr(law, name), narrowest)) for name in _WIDTHS)
     if high > _WIDEST_SPAN * low:
-        return Law(), power_law.UNCERTAIN
+        return GapLaw(), power_law.UNCERTAIN
     law = law._replace(width_needed=needed, width_low=low, width_high=high)
     if needed <= narrowest:
         return law, f"The narrowest trained width, {narrowest:.0f}, is enough."

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import movement
-from ntk_vs_finite.analysis.modes import Modes
-from ntk_vs_finite.analysis.rows import Rows
+from ntk_vs_finite.analysis.tables import training as movement
+from ntk_vs_finite.analysis.tables.modes import Modes
+from ntk_vs_finite.analysis.tables.rows import RowBlock
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring import scorer as scoring
@@ -57,7 +57,7 @@ class ScoredLimit:
     """
 
     limit: Limit
-    rows: list[Rows] = dataclasses.field(default_factory=list)
+    rows: list[RowBlock] = dataclasses.field(default_factory=list)
     pairings: dict[Checkpoint, Pairing] = dataclasses.field(default_factory=dict)
     ntk_errors: dict[Checkpoint, Estimates] = dataclasses.field(default_factory=dict)
     modes: list[pd.DataFrame] = dataclasses.field(default_factory=list)
@@ -99,7 +99,7 @@ class Comparison:
             scored.notes += solution.notes
             scored.modes += self._modes(limit, solution)
             ensembles = (snapshot.ensemble for snapshot in solution.snapshots)
-            solved = self._scorer.of_limit(
+            solved = self._scorer.score_limit(
                 (e for e in ensembles if e is not None and not isinstance(e, FittedOutputs)),
                 solution.constants,
             )
@@ -108,7 +108,9 @@ class Comparison:
                 estimates = fit.estimates if fit else snapshot.ensemble and next(solved)
                 if estimates is not None:
                     place = (solution.width, snapshot.step, snapshot.tau)
-                    scored.rows.append(Rows(limit.name, self._weight_variance, *place, estimates))
+                    scored.rows.append(
+                        RowBlock(limit.name, self._weight_variance, *place, estimates)
+                    )
                 for at in (at for at in self.trained if at.step == snapshot.step):
                     if fit and at.width in fit.distances:
                         scored.pairings[at] = Pairing(fit.estimates, fit.distances[at.width])
@@ -116,7 +118,7 @@ class Comparison:
                         self._pair(scored, solution, at, counterparts, estimates)
         return scored
 
-    def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[Rows]:
+    def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[RowBlock]:
         """Yields the limits' rows, then `trained`, and `gap` and `corrected` where there are any.
 
         The gaps are taken from the first limit that offers any.
@@ -138,7 +140,7 @@ class Comparison:
 
     def _score_trained(self, now: Measurement, start: Measurement) -> Estimates:
         return (
-            self._scorer.of_members(now, start)
+            self._scorer.score_members(now, start)
             | scoring.ntk_distance("ntk_drift", now, start.get("ntk"))
             | movement.so_far(self._objective, now, start)
         )
@@ -153,7 +155,7 @@ class Comparison:
     ) -> None:
         """Scores one width's counterparts, and adds them to `scored`."""
         now, start = self._measurement(at), self._ensembles[at.width].start
-        reference = self._scorer.of_members(counterparts, start, solution.constants)
+        reference = self._scorer.score_members(counterparts, start, solution.constants)
         own = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
         scored.rows.append(self._rows(scored.limit.counterpart or scored.limit.name, at, own))
         distances = scoring.distances(self._objective, now, counterparts)
@@ -186,7 +188,7 @@ class Comparison:
             if at is not None:
                 learned["trained"] = modes.learned(self._measurement(at)["train"])
             for name, bands in learned.items():
-                place = Rows(name, self._weight_variance, width, step, snapshot.tau, {}).place
+                place = RowBlock(name, self._weight_variance, width, step, snapshot.tau, {}).place
                 yield bands.assign(**place)[[*place, *bands.columns]]
 
     def _measurement(self, at: Checkpoint) -> Measurement:
@@ -194,5 +196,5 @@ class Comparison:
         assert now is not None
         return now
 
-    def _rows(self, ensemble: str, at: Checkpoint, estimates: Estimates) -> Rows:
-        return Rows(ensemble, self._weight_variance, *at, estimates)
+    def _rows(self, ensemble: str, at: Checkpoint, estimates: Estimates) -> RowBlock:
+        return RowBlock(ensemble, self._weight_variance, *at, estimates)

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import caveats, movement, ranges, regimes, rows
-from ntk_vs_finite.analysis.comparison import Comparison
+from ntk_vs_finite.analysis.tables import notes as caveats
+from ntk_vs_finite.analysis.tables import rows
+from ntk_vs_finite.analysis.tables import training as movement
+from ntk_vs_finite.analysis.tables.comparison import Comparison
+from ntk_vs_finite.analysis.verdicts import regimes
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.limits import LimitChoice, LimitInputs, claims
+from ntk_vs_finite.limits import LimitChoice, LimitInputs, config_agreement
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.scorer import Scorer
@@ -38,7 +41,7 @@ class Analyzed(NamedTuple):
 class _Part(NamedTuple):
     """The same at one weight variance, before its rows are put in a table."""
 
-    blocks: list[rows.Rows]
+    blocks: list[rows.RowBlock]
     notes: list[str]
     smaller: dict[str, pd.DataFrame]
 
@@ -68,8 +71,8 @@ def build(
     results, left_out = rows.tabulate(
         blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
-    if (outside := ranges.outside(results, len(data.test), len(data.classes))).any():
-        notes.append(ranges.warning(results[outside]))
+    if (outside := rows.out_of_range(results, len(data.test), len(data.classes))).any():
+        notes.append(rows.out_of_range_warning(results[outside]))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
     return Analyzed(results, list(dict.fromkeys([*notes, *left_out])), tables)
 
@@ -108,7 +111,7 @@ def _analyze(
     notes += (note for start in starts for note in start.notes)
     notes += (note for ensemble in ensembles for note in ensemble.notes())
     if setup.recorded and ensembles:
-        notes += claims.of_start(solver, ensembles[-1])
+        notes += config_agreement.check_initial_outputs(solver, ensembles[-1])
     notes += (note for limit in scored for note in limit.notes)
     smaller |= _joined(modes=[table for limit in scored for table in limit.modes])
     return _Part(list(comparison.rows(scored)), notes, smaller)

@@ -21,7 +21,7 @@ _ALIGNED = 0.7  # The least cosine between the moves of a wide network and of it
 _SO = "Until it does, the twins, the gaps and the verdict are not those of your networks."
 
 
-def of_start(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
+def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
     """The initial outputs should be draws from the config's NNGP kernel."""
     record, setup, z = ensemble.record, ensemble.record.setup, ensemble.start["train"]
     if setup.recipe.center:
@@ -50,7 +50,7 @@ def of_start(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
             return
 
 
-def of_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> Iterator[str]:
+def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> Iterator[str]:
     """By the first recorded step, each network should have moved as its twin has.
 
     Raises:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis import trends
-from ntk_vs_finite.analysis.trends import Exponent
+from ntk_vs_finite.width_fits import trends
+from ntk_vs_finite.width_fits.series import WidthSeries
+from ntk_vs_finite.width_fits.trends import Exponent
 
 KERNEL, FEATURES, DIVERGING, FROZEN, UNCLEAR = "kernel features diverging frozen unclear".split()  # noqa: SIM905
 COLUMNS = [
@@ -157,7 +158,7 @@ class Evidence:
         return self._unclear(f"{lacks}.", f"{cure}.")
 
     def _exponent(self, rows: pd.DataFrame) -> Exponent:
-        return trends.exponent(rows, self.members)
+        return trends.fit(WidthSeries.from_rows(rows, self.members))
 
     def _last(self, ensemble: str, quantity: str, split: str = "train") -> pd.DataFrame:
         """The rows at the last time that three widths reached."""

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntk_vs_finite.analysis import power_law
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import extrapolation
+from ntk_vs_finite.width_fits import power_law
 
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 
@@ -44,7 +44,7 @@ class Gaps(NamedTuple):
         return power_law.student(self.members) ** 2 * max(1, misfit / (len(self.widths) - 2))
 
 
-class Law(NamedTuple):
+class GapLaw(NamedTuple):
     """`coefficient/(width + offset)^power + second/width²`, fitted from `fitted_from` on."""
 
     coefficient: float = math.nan
@@ -60,7 +60,7 @@ class Law(NamedTuple):
         return self.coefficient / (widths + self.offset) ** self.power + self.second / widths**2
 
 
-def of_distance(gaps: Gaps, target: float, powers: Sequence[float]) -> Law | None:
+def of_distance(gaps: Gaps, target: float, powers: Sequence[float]) -> GapLaw | None:
     """With the first of `powers` that fits. None if none does."""
     for own in _ever_wider(gaps.pooled()):
         for power in powers:
@@ -69,7 +69,7 @@ def of_distance(gaps: Gaps, target: float, powers: Sequence[float]) -> Law | Non
     return None
 
 
-def of_average(gaps: Gaps, target: float) -> Law | None:
+def of_average(gaps: Gaps, target: float) -> GapLaw | None:
     clear = gaps.values[np.abs(gaps.values) > 2 * gaps.errors]
     changes_sign = len(set(np.sign(clear))) == 2
     for own in _ever_wider(gaps):
@@ -80,14 +80,14 @@ def of_average(gaps: Gaps, target: float) -> Law | None:
     return None
 
 
-def of_extrapolation(trained: Gaps, target: float) -> Law:
+def of_extrapolation(trained: Gaps, target: float) -> GapLaw:
     """From the trained values themselves, since their gaps all share the error of the limit."""
     apart = np.diag(trained.errors)  # Each width's members are its own.
     found = [Estimate(*pair) for pair in zip(trained.values, apart, strict=True)]
     b = extrapolation.fit(list(trained.widths), found)[1]
     margin = power_law.student(trained.members) * b.stderr
     needed = ((abs(b.value) + side * margin) / target for side in (0, -1, 1))
-    return Law(b.value, 0.0, 1.0, 0.0, trained.widths[0], *needed)
+    return GapLaw(b.value, 0.0, 1.0, 0.0, trained.widths[0], *needed)
 
 
 def _ever_wider(gaps: Gaps) -> Iterator[Gaps]:
@@ -95,11 +95,11 @@ def _ever_wider(gaps: Gaps) -> Iterator[Gaps]:
     return (gaps.without_narrowest(count) for count in range(len(gaps.widths) - 2))
 
 
-def _fits(law: Law, gaps: Gaps) -> bool:
+def _fits(law: GapLaw, gaps: Gaps) -> bool:
     return not power_law.strays(law.at(gaps.widths), *gaps[1:])
 
 
-def _with_offset(gaps: Gaps, power: float, target: float) -> Law:
+def _with_offset(gaps: Gaps, power: float, target: float) -> GapLaw:
     """Every offset at once, from minus half the narrowest width to where the law is flat."""
     narrowest, scaled = gaps.widths[0], gaps.values / gaps.errors
     offsets = np.geomspace(narrowest / 2, 1e3 * gaps.widths[-1], 2000) - narrowest
@@ -116,10 +116,10 @@ def _with_offset(gaps: Gaps, power: float, target: float) -> Law:
         for side in (0, -1, 1)
     )
     interval = needed[best], np.nanmin(low), np.nanmax(high)
-    return Law(coefficients[best], offsets[best], power, 0.0, narrowest, *interval)
+    return GapLaw(coefficients[best], offsets[best], power, 0.0, narrowest, *interval)
 
 
-def _with_two_terms(gaps: Gaps, target: float) -> Law:
+def _with_two_terms(gaps: Gaps, target: float) -> GapLaw:
     shapes, scaled = (
         gaps.widths[:, None] ** [-1, -2] / gaps.errors[:, None],
         gaps.values / gaps.errors,
@@ -132,4 +132,4 @@ def _with_two_terms(gaps: Gaps, target: float) -> Law:
     with np.errstate(invalid="ignore"):
         roots = [(s * a + np.sqrt(a**2 + 4 * s * target * b)) / (2 * target) for s in (1, -1)]
     needed = np.fmax(*roots)
-    return Law(a[0], 0.0, 1.0, b[0], gaps.widths[0], needed[0], needed.min(), needed.max())
+    return GapLaw(a[0], 0.0, 1.0, b[0], gaps.widths[0], needed[0], needed.min(), needed.max())

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ntk_vs_finite.estimators.estimate import MAX_GROUPS
+from ntk_vs_finite.width_fits.series import WidthSeries
 
 
 class Exponent(NamedTuple):
@@ -43,23 +44,25 @@ class Exponent(NamedTuple):
         return "{:z.2f} ({:z.2f} to {:z.2f})".format(*self).replace("-", "−")
 
 
-def exponent(rows: pd.DataFrame, members: int) -> Exponent:
+def fit(series: WidthSeries) -> Exponent:
     """A straight line through the logs of `width` and `value`, from at least three widths.
 
     Its error is that which the rows' `stderr` implies, or their scatter about it, if that is more.
     """
-    if len(rows) < 3 or not (rows.value > 0).all():
+    if len(series) < 3 or not (series.values > 0).all():
         return Exponent()
-    x, y = np.log(rows.width.to_numpy(float)), np.log(rows.value.to_numpy(float))
+    x, y = np.log(series.widths), np.log(series.values)
     x, y = x - x.mean(), y - y.mean()
     slope = x @ y / (x @ x)
     # In logs the lower bar is the longer. It matters where one member outweighs the rest.
-    relative = np.minimum((rows.stderr / rows.value).to_numpy(float), 1)
+    relative = np.minimum(series.errors / series.values, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         claimed = np.linalg.norm(x * np.log1p(-relative)) / (x @ x)
-    scatter = np.linalg.norm(y - slope * x) / math.sqrt((len(rows) - 2) * (x @ x))
+    scatter = np.linalg.norm(y - slope * x) / math.sqrt((len(series) - 2) * (x @ x))
     # The narrowest and the widest ensembles carry most of the error.
-    margin = special.stdtrit(2 * (min(members, MAX_GROUPS) - 1), 0.975) * max(claimed, scatter)
+    margin = special.stdtrit(2 * (min(series.members, MAX_GROUPS) - 1), 0.975) * max(
+        claimed, scatter
+    )
     return Exponent(float(slope), float(slope - margin), float(slope + margin))
 
 

@@ -1,0 +1,1 @@
+"""Reads verdicts from the tables."""
