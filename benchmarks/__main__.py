@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...]"""
+"""Runs the benchmarks that are named, or all of them: `python -m benchmarks [NAME ...]`."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The default run from a cold cache, against that of the first release."""
+"""The default run as a new user meets it: through the command, with nothing compiled yet."""
 
 import os
 import pathlib
@@ -7,46 +7,28 @@ import subprocess
 import sys
 import tempfile
 
-import pandas as pd
+from benchmarks.harness import cost, timed
 
-from benchmarks.harness import timed
-from ntk_vs_finite.analysis.tables import rows
-
-RELEASE = "5a5467a"
-PLACE = [column for column in rows.COLUMNS if column not in ("value", "stderr")]
+LAUNCH = pathlib.Path(__file__).parents[1] / "launch.py"
 
 
-def default_run(source: str) -> tuple[float, tuple[pd.DataFrame, set[str]]]:
-    """From the start of Python to the report. Gives its table, and the names of its figures."""
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "ntk_vs_finite"], cwd=source)
+def _default_run() -> tuple[float, None]:
+    """Times one run, from the start of Python to the report, with an empty compilation cache."""
     with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, "launch.py", "--config=gaussian", f"--workdir={folder}/run"]
+        command = [sys.executable, str(LAUNCH), "--config=gaussian", f"--workdir={folder}/run"]
         cold = os.environ | {"XDG_CACHE_HOME": folder}
         cold.pop("JAX_COMPILATION_CACHE_DIR", None)
         seconds, _ = timed(
-            lambda: subprocess.run(line, cwd=source, env=cold, check=True, capture_output=True)
+            lambda: subprocess.run(command, env=cold, check=True, capture_output=True)
         )
-        figures = {path.name for path in pathlib.Path(folder, "run", "figures").iterdir()}
-        return seconds, (pd.read_csv(f"{folder}/run/results.csv"), figures)
+    return seconds, None
 
 
 def first_run() -> str:
-    """Three times each, in turn, with the same libraries."""
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.run(["git", "archive", RELEASE], check=True, capture_output=True)
-        subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
-        pairs = [(default_run("."), default_run(release)) for _ in range(3)]
-    ours, theirs = ([seconds for seconds, _ in side] for side in zip(*pairs, strict=True))
-    ratios = sorted(then / now for now, then in zip(ours, theirs, strict=True))
-    (_, (table, figures)), (_, (old_table, old_figures)) = pairs[0]
-    both = old_table.merge(table, how="left", on=PLACE, suffixes=("_old", ""))
-    size = both.value_old.abs().groupby(both.quantity).transform("max")
-    apart = ((both.value - both.value_old).abs() / size).max()
+    """Returns the median time of three cold runs, their range, and the largest peak memory."""
+    runs = [cost(_default_run) for _ in range(3)]
+    seconds = [run.seconds for run in runs]
     return (
-        f"{ratios[1]:.2f}× faster ({ratios[0]:.2f} to {ratios[2]:.2f}): "
-        f"{statistics.median(ours):.0f} s against {statistics.median(theirs):.0f} s, for "
-        f"{len(table):,} rows against {len(old_table):,} and {len(figures)} figure files against "
-        f"{len(old_figures)}. It lacks {both.value.isna().sum()} of those rows and "
-        f"{len(old_figures - figures)} of those files, and differs by {apart:.0e} of a "
-        "quantity's size"
+        f"{statistics.median(seconds):.0f} s ({min(seconds):.0f} to {max(seconds):.0f}), "
+        f"with a peak of {max(run.gigabytes for run in runs):.2f} GB"
     )

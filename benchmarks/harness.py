@@ -1,4 +1,4 @@
-"""Runs each contender in a process of its own, so that its peak memory is its own."""
+"""Measures the time and the peak memory of a benchmark."""
 
 import concurrent.futures
 import multiprocessing
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 
 class Cost(NamedTuple):
+    """What a piece of work took, in seconds and in peak resident memory, and what it returned."""
+
     seconds: float
     gigabytes: float
     result: Any
@@ -19,7 +21,13 @@ class Cost(NamedTuple):
 
 
 def timed(work: Callable[[], Any], repeats: int = 1, warm_up: bool = False) -> tuple[float, Any]:
-    """The shortest of `repeats`, and the result. A warm-up leaves compilation out."""
+    """Returns the seconds that `work` takes, and its last result.
+
+    Args:
+      work: The function to time.
+      repeats: How often to time it. The shortest time counts.
+      warm_up: Whether to call it once beforehand, which leaves compilation out.
+    """
     if warm_up:
         work()
     times = []
@@ -31,6 +39,12 @@ def timed(work: Callable[[], Any], repeats: int = 1, warm_up: bool = False) -> t
 
 
 def cost(contender: Callable[..., tuple[float, Any]], *arguments: Any) -> Cost:
+    """Runs a function in a new process, so that the peak memory is its own.
+
+    Args:
+      contender: Returns the seconds that it has measured and a result, as `timed` does.
+      *arguments: Passed to it. They must pickle.
+    """
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, mp_context=context) as pool:
         return pool.submit(_measure, contender, *arguments).result()

@@ -1,9 +1,9 @@
-"""How far are real networks from the infinite ensemble of infinitely wide ones?
+"""Compares ensembles of finite neural networks with their infinite-width limit.
 
     run = ntk_vs_finite.run(ntk_vs_finite.get_config("gaussian"), "runs/a")
     run.plot("i_zx_lower")
 
-The names below are the public interface, and `docs/api.md` describes them.
+The names in `__all__` are the public interface, and `docs/api.md` describes them.
 """
 
 import importlib
@@ -53,13 +53,14 @@ __all__ = [
     "sweep",
 ]
 
-# These need JAX, and are imported on first use. `--help` and the estimators do without it.
-_HOMES = ("models.layers", "api", "importing", "sweeps")
+# These modules import JAX, so they are loaded on first use.
+# `--help` and the estimators need no JAX.
+_LAZY_MODULES = ("models.layers", "api", "importing", "sweeps")
 
 
 def __getattr__(name: str) -> object:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+    for source in _LAZY_MODULES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"{__name__}.{source}"), name):
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,4 +1,7 @@
-"""Runs from Python. Nothing here reads flags or changes a global setting."""
+"""The Python interface: `run` an experiment, or `load` one, and read its results from a `Run`.
+
+Nothing here reads flags or changes a global setting.
+"""
 
 import dataclasses
 import functools
@@ -33,13 +36,21 @@ from ntk_vs_finite.store.folder import Folder
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A run's folder, read on demand. `run` and `load` return one."""
+    """The results of an experiment, read from its folder as they are asked for.
+
+    Get one from `run` or `load`. Any request that the run cannot answer raises `UserError`.
+
+    Several methods take a time, as `tau` or as `step`. `tau` is the time of gradient flow, one of
+    the config's `taus`, and `step` is the number of optimiser updates. Give at most one of them. In
+    shapes, `k` is the number of the network's outputs.
+    """
 
     _folder: Folder
     _plan: Plan = dataclasses.field(repr=False)
 
     @property
     def workdir(self) -> str:
+        """The absolute path of the run's folder, or its URL in a bucket."""
         return os.fspath(self._folder.path)
 
     @property
@@ -52,32 +63,45 @@ class Run:
 
     @functools.cached_property
     def results(self) -> pd.DataFrame:
-        """`results.csv`."""
+        """The table `results.csv`, with a row for each ensemble, width, time and quantity.
+
+        Its columns are `ensemble`, `weight_variance`, `width`, `step`, `tau`, `split`, `layer`,
+        `quantity`, `value` and `stderr`.
+        """
         return self._folder.results()
 
     @property
     def convergence(self) -> pd.DataFrame:
-        """`convergence.csv`, with each row's `verdict` in words and the fit behind it."""
+        """How fast each gap from the limit shrinks with width, and the width that closes it.
+
+        This is `convergence.csv`, with each row's `verdict` in words and the fit behind it.
+        """
         return self._results.conclusions.verdicts
 
     @property
     def notes(self) -> list[str]:
-        """The report's warnings."""
+        """The warnings that the report shows, about the table and about the data."""
         return [*self._folder.notes(), *self._folder.summary().notes]
 
     @functools.cached_property
     def data(self) -> Dataset:
-        """The data as the networks saw it: split, subset and standardised."""
+        """The data as the networks saw it, after splitting, subsetting and standardising.
+
+        It has `.train` and `.test`, each with inputs `.x`, targets `.y` and class `.labels`.
+        """
         return self._folder.data()
 
     @property
     def regimes(self) -> pd.DataFrame:
-        """`regimes.csv`: what the networks become as they widen. Empty with under three widths."""
+        """The table `regimes.csv`, which says whether ever wider networks go on learning features.
+
+        It is empty for a run with fewer than three widths.
+        """
         return self._results.conclusions.regimes
 
     @property
     def forecast(self) -> pd.DataFrame:
-        """`forecast.csv`."""
+        """The table `forecast.csv`: the width needed, as predicted without training any network."""
         if (table := self._folder.table("forecast")) is None:
             raise UserError(f"{self.workdir} has no forecast. Run --mode=forecast there first.")
         return table
@@ -91,18 +115,26 @@ class Run:
         layer: int | None = None,
         weight_variance: float | None = None,
     ) -> Figure:
-        """A quantity against time, or any other figure by its name, such as `gap_output_rms`.
+        """Draws one of the report's figures.
 
         Args:
-          ax: Your own axes, which keep your style: one for each panel, or one for the last panel,
-            which is the test split or the last layer.
-          split, layer, weight_variance: Draw only those panels.
+          quantity: A quantity to draw against time, such as `loss`, or the name of any other figure
+            of the report, such as `gap_output_rms`.
+          ax: Your own axes to draw on, which keep your style. Give one for each panel, or one for
+            the last panel, which is the test split or the last layer. By default a new figure is
+            made.
+          split: Draws only the panel of this split, `train` or `test`.
+          layer: Draws only the panel of this hidden layer, counted from 1.
+          weight_variance: Draws only the panels of this σw².
+
+        Returns:
+          The Matplotlib figure.
         """
         results, focus = self._results, Focus(split, layer, weight_variance)
         if focus != Focus():
             results = dataclasses.replace(results, focus=focus)
-        onto = [] if ax is None else list(np.ravel(np.array(ax, object)))
-        return contents.named(results, quantity).draw(onto)
+        axes = [] if ax is None else list(np.ravel(np.array(ax, object)))
+        return contents.named(results, quantity).draw(axes)
 
     def predictions(
         self,
@@ -114,15 +146,23 @@ class Run:
         ensemble: str | None = None,
         weight_variance: float | None = None,
     ) -> Predictions:
-        """The ensemble's outputs at each point of `data`, in the units of its `y`.
+        """Returns an ensemble's outputs at each point of a split, in the units of `data`.
 
         Args:
           width: One of the run's widths, or None for the infinite ensemble.
-          tau, step: When. The default is the last measurement, or the last of `taus` for the
-            infinite ensemble, which can be solved at any τ.
+          tau: The time. By default it is the last measurement, or the last of `taus` for the
+            `infinite` ensemble, which can be solved at any τ.
+          step: The time as a number of updates, in place of `tau`.
+          split: `train` or `test`.
           ensemble: `trained`, `infinite`, `matched`, `twin`, `nngp`, `extrapolated` or `lazy`. By
-            default `trained` with a width, and without one the run's limit.
-          weight_variance: Needed only where the run has several.
+            default it is `trained` if a width is given, and otherwise the limit that the networks
+            approach.
+          weight_variance: Which of the run's σw². It is needed only if the run has several.
+
+        Returns:
+          The ensemble's `.mean`, `(points, k)`, and its `.variance` between members, `(points,)`,
+            averaged over the outputs. `.members` has each member's outputs, `(members, points, k)`,
+            or is None for an ensemble that is known only by its moments.
         """
         return self._lookup(weight_variance).predictions(ensemble, width, When(tau, step), split)
 
@@ -136,12 +176,21 @@ class Run:
         step: int | None = None,
         weight_variance: float | None = None,
     ) -> KernelPair:
-        """`.nngp` and `.ntk` between the points of `split` and the training points.
+        """Returns the NNGP kernel and the NTK between the points of a split and the training set.
 
         Args:
-          width: Needed where each width has its own kernel, and for a member's.
-          index: That member's own kernels, in place of the infinite network's.
-          tau, step: When, for a member. Any time but 0 and the last needs `finite.keep=all`.
+          split: `train` or `test`.
+          width: One of the run's widths. It is needed for a member's kernels, and wherever the
+            infinite network's kernel depends on the width.
+          index: The member whose empirical kernels are wanted, counted from 0. By default the
+            kernels are those of the infinite network.
+          tau: The time, for a member's kernels. By default it is the last measurement. Any time but
+            0 and the last needs `finite.keep=all`.
+          step: The time as a number of updates, in place of `tau`.
+          weight_variance: Which of the run's σw². It is needed only if the run has several.
+
+        Returns:
+          `.nngp` and `.ntk`, each `(points, training points)`. Your own module has no `.nngp`.
         """
         lookup = self._lookup(weight_variance)
         if index is None:
@@ -155,11 +204,27 @@ class Run:
     def spectrum(
         self, *, width: int | None = None, weight_variance: float | None = None
     ) -> pd.DataFrame:
-        """Each `eigenvalue` of the NTK, largest first, with its `target_power`, `‖vᵀY‖²`."""
+        """Returns the spectrum of the infinite network's NTK on the training set.
+
+        Args:
+          width: One of the run's widths. It is needed only if the kernel depends on the width.
+          weight_variance: Which of the run's σw². It is needed only if the run has several.
+
+        Returns:
+          A row for each eigenvector `v`, from the largest `eigenvalue` down, with the power of the
+            targets along it, `‖vᵀY‖²`, as `target_power`.
+        """
         return self._lookup(weight_variance).spectrum(width)
 
     def batches(self, *, weight_variance: float | None = None) -> np.ndarray:
-        """`(steps, batch size)`: the rows of `data.train` that each update took."""
+        """Returns the minibatches of a run that has a `finite.batch_size`.
+
+        Args:
+          weight_variance: Which of the run's σw². It is needed only if the run has several.
+
+        Returns:
+          The rows of `data.train` that each update took, `(steps, batch size)`.
+        """
         return self._lookup(weight_variance).batches()
 
     def member(
@@ -171,9 +236,18 @@ class Run:
         step: int | None = None,
         weight_variance: float | None = None,
     ) -> tuple[nn.Module, dict[str, Params]]:
-        """One network from its checkpoint, as `module, variables` for `module.apply(variables, x)`.
+        """Restores one trained network from its checkpoint.
 
-        Any time but 0 and the last needs `finite.keep=all`.
+        Args:
+          width: One of the run's widths.
+          index: Which member of that width's ensemble, counted from 0.
+          tau: The time. By default it is the last measurement. Any time but 0 and the last needs
+            `finite.keep=all`.
+          step: The time as a number of updates, in place of `tau`.
+          weight_variance: Which of the run's σw². It is needed only if the run has several.
+
+        Returns:
+          A Flax module and its variables, for `module.apply(variables, x)`.
         """
         record, step = self._lookup(weight_variance).measured(width, When(tau, step))
         return self._restorer.member(record, index, step)
@@ -188,7 +262,7 @@ class Run:
 
     @functools.cached_property
     def _lookups(self) -> dict[float, Lookup]:
-        """Each keeps its limit once that is solved."""
+        """A `Lookup` for each weight variance, kept because each caches its solved limit."""
         return {
             variance: Lookup(
                 self._plan.setup,
@@ -202,11 +276,11 @@ class Run:
         }
 
     def _lookup(self, weight_variance: float | None) -> Lookup:
-        swept = tuple(self._lookups)
-        if weight_variance is None and len(swept) == 1:
-            return self._lookups[swept[0]]
-        if weight_variance not in swept:
-            raise UserError(f"weight_variance must be one of this run's: {swept}.")
+        variances = tuple(self._lookups)
+        if weight_variance is None and len(variances) == 1:
+            return self._lookups[variances[0]]
+        if weight_variance not in variances:
+            raise UserError(f"weight_variance must be one of this run's: {variances}.")
         return self._lookups[weight_variance]
 
 
@@ -218,13 +292,24 @@ def run(
     test: tuple[ArrayLike, ArrayLike] | None = None,
     mode: str = "all",
 ) -> Run:
-    """Trains, analyses and reports, as the command does. The same call again resumes.
+    """Trains the ensembles, compares them with their limit, and writes the tables and the report.
+
+    It does what the command `ntk-vs-finite` does. The same call again resumes an interrupted run,
+    and a config with more widths, members or later times grows a finished one.
 
     Args:
-      config: From `get_config`, or a nested dict of the keys that differ from the defaults.
-      train, test: `(x, y)` arrays in place of the config's data source. Without `test`, a seeded
-        fifth of `train` becomes the test set. The config's sizes and task still apply.
-      mode: `all`, `train`, `analyze`, `report` or `forecast`.
+      config: The result of `get_config` or `default_config`, or a nested dict of the keys that
+        differ from the defaults.
+      workdir: The run's folder, which is made if need be: a local path or `gs://BUCKET/FOLDER`.
+      train: `(x, y)` arrays with one row for each point, in place of the config's data source. The
+        config's sizes and task still apply.
+      test: The same for the test set. Without it, a seeded fifth of `train` becomes the test set.
+      mode: Which stages to run. `all` trains, analyses and reports. `train` only trains, `analyze`
+        makes the tables and the report from the checkpoints, and `report` makes the report from the
+        tables. `forecast` predicts the width needed, and trains nothing.
+
+    Returns:
+      The run, from which to read the results.
 
     Raises:
       UserError: For any mistake in the config, the data or the folder.
@@ -246,15 +331,25 @@ def load(
     module: Callable[..., nn.Module] | None = None,
     optimizer: Callable[..., optax.GradientTransformation] | None = None,
 ) -> Run:
-    """Opens a run's folder, and changes nothing in it.
+    """Opens an existing run, and changes nothing in its folder.
+
+    A folder holds no code. The tables, the figures and the trained networks' predictions need none,
+    but restoring members or solving twins needs your own module or optimiser again.
 
     Args:
-      module, optimizer: The run's `model.module` and `finite.optimizer`, if they were your own
-        code, which no folder holds. The table, the figures and trained predictions need neither.
+      workdir: The run's folder: a local path or `gs://BUCKET/FOLDER`.
+      module: The run's `model.module`, if that was your own code.
+      optimizer: The run's `finite.optimizer`, if that was your own code.
+
+    Returns:
+      The run, from which to read the results.
+
+    Raises:
+      UserError: If the folder holds no run, is damaged, or was begun with other code.
     """
     folder = Folder.at(workdir)
-    given = {"model.module": module, "finite.optimizer": optimizer}
-    code = {key: value for key, value in given.items() if value is not None}
+    user_code = {"model.module": module, "finite.optimizer": optimizer}
+    code = {key: value for key, value in user_code.items() if value is not None}
     plan = Plan.from_config(
         config_lib.parse_stored(folder.header()["config"], code), folder.rules()
     )

@@ -23,6 +23,13 @@ log = logging.getLogger("ntk_vs_finite")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Runs the command, and exits with a short message if it cannot finish.
+
+    The exit status is 1 for a user's mistake, 130 after Ctrl-C and 143 after SIGTERM.
+
+    Args:
+      argv: The program's name and its arguments. By default, `sys.argv`.
+    """
     _log_to_terminal()
     _collect_garbage_rarely()
     try:
@@ -40,31 +47,35 @@ def main(argv: Sequence[str] | None = None) -> None:
         _end(traceback.format_exc() + cure, 1)
 
 
-def _run(given: flags.Command, overrides: dict[str, object]) -> None:
-    if given.help or given.helpfull:
+def _run(command_line: flags.Command, overrides: dict[str, object]) -> None:
+    if command_line.help or command_line.helpfull:
         print(flags.usage())
-        if given.helpfull:
+        if command_line.helpfull:
             print(f"\n{flags.keys()}")
         return
     with explaining_disk_errors():
-        resumes_sweep = given.config is None and given.workdir and _holds_sweep(given.workdir)
-        (_sweep if given.sweep or resumes_sweep else _one_run)(given, overrides)
+        resumes_sweep = (
+            command_line.config is None
+            and command_line.workdir
+            and _holds_sweep(command_line.workdir)
+        )
+        (_sweep if command_line.sweep or resumes_sweep else _one_run)(command_line, overrides)
 
 
-def _one_run(given: flags.Command, overrides: dict[str, object]) -> None:
+def _one_run(command_line: flags.Command, overrides: dict[str, object]) -> None:
     # Imported late, so that --help does not wait for JAX.
     from ntk_vs_finite import experiment
     from ntk_vs_finite.plan import Plan
 
-    settings, folder = _settle(given, overrides)
+    settings, folder = _settings_and_folder(command_line, overrides)
     plan = Plan.from_config(settings, folder.rules())
-    if given.mode != "report":
-        launching.start_jax(given)
+    if command_line.mode != "report":
+        launching.start_jax(command_line)
         if not job.is_leader():
             log.setLevel(logging.WARNING)
-    starts = given.mode in config.STARTING_MODES and given.config is not None
+    starts = command_line.mode in config.STARTING_MODES and command_line.config is not None
     data = experiment.load_data(plan, folder, starts)
-    if closing := experiment.execute(plan, folder, given.mode, data):
+    if closing := experiment.execute(plan, folder, command_line.mode, data):
         print(closing)
 
 
@@ -74,52 +85,57 @@ def _holds_sweep(workdir: str) -> bool:
         return (path / SWEEP_HEADER).exists()
 
 
-def _sweep(given: flags.Command, overrides: dict[str, object]) -> None:
+def _sweep(command_line: flags.Command, overrides: dict[str, object]) -> None:
     from ntk_vs_finite.sweeps import command, running
     from ntk_vs_finite.sweeps.folder import SweepFolder
 
-    if given.joins_job:
+    if command_line.joins_job:
         raise UserError(running.NO_JOBS)
-    over = command.read(given.sweep)
-    launching.start_jax(given)
-    if given.config is None and given.workdir:
-        command.go_on(overrides, over, SweepFolder.at(given.workdir), given.mode)
+    over = command.read(command_line.sweep)
+    launching.start_jax(command_line)
+    if command_line.config is None and command_line.workdir:
+        command.go_on(overrides, over, SweepFolder.at(command_line.workdir), command_line.mode)
     else:
-        settings, folder = _settle(given, overrides)
-        command.start(settings, over, SweepFolder(folder.path), given.mode)
+        settings, folder = _settings_and_folder(command_line, overrides)
+        command.start(settings, over, SweepFolder(folder.path), command_line.mode)
 
 
-def _settle(given: flags.Command, overrides: dict[str, object]) -> tuple[config.Settings, Folder]:
-    """The settings of `--config` or else of the folder, with the overrides."""
-    if given.config is None:
-        if not given.workdir:
+def _settings_and_folder(
+    command_line: flags.Command, overrides: dict[str, object]
+) -> tuple[config.Settings, Folder]:
+    """Returns the settings of `--config`, or else those of the folder, with the overrides."""
+    if command_line.config is None:
+        if not command_line.workdir:
             raise UserError(
                 "Give --config to start a run, or --workdir to go on with one. See --help."
             )
-        folder = Folder.at(given.workdir)
+        folder = Folder.at(command_line.workdir)
         return config.override(folder.settings(), overrides), folder
     # The file runs before the folder is read, since it may register an activation that both name.
-    settings = config.parse(configs.get_config(given.config), overrides)
-    source, _, variant = given.config.partition(":")
-    named = "-".join(filter(None, [pathlib.Path(source).stem, variant]))
-    return settings, Folder.at(given.workdir or f"runs/{named}")
+    settings = config.parse(configs.get_config(command_line.config), overrides)
+    source, _, variant = command_line.config.partition(":")
+    default_name = "-".join(filter(None, [pathlib.Path(source).stem, variant]))
+    return settings, Folder.at(command_line.workdir or f"runs/{default_name}")
 
 
 def _collect_garbage_rarely() -> None:
-    """A full collection walks all that JAX, pandas and Matplotlib import, and frees none of it."""
+    """Makes full collections rare, since each walks all of JAX and pandas and frees little."""
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
 
 
 def _log_to_terminal() -> None:
-    for level, form in ((logging.INFO, "%(message)s"), (logging.WARNING, "Warning: %(message)s")):
-        handler = logging.StreamHandler(DummyTqdmFile(sys.stderr))  # It writes above any bars.
-        handler.setFormatter(logging.Formatter(form))
+    for level, template in (
+        (logging.INFO, "%(message)s"),
+        (logging.WARNING, "Warning: %(message)s"),
+    ):
+        handler = logging.StreamHandler(DummyTqdmFile(sys.stderr))  # Prints above progress bars.
+        handler.setFormatter(logging.Formatter(template))
         handler.addFilter(functools.partial(_is_at, level))
         log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax narrates every save through it.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs every save there.
     sys.unraisablehook = _unless_abandoned_io
 
 
@@ -128,7 +144,7 @@ def _is_at(level: int, record: logging.LogRecord) -> bool:
 
 
 def _unless_abandoned_io(unraisable: "sys.UnraisableHookArgs") -> None:
-    """After one array fails to be saved, the others may finish into Orbax's closed loop."""
+    """Reports an unraisable error, unless it is a write that outlived a failed Orbax save."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 

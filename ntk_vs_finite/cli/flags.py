@@ -1,4 +1,7 @@
-"""The command line as absl flags, and its help. Config keys are flags too: `--config.KEY=VALUE`."""
+"""Parses the command line with absl, and writes its help.
+
+Every config key is a flag too, as `--config.KEY=VALUE`, and can be swept with `--sweep.KEY=A,B`.
+"""
 
 import ast
 import dataclasses
@@ -19,9 +22,10 @@ _LISTS = (_LISTS | {"model.weight_variances"}) - {"data.read_options"}
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """The flags that are not config keys. `usage` describes them.
+    """The flags that are not config keys, each under its own name. `usage` describes them.
 
-    `sweep` has the text of each `--sweep.KEY`, in the order in which the keys were given.
+    Attributes:
+      sweep: For each swept key, the text of every `--sweep.KEY` flag, in the order given.
     """
 
     config: str | None
@@ -37,8 +41,9 @@ class Command:
 
     @property
     def joins_job(self) -> bool:
-        place = (self.coordinator, self.num_processes, self.process_id)
-        return self.distributed or place != (None, None, None)
+        """Whether any flag asks for this process to join a `jax.distributed` job."""
+        job_flags = (self.coordinator, self.num_processes, self.process_id)
+        return self.distributed or job_flags != (None, None, None)
 
 
 class _Parser(flags.ArgumentParser):
@@ -50,7 +55,7 @@ class _Parser(flags.ArgumentParser):
 
 
 class _ListFlag(flags.Flag):
-    """Given twice, it adds up."""
+    """A flag whose values are joined into one tuple if it is given several times."""
 
     def parse(self, argument: str) -> None:
         self.value = (*(self.value or ()), *(self.parser.parse(argument) or ()))
@@ -58,15 +63,23 @@ class _ListFlag(flags.Flag):
 
 
 def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
-    """The flags, and the overrides by dotted key."""
-    given = flags.FlagValues()
-    _define_command(given)
-    _define_keys(given)
+    """Parses a command line, whose first item is the program's name.
+
+    Returns:
+      The command's own flags, and the values of the `--config.KEY` flags by dotted key. Those
+        values are not checked yet: `config.parse` does that.
+
+    Raises:
+      UserError: For an unknown flag or key, or a flag with a malformed value.
+    """
+    flag_values = flags.FlagValues()
+    _define_command(flag_values)
+    _define_keys(flag_values)
     try:
-        arguments = given.read_flags_from_files(argv[1:])
-        _define_read_options(given, arguments)
-        swept = _define_sweep(given, arguments)
-        _, *rest = given(list(argv))
+        arguments = flag_values.read_flags_from_files(argv[1:])
+        _define_read_options(flag_values, arguments)
+        swept = _define_sweep(flag_values, arguments)
+        _, *rest = flag_values(list(argv))
     except flags.UnrecognizedFlagError as error:
         if error.flagname.startswith("config."):
             raise config.unknown_key(error.flagname.removeprefix("config.")) from None
@@ -75,45 +88,53 @@ def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
         raise UserError(f"{error}. --help lists the flags.") from None
     if rest:
         raise UserError(f"{rest[0]} is not a flag of this program. --help lists them.")
-    own = {f.name: getattr(given, f.name) for f in dataclasses.fields(Command) if f.name in given}
-    command = Command(**own, sweep={key: getattr(given, f"sweep.{key}") for key in swept})
-    keys = [name for name in given if name.startswith("config.") and given[name].present]
-    return command, {name.removeprefix("config."): given[name].value for name in keys}
+    command_flags = {
+        f.name: getattr(flag_values, f.name)
+        for f in dataclasses.fields(Command)
+        if f.name in flag_values
+    }
+    command = Command(
+        **command_flags, sweep={key: getattr(flag_values, f"sweep.{key}") for key in swept}
+    )
+    keys = [
+        name for name in flag_values if name.startswith("config.") and flag_values[name].present
+    ]
+    return command, {name.removeprefix("config."): flag_values[name].value for name in keys}
 
 
-def _define_command(given: flags.FlagValues) -> None:
+def _define_command(flag_values: flags.FlagValues) -> None:
     for name in ("config", "workdir", "coordinator"):
-        flags.DEFINE_string(name, None, "See --help.", flag_values=given)
+        flags.DEFINE_string(name, None, "See --help.", flag_values=flag_values)
     for name in ("num_processes", "process_id"):
-        flags.DEFINE_integer(name, None, "See --help.", lower_bound=0, flag_values=given)
+        flags.DEFINE_integer(name, None, "See --help.", lower_bound=0, flag_values=flag_values)
     for name, short in (("distributed", None), ("help", "h"), ("helpfull", None)):
-        flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=given)
-    flags.DEFINE_enum("mode", "all", config.MODES, "See --help.", flag_values=given)
+        flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=flag_values)
+    flags.DEFINE_enum("mode", "all", config.MODES, "See --help.", flag_values=flag_values)
 
 
-def _define_keys(given: flags.FlagValues) -> None:
-    """Values stay text, for each key's own reader. Only lists are split, so as to add up."""
+def _define_keys(flag_values: flags.FlagValues) -> None:
+    """Defines a flag for each config key. Values stay text, but lists are split to be joined."""
     for key, field in config.KEYS.items():
         name, doc = f"config.{key}", field.metadata["doc"]
         if field.type in (bool, bool | None):
-            flags.DEFINE_bool(name, None, doc, flag_values=given)
+            flags.DEFINE_bool(name, None, doc, flag_values=flag_values)
         elif key in _LISTS:
             split = values.names if key.startswith("data.") else values.listed
-            flags.DEFINE_flag(_ListFlag(_Parser(split), None, name, None, doc), given)
+            flags.DEFINE_flag(_ListFlag(_Parser(split), None, name, None, doc), flag_values)
         else:
-            flags.DEFINE_string(name, None, doc, flag_values=given)
+            flags.DEFINE_string(name, None, doc, flag_values=flag_values)
 
 
-def _define_read_options(given: flags.FlagValues, arguments: Iterable[str]) -> None:
-    """Only pandas knows these keys, so each that is named becomes a flag."""
+def _define_read_options(flag_values: flags.FlagValues, arguments: Iterable[str]) -> None:
+    """Defines a flag for each of pandas' options that is named, since we have no list of them."""
     for argument in arguments:
         name = argument.partition("=")[0].removeprefix("--")
-        if name.startswith(_READ_OPTION) and name not in given:
-            flags.DEFINE(_Parser(values.literal), name, None, "For pandas.", given)
+        if name.startswith(_READ_OPTION) and name not in flag_values:
+            flags.DEFINE(_Parser(values.literal), name, None, "For pandas.", flag_values)
 
 
-def _define_sweep(given: flags.FlagValues, arguments: Iterable[str]) -> list[str]:
-    """A flag for each key that is named as swept. Returns those keys."""
+def _define_sweep(flag_values: flags.FlagValues, arguments: Iterable[str]) -> list[str]:
+    """Defines a flag for each `--sweep.KEY` among the arguments, and returns those keys."""
     names = (
         argument.partition("=")[0].lstrip("-") for argument in arguments if argument[:1] == "-"
     )
@@ -124,12 +145,15 @@ def _define_sweep(given: flags.FlagValues, arguments: Iterable[str]) -> list[str
         if key not in config.KEYS:
             raise config.unknown_key(key)
         flag = _ListFlag(_Parser(lambda text: (text,)), None, f"sweep.{key}", None, "See --help.")
-        flags.DEFINE_flag(flag, given)
+        flags.DEFINE_flag(flag, flag_values)
     return list(swept)
 
 
 def usage() -> str:
-    """Each config's docstring is read from its source, since running it may import JAX."""
+    """Returns the text of `--help`.
+
+    Each config's description is read from its source, since running the file may import JAX.
+    """
     folder = pathlib.Path(configs.__file__).parent
     lines = []
     for name in configs.NAMES:
@@ -139,6 +163,7 @@ def usage() -> str:
 
 
 def keys() -> str:
+    """Returns what `--helpfull` adds: every config key with its default and its description."""
     lines = []
     for name, field in config.KEYS.items():
         lines.append(f"--config.{name}={field.default}")

@@ -1,6 +1,6 @@
-"""How the command starts JAX: its platforms, the job that it joins, and its compilation cache.
+"""Sets JAX up for the command: its platforms, the job that it joins, and its compilation cache.
 
-These are global settings, so a program that calls `run` makes them for itself.
+These are global settings, so the Python API leaves them to the program that calls it.
 """
 
 import logging
@@ -18,16 +18,21 @@ log = logging.getLogger(__name__)
 _leads_others = False
 
 
-def start_jax(given: Command) -> None:
+def start_jax(command: Command) -> None:
+    """Starts JAX, in the distributed job that the flags name if they name one.
+
+    Raises:
+      UserError: If the job cannot be joined, or the machine lacks the requested device.
+    """
     global _leads_others
     import jax
 
     platforms = jax.config.values["jax_platforms"]
     if platforms and "cpu" not in platforms.split(","):  # The closed form needs the host too.
         jax.config.update("jax_platforms", f"{platforms},cpu")
-    if "JAX_TRACEBACK_IN_LOCATIONS_LIMIT" not in os.environ:  # They slow the tracing of every step.
+    if "JAX_TRACEBACK_IN_LOCATIONS_LIMIT" not in os.environ:  # Tracebacks slow down tracing.
         jax.config.update("jax_traceback_in_locations_limit", 0)
-    _join_job(given)
+    _join_job(command)
     job.check_devices()
     _cache_compilations()
     _leads_others = job.size() > 1 and job.is_leader()
@@ -36,36 +41,37 @@ def start_jax(given: Command) -> None:
 
 
 def in_a_job() -> bool:
+    """Returns whether this process has joined a distributed job, without importing JAX to ask."""
     jax = sys.modules.get("jax")
     return jax is not None and jax.distributed.is_initialized()
 
 
 def abandon_job(status: int) -> NoReturn:
-    """An orderly exit would wait for processes that may be waiting for this one."""
+    """Exits at once with that status. An orderly exit would wait for the job's other processes."""
     if _leads_others:
         time.sleep(2)  # JAX aborts the others once the first has gone. Let them end on their own.
     os._exit(status)
 
 
-def _join_job(given: Command) -> None:
+def _join_job(command: Command) -> None:
     import jax
 
-    count, index = given.num_processes, given.process_id
-    place = (given.coordinator, count, index)
-    if not given.joins_job:
+    count, index = command.num_processes, command.process_id
+    job_flags = (command.coordinator, count, index)
+    if not command.joins_job:
         return
-    if not given.distributed and None in place:
+    if not command.distributed and None in job_flags:
         raise UserError(
             "--coordinator, --num_processes and --process_id go together. Give all three."
         )
     if count is not None and index is not None and index >= count:
         raise UserError(f"--process_id must be below --num_processes, which is {count}.")
-    # That service takes SIGTERM for itself, and only notes it for those who ask.
+    # JAX's preemption service would swallow SIGTERM, and the process would go on running.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
-            *place,
-            cluster_detection_method=None if given.distributed else "deactivate",
+            *job_flags,
+            cluster_detection_method=None if command.distributed else "deactivate",
             heartbeat_timeout_seconds=60,
         )
     except (ValueError, RuntimeError) as error:
@@ -73,10 +79,10 @@ def _join_job(given: Command) -> None:
 
 
 def _cache_compilations() -> None:
-    """Keeps compiled programs between runs, unless JAX's own variables say otherwise.
+    """Keeps compiled programs between runs, unless JAX's own variables choose a cache.
 
-    Not on the GPUs of several processes. They tune a program together as they compile it, so one
-    that found it in a cache which the others lack would leave them waiting.
+    GPUs of several processes get no cache. They autotune a program together as they compile it, so
+    a process that found it in its cache would leave the others waiting.
     """
     import jax
 

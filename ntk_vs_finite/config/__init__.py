@@ -1,7 +1,7 @@
-"""Every config key, once: its default, how it is read, and what it means.
+"""The config's keys, each with its default, its reader and its description.
 
 Users edit an `ml_collections.ConfigDict`. `parse` checks each value and returns frozen `Settings`,
-whose names the plan then turns into objects. `docs/config.md` is written from the keys' fields.
+whose names the plan then turns into objects. `docs/config.md` repeats the keys' descriptions.
 """
 
 import contextlib
@@ -15,10 +15,9 @@ from ntk_vs_finite.config import size_limits, values
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
-from ntk_vs_finite.config.key import key
 from ntk_vs_finite.config.model import SCHEME_VARIANCES, ModelSettings
 from ntk_vs_finite.config.rules import Rules
-from ntk_vs_finite.config.values import choice, many, real
+from ntk_vs_finite.config.values import choice, key, many, real
 from ntk_vs_finite.errors import UserError
 
 T = TypeVar("T")
@@ -29,6 +28,8 @@ STARTING_MODES = ("all", "train", "forecast")  # Those that can begin a new fold
 
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
+    """The keys under `report`."""
+
     tolerance: float = key(
         0.05, real(above=0, below=1), "The gap that counts as wide enough, as a share of the limit."
     )
@@ -36,6 +37,8 @@ class ReportSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """A whole config, checked and frozen. Each section is a dataclass of its own."""
+
     seed: int = key(0, values.seed, "Fixes initialisations and draws.")
     taus: tuple[float, ...] = key(
         (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, math.inf),
@@ -50,12 +53,18 @@ class Settings:
 
     @property
     def trained_taus(self) -> tuple[float, ...]:
+        """The times at which finite networks are measured: the finite `taus` up to `max_tau`."""
         last = self.finite.max_tau * (1 + 1e-12)  # A time from `logspace` may be an ulp over.
         return tuple(tau for tau in self.taus if tau <= last and tau < math.inf)
 
 
 def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:
-    """Each key's dotted name, value and field."""
+    """Yields the dotted name, the value and the dataclass field of every key.
+
+    Args:
+      settings: `Settings`, or one of its sections.
+      prefix: Stands before each name, as `finite.` does for that section.
+    """
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if field.metadata:
@@ -81,6 +90,7 @@ def with_variances(settings: Settings, rules: Rules) -> Settings:
 
 
 def unknown_key(name: str) -> UserError:
+    """Returns the error for a key that does not exist, which suggests the closest one that does."""
     close = difflib.get_close_matches(name, KEYS, n=1)
     cure = f"Did you mean {close[0]}?" if close else "--helpfull lists the keys."
     return UserError(f"There is no config key {name}. {cure}")
@@ -114,7 +124,7 @@ def by_key(settings: Settings) -> dict[str, Any]:
 
 
 def parse_stored(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """Does what `parse` does for the config of work already done, whose sizes have no limit."""
+    """Parses a config as `parse` does, but with no size limits, so that any saved run opens."""
     settings = _read(Settings(), config, "")
     for name, value in (overrides or {}).items():
         path = name.split(".")
@@ -126,11 +136,12 @@ def parse_stored(config: Any, overrides: Mapping[str, Any] | None = None) -> Set
     return settings
 
 
-def _read(defaults: Any, given: Any, prefix: str) -> Any:
-    if not hasattr(given, "items"):
-        raise UserError(f"{prefix[:-1] or 'A config'} must hold keys, but it is {given!r}.")
+def _read(defaults: Any, section: Any, prefix: str) -> Any:
+    """Returns the dataclass `defaults` with the values that `section` sets, read and checked."""
+    if not hasattr(section, "items"):
+        raise UserError(f"{prefix[:-1] or 'A config'} must hold keys, but it is {section!r}.")
     changes = {}
-    for name, value in given.items():
+    for name, value in section.items():
         dotted = prefix + name
         if dotted in KEYS:
             with about(dotted):
@@ -144,7 +155,7 @@ def _read(defaults: Any, given: Any, prefix: str) -> Any:
 
 @contextlib.contextmanager
 def about(name: str) -> Iterator[None]:
-    """Blames a ValueError on that key."""
+    """Turns a `ValueError` within the context into a `UserError` about the config key `name`."""
     try:
         yield
     except ValueError as error:
@@ -152,13 +163,17 @@ def about(name: str) -> Iterator[None]:
 
 
 def chosen(name: str, value: str, known: Mapping[str, T]) -> T:
-    """What the value of that key stands for."""
+    """Returns `known[value]`, where `value` is what the config key `name` is set to.
+
+    Raises:
+      UserError: If `known` has no such entry. The message lists those that it has.
+    """
     with about(name):
         return known[choice(*known)(value)]
 
 
 def to_dict(settings: Any) -> dict[str, Any]:
-    """The inverse of `parse`."""
+    """Returns `Settings`, or one of its sections, as a nested dict that `parse` accepts."""
     nested = {}
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)

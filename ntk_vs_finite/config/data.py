@@ -1,11 +1,10 @@
-"""The keys under `data`."""
+"""The config keys under `data`."""
 
 import dataclasses
 from typing import Any
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.config.key import key
-from ntk_vs_finite.config.values import choice, integer, optional
+from ntk_vs_finite.config.values import choice, integer, key, optional
 
 
 def _image_shape(value: Any) -> tuple[int, ...]:
@@ -17,6 +16,8 @@ def _image_shape(value: Any) -> tuple[int, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
+    """Where the data comes from, and how it is split and prepared."""
+
     name: str = key(
         "gaussian",
         values.text,

@@ -1,14 +1,15 @@
-"""The keys under `finite`."""
+"""The config keys under `finite`."""
 
 import dataclasses
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.config.key import key
-from ntk_vs_finite.config.values import choice, integer, many, optional, real
+from ntk_vs_finite.config.values import choice, integer, key, many, optional, real
 
 
 @dataclasses.dataclass(frozen=True)
 class FiniteSettings:
+    """Which ensembles of finite networks are trained, how, and what is measured of them."""
+
     widths: tuple[values.Width, ...] = key(
         (32, 64, 128, 256),
         many(values.width, order=values.first_width),

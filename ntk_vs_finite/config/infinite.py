@@ -1,13 +1,15 @@
-"""The keys under `infinite`."""
+"""The config keys under `infinite`."""
 
 import dataclasses
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.config.key import key
+from ntk_vs_finite.config.values import key
 
 
 @dataclasses.dataclass(frozen=True)
 class InfiniteSettings:
+    """How the infinite-width limit is solved."""
+
     solver: str = key(
         "auto",
         values.choice("auto", "exact", "iterative"),

@@ -1,12 +1,11 @@
-"""The keys under `model`."""
+"""The config keys under `model`."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.config.key import key
-from ntk_vs_finite.config.values import integer, many, optional, real
+from ntk_vs_finite.config.values import integer, key, many, optional, real
 
 # The default σw² and σb² of the parameterisations that are named after a published initialisation.
 SCHEME_VARIANCES = {"lecun": (1.0, 0.0), "standard": (1.0, 0.0), "pytorch": (1 / 3, 1 / 3)}
@@ -14,6 +13,8 @@ SCHEME_VARIANCES = {"lecun": (1.0, 0.0), "standard": (1.0, 0.0), "pytorch": (1 /
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
+    """The networks' architecture and initialisation, and how they scale with width."""
+
     kind: str = key("mlp", values.text, "`mlp`, `cnn`, `pooled_cnn` or `resnet`.")
     depth: int = key(2, integer(0), "Hidden layers. Depth 0 is a linear model.")
     activation: str = key(

@@ -1,4 +1,8 @@
-"""Readers of config values. Each takes a Python value or a flag's text, or raises ValueError."""
+"""Readers of config values, and the way in which values are written back to JSON.
+
+A reader takes a Python value or the text of a flag, and returns the value in its checked form. For
+a bad value it raises a `ValueError`, to whose message the caller adds the key's name.
+"""
 
 import ast
 import dataclasses
@@ -12,13 +16,27 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 Reader = Callable[[Any], Any]
-Width = int | tuple[int, ...]
+Width = int | tuple[int, ...]  # One width for all hidden layers, or one for each.
 
 _MAX_ITEMS = 1_000_000  # A range or a generator may be too long to hold, or have no end.
 
 
+def key(default: Any, read: Reader, doc: str) -> Any:
+    """Declares a config key, as a field of one of the settings' dataclasses.
+
+    Args:
+      default: The value if the config sets none.
+      read: The reader that checks and converts a value.
+      doc: The key's description, for `--helpfull` and for `docs/config.md`.
+    """
+    return dataclasses.field(default=default, metadata={"read": read, "doc": doc})
+
+
 def literal(value: Any) -> Any:
-    """Text as the Python literal that it spells, in which a bare word such as `inf` is text."""
+    """Parses text as a Python literal, in which a bare word such as `inf` counts as a string.
+
+    Text that is no literal, and any value that is not text, is returned unchanged.
+    """
     if not isinstance(value, str):
         return value
 
@@ -33,7 +51,7 @@ def literal(value: Any) -> Any:
 
 
 def listed(value: Any) -> tuple[Any, ...]:
-    """`64`, `64,128` or `(64,128)` as a tuple."""
+    """Reads an iterable, a single value, or text such as `64,128` or `(64,128)`, as a tuple."""
     value = literal(value)
     if isinstance(value, str):
         return (value,) if value else ()
@@ -48,6 +66,8 @@ def listed(value: Any) -> tuple[Any, ...]:
 
 
 def optional(read: Reader) -> Reader:
+    """Returns a reader that takes None, "" and "None" as unset, and passes the rest to `read`."""
+
     def read_optional(value: Any) -> Any:
         unset = value is None or (isinstance(value, str) and value in ("", "None"))
         return None if unset else read(value)
@@ -56,7 +76,13 @@ def optional(read: Reader) -> Reader:
 
 
 def many(read: Reader, at_least: int = 0, order: Reader = lambda item: item) -> Reader:
-    """A sorted tuple with no repeats."""
+    """Returns a reader of lists, which gives a sorted tuple without repeats.
+
+    Args:
+      read: The reader of each item.
+      at_least: The fewest items that are allowed.
+      order: Gives the key by which items are sorted. Two items with the same key are refused.
+    """
 
     def read_many(value: Any) -> tuple[Any, ...]:
         items = sorted({read(item) for item in listed(value)}, key=order)
@@ -71,6 +97,8 @@ def many(read: Reader, at_least: int = 0, order: Reader = lambda item: item) -> 
 
 
 def choice(*allowed: str) -> Reader:
+    """Returns a reader that accepts only these names."""
+
     def read_choice(value: Any) -> str:
         if value not in allowed:
             raise ValueError(f"{value!r} is not one of {', '.join(allowed)}.")
@@ -91,6 +119,8 @@ def _number(value: Any) -> float:
 
 
 def integer(at_least: int, at_most: float = math.inf) -> Reader:
+    """Returns a reader of whole numbers from `at_least` to `at_most`, both included."""
+
     def read_integer(value: Any) -> int:
         number = _number(value)
         if not number.is_integer():
@@ -110,6 +140,15 @@ def real(
     below: float | None = None,
     infinite: bool = False,
 ) -> Reader:
+    """Returns a reader of real numbers, which always refuses NaN.
+
+    Args:
+      above: An exclusive lower bound.
+      at_least: An inclusive lower bound.
+      below: An exclusive upper bound.
+      infinite: Whether infinity is allowed.
+    """
+
     def read_real(value: Any) -> float:
         number = _number(value)
         if math.isnan(number) or (math.isinf(number) and not infinite):
@@ -129,6 +168,7 @@ seed = integer(0, 2**32 - 1)
 
 
 def width(value: Any) -> Width:
+    """Reads an entry of `finite.widths`: one width, or a tuple with one for each hidden layer."""
     if not isinstance(value, tuple | list):
         return integer(1)(value)
     if not value:
@@ -137,10 +177,17 @@ def width(value: Any) -> Width:
 
 
 def first_width(value: Width) -> int:
+    """Returns the width of the first hidden layer, by which tables and folders name an ensemble."""
     return value if isinstance(value, int) else value[0]
 
 
+def last_width(width: Width) -> int:
+    """Returns the width of the last hidden layer, which feeds the read-out."""
+    return width if isinstance(width, int) else width[-1]
+
+
 def boolean(value: Any) -> bool:
+    """Reads `True`, `False`, `1` or `0`, as a value or as text in any case."""
     spelled = str(value).lower()
     if spelled not in ("true", "false", "1", "0"):
         raise ValueError(f"{value!r} is neither True nor False.")
@@ -148,17 +195,19 @@ def boolean(value: Any) -> bool:
 
 
 def text(value: Any) -> str:
+    """Reads a string that is not empty."""
     if not isinstance(value, str) or not value:
         raise ValueError(f"{value!r} is not a name.")
     return value
 
 
 def path(value: Any) -> str:
+    """Reads a string or a path object, and returns a string."""
     return text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def names(value: Any) -> tuple[str, ...]:
-    """Column names: `y`, `a,b` or `('mass (kg)', 'b, dry')`."""
+    """Reads column names, given as a list or as text: `y`, `a,b` or `('mass (kg)', 'b, dry')`."""
     if value is None:
         return ()
     if isinstance(value, str) and value.startswith(("(", "[")):
@@ -169,7 +218,7 @@ def names(value: Any) -> tuple[str, ...]:
 
 
 def options(value: Any) -> tuple[tuple[str, Any], ...]:
-    """Keyword arguments, as they will read back from `config.json`."""
+    """Reads a dict of keyword arguments as sorted pairs, in the form that JSON gives back."""
     value = literal(value) or {}
     try:
         plain = value.to_dict() if hasattr(value, "to_dict") else dict(value)
@@ -181,7 +230,7 @@ def options(value: Any) -> tuple[tuple[str, Any], ...]:
 
 
 def factory(value: Any) -> Any:
-    """A callable, or the name under which a run's folder records one."""
+    """Reads `model.module`: a callable, or the name under which a run's folder records one."""
     if not callable(value) and not isinstance(value, str):
         raise ValueError(f"{value!r} cannot be called with a width.")
     return value
@@ -189,7 +238,12 @@ def factory(value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Code:
-    """A user's function where a built-in name may also stand. A folder holds only its name."""
+    """A user's function, as the value of a key that may also be a built-in name.
+
+    Attributes:
+      name: The function's name, which is all that a run's folder holds of it.
+      function: The function, or None in a config that was read from a folder.
+    """
 
     name: str
     function: Callable[..., Any] | None = None
@@ -198,11 +252,16 @@ class Code:
         return self.name
 
     def to_json(self) -> dict[str, str]:
+        """Returns the form in which `config.json` holds it."""
         return {"function": self.name}
 
 
 def name_or_function(value: Any) -> str | Code:
-    """One of Optax's own functions becomes its name, by which it can be found again."""
+    """Reads `finite.optimizer`: a name, a function, or the saved form of a `Code`.
+
+    One of Optax's own functions becomes a name such as `optax.lion`, by which it can be found again
+    when the run is loaded. Any other function becomes a `Code`.
+    """
     match value:
         case str() | Code():
             return value
@@ -219,7 +278,7 @@ def name_or_function(value: Any) -> str | Code:
 
 
 def name_of(code: object) -> str:
-    """The name under which a run's folder records a function or a class, or a partial of one."""
+    """Returns the name that a run's folder records for a function, a class or a partial of one."""
     if isinstance(code, str):
         return code
     inner = getattr(code, "func", code)
@@ -228,7 +287,7 @@ def name_of(code: object) -> str:
 
 
 def plain(value: Any) -> Any:
-    """A config's value as strict JSON: infinity is text, and code is only its name."""
+    """Converts a config value to strict JSON, with infinity as "inf" and code as its name."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -238,8 +297,3 @@ def plain(value: Any) -> Any:
     if hasattr(value, "to_json"):  # A layer, or `Code`.
         return value.to_json()
     return "inf" if value == math.inf else value
-
-
-def last_width(width: Width) -> int:
-    """That of the layer which the read-out takes."""
-    return width if isinstance(width, int) else width[-1]

@@ -19,12 +19,15 @@ NAMES = sorted(path.stem for path in _HERE.glob("[!_]*.py"))
 
 
 def default_config() -> ConfigDict:
-    """Every key at its default."""
+    """Returns an editable config with every key at its default."""
     return editable(config.Settings())
 
 
 def editable(settings: config.Settings) -> ConfigDict:
-    """A mistyped key is refused as it is set. Values are checked when the run starts."""
+    """Returns `settings` as a `ConfigDict` for the user to edit.
+
+    A mistyped key is refused as it is set. Values are checked only when the run starts.
+    """
 
     def convert(nested: dict[str, Any], prefix: str) -> ConfigDict:
         fields = {
@@ -37,7 +40,15 @@ def editable(settings: config.Settings) -> ConfigDict:
 
 
 def get_config(name: str | os.PathLike) -> ConfigDict:
-    """A built-in config or a file, with an optional variant: `gaussian`, `mine.py:paper`."""
+    """Returns one of the built-in configs, or the config that a Python file defines.
+
+    Args:
+      name: A built-in name or the file's path, with an optional variant after a colon, as in
+        `gaussian` or `mine.py:paper`. The file is run, and must define `get_config`.
+
+    Raises:
+      UserError: If there is no such config or variant, or the file fails.
+    """
     source, _, variant = os.fspath(name).partition(":")
     path = _HERE / f"{source}.py" if source in NAMES else pathlib.Path(source)
     if not path.is_file():
@@ -50,12 +61,13 @@ def get_config(name: str | os.PathLike) -> ConfigDict:
 
 
 def check_variant(variant: str | None, *known: str) -> None:
+    """Raises a `UserError` unless `variant` is None or one of the `known` ones."""
     if variant is not None and variant not in known:
         choices = f"It has {', '.join(known)}." if known else "It has none."
         raise UserError(f"This config has no variant {variant}. {choices}")
 
 
 def decades(first: int, last: int, per_decade: int) -> tuple[float, ...]:
-    """Times from `10^first` to `10^last`, even on a log scale, to three digits."""
+    """Returns times from `10^first` to `10^last`, evenly spaced in log, rounded to three digits."""
     exponents = range(first * per_decade, last * per_decade + 1)
     return tuple(float(f"{10 ** (exponent / per_decade):.3g}") for exponent in exponents)

@@ -1,4 +1,4 @@
-"""What the two configs of Lan and Barner share."""
+"""The settings that `rotations` and `fashion_mnist`, from Lan and Barner's paper, share."""
 
 from ml_collections import ConfigDict
 
@@ -6,7 +6,12 @@ from ntk_vs_finite.configs import default_config
 
 
 def training(epochs: int, members: int) -> ConfigDict:
-    """Their recipe: Glorot weights, no hidden biases, cross-entropy, full-batch Adam."""
+    """Returns the paper's recipe: Glorot weights, no hidden biases, cross-entropy, Adam.
+
+    Args:
+      epochs: The number of full-batch updates, at most 1,000.
+      members: The number of networks in each ensemble.
+    """
     config = default_config()
     config.model.parameterization = "standard"
     config.model.weight_variances = (1.0,)
@@ -21,7 +26,7 @@ def training(epochs: int, members: int) -> ConfigDict:
 
 
 def wide() -> ConfigDict:
-    """The same data where there is an infinite limit: NTK parameterisation, squared loss."""
+    """Returns a small run that has an infinite limit: NTK parameterisation and squared loss."""
     config = default_config()
     config.data.train_size = config.data.test_size = 128
     config.finite.widths = (16, 32, 64, 128)

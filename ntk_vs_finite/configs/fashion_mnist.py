@@ -6,6 +6,11 @@ from ntk_vs_finite.configs import _lan_barner, check_variant, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
+    """Returns Lan and Barner's networks on 1,000 images, or a variant.
+
+    `paper` has the paper's sizes, `wide` has an infinite limit, `langevin` trains with noise for
+    the generalisation bounds, and `classifier` trains with momentum on minibatches.
+    """
     check_variant(variant, "paper", "wide", "langevin", "classifier")
     if variant == "classifier":
         config = _classifier()
@@ -25,7 +30,7 @@ def get_config(variant: str | None = None) -> ConfigDict:
 
 
 def _classifier() -> ConfigDict:
-    """An everyday classifier: He's initialisation, cross-entropy, momentum and minibatches."""
+    """Returns an everyday classifier: He's initialisation, cross-entropy, momentum, minibatches."""
     config = default_config()
     config.data.train_size = 1000
     config.data.test_size = 500

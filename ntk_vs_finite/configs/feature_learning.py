@@ -6,6 +6,7 @@ from ntk_vs_finite.configs import check_variant, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
+    """Returns a one-layer μP network on a single-index task. There are no variants."""
     check_variant(variant)
     config = default_config()
     config.taus = (0.03, 0.1, 0.2, 0.3, 0.5, 1, 2)

@@ -6,6 +6,7 @@ from ntk_vs_finite.configs import check_variant, decades, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
+    """Returns a CNN on 200 digits, or with `paper` the closed form alone at the paper's sizes."""
     check_variant(variant, "paper")
     config = default_config()
     config.data.name = "mnist"

@@ -6,6 +6,11 @@ from ntk_vs_finite.configs import _lan_barner, check_variant
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
+    """Returns Lan and Barner's three small networks, or a variant.
+
+    `paper` has the paper's 100 members, `wide` has an infinite limit, and `langevin` trains with
+    noise for the generalisation bounds.
+    """
     check_variant(variant, "paper", "wide", "langevin")
     if variant == "wide":
         config = _lan_barner.wide()

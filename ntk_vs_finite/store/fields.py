@@ -48,8 +48,8 @@ MAY_BE_UNDEFINED = {
     "first_drifts",
 }
 
-# The name of each part of a member's state in Python, and its name in a checkpoint. The first prefix
-# that matches is used, and the rest of the path is kept, as in `shift.layer_1.kernel`.
+# The name of each part of a member's state in Python, and its name in a checkpoint. The first
+# prefix that matches is used, and the rest of the path is kept, as in `shift.layer_1.kernel`.
 _STATE = (
     ("start.", "start."),
     ("shift.", "shift."),
