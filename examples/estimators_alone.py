@@ -1,4 +1,4 @@
-"""The estimators by themselves, on networks that another framework trained: here, NumPy."""
+"""Applies the estimators to networks that another framework has trained, in this case NumPy."""
 
 import numpy as np
 
@@ -17,6 +17,9 @@ for _ in range(32):
         last -= 0.02 * hidden.T @ (trajectory[-1] - y) / 8
     outputs.append(np.maximum(x_test @ first / 2, 0) @ last / 8)
 
-print("The ensemble's I(Z;X|D):", estimators.i_zx(outputs))
-print("The last member's path length:", estimators.path_length(trajectory)[-1])
-print("Its hidden layer:", estimators.gibbs_information(hidden, labels=y))
+bounds = estimators.i_zx(outputs)
+length = estimators.path_length(trajectory)[-1]
+layer = estimators.gibbs_information(hidden, labels=y)
+print(f"The ensemble's I(Z;X|D): at least {bounds.lower:.3f} ± {bounds.stderr.lower:.3f} nats")
+print(f"The last member's path length: {length:.3f}")
+print(f"Its hidden layer's I(Y;T): {layer.i_yt:.4f} ± {layer.stderr.i_yt:.4f} nats")

@@ -1,1 +1,8 @@
-"""Both sides through the same estimators, into one table, and the power laws read from it."""
+"""Turns a run's measurements into tables, and the tables into verdicts.
+
+- `tables` scores the real networks and their limits, and takes the gaps between them.
+- `verdicts` classifies the regime, and finds the width that is needed for each quantity.
+- `conclusions` gathers both for the report.
+- `forecast` predicts the gap before any training.
+- `lookup` answers single questions about a finished run.
+"""

@@ -43,7 +43,7 @@ class Predictions(NamedTuple):
         return cls(*gaussian.from_members(outputs)[:2], outputs)
 
     def take(self, rows: np.ndarray) -> "Predictions":
-        """Returns the predictions at those points."""
+        """Returns the predictions at the points whose indices are `rows`."""
         members = None if self.members is None else self.members[:, rows]
         return Predictions(self.mean[rows], self.variance[rows], members)
 
@@ -85,20 +85,28 @@ class Lookup:
     def predictions(
         self, ensemble: str | None, width: int | None, when: When, split: str
     ) -> Predictions:
-        """Returns the outputs of `trained`, of a limit, or of a limit's counterparts.
+        """Returns the outputs of the real networks, of a limit, or of a limit's counterparts.
 
-        With no `ensemble` it is `trained` if a width is given, and otherwise the run's limit.
+        Args:
+          ensemble: A name from the `ensemble` column of `results.csv`. None means `trained` if a
+            width is given, and otherwise the limit that the networks approach.
+          width: One of the run's widths. It may be None if the answer does not depend on it.
+          when: The time of training.
+          split: "train" or "test".
+
+        Raises:
+          UserError: If the run has no such ensemble, width or time.
         """
         rows = np.argsort(self.data.split(checked_split(split)).order())
         if ensemble == "trained" or (ensemble is None and width is not None):
-            self._entry(width, matters=True)
+            self._width_entry(width, required=True)
             record, step = self.measured(width, when)
             if (now := record.measurement(step)) is None:
                 raise UserError(f"{record.folder.title} has no sound measurement at step {step}.")
             return Predictions.from_members(now[split]).take(rows)
         limit = self._limit(ensemble)
         paired = ensemble is not None and ensemble == limit.counterpart
-        self._entry(width, matters=paired or limit.by_width)
+        self._width_entry(width, required=paired or limit.by_width)
         try:
             snapshot = limit.snapshot(self._inputs(limit, width, when))
         finally:
@@ -109,19 +117,22 @@ class Lookup:
             [counterparts] = snapshot.counterparts.values()
             return Predictions.from_members(counterparts[split]).take(rows)
         assert snapshot.ensemble is not None
-        return _of_limit(snapshot.ensemble, split).take(rows)
+        return _limit_predictions(snapshot.ensemble, split).take(rows)
 
     def kernels(self, split: str, width: int | None) -> KernelPair:
-        """Returns the infinite network's kernels between a split and the training set."""
-        kernel = self._solver.kernel(self._entry(width, self.limits.problem.kernel_varies("ntk")))
+        """Returns the infinite network's kernels between a split and the training set.
+
+        `width` is needed only if the kernel differs between the run's widths.
+        """
+        kernel = self._solver.kernel(self._width_entry(width, self.limits.problem.kernel_varies("ntk")))
         memory.check_kernel(self.data)
         ordered = self._solver.data  # The order in which a costly kernel was cached.
         if checked_split(split) == "train":
             pair = list(kernel.on_train(ordered.train.x)[:2])
         else:
             pair = list(kernel.on_test(ordered.test.x, ordered.train.x)[:2])
-        back = np.ix_(*(np.argsort(self.data.split(name).order()) for name in (split, "train")))
-        return KernelPair(*(pair.pop(0)[back] for _ in KernelPair._fields))
+        user_order = np.ix_(*(np.argsort(self.data.split(name).order()) for name in (split, "train")))
+        return KernelPair(*(pair.pop(0)[user_order] for _ in KernelPair._fields))
 
     def spectrum(self, width: int | None) -> pd.DataFrame:
         """Returns the NTK's eigenvalues, largest first, with the targets' power along each mode."""
@@ -138,7 +149,11 @@ class Lookup:
         return self.data.train.order()[schedule.rows(0, max(schedule.eval_steps))]
 
     def measured(self, width: int | None, when: When) -> tuple[WidthRecord, int]:
-        """Returns a width's record, and the step of its measurement at that time."""
+        """Returns a width's record, and the step of its measurement at that time.
+
+        Raises:
+          UserError: If the width was not trained, or not measured at that time.
+        """
         record = self._record(width)
         saved = {
             step: tau
@@ -162,12 +177,12 @@ class Lookup:
         return KernelSolver(self.limits.problem, self.data.canonical(), self.weight_variance, cache)
 
     def _limit(self, name: str | None) -> Limit:
-        """The limit that has rows of that name, or else the one that the networks approach."""
+        """Returns the limit that has rows of that name, or else the one the networks approach."""
         if name is None:
             approached = (x for x in self.limits.chosen if x.role == Role.APPROACHED)
             return next(approached)
         known = self.limits.by_name.values()
-        named = {each: x for x in known for each in (x.name, x.counterpart) if each}
+        named = {label: x for x in known for label in (x.name, x.counterpart) if label}
         if name not in named:
             raise UserError(f"ensemble must be one of trained, {', '.join(named)}, not {name!r}.")
         if reason := named[name].why_not():
@@ -175,9 +190,9 @@ class Lookup:
         return named[name]
 
     def _inputs(self, limit: Limit, width: int | None, when: When) -> LimitInputs:
-        """What asks the limit for that one time and, unless it is fitted, that one width."""
+        """Makes the inputs that ask a limit for one time and, unless it is fitted, one width."""
         solver = self._solver
-        widths = self.setup.finite.widths if limit.fitted else (self._entry(width),)
+        widths = self.setup.finite.widths if limit.fitted else (self._width_entry(width),)
         if not limit.takes_steps:
             tau = self.limits.problem.settings.taus[-1] if when.tau is None else when.tau
             if when.step is not None or not tau >= 0:
@@ -185,22 +200,22 @@ class Lookup:
             return LimitInputs(solver.data, solver, widths, (), (tau,))
         step, regime = self.measured(width, when)[1], None
         if limit.fitted and (regimes := self.run.table("regimes")) is not None:
-            own = regimes.regime[regimes.weight_variance.isin([self.weight_variance])]
-            regime = next(iter(own), None)
-        ensembles = [self._ensemble(values.first_width(each)) for each in widths]
+            matching = regimes.regime[regimes.weight_variance.isin([self.weight_variance])]
+            regime = next(iter(matching), None)
+        ensembles = [self._ensemble(values.first_width(entry)) for entry in widths]
         return LimitInputs(solver.data, solver, widths, ensembles, (), step, regime=regime)
 
-    def _entry(self, width: int | None, matters: bool = False) -> values.Width:
-        """The entry of `finite.widths` with that width. None is the widest, unless it `matters`."""
+    def _width_entry(self, width: int | None, required: bool = False) -> values.Width:
+        """Returns the entry of `finite.widths`. None picks the widest, unless it is `required`."""
         widths = {values.first_width(entry): entry for entry in self.setup.finite.widths}
-        if width is None and (not matters or len(widths) == 1):
+        if width is None and (not required or len(widths) == 1):
             return widths[max(widths)] if widths else 1
         if width not in widths:
             raise UserError(f"width must be one of this run's: {list(widths)}.")
         return widths[width]
 
     def _record(self, width: int | None) -> WidthRecord:
-        folder = WidthFolder(self.run, self.weight_variance, self._entry(width))
+        folder = WidthFolder(self.run, self.weight_variance, self._width_entry(width))
         if (header := folder.header()) is None:
             raise UserError(f"{folder.title} has not been trained yet.")
         return WidthRecord(self.setup, folder, header, self.remeasure)
@@ -212,7 +227,7 @@ class Lookup:
         return ensemble
 
 
-def _of_limit(ensemble: Moments | NetworkSample | FittedOutputs, split: str) -> Predictions:
+def _limit_predictions(ensemble: Moments | NetworkSample | FittedOutputs, split: str) -> Predictions:
     if isinstance(ensemble, Moments):
         return Predictions(*ensemble.outputs[split][:2])
     fitted = isinstance(ensemble, FittedOutputs)

@@ -1,6 +1,7 @@
-"""Pure functions of arrays. They know neither side, and import no JAX.
+"""Estimators of information and path length, as pure functions of arrays that import no JAX.
 
-The three below take arrays from any framework. Information is in nats.
+The functions exported here check their arguments, and take arrays from any framework. The other
+modules hold the formulas that finite and infinite networks share. Information is in nats.
 """
 
 from ntk_vs_finite.estimators.public import (

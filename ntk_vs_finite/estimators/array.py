@@ -1,4 +1,4 @@
-"""The type of the estimators that take NumPy and JAX arrays alike, and return the same kind."""
+"""The type variable of estimators that take a NumPy or a JAX array, and return the same kind."""
 
 from typing import TYPE_CHECKING, TypeVar
 

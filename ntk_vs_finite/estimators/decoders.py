@@ -1,4 +1,4 @@
-"""What the outputs say of the targets: the classes that they name, and I(Z;Y)."""
+"""Reads the outputs as predictions of the targets: their classes, and the information I(Z;Y)."""
 
 import math
 
@@ -11,52 +11,68 @@ from ntk_vs_finite.estimators.gaussian import Gaussian
 
 
 def logits(z: np.ndarray) -> np.ndarray:
-    """One score for each class: a single ±1 output `z` is the pair `(−z, z)`."""
+    """Returns a score for each class along the last axis. A single output `z` becomes `(−z, z)`."""
     return np.concatenate([-z, z], axis=-1) if z.shape[-1] == 1 else z
 
 
-def named(z: np.ndarray) -> np.ndarray:
-    """`(points, classes)`: 1 for the class that the outputs name. A tie is split evenly."""
+def predicted_classes(z: np.ndarray) -> np.ndarray:
+    """Returns `(points, classes)` one-hot predictions from `(points, k)` outputs.
+
+    Classes that tie for the highest score share the 1 evenly.
+    """
     best = logits(z) == logits(z).max(1, keepdims=True)
     return best / np.maximum(best.sum(1, keepdims=True), 1)
 
 
 def class_probs(z: Gaussian) -> np.ndarray:
-    """`(points, classes)`: the chance that a random member names each class.
+    """Returns the `(points, classes)` probability that a random member predicts each class.
 
-    For several outputs it is `∫ φ(s − a_c) Π_{j≠c} Φ(s − a_j) ds`, with `a` the means in units of
-    the deviation. A point with no variance names its largest mean, and splits a tie evenly.
+    For several outputs it is `∫ φ(s − a_c) Π_{j≠c} Φ(s − a_j) ds`, where `a` is the means over the
+    standard deviation. A point with no variance predicts its largest mean, and splits a tie evenly.
     """
     certain = z.variance == 0
     scores = logits(z.mean)
     a = scores / np.sqrt(np.where(certain, 1, z.variance))[:, None]
     if z.mean.shape[1] == 1:
-        chances = special.ndtr(a)
+        probs = special.ndtr(a)
     else:
-        # The largest output lies within a few deviations of the largest mean.
+        # The grid need only span a few deviations round the largest mean, where the maximum lies.
         s = np.arange(-5.4, 6.7, 0.3)[:, None, None] - (a - a.max(1, keepdims=True))
         below = special.ndtr(s)
         density = np.exp(-0.5 * s**2) / math.sqrt(2 * math.pi)
-        chances = 0.3 * (density / below * below.prod(-1, keepdims=True)).sum(0)
-    return np.where(certain[:, None], named(z.mean), chances)
+        probs = 0.3 * (density / below * below.prod(-1, keepdims=True)).sum(0)
+    return np.where(certain[:, None], predicted_classes(z.mean), probs)
 
 
 def i_zy_classes(z: Gaussian, labels: np.ndarray, seed: int) -> tuple[Estimate, Estimate]:
-    """`H(Y) + E log q(y|z)`, for `q = softmax(z)` and for a fitted `softmax(βz + log shares)`."""
-    scores, weights = _scores(z, seed)
+    """Estimates I(Z;Y) for class labels as `H(Y) + E log q(y|z)`, with two decoders `q`.
+
+    Args:
+      z: The ensemble's outputs.
+      labels: `(points,)`, the index of each point's class.
+      seed: Fixes the draws that several outputs need.
+
+    Returns:
+      The value in nats for `q = softmax(z)`, and for `softmax(βz + log class shares)` with the best
+      `β ≥ 0`.
+    """
+    scores, weights = _class_scores(z, seed)
     shares = np.bincount(labels, minlength=len(scores)) / len(labels)
     margins = scores - np.take_along_axis(scores, labels[None, None, None], axis=0)
     entropy = special.entr(shares).sum()
 
-    plain = _cross_entropy(margins, weights)[0]
+    fixed = _cross_entropy(margins, weights)[0]
     present = shares > 0
     priors = np.log(shares[present, None] / shares[labels])[:, None, None]
     fitted = _fit_temperature(margins[present], priors, weights)
-    return estimate.from_draws(entropy - plain), estimate.from_draws(entropy - fitted)
+    return estimate.from_draws(entropy - fixed), estimate.from_draws(entropy - fitted)
 
 
-def _scores(z: Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """`(classes, draws, nodes, points)` class scores, and the weights of the nodes."""
+def _class_scores(z: Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `(classes, draws, nodes, points)` class scores, and the weights of the nodes.
+
+    One output is integrated on a grid of nodes. Several are drawn, in antithetic pairs.
+    """
     if z.mean.shape[1] == 1:
         nodes = np.linspace(-6, 6, 49 if z.variance.max() < 4 else 193)
         noise, weights = nodes[None, :, None, None], special.softmax(-0.5 * nodes**2)
@@ -68,7 +84,7 @@ def _scores(z: Gaussian, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _cross_entropy(margins: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`(draws,)` cross-entropies of scores less the right class's, and the softmax behind them."""
+    """Returns `(draws,)` cross-entropies and the softmax, from scores minus the true class's."""
     peak = margins.max(0)
     odds = np.exp(margins - peak)
     total = odds.sum(0)
@@ -76,13 +92,13 @@ def _cross_entropy(margins: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray
 
 
 def _fit_temperature(margins: np.ndarray, priors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The least cross-entropy over `β ≥ 0`. It is convex: Newton's steps, kept in a bracket."""
+    """Minimises the cross-entropy, which is convex in `β ≥ 0`, by Newton's method in a bracket."""
     low, high, beta = 0.0, math.inf, 0.0
     for _ in range(100):
         cross_entropy, q = _cross_entropy(beta * margins + priors, weights)
-        first = (q * margins).sum(0)
-        slope = first.mean((0, 2)) @ weights
-        curvature = (q * np.square(margins - first)).sum(0).mean((0, 2)) @ weights
+        mean_margin = (q * margins).sum(0)
+        slope = mean_margin.mean((0, 2)) @ weights
+        curvature = (q * np.square(margins - mean_margin)).sum(0).mean((0, 2)) @ weights
         low, high = (beta, high) if slope < 0 else (low, beta)
         if high == 0 or not slope**2 > 1e-10 * curvature > 0:
             break
@@ -93,9 +109,10 @@ def _fit_temperature(margins: np.ndarray, priors: np.ndarray, weights: np.ndarra
 
 
 def i_zy_linear(z: Gaussian, y: np.ndarray) -> float:
-    """I(Z;Y) with the best linear decoder: `−½ Σ log(1 − r²)` over the canonical correlations.
+    """Estimates I(Z;Y) in nats for real `(points, k)` targets `y`, by the best linear decoder.
 
-    Undefined where the targets or the outputs do not vary, or one fixes the other.
+    It is `−½ Σ log(1 − r²)` over the canonical correlations `r` between outputs and targets. It is
+    NaN if the targets or the outputs do not vary, or if one determines the other.
     """
     k = y.shape[1]
     joint = np.cov(np.hstack([z.mean, y]), rowvar=False, bias=True)
@@ -112,6 +129,11 @@ def i_zy_linear(z: Gaussian, y: np.ndarray) -> float:
     return float(outputs + targets - both) / 2
 
 
-def optimal_i_zy(i_zx: np.ndarray, explained: float) -> np.ndarray:
-    """The Gaussian information bottleneck, where X explains that share of Y's variance."""
-    return -0.5 * np.log1p(explained * np.expm1(-2 * i_zx))
+def optimal_i_zy(i_zx: np.ndarray, exfixeded: float) -> np.ndarray:
+    """Returns the largest I(Z;Y) that each I(Z;X) allows: the Gaussian information bottleneck.
+
+    Args:
+      i_zx: Values of I(Z;X), in nats.
+      explained: The share of the target's variance that the input explains.
+    """
+    return -0.5 * np.log1p(exfixeded * np.expm1(-2 * i_zx))

@@ -1,4 +1,4 @@
-"""A number that carries its errors, and the jackknife that finds them."""
+"""A number together with its errors, and the jackknife that estimates them."""
 
 import dataclasses
 import math
@@ -6,16 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-MAX_GROUPS = 16
+MAX_GROUPS = 16  # The jackknife leaves out members in at most this many groups.
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A value with its errors by source, so that what two estimates share cancels between them.
+    """A value with its errors kept apart by source.
+
+    Estimates can be added, subtracted and scaled. If two come from the same members, as a network's
+    and its twin's do, the error that they share cancels in their difference.
 
     Attributes:
-      members: `(groups,)`, the error that each group of members brings. 0 with no members.
-      draws: The standard error of seeded sampling.
+      value: The estimate itself.
+      members: `(groups,)`, the signed error that each of the jackknife's groups of members
+        contributes. It is 0 for a value that does not come from members.
+      draws: The standard error from random sampling, such as a Monte Carlo integral's.
     """
 
     value: float
@@ -24,7 +29,7 @@ class Estimate:
 
     @property
     def stderr(self) -> float:
-        """NaN where the value is exact."""
+        """The standard error from both sources, or NaN if the value is exact."""
         if np.ndim(self.members) == 0 and not self.draws:
             return math.nan
         return math.hypot(np.linalg.norm(self.members), self.draws)
@@ -41,6 +46,7 @@ class Estimate:
         return Estimate(self.value * factor, self.members * factor, self.draws * factor)
 
     def sqrt(self) -> "Estimate":
+        """Returns the square root, with errors to first order. It is NaN for a negative value."""
         root = math.sqrt(self.value) if self.value >= 0 else math.nan
         return dataclasses.replace(self * (0.5 / root if root else 0.0), value=root)
 
@@ -49,36 +55,42 @@ UNDEFINED = Estimate(math.nan)
 
 
 def from_draws(draws: np.ndarray) -> Estimate:
-    """The mean of independent draws, `(draws,)`. A single one is a quadrature's exact value."""
+    """Returns the mean of `(draws,)` independent draws. A single value counts as exact."""
     error = draws.std(ddof=1) / math.sqrt(len(draws)) if len(draws) > 1 else 0.0
     return Estimate(float(draws.mean()), draws=float(error))
 
 
 def leave_out(members: int) -> np.ndarray:
-    """`(groups, members)`: who remains in each of the jackknife's replicates."""
+    """Returns a `(groups, members)` mask of the members that each jackknife replicate keeps."""
     groups = min(members, MAX_GROUPS)
     return np.arange(members) % groups != np.arange(groups)[:, None]
 
 
 def jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Estimate:
-    """`whole` with the errors that its `replicates`, one for each row of `leave_out`, imply.
+    """Returns an estimate with its errors from the members filled in.
 
     A replicate that leaves out `m` of `M` members has the weight `(M − m) / (m · groups)`. For
     equal groups that is the usual `(groups − 1) / groups`.
+
+    Args:
+      whole: The estimate from all members.
+      replicates: Its value on each subset of `leave_out(members)`.
+      members: The size of the ensemble.
     """
-    kept = leave_out(members).sum(1)
-    deviations = np.subtract(replicates, np.average(replicates, weights=kept))
-    weights = kept / ((members - kept) * len(kept))
+    sizes = leave_out(members).sum(1)
+    deviations = np.subtract(replicates, np.average(replicates, weights=sizes))
+    weights = sizes / ((members - sizes) * len(sizes))
     return dataclasses.replace(whole, members=deviations * np.sqrt(weights))
 
 
 def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Estimate:
-    """Like `jackknife`, and also removes the part of the bias that falls as 1/members.
+    """Does what `jackknife` does, and also removes the part of the bias that falls as 1/members.
 
-    For groups of one member the value is `M · whole − (M − 1) · mean(replicates)`. What remains of
-    the bias is about the correction over `M − 1`, which is added to the error.
+    For groups of one member the value is `M · whole − (M − 1) · mean(replicates)`. The remaining
+    bias is about the correction divided by `M − 1`, and is added to the error.
     """
-    bias_ratio = np.mean(members / leave_out(members).sum(1))  # A replicate's, to the whole's.
+    # The bias of a replicate, relative to that of the whole ensemble.
+    bias_ratio = np.mean(members / leave_out(members).sum(1))
     bias = float((np.mean(replicates) - whole.value) / (bias_ratio - 1))
     return dataclasses.replace(
         jackknife(whole, replicates, members),
@@ -88,14 +100,21 @@ def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: in
 
 
 def from_members(values: np.ndarray) -> Estimate:
-    """The mean of one value for each member, `(members,)`."""
+    """Returns the mean of `(members,)` values, with its jackknife errors."""
     values = values.astype(np.float64)
-    replicates = [values[kept].mean() for kept in leave_out(len(values))]
+    replicates = [values[subset].mean() for subset in leave_out(len(values))]
     return jackknife(Estimate(float(values.mean())), replicates, len(values))
 
 
 def from_sample(whole: Estimate, replicates: Sequence[float], draws: int, debias: bool) -> Estimate:
-    """The value for infinitely many draws, from `whole` and the jackknife's `replicates`."""
+    """Returns an estimate from random draws, with the jackknife's error as its sampling error.
+
+    Args:
+      whole: The estimate from all draws.
+      replicates: Its value on each subset of `leave_out(draws)`.
+      draws: The number of draws.
+      debias: Whether to remove the bias that falls as 1/draws.
+    """
     error = np.linalg.norm(jackknife(whole, replicates, draws).members)
     bias = (len(replicates) - 1) * (np.mean(replicates) - whole.value) if debias else 0.0
     return Estimate(float(whole.value - bias), draws=math.hypot(error, whole.draws))

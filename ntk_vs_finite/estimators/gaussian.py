@@ -1,4 +1,4 @@
-"""An ensemble as a Gaussian at each point, and the figures that follow directly from it."""
+"""Describes an ensemble by a Gaussian at each point, and computes what follows from that."""
 
 import math
 from typing import NamedTuple
@@ -10,12 +10,12 @@ ROUNDING = 1e-10  # A variance below this share of the untrained one is rounding
 
 
 class Gaussian(NamedTuple):
-    """`N(mean, variance · I)` at each point.
+    """The distribution of an ensemble's `k` outputs: `N(mean, variance · I)` at each point.
 
     Attributes:
       mean: `(points, k)`.
-      variance: `(points,)`, the same for each output, and unbiased.
-      members: How many networks these moments came from.
+      variance: `(points,)`, an unbiased estimate that all outputs share.
+      members: How many networks these moments came from. It is infinite for exact moments.
     """
 
     mean: np.ndarray
@@ -24,32 +24,43 @@ class Gaussian(NamedTuple):
 
 
 def without_rounding(variance: np.ndarray, untrained: np.ndarray | float) -> np.ndarray:
-    """Zero where `variance` is rounding, and NaN where it is too far below zero to be that."""
+    """Sets variances that are only rounding error to 0, and clearly negative ones to NaN.
+
+    Args:
+      variance: `(points,)`.
+      untrained: The variance before training, or another typical size to compare with.
+    """
     cleaned = np.where(variance < ROUNDING * untrained, 0.0, variance)
     return np.where(variance < -math.sqrt(ROUNDING) * untrained, np.nan, cleaned)
 
 
 def from_members(outputs: np.ndarray, untrained: np.ndarray | float = 0.0) -> Gaussian:
-    """The moments of `outputs`, `(members, points, k)`, with the variance pooled over outputs."""
+    """Returns the moments of `(members, points, k)` outputs, pooling the variance over `k`.
+
+    `untrained` is the typical variance against which `without_rounding` judges the result.
+    """
     variance = outputs.var(0, ddof=1).mean(-1)
     return Gaussian(outputs.mean(0), without_rounding(variance, untrained), len(outputs))
 
 
 def loss(z: Gaussian, y: np.ndarray) -> float:
-    """The mean of `½‖y − z‖²` over points and members."""
+    """Returns the mean of `½‖y − z‖²` over points and members, for `(points, k)` targets `y`."""
     spread = y.shape[1] * z.variance * (1 - 1 / z.members)
     return float(np.mean(np.square(y - z.mean).sum(1) + spread) / 2)
 
 
 def marginal_log_likelihood(z: Gaussian, y: np.ndarray) -> float:
-    """The mean of `log N(y; μ, (1 + Σ) I)`: Shwartz-Ziv and Alemi, eq. 9."""
+    """Returns the mean of `log N(y; μ, (1 + Σ) I)` over points: Shwartz-Ziv and Alemi, eq. 9."""
     variance = 1 + z.variance
-    misfit = np.square(y - z.mean).sum(1) / variance
-    return float(-np.mean(misfit + y.shape[1] * np.log(2 * np.pi * variance)) / 2)
+    chi2 = np.square(y - z.mean).sum(1) / variance
+    return float(-np.mean(chi2 + y.shape[1] * np.log(2 * np.pi * variance)) / 2)
 
 
 def divergence(z: Gaussian, untrained: Gaussian) -> float:
-    """The mean of `KL(z ‖ untrained)`: Shwartz-Ziv and Alemi, eq. 14. NaN if a variance is 0."""
+    """Returns the mean of `KL(z ‖ untrained)` over points: Shwartz-Ziv and Alemi, eq. 14.
+
+    It is in nats, and is NaN if any variance is 0.
+    """
     if not (z.variance.all() and untrained.variance.all()):
         return math.nan
     ratio = z.variance / untrained.variance
@@ -58,6 +69,9 @@ def divergence(z: Gaussian, untrained: Gaussian) -> float:
 
 
 def noise(shape: tuple[int, int], seed: int) -> np.ndarray:
-    """`(draws, points, k)` standard normals, with more draws where there are fewer points."""
+    """Draws `(draws, points, k)` standard normals for outputs of `shape`, `(points, k)`.
+
+    There are at least 8 draws, and more if there are few points.
+    """
     draws = max(8, 2**13 // shape[0])
     return np.random.default_rng([_STREAM, seed]).standard_normal((draws, *shape))

@@ -1,7 +1,11 @@
-"""I(Z;X|D): the expectation over `z` of the two bounds in Shwartz-Ziv and Alemi, eq. 13.
+"""Bounds I(Z;X|D), the information that an ensemble's output carries about its input.
 
-lower = mean_i E[log p_i(z) − log mean_j p_j(z)]            z ~ p_i
-upper = the same, with j ≠ i
+With `p_i` the Gaussian of the outputs at point `i`, Shwartz-Ziv and Alemi's eq. 13 gives
+
+    lower = mean_i E[log p_i(z) − log mean_j p_j(z)],    z ~ p_i
+
+and the upper bound is the same with `j ≠ i`. For one output the expectation is taken by quadrature,
+and for several by sampling.
 """
 
 import math
@@ -11,19 +15,22 @@ import numpy as np
 from ntk_vs_finite.estimators import estimate, gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
 
-_BLOCK = 2**17  # Entries of the (nodes, points) table that are held at once: they stay in cache.
+_BLOCK = 2**17  # Densities are computed in blocks of this many, which fit in the CPU's cache.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
-def i_zx(z: gaussian.Gaussian, seed: int, most: int | None = None) -> tuple[Estimate, Estimate]:
-    """The lower and the upper bound. Both are undefined if some point has no variance.
+def i_zx(z: gaussian.Gaussian, seed: int, max_samples: int | None = None) -> tuple[Estimate, Estimate]:
+    """Returns the lower and the upper bound in nats. Both are NaN if some point has no variance.
 
-    For a rougher estimate, `most` limits how many outputs are drawn, where there are several.
+    Args:
+      z: The ensemble's outputs on held-out points.
+      seed: Fixes the draws that several outputs need.
+      max_samples: Limits the number of those draws, for a quicker and rougher estimate.
     """
     if not (z.variance > 0).all():
         return estimate.UNDEFINED, estimate.UNDEFINED
     z = z._replace(mean=z.mean - z.mean.mean(0))
-    lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed, most)
+    lower, upper = _by_quadrature(z) if z.mean.shape[1] == 1 else _by_draws(z, seed, max_samples)
     points = len(z.mean)
     return (
         estimate.from_draws(lower + math.log(points)),
@@ -32,10 +39,10 @@ def i_zx(z: gaussian.Gaussian, seed: int, most: int | None = None) -> tuple[Esti
 
 
 def _grid(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights that resolve every component, however narrow.
+    """Returns quadrature nodes and weights that resolve every Gaussian, however narrow.
 
-    Each component asks for cells of one to two deviations, on a lattice whose spacing is a power
-    of two. So components that overlap share their cells, and the grid stays small.
+    Each Gaussian needs cells of one to two standard deviations, on a lattice whose spacing is a
+    power of two. Gaussians that overlap therefore share their cells, and the grid stays small.
     """
     spacing = np.exp2(np.floor(np.log2(2 * deviation)))[:, None]
     edges = np.unique((np.round(mean[:, None] / spacing) + np.arange(-7, 8)) * spacing)
@@ -44,7 +51,7 @@ def _grid(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _by_quadrature(z: gaussian.Gaussian) -> tuple[np.ndarray, np.ndarray]:
-    """`mean_i E log(p_i / Σ_j p_j)`, with and without `j = i`, on one grid for all `i`."""
+    """Integrates `mean_i E log(p_i / Σ_j p_j)`, with and without `j = i`, for a single output."""
     mean, points = z.mean[:, 0], len(z.mean)
     nodes, weights = _grid(mean, np.sqrt(z.variance))
     offset = -0.5 * np.log(2 * np.pi * z.variance)
@@ -56,9 +63,10 @@ def _by_quadrature(z: gaussian.Gaussian) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _integrands(log_p: np.ndarray) -> np.ndarray:
-    """`(2, nodes)`: `Σ_i p_i log(p_i / Σ_j p_j)`, with and without `j = i`.
+    """Returns `Σ_i p_i log(p_i / Σ_j p_j)`, with and without `j = i`, as `(2, nodes)`.
 
-    The largest `p_i` at each node is set apart, since the sum less that one may be all rounding.
+    `log_p` is `(nodes, points)`, and is overwritten. The largest `p_i` at each node is handled
+    apart, since subtracting it from the sum could leave only rounding error.
     """
     rows, top = np.arange(len(log_p)), log_p.argmax(1)
     log_top = log_p[rows, top]
@@ -76,17 +84,17 @@ def _integrands(log_p: np.ndarray) -> np.ndarray:
     return np.exp(log_top) * np.stack([lower, upper])
 
 
-def _by_draws(z: gaussian.Gaussian, seed: int, most: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The same for several outputs: `(draws,)` independent estimates of each."""
+def _by_draws(z: gaussian.Gaussian, seed: int, max_samples: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Samples `mean_i E log(p_i / Σ_j p_j)`, with and without `j = i`, as `(draws,)` each."""
     points, k = z.mean.shape
     noise = gaussian.noise((points, k), seed)
-    draws, own = len(noise), np.tile(np.arange(points), len(noise))
-    if most is not None and most < len(own):
-        own = np.resize(np.random.default_rng(seed).permutation(points), draws * -(-most // draws))
-    noise = noise.reshape(-1, k)[: len(own)]
-    drawn = z.mean[own] + np.sqrt(z.variance)[own, None] * noise
+    draws, source = len(noise), np.tile(np.arange(points), len(noise))
+    if max_samples is not None and max_samples < len(source):
+        source = np.resize(np.random.default_rng(seed).permutation(points), draws * -(-max_samples // draws))
+    noise = noise.reshape(-1, k)[: len(source)]
+    drawn = z.mean[source] + np.sqrt(z.variance)[source, None] * noise
     offset = -0.5 * k * np.log(z.variance)
-    log_own = offset[own] - 0.5 * np.square(noise).sum(-1)
+    log_source = offset[source] - 0.5 * np.square(noise).sum(-1)
 
     # log p_j(z) is linear in (z, ‖z‖², 1), so one product gives the whole table.
     features = np.column_stack([drawn, np.square(drawn).sum(1), np.ones(len(drawn))])
@@ -97,9 +105,9 @@ def _by_draws(z: gaussian.Gaussian, seed: int, most: int | None) -> tuple[np.nda
     log_rest = np.empty(len(drawn))
     for part in np.array_split(np.arange(len(drawn)), 1 + len(drawn) * points // _BLOCK):
         log_p = features[part] @ coefficients
-        log_p[np.arange(len(part)), own[part]] = -np.inf
+        log_p[np.arange(len(part)), source[part]] = -np.inf
         peak = log_p.max(1)
         log_p -= peak[:, None]
         log_rest[part] = peak + np.log(np.exp(log_p, out=log_p).sum(1))
-    lower, upper = log_own - np.logaddexp(log_own, log_rest), log_own - log_rest
+    lower, upper = log_source - np.logaddexp(log_source, log_rest), log_source - log_rest
     return lower.reshape(draws, -1).mean(1), upper.reshape(draws, -1).mean(1)

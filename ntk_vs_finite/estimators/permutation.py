@@ -53,7 +53,7 @@ class Agreement:
 
 
 def agreement(a: np.ndarray, b: np.ndarray) -> Agreement:
-    """Pearson's correlation between two `(points, columns)` arrays, column against column."""
+    """Returns Pearson's correlation between two `(points, columns)` arrays, by column."""
     a, b = centered(a), centered(b)
     # The two forms are equal, and the one with the smaller matrices is taken.
     variance = np.vdot(a.T @ a, b.T @ b) if a.shape[1] < len(a) else np.vdot(a @ a.T, b @ b.T)
@@ -70,7 +70,7 @@ def rank_agreement(a: np.ndarray, b: np.ndarray) -> Agreement:
 
 
 def best_correlation(a: np.ndarray, b: np.ndarray) -> float:
-    """An upper bound on the correlation of `agreement` over all orders of the rows.
+    """Returns an upper bound on the correlation of `agreement` over all orders of the rows.
 
     No order does better than sorting each column by itself, or than rotating the rows freely.
     """
@@ -125,12 +125,12 @@ def mantel_score(similarity: np.ndarray, values: np.ndarray) -> float:
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """The rank of each value within its column. Ties share their mean rank."""
+    """Returns the rank of each value within its column. Ties share their mean rank."""
     return stats.rankdata(values, axis=0)
 
 
 def centered(values: np.ndarray) -> np.ndarray:
-    """Each column minus its mean, in float64."""
+    """Subtracts the mean from each column, in float64."""
     return values - values.mean(0, dtype=np.float64)
 
 

@@ -1,7 +1,7 @@
-"""The shared estimators, behind checks, for arrays that come from elsewhere."""
+"""The estimators that users call on their own arrays. Each checks its arguments first."""
 
+import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,68 +11,88 @@ from ntk_vs_finite.estimators import estimate, gaussian, gibbs, mixture, path
 from ntk_vs_finite.estimators.labels import class_indices
 
 
-class Bounds(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class InformationBoundErrors:
+    """The standard errors of `InformationBounds`, from a jackknife over the members."""
+
     lower: float
     upper: float
 
 
-class InformationBounds(Bounds):
-    """A pair, with its standard errors beside it and not in it."""
+@dataclasses.dataclass(frozen=True)
+class InformationBounds:
+    """The lower and the upper bound on I(Z;X|D) in nats, with their standard errors."""
 
-    stderr: Bounds
+    lower: float
+    upper: float
+    stderr: InformationBoundErrors
 
 
-class Informations(NamedTuple):
-    """I(X;T), I(Y;T) and their difference. The last two are None without labels."""
+@dataclasses.dataclass(frozen=True)
+class GibbsInformationErrors:
+    """The standard errors of `GibbsInformation`, from a jackknife over the points.
+
+    They are for this one network, and are NaN with fewer than three points.
+    """
+
+    i_xt: float
+    i_yt: float | None = None
+    i_xbar_t: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class GibbsInformation:
+    """The information in a hidden layer T, in nats.
+
+    Attributes:
+      i_xt: I(X;T), about the input.
+      i_yt: I(Y;T), about the class. It is None without labels.
+      i_xbar_t: I(X;T) − I(Y;T), about the input beyond its class. It is None without labels.
+      stderr: The standard errors of all three.
+    """
 
     i_xt: float
     i_yt: float | None
     i_xbar_t: float | None
-
-
-class GibbsInformation(Informations):
-    """A triple, with its standard errors beside it and not in it.
-
-    Attributes:
-      stderr: From a jackknife over the points, for this network. NaN with fewer than three.
-    """
-
-    stderr = Informations(math.nan, math.nan, math.nan)
+    stderr: GibbsInformationErrors
 
 
 def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
-    """I(Z;X|D) of an ensemble, read as a Gaussian at each point.
+    """Bounds I(Z;X|D), the information that an ensemble's output carries about its input.
 
-    These are bounds for that Gaussian, and estimates for the ensemble. A jackknife over the members
-    removes the upward bias that few members bring, so a value near zero can be negative.
+    The ensemble is read as a Gaussian at each point. The results are bounds for that Gaussian, and
+    estimates for the ensemble. A jackknife over the members removes the upward bias that few
+    members bring, so a value near zero can be negative.
 
     Args:
       outputs: `(members, points)` or `(members, points, k)`, on held-out points.
       seed: Fixes the draws that several outputs need.
+
+    Raises:
+      UserError: With fewer than three members or two points, if a value is not finite, or if the
+        members do not differ at some point.
     """
     z = _checked(outputs, "outputs", ("members", "points"), at_least=(3, 2)).astype(np.float64)
     ensembles = [
-        gaussian.from_members(z[kept]) for kept in (slice(None), *estimate.leave_out(len(z)))
+        gaussian.from_members(z[subset]) for subset in (slice(None), *estimate.leave_out(len(z)))
     ]
-    least = np.min([ensemble.variance for ensemble in ensembles], axis=0)
-    if not least.all():
+    min_variance = np.min([ensemble.variance for ensemble in ensembles], axis=0)
+    if not min_variance.all():
         raise UserError(
-            f"All members agree at point {least.argmin()}, or nearly all do, so I(Z;X|D) is "
+            f"All members agree at point {min_variance.argmin()}, or nearly all do, so I(Z;X|D) is "
             "undefined."
         )
+    bounds = [mixture.i_zx(ensemble, seed) for ensemble in ensembles]
     lower, upper = (
-        estimate.debiased_jackknife(whole, [each.value for each in replicates], len(z))
-        for whole, *replicates in zip(
-            *(mixture.i_zx(each, seed) for each in ensembles), strict=True
-        )
+        estimate.debiased_jackknife(whole, [r.value for r in replicates], len(z))
+        for whole, *replicates in zip(*bounds, strict=True)
     )
-    bounds = InformationBounds(lower.value, upper.value)
-    bounds.stderr = Bounds(lower.stderr, upper.stderr)
-    return bounds
+    errors = InformationBoundErrors(lower.stderr, upper.stderr)
+    return InformationBounds(lower.value, upper.value, errors)
 
 
 def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.ndarray:
-    """The Fisher length of one network's path so far, at each step.
+    """Returns the Fisher length of one network's path so far, at each step.
 
     Args:
       trajectory: `(steps, points)` or `(steps, points, k)`: the training outputs at every step.
@@ -90,7 +110,7 @@ def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.nda
 
 
 def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -> GibbsInformation:
-    """The information in one layer, read as a softmax choice among its neurons.
+    """Returns the information in one layer, read as a softmax choice among its neurons.
 
     Args:
       activations: `(points, ...)`, after the activation function. Each entry is one outcome.
@@ -98,42 +118,38 @@ def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -
         targets are refused; sort them into bins first.
     """
     t = _checked(activations, "activations", ("points", "neurons"), at_least=(1, 1))
-    index = np.zeros(len(t), int) if labels is None else class_indices(labels, len(t))
-    counts = np.bincount(index)
-    total = _tally(t, index, len(counts))
-    whole, errors = _informations(total, counts), [math.nan] * 3
+    classes = np.zeros(len(t), int) if labels is None else class_indices(labels, len(t))
+    counts = np.bincount(classes)
+    total = _tally_in_chunks(t, classes, len(counts))
+    values, errors = _informations(total, counts), [math.nan] * 3
 
     if len(t) >= 3:
-        # Shuffled, or labels that repeat with the period of the groups would line up with them.
+        # The points are shuffled, or periodic labels could line up with the jackknife's groups.
         order, replicates = np.random.default_rng(0).permutation(len(t)), []
-        for kept in estimate.leave_out(len(t)):
-            out = order[~kept]
-            part = _tally(t[out], index[out], len(counts))
+        for subset in estimate.leave_out(len(t)):
+            left_out = order[~subset]
+            part = _tally_in_chunks(t[left_out], classes[left_out], len(counts))
             rest = gibbs.Tally(total.mass - part.mass, total.q_log_q - part.q_log_q)
-            left = counts - np.bincount(index[out], minlength=len(counts))
-            replicates.append(_informations(rest, left))
+            rest_counts = counts - np.bincount(classes[left_out], minlength=len(counts))
+            replicates.append(_informations(rest, rest_counts))
         errors = [
-            estimate.jackknife(estimate.Estimate(value), each, len(t)).stderr
-            for value, each in zip(whole, zip(*replicates, strict=True), strict=True)
+            estimate.jackknife(estimate.Estimate(value), column, len(t)).stderr
+            for value, column in zip(values, zip(*replicates, strict=True), strict=True)
         ]
 
     if labels is None:
-        found = GibbsInformation(whole[0], None, None)
-        found.stderr = Informations(errors[0], None, None)
-    else:
-        found = GibbsInformation(*whole)
-        found.stderr = Informations(*errors)
-    return found
+        return GibbsInformation(values[0], None, None, GibbsInformationErrors(errors[0]))
+    return GibbsInformation(*values, GibbsInformationErrors(*errors))
 
 
-def _tally(t: np.ndarray, index: np.ndarray, count: int) -> gibbs.Tally:
-    """Of activations whose points are in the classes `index`, out of `count`."""
+def _tally_in_chunks(t: np.ndarray, classes: np.ndarray, class_count: int) -> gibbs.Tally:
+    """Tallies activations in float64, a few rows at a time. `classes` holds class indices."""
     total = gibbs.Tally(np.zeros(()), np.zeros(()))
     rows = max(1, 2**21 // t[0].size)
     for start in range(0, len(t), rows):
-        part = slice(start, start + rows)
-        classes = index[part, None] == np.arange(count)
-        tally = gibbs.tally_layer(t[part].astype(np.float64), classes.astype(np.float64))
+        chunk = slice(start, start + rows)
+        one_hot = classes[chunk, None] == np.arange(class_count)
+        tally = gibbs.tally_layer(t[chunk].astype(np.float64), one_hot.astype(np.float64))
         total = gibbs.Tally(total.mass + tally.mass, total.q_log_q + tally.q_log_q)
     return total
 
@@ -144,11 +160,11 @@ def _informations(sums: gibbs.Tally, counts: np.ndarray) -> tuple[float, float, 
 
 
 def _checked(
-    given: ArrayLike, name: str, axes: tuple[str, str], at_least: tuple[int, int]
+    values: ArrayLike, name: str, axes: tuple[str, str], at_least: tuple[int, int]
 ) -> np.ndarray:
-    """`given` with its axes after the second flattened into one."""
+    """Checks an array's shape and finiteness, and flattens all axes after the second into one."""
     with blaming(f"Reading {name} as an array of numbers"):
-        array = np.asarray(given)
+        array = np.asarray(values)
         finite = np.isfinite(array)
     if array.ndim < 2 or not array.size or np.any(np.less(array.shape[:2], at_least)):
         raise UserError(

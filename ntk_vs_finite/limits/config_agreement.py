@@ -1,4 +1,8 @@
-"""Whether recorded networks are what their config says. If not, their twins are another's."""
+"""Checks that recorded networks are what their config says.
+
+A user who trains with their own code describes the networks in a config, and the twins are computed
+from that description. If it is wrong, the gaps compare the networks with the limit of other ones.
+"""
 
 import math
 from collections.abc import Iterator
@@ -13,60 +17,81 @@ from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
 
-_POINTS = 128
-_RESOLVED = 1e-4  # Modes below this share of the largest are left to finite width and rounding.
-_ERRORS = 4  # A ratio must miss 1 by so many standard errors, and by more than these factors:
-_OF_VARIANCE, _OF_MOVE = 1.4, 1.25
-_ALIGNED = 0.7  # The least cosine between the moves of a wide network and of its twin.
-_SO = "Until it does, the twins, the gaps and the verdict are not those of your networks."
+_POINTS = 128  # The initial outputs are checked on at most this many training points.
+# Modes with less than this share of the top eigenvalue are dominated by finite width and rounding.
+_MIN_EIGENVALUE_SHARE = 1e-4
+# A ratio counts as wrong only if it misses 1 by this many standard errors, and by a factor too.
+_STANDARD_ERRORS = 4
+_VARIANCE_FACTOR, _MOVE_FACTOR = 1.4, 1.25
+_MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least this well aligned.
+_CONSEQUENCE = "Until it does, the twins, the gaps and the verdict are not those of your networks."
 
 
 def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
-    """The initial outputs should be draws from the config's NNGP kernel."""
+    """Yields a warning if the initial outputs do not look like draws from the config's NNGP kernel.
+
+    Under `model.center` they are expected to be zero instead.
+
+    Args:
+      solver: Gives the config's kernel, and the data.
+      ensemble: The recorded networks of one width, ideally the widest.
+    """
     record, setup, z = ensemble.record, ensemble.record.setup, ensemble.start["train"]
     if setup.recipe.center:
         if np.abs(z).max() > 1e-4 * np.abs(solver.data.train.y).max():
-            yield f"The initial outputs do not fit model.center: they are not zero. {_SO}"
+            yield f"The initial outputs do not fit model.center: they are not zero. {_CONSEQUENCE}"
         return
     if solver.problem.kernel is None:
         return
     rows, width = evenly_spaced(z.shape[1], _POINTS), record.folder.width
-    sizes, vectors = np.linalg.eigh(solver.kernel(width).on_train(solver.data.train.x[rows]).nngp)
-    kept = sizes > _RESOLVED * sizes[-1]
-    sizes, along = sizes[kept], setup.model.gain(width) * vectors[:, kept].T @ z[:, rows]
-    power = np.square(along).mean(2) / sizes  # `(members, modes)`, each of mean 1.
-    for what, weights in (
-        ("", sizes / sizes.sum()),
-        (" in its finer modes", np.full(len(sizes), 1 / len(sizes))),
+    nngp = solver.kernel(width).on_train(solver.data.train.x[rows]).nngp
+    eigenvalues, eigenvectors = np.linalg.eigh(nngp)
+    resolved = eigenvalues > _MIN_EIGENVALUE_SHARE * eigenvalues[-1]
+    eigenvalues = eigenvalues[resolved]
+    projections = setup.model.gain(width) * eigenvectors[:, resolved].T @ z[:, rows]
+    power = np.square(projections).mean(2) / eigenvalues  # `(members, modes)`, each of mean 1.
+    # Weighting the modes by their eigenvalues tests the total variance. Weighting them equally
+    # tests the kernel's shape.
+    for where, weights in (
+        ("", eigenvalues / eigenvalues.sum()),
+        (" in its finer modes", np.full(len(eigenvalues), 1 / len(eigenvalues))),
     ):
-        chance = math.sqrt(2 * (weights @ weights) / (len(z) * z.shape[2]))
-        if _misses(ratios := power @ weights, _OF_VARIANCE, chance):
+        sampling_error = math.sqrt(2 * (weights @ weights) / (len(z) * z.shape[2]))
+        if _differs_from_one(ratios := power @ weights, _VARIANCE_FACTOR, sampling_error):
             yield (
                 f"The initial outputs do not fit the config's NNGP kernel: at width "
                 f"{values.first_width(width)} their variance is {ratios.mean():.3g} times the "
-                f"kernel's{what}. Check that the config describes your layers, "
-                f"model.parameterization, model.weight_variances and model.bias_variance. {_SO}"
+                f"kernel's{where}. Check that the config describes your layers, "
+                "model.parameterization, model.weight_variances and model.bias_variance. "
+                f"{_CONSEQUENCE}"
             )
             return
 
 
 def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> Iterator[str]:
-    """By the first recorded step, each network should have moved as its twin has.
+    """Yields a warning if the networks' outputs have not moved as their twins' have.
+
+    Args:
+      ensemble: The recorded networks of one width, ideally the widest.
+      step: An early recorded step, by which a wide network is still close to its twin.
+      twins: The twins' outputs at that step, `(members, points, k)` for each split.
 
     Raises:
-      UserError: If only the order of the rows can explain that they have not.
+      UserError: If the difference can only be explained by test rows in another order.
     """
     record, start = ensemble.record, ensemble.start
     if (now := ensemble.measurement(step)) is None:
         return
     _check_row_order(record, start, step, now, twins)
-    own, theirs = ((z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins["train"]))
-    if not theirs.any(1).all():
+    moves, twin_moves = (
+        (z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins["train"])
+    )
+    if not twin_moves.any(1).all():
         return
-    along = (own * theirs).sum(1)
-    ratios, rate = along / np.square(theirs).sum(1), record.header.learning_rate
+    overlaps = (moves * twin_moves).sum(1)
+    ratios, rate = overlaps / np.square(twin_moves).sum(1), record.header.learning_rate
     where = f"by step {step}, at width {values.first_width(record.folder.width)}, the outputs have"
-    if ratios.mean() > 0 and _misses(ratios, _OF_MOVE):
+    if ratios.mean() > 0 and _differs_from_one(ratios, _MOVE_FACTOR):
         loss = "half the squared error, summed over all training points"
         if not record.setup.recipe.objective.summed:
             loss = "the mean over the points"
@@ -74,18 +99,22 @@ def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) 
             f"The first steps do not fit finite.learning_rate={rate:g}: {where} moved "
             f"{ratios.mean():.3g} times as far as their twins', as under a rate of about "
             f"{rate * ratios.mean():.3g}. Check that the config has your rate, given that its "
-            f"objective is {loss}, and your model.parameterization. {_SO}"
+            f"objective is {loss}, and your model.parameterization. {_CONSEQUENCE}"
         )
-    elif not along.sum() > _ALIGNED * np.linalg.norm(own) * np.linalg.norm(theirs):
+    elif not overlaps.sum() > _MIN_COSINE * np.linalg.norm(moves) * np.linalg.norm(twin_moves):
         yield (
             f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: {where} not "
             "moved the way that their twins' have. Check that the config has your objective and "
-            f"optimiser, and the Recorder your targets and batches. {_SO}"
+            f"optimiser, and the Recorder your targets and batches. {_CONSEQUENCE}"
         )
 
 
 def wrong_row_order(evidence: str) -> UserError:
-    """The error for rows that are out of order. `evidence` names the call and what it shows."""
+    """Returns the error for recorded outputs whose rows are not in the order of the data.
+
+    Args:
+      evidence: A clause that names the Recorder's call and says what its outputs show.
+    """
     return UserError(
         f"finish(): {evidence}. So the rows seem to be in another order than in the Recorder's "
         "data, as from a loader that shuffles. Nothing was removed. Evaluate without shuffling, "
@@ -96,10 +125,10 @@ def wrong_row_order(evidence: str) -> UserError:
 def _check_row_order(
     record: WidthRecord, start: Measurement, step: int, now: Measurement, twins: Measurement
 ) -> None:
-    """Networks that move as their twins do on the training rows must do so on the test rows."""
+    """Raises UserError if networks follow their twins on the training rows but not the test's."""
 
     def columns(z: np.ndarray) -> np.ndarray:
-        """`(members, points, outputs)` as `(points, members · outputs)`."""
+        """Reshapes `(members, points, outputs)` to `(points, members · outputs)`."""
         return z.swapaxes(0, 1).reshape(z.shape[1], -1)
 
     if permutation.misses_prediction(
@@ -114,10 +143,10 @@ def _check_row_order(
         )
 
 
-def _misses(ratios: np.ndarray, factor: float, chance: float = 0.0) -> bool:
-    """Whether the members' mean is clearly not 1. `chance` is its least relative error."""
+def _differs_from_one(ratios: np.ndarray, factor: float, min_error: float = 0.0) -> bool:
+    """Whether the mean of the members' ratios misses 1 by `factor`, and by more than its error."""
     mean = ratios.mean()
     if not mean > 0:
         return True
-    error = max(chance, ratios.std(ddof=1) / math.sqrt(len(ratios)) / mean)
-    return abs(math.log(mean)) > max(math.log(factor), _ERRORS * error)
+    relative_error = max(min_error, ratios.std(ddof=1) / math.sqrt(len(ratios)) / mean)
+    return abs(math.log(mean)) > max(math.log(factor), _STANDARD_ERRORS * relative_error)

@@ -19,7 +19,11 @@ from ntk_vs_finite.store.record import TrainedEnsemble
 
 
 class Extrapolated(Limit):
-    """The `a` of `a + b/width`, fitted to each average over the members and to their outputs."""
+    """The feature-learning limit: the `a` of `a + b/width`, fitted to the trained networks.
+
+    It applies to runs whose networks have no twins, if they are built to learn features or are
+    measured to do so. `extrapolation` does the fitting.
+    """
 
     name = label = "extrapolated"
     caption = "Black is the feature-learning limit, wherever its law gives a possible value."
@@ -56,8 +60,8 @@ class Extrapolated(Limit):
             yield LimitSolution(list(self._snapshots(inputs)), notes=[extrapolation.NOTE])
 
     def _snapshots(self, inputs: LimitInputs) -> Iterator[LimitSnapshot]:
-        """The fit at each step that enough widths reached."""
-        setup = self.problem.setup
+        """Yields the fit at each step that enough widths have reached."""
+        setup, members = self.problem.setup, inputs.ensembles[0].members
         taus = {s: tau for e in inputs.ensembles for s, tau in e.record.schedule.eval_steps.items()}
         for step in sorted(taus) if inputs.only_step is None else [inputs.only_step]:
             measured = {
@@ -65,29 +69,30 @@ class Extrapolated(Limit):
                 for ensemble in inputs.ensembles
                 if (now := ensemble.measurement(step)) is not None
             }
-            if len(measured) < extrapolation.LEAST_WIDTHS:
+            if len(measured) < extrapolation.MIN_WIDTHS:
                 continue
-            estimates = extrapolation.averages(inputs.trained.get(step, {}))
-            if setup.sparse_path:  # The members' own length is only a lower bound.
+            estimates = extrapolation.limit_averages(inputs.trained.get(step, {}), members)
+            if setup.sparse_path:  # The recorded path lengths are then only lower bounds.
                 estimates = {k: v for k, v in estimates.items() if k.quantity != "path_length"}
             outputs = {
-                split: extrapolation.outputs({w: now[split] for w, now in measured.items()})
+                split: extrapolation.limit_outputs({w: now[split] for w, now in measured.items()})
                 for split in SPLITS
             }
             fit = FittedOutputs(
                 outputs,
-                estimates | extrapolation.accuracies(measured, inputs.data),
-                extrapolation.distances(setup.recipe.objective, measured),
+                estimates | extrapolation.limit_accuracies(measured, inputs.data),
+                extrapolation.distances_from_limit(setup.recipe.objective, measured),
             )
             yield LimitSnapshot(step, taus.get(step, 0.0), fit)
 
 
 def _what_the_fit_lacks(ensembles: Sequence[TrainedEnsemble]) -> str | None:
+    """Returns what the ensembles lack for an extrapolation, as the end of a sentence, or None."""
     rates = [ensemble.record.header.learning_rate for ensemble in ensembles]
     if not math.isclose(min(rates), max(rates), rel_tol=1e-5):
         return "one rate at all widths: set finite.learning_rate"
-    if len(ensembles) < extrapolation.LEAST_WIDTHS:
-        return f"{extrapolation.LEAST_WIDTHS} widths: add to finite.widths"
+    if len(ensembles) < extrapolation.MIN_WIDTHS:
+        return f"{extrapolation.MIN_WIDTHS} widths: add to finite.widths"
     if len({ensemble.members for ensemble in ensembles}) > 1:
         return "as many members at each width as at any other"
     return None

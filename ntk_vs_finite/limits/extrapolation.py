@@ -1,25 +1,29 @@
-"""The feature-learning limit. It has no closed form, but averages approach it as `a + b/width`."""
+"""Extrapolates the measurements of networks that learn features to infinite width.
+
+Their limit has no closed form, but smooth averages over the members approach it as `a + b/width`.
+This module says which quantities follow that law, and applies it to them and to the outputs.
+"""
 
 import collections
-import dataclasses
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import decoders
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.scoring import quantities
-from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring import quantities, resampling
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates, Key
+from ntk_vs_finite.scoring.resampling import MemberSubset
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
+from ntk_vs_finite.width_fits import expansion
+from ntk_vs_finite.width_fits.series import WidthSeries
 
-LEAST_WIDTHS = 4
+MIN_WIDTHS = 4
 
-# Smooth functions of the outputs or of the layers.
+# These are smooth functions of the outputs or of the layers, so their averages follow the law.
 AVERAGES = (
     "loss",
     "ensemble_loss",
@@ -34,8 +38,8 @@ AVERAGES = (
     "learned_drift",
     "kernel_alignment",
 )
-# They count points, so they are taken from the extrapolated outputs.
-_COUNTS = ("accuracy", "ensemble_accuracy")
+# An accuracy counts points and is not smooth, so it is taken from the extrapolated outputs.
+_ACCURACIES = ("accuracy", "ensemble_accuracy")
 
 _SPREAD = "the members' spread falls to zero as they widen, so it grows without end"
 _RARE = "it rests on the rarest, most active neurons, and moves far more slowly than 1/width"
@@ -53,99 +57,99 @@ NOTE = (
 
 
 def why_not(quantity: str) -> str | None:
-    """Why that quantity is not extrapolated, if so."""
-    if quantity in (*AVERAGES, *_COUNTS, "gen_gap", *quantities.DISTANCES):
+    """Returns why the named quantity is not extrapolated, as a clause, or None if it is."""
+    if quantity in (*AVERAGES, *_ACCURACIES, "gen_gap", *quantities.DISTANCES):
         return None
     return _WHY_NOT.get(quantity, _NO_LAW)
 
 
-def weights(widths: Sequence[float] | np.ndarray) -> np.ndarray:
-    """`(2, widths)`: what gives `a`, and what gives `b`, from a value at each width.
-
-    They are those of least squares, for members whose variance falls as 1/width.
-    """
-    n = np.asarray(widths, float)
-    return np.linalg.pinv(np.stack([np.sqrt(n), 1 / np.sqrt(n)], axis=1)) * np.sqrt(n)
+def limit_outputs(outputs: Mapping[int, np.ndarray]) -> np.ndarray:
+    """Returns the limit's `(points, k)` outputs, from `(members, points, k)` at each width."""
+    means = [z.mean(0) for z in outputs.values()]
+    return np.tensordot(expansion.limit_weights(list(outputs)), means, 1)
 
 
-def fit(widths: Sequence[float], found: Sequence[Estimate]) -> tuple[Estimate, Estimate]:
-    """`a` and `b`. Their errors widen where the law misses by more than the values' own."""
-    a, b = (
-        sum((e * c for e, c in zip(found, row, strict=True)), Estimate(0.0))
-        for row in weights(widths)
-    )
-    misses = np.array([e.value - a.value - b.value / n for e, n in zip(found, widths, strict=True)])
-    # The variance of one width's value, times the width, as the misses show it.
-    scatter = misses**2 @ np.asarray(widths, float) / (len(widths) - 2)
-
-    def widened(coefficient: Estimate, row: np.ndarray) -> Estimate:
-        excess = scatter * (row**2 / widths).sum() - np.nan_to_num(coefficient.stderr) ** 2
-        draws = math.sqrt(coefficient.draws**2 + max(excess, 0))
-        return dataclasses.replace(coefficient, draws=draws)
-
-    for_a, for_b = weights(widths)
-    return widened(a, for_a), widened(b, for_b)
-
-
-def outputs(members: Mapping[int, np.ndarray]) -> np.ndarray:
-    """`(points, k)`: the limit's outputs, from `(members, points, k)` at each width."""
-    return np.tensordot(weights(list(members))[0], [z.mean(0) for z in members.values()], 1)
-
-
-def averages(by_width: Mapping[int, Estimates]) -> Estimates:
-    """Extrapolates each of `AVERAGES` that every width has.
+def limit_averages(trained: Mapping[int, Estimates], members: int) -> Estimates:
+    """Extrapolates each quantity in `AVERAGES` that was measured at every width.
 
     A value outside its quantity's range, such as a late training loss below 0, refutes the law and
     is left out.
+
+    Args:
+      trained: The real networks' quantities at one step, by width.
+      members: The size of each ensemble.
     """
-    widths, each = [float(width) for width in by_width], list(by_width.values())
-    fitted = {
-        key: fit(widths, [estimates[key] for estimates in each])[0]
-        for key in next(iter(each), ())
-        if key.quantity in AVERAGES and all(key in estimates for estimates in each)
-    }
-    return {key: a for key, a in fitted.items() if QUANTITIES[key.quantity].allows(a.value)}
+    limits = {}
+    for key in next(iter(trained.values()), ()):
+        if key.quantity in AVERAGES and all(key in estimates for estimates in trained.values()):
+            by_width = {width: estimates[key] for width, estimates in trained.items()}
+            limit = expansion.fit(WidthSeries.from_estimates(by_width, members)).limit
+            if QUANTITIES[key.quantity].allows(limit.value):
+                limits[key] = limit
+    return limits
 
 
-def accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
-    """In the limit all members are one network, so a member's accuracy is that of the mean."""
+def limit_accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
+    """Scores the extrapolated outputs as a classifier. Returns nothing for data without classes.
 
-    def score(kept: scoring.Kept) -> Estimates:
-        found: Estimates = {}
+    In the limit all members are one network, so a member's accuracy equals that of their mean.
+
+    Args:
+      measured: The real networks' measurement at one step, by width.
+      data: The data, in canonical order.
+    """
+
+    def score(subset: MemberSubset) -> Estimates:
+        accuracies: Estimates = {}
         for split in SPLITS:
-            z = outputs({width: now[split][kept] for width, now in measured.items()})
-            right = (decoders.named(z) * data.one_hot(data.split(split))).sum(1).mean()
-            found |= {Key(name, split): Estimate(float(right)) for name in _COUNTS}
-        return found
+            z = limit_outputs({width: now[split][subset] for width, now in measured.items()})
+            correct = (decoders.predicted_classes(z) * data.one_hot(data.split(split))).sum(1)
+            accuracies |= {Key(n, split): Estimate(float(correct.mean())) for n in _ACCURACIES}
+        return accuracies
 
     if not data.classes:
         return {}
-    members = len(next(iter(measured.values()))["train"])
-    return quantities.with_derived(scoring.jackknifed(score, members), len(data.train))
+    accuracies = resampling.jackknife_members(score, _members(measured))
+    return quantities.with_derived(accuracies, len(data.train))
 
 
-def distances(objective: Objective, measured: Mapping[int, Measurement]) -> dict[int, Estimates]:
-    """Each width's distances from the limit, without what the limit's own noise would add."""
-    shares = weights(list(measured))[0]
+def distances_from_limit(
+    objective: Objective, measured: Mapping[int, Measurement]
+) -> dict[int, Estimates]:
+    """Returns, by width, the RMS distances of the members' outputs from the extrapolated ones.
+
+    The extrapolated outputs are noisy, and were fitted to these same members. The expected effect
+    of both on the squared distance is subtracted.
+
+    Args:
+      objective: Says in which coordinates outputs are compared.
+      measured: The real networks' measurement at one step, by width.
+    """
+    weights = expansion.limit_weights(list(measured))
     coordinates: dict[Key, dict[int, np.ndarray]] = collections.defaultdict(dict)
     for (width, now), split in itertools.product(measured.items(), SPLITS):
         for name, z in objective.comparable(now[split]).items():
             coordinates[Key(name, split)][width] = z
 
-    def squares(kept: scoring.Kept) -> Estimates:
-        """The width stands in each key's place for a layer."""
-        found = {}
+    def mean_squares(subset: MemberSubset) -> Estimates:
+        """Scores all widths at once. Each key holds its width in the field for a layer."""
+        squares = {}
         for key, by_width in coordinates.items():
-            members = {width: z[kept] for width, z in by_width.items()}
-            limit = outputs(members)
-            noise = np.array([z.var(0, ddof=1).mean() / len(z) for z in members.values()])
-            for (width, z), share, own in zip(members.items(), shares, noise, strict=True):
-                square = np.square(z - limit).mean() - shares**2 @ noise + 2 * share * own
-                found[key._replace(layer=width)] = Estimate(float(square))
-        return found
+            outputs = {width: z[subset] for width, z in by_width.items()}
+            limit = limit_outputs(outputs)
+            variances = np.array([z.var(0, ddof=1).mean() / len(z) for z in outputs.values()])
+            biases = weights**2 @ variances - 2 * weights * variances
+            for (width, z), bias in zip(outputs.items(), biases, strict=True):
+                square = np.square(z - limit).mean() - bias
+                squares[key._replace(layer=width)] = Estimate(float(square))
+        return squares
 
-    found = scoring.jackknifed(squares, len(next(iter(measured.values()))["train"]))
+    squares = resampling.jackknife_members(mean_squares, _members(measured))
     return {
-        width: {key: found[key._replace(layer=width)].sqrt() for key in coordinates}
+        width: {key: squares[key._replace(layer=width)].sqrt() for key in coordinates}
         for width in measured
     }
+
+
+def _members(measured: Mapping[int, Measurement]) -> int:
+    return len(next(iter(measured.values()))["train"])

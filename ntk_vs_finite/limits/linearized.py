@@ -13,9 +13,9 @@ from ntk_vs_finite.limits.base import (
 
 
 class Linearized(Limit):
-    """The first-order expansion of each member about its start, trained in the same way.
+    """The first-order expansion of each member about its initial parameters, trained like it.
 
-    Training saves its measurements beside the member's, so solving it only reads them.
+    Training saves its measurements beside the member's, so `solve` only has to read them.
     """
 
     name = label = counterpart = "linearized"
@@ -35,8 +35,8 @@ class Linearized(Limit):
     @property
     def wanted(self) -> bool:
         setup = self.problem.setup
-        for_want_of_twins = setup.model.compared_with_linearization and not self.problem.kernel
-        return setup.finite.linearized or (setup.eval_times.timed and for_want_of_twins)
+        replaces_twins = setup.model.compared_with_linearization and not self.problem.kernel
+        return setup.finite.linearized or (setup.eval_times.timed and replaces_twins)
 
     @property
     def role(self) -> Role:
@@ -71,10 +71,10 @@ class Linearized(Limit):
                     tau = record.schedule.eval_steps[step]
                     snapshots.append(LimitSnapshot(step, tau, counterparts={ensemble.width: now}))
             if len(snapshots) < len(steps):
-                notes.append(self._why_short(record.folder.title))
+                notes.append(self._note_on_missing_steps(record.folder.title))
             yield LimitSolution(snapshots, ensemble.width, notes=notes)
 
-    def _why_short(self, title: str) -> str:
+    def _note_on_missing_steps(self, title: str) -> str:
         if self.problem.setup.finite.allow_unstable:
             return (
                 f"{title}: its linearisation has overflowed or is unfinished, so the later rows of "

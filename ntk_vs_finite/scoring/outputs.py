@@ -1,4 +1,4 @@
-"""An ensemble's outputs at one time, in the one form in which every ensemble is scored."""
+"""The quantities that follow from an ensemble's outputs, taken as a Gaussian at each point."""
 
 import dataclasses
 import functools
@@ -12,14 +12,22 @@ from ntk_vs_finite.estimators import decoders, estimate, gaussian, gibbs, mixtur
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
 
-Value = Estimate | float | None  # None where the quantity does not apply to this data.
+Value = Estimate | float | None  # None means that the quantity does not apply to this data.
 
 
 @dataclasses.dataclass(frozen=True)
 class GaussianOutputs:
-    """The ensemble on each split, and on the test split before training.
+    """An ensemble's outputs `z` at one time, under the squared loss.
 
-    Each public method is a quantity. What several of them need is computed once.
+    Each public method computes the quantity of that name on the split "train" or "test", or returns
+    None if it does not apply to the data. `quantities.QUANTITIES` lists the splits on which each is
+    defined. Information is in nats.
+
+    Attributes:
+      data: The data, with a row for each prediction.
+      seed: Fixes the draws of the estimators that sample.
+      z: The mean and variance of the outputs, by split.
+      untrained: The same on the test split before training.
     """
 
     data: Dataset
@@ -28,33 +36,41 @@ class GaussianOutputs:
     untrained: Gaussian
 
     def loss(self, split: str) -> Value:
+        """Returns the expected `½‖y − z‖²` per point of one member."""
         return gaussian.loss(self.z[split], self.data.split(split).y)
 
     def ensemble_loss(self, split: str) -> Value:
+        """Returns `½‖y − z‖²` per point for the ensemble's mean output."""
         return np.square(self.data.split(split).y - self.z[split].mean).sum(1).mean() / 2
 
     def marginal_log_likelihood(self, split: str) -> Value:
+        """Returns the mean log density of the targets, under the ensemble plus unit noise."""
         return gaussian.marginal_log_likelihood(self.z[split], self.data.split(split).y)
 
     def accuracy(self, split: str) -> Value:
+        """Returns the probability that a random member predicts the right class."""
         labels = self.data.split(split).labels
         if labels is None:
             return None
-        return self._chances[split][np.arange(len(labels)), labels].mean()
+        return self._class_probs[split][np.arange(len(labels)), labels].mean()
 
     def ensemble_accuracy(self, split: str) -> Value:
+        """Returns the accuracy of the ensemble's mean output."""
         labels = self.data.split(split).labels
         if labels is None:
             return None
-        return decoders.named(self.z[split].mean)[np.arange(len(labels)), labels].mean()
+        return decoders.predicted_classes(self.z[split].mean)[np.arange(len(labels)), labels].mean()
 
     def i_zx_lower(self, split: str) -> Value:
+        """Returns a lower bound on I(Z;X|D), the output's information about the test input."""
         return self._i_zx[0]
 
     def i_zx_upper(self, split: str) -> Value:
+        """Returns an upper bound on I(Z;X|D), the output's information about the test input."""
         return self._i_zx[1]
 
     def i_zy_lower(self, split: str) -> Value:
+        """Returns a lower bound on I(Z;Y), with the fixed decoder `softmax(z)` or `N(z, 1)`."""
         if self.data.classes:
             return self._i_zy[0]
         if self.data.target_variance is None:
@@ -64,29 +80,35 @@ class GaussianOutputs:
         return entropy - gaussian.loss(self.z[split], self.data.test.y)
 
     def i_zy_fitted(self, split: str) -> Value:
+        """Returns an estimate of I(Z;Y), with a decoder that is fitted to the test set."""
         if self.data.classes:
             return self._i_zy[1]
         return decoders.i_zy_linear(self.z[split], self.data.test.y)
 
     def i_zd_upper(self, split: str) -> Value:
+        """Returns an upper bound on I(Z;D|X), the output's information about the training set."""
         return gaussian.divergence(self.z[split], self.untrained)
 
     def i_y_yhat(self, split: str) -> Value:
+        """Returns I(Y;Ŷ), the predicted class's information about the true class."""
         return self._i_yhat[1] if self.data.classes else None
 
     def i_xbar_yhat(self, split: str) -> Value:
+        """Returns I(X;Ŷ) − I(Y;Ŷ), its information about the input beyond the true class."""
         return self._i_yhat[0] - self._i_yhat[1] if self.data.classes else None
 
     @functools.cached_property
-    def _chances(self) -> dict[str, np.ndarray]:
+    def _class_probs(self) -> dict[str, np.ndarray]:
         return {split: decoders.class_probs(z) for split, z in self.z.items()}
 
     @functools.cached_property
     def _i_zx(self) -> tuple[Estimate, Estimate]:
+        """The lower and the upper bound."""
         return mixture.i_zx(self.z["test"], self.seed)
 
     @functools.cached_property
     def _i_zy(self) -> tuple[Estimate, Estimate]:
+        """I(Z;Y) for classes, with the fixed and with the fitted decoder."""
         assert self.data.test.labels is not None
         if np.isnan(self.z["test"].variance).any():
             return estimate.UNDEFINED, estimate.UNDEFINED
@@ -94,4 +116,5 @@ class GaussianOutputs:
 
     @functools.cached_property
     def _i_yhat(self) -> tuple[float, float]:
-        return gibbs.from_probs(self._chances["train"], self.data.one_hot(self.data.train))
+        """I(X;Ŷ) and I(Y;Ŷ) on the training set."""
+        return gibbs.from_probs(self._class_probs["train"], self.data.one_hot(self.data.train))

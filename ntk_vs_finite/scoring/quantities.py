@@ -1,16 +1,22 @@
-"""Every quantity of the table. One of the outputs is a line here and a `GaussianOutputs` method."""
+"""Lists every quantity of `results.csv`, with its label, unit, meaning and range.
+
+To add a quantity that follows from the outputs, add a method to `GaussianOutputs` and a line to
+`QUANTITIES`.
+"""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.scoring.outputs import GaussianOutputs as Outputs
-from ntk_vs_finite.scoring.outputs import Value
+from ntk_vs_finite.scoring.outputs import GaussianOutputs, Value
 
 
 class Key(NamedTuple):
-    """Where an estimate stands in the table. Layer 0 means none."""
+    """Identifies an estimate within one ensemble at one time. Layer 0 means no hidden layer."""
 
     quantity: str
     split: str = "train"
@@ -21,22 +27,30 @@ Estimates = dict[Key, Estimate]
 
 
 class Quantity(NamedTuple):
-    """How the report names, draws and explains it, and how it follows from the outputs, if so.
+    """Describes one quantity.
 
-    `least` and `most` are the values that it can take on any data.
+    Attributes:
+      label: Its name on a figure's axis.
+      unit: Its unit under the squared loss.
+      meaning: An explanation for the report's reader.
+      from_outputs: Computes it on a split, if it follows from the outputs alone.
+      splits: The splits on which `from_outputs` is called.
+      log: Whether it is drawn on a logarithmic axis.
+      minimum, maximum: The range of the values that it can take on any data.
     """
 
     label: str
     unit: str
     meaning: str
-    of_outputs: Callable[[Outputs, str], Value] | None = None
+    from_outputs: Callable[[GaussianOutputs, str], Value] | None = None
     splits: tuple[str, ...] = ("train",)
     log: bool = False
-    least: float = 0.0
-    most: float = math.inf
+    minimum: float = 0.0
+    maximum: float = math.inf
 
     def allows(self, value: float) -> bool:
-        return self.least <= value <= self.most
+        """Whether the value lies within the quantity's range."""
+        return self.minimum <= value <= self.maximum
 
 
 _BOTH, _TEST = ("train", "test"), ("test",)
@@ -83,49 +97,50 @@ QUANTITIES = {
     "kernel_alignment": Quantity(
         "Kernel alignment", "cosine",
         "How well a hidden layer suits the targets: the centred alignment of h hᵀ with Y Yᵀ, on up "
-        "to 512 training points.", most=1),
+        "to 512 training points.", maximum=1),
     "loss": Quantity(
         "Loss of a member", _Y2, "The mean loss per point of one network, drawn at random.",
-        Outputs.loss, _BOTH, log=True),
+        GaussianOutputs.loss, _BOTH, log=True),
     "ensemble_loss": Quantity(
         "Loss of the mean", _Y2,
         "The loss of the ensemble's mean prediction; under cross-entropy, of its mean "
-        "probabilities.", Outputs.ensemble_loss, _BOTH, log=True),
+        "probabilities.", GaussianOutputs.ensemble_loss, _BOTH, log=True),
     "accuracy": Quantity(
         "Accuracy of a member", "share",
         "The chance that one network, drawn at random, names the right class.",
-        Outputs.accuracy, _BOTH, most=1),
+        GaussianOutputs.accuracy, _BOTH, maximum=1),
     "ensemble_accuracy": Quantity(
         "Accuracy of the mean", "share",
         "How often the ensemble's mean prediction names the right class. It is usually above a "
-        "member's.", Outputs.ensemble_accuracy, _BOTH, most=1),
+        "member's.", GaussianOutputs.ensemble_accuracy, _BOTH, maximum=1),
     "log_evidence": Quantity(
         "Log evidence", "nats",
         "The log density of the training targets under the Bayesian network's prior.",
-        least=-math.inf),
+        minimum=-math.inf),
     "marginal_log_likelihood": Quantity(
         "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
-        Outputs.marginal_log_likelihood, _BOTH, least=-math.inf),
+        GaussianOutputs.marginal_log_likelihood, _BOTH, minimum=-math.inf),
     "i_zx_lower": Quantity(
         "I(Z;X|D), lower", "nats",
         "What the output tells of the input: a lower bound in a kernel limit, and an estimate for "
-        "real networks. It cannot pass the log of the test size.", Outputs.i_zx_lower, _TEST),
+        "real networks. It cannot pass the log of the test size.",
+        GaussianOutputs.i_zx_lower, _TEST),
     "i_zx_upper": Quantity(
         "I(Z;X|D), upper", "nats",
         "What the output tells of the input: an upper bound in a kernel limit, and an estimate for "
-        "real networks.", Outputs.i_zx_upper, _TEST),
+        "real networks.", GaussianOutputs.i_zx_upper, _TEST),
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
         "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
-        "negative.", Outputs.i_zy_lower, _TEST, least=-math.inf),
+        "negative.", GaussianOutputs.i_zy_lower, _TEST, minimum=-math.inf),
     "i_zy_fitted": Quantity(
         "I(Z;Y), fitted decoder", "nats",
         "An estimate of what the output tells of the target, with the decoder fitted to the test "
-        "set.", Outputs.i_zy_fitted, _TEST),
+        "set.", GaussianOutputs.i_zy_fitted, _TEST),
     "i_zd_upper": Quantity(
         "I(Z;D|X), upper", "nats",
-        "The mean KL divergence of the ensemble from its untrained self.", Outputs.i_zd_upper,
-        _TEST),
+        "The mean KL divergence of the ensemble from its untrained self.",
+        GaussianOutputs.i_zd_upper, _TEST),
     "path_length": Quantity(
         "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. Under "
         "full-batch descent it is that of the gradient flow, and otherwise every step counts."),
@@ -140,7 +155,7 @@ QUANTITIES = {
     "sharpness": Quantity(
         "Sharpness", "1 / rate",
         "The objective's largest curvature. Steps are stable while it stays below the dashed line.",
-        least=-math.inf),
+        minimum=-math.inf),
     "i_theta_d_estimate": Quantity(
         "I(θ;D), estimate", "nats", "An estimate of the parameters' divergence from their prior.",
         log=True),
@@ -159,15 +174,15 @@ QUANTITIES = {
     "gibbs_i_xbar_t": Quantity(
         "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
     "i_y_yhat": Quantity(
-        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", Outputs.i_y_yhat),
+        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", GaussianOutputs.i_y_yhat),
     "i_xbar_yhat": Quantity(
         "I(X̄;Ŷ)", "nats", "What the named class tells of the input beyond its true class.",
-        Outputs.i_xbar_yhat),
+        GaussianOutputs.i_xbar_yhat),
     "i_sw_estimate": Quantity(
         "I(S;W), estimate", "nats", "Lan and Barner's estimate: I(X̄;T) of layer 1, plus I(Y;Ŷ)."),
     "gen_gap": Quantity(
         "Generalisation gap", "accuracy", "Training accuracy minus test accuracy.",
-        least=-1, most=1),
+        minimum=-1, maximum=1),
     "gen_estimate": Quantity(
         "Estimate of the gap", "accuracy",
         "Lan and Barner's estimate √(I(S;W)/2N), beside the measured gap, which can exceed it."),
@@ -180,46 +195,67 @@ QUANTITIES = {
 }
 # fmt: on
 
+# These are distances between corresponding networks, so they exist only as gaps.
 DISTANCES = ("probability_rms", "output_rms", "output_rms_init", "output_rms_drift")
 # Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
 NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
+# These are undefined where the members do not differ.
 NEED_VARIANCE = ("i_zx_lower", "i_zx_upper", "i_zd_upper")
 
 
-def score(outputs: Outputs) -> Estimates:
-    """Every quantity that follows from the outputs alone."""
+def score(outputs: GaussianOutputs) -> Estimates:
+    """Computes every quantity that follows from the outputs alone and applies to the data."""
     values = {
-        Key(name, split): quantity.of_outputs(outputs, split)
+        Key(name, split): quantity.from_outputs(outputs, split)
         for name, quantity in QUANTITIES.items()
         for split in quantity.splits
-        if quantity.of_outputs
+        if quantity.from_outputs
     }
-    found = {
+    estimates = {
         key: value if isinstance(value, Estimate) else Estimate(float(value))
         for key, value in values.items()
         if value is not None
     }
-    return with_gen_gap(found)
+    return with_gen_gap(estimates)
 
 
-def with_gen_gap(found: Estimates) -> Estimates:
-    """Taken in each replicate of a jackknife, since its two accuracies share only some error."""
-    if Key("accuracy") not in found:
-        return found
-    gap = found[Key("accuracy")] - found[Key("accuracy", "test")]
-    return found | {Key("gen_gap", "test"): gap}
+def with_gen_gap(estimates: Estimates) -> Estimates:
+    """Adds the training accuracy minus the test accuracy, if the accuracies are present.
+
+    Call it within each replicate of a jackknife, since the two share only part of their error.
+    """
+    if Key("accuracy") not in estimates:
+        return estimates
+    gap = estimates[Key("accuracy")] - estimates[Key("accuracy", "test")]
+    return estimates | {Key("gen_gap", "test"): gap}
 
 
-def gibbs_layer(layer: int, estimates: tuple[Estimate, ...], classes: bool) -> Estimates:
-    """A layer's I(X;T), I(Y;T) and their difference. The last two need classes."""
-    names = ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")[: 3 if classes else 1]
-    return {Key(name, layer=layer): value for name, value in zip(names, estimates, strict=False)}
+def layer_means(quantity: str, values: np.ndarray | None) -> Estimates:
+    """Averages `(members, layers)` values over the members. None, for unmeasured, gives nothing."""
+    columns = enumerate(() if values is None else values.T, start=1)
+    return {Key(quantity, layer=layer): estimate.from_members(column) for layer, column in columns}
 
 
-def with_derived(found: Estimates, train_size: int) -> Estimates:
-    """Adds the quantities that are built from others, where those are present."""
+def gibbs_layer(layer: int, information: tuple[Estimate, ...], has_classes: bool) -> Estimates:
+    """Gives keys to a hidden layer's Gibbs information.
+
+    Args:
+      layer: The layer's number, from 1.
+      information: I(X;T), I(Y;T) and their difference.
+      has_classes: Whether the data has classes. If not, only I(X;T) is returned.
+    """
+    names = ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")[: 3 if has_classes else 1]
+    return {Key(name, layer=layer): value for name, value in zip(names, information, strict=False)}
+
+
+def with_derived(estimates: Estimates, train_size: int) -> Estimates:
+    """Adds Lan and Barner's estimates of I(S;W) and of the generalisation gap.
+
+    They are added only if the first layer's Gibbs information is among the estimates. `train_size`
+    is the number of training points.
+    """
     derived: Estimates = {}
-    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in found:
-        i_sw = derived[Key("i_sw_estimate")] = found[first_layer] + found[Key("i_y_yhat")]
+    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in estimates:
+        i_sw = derived[Key("i_sw_estimate")] = estimates[first_layer] + estimates[Key("i_y_yhat")]
         derived[Key("gen_estimate", "test")] = (i_sw * (0.5 / train_size)).sqrt()
-    return found | derived
+    return estimates | derived

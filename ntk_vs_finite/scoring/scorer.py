@@ -1,9 +1,9 @@
-"""Any ensemble into its estimates: finite or infinite, real or twin."""
+"""Computes the quantities of one ensemble, whether it is finite or infinite, real or twin."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
@@ -15,224 +15,202 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.runtime.precision import on_host
-from ntk_vs_finite.scoring import quantities, sampled
+from ntk_vs_finite.scoring import quantities, resampling
 from ntk_vs_finite.scoring.outputs import GaussianOutputs
 from ntk_vs_finite.scoring.quantities import Estimates, Key
+from ntk_vs_finite.scoring.resampling import MemberSubset, SubsetScore
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
 from ntk_vs_finite.training.recipe import Recipe
 
-I_ZX_POINTS = 2048  # Of logits. Its cost grows with their square, in each jackknife replicate.
+# A classifier's I(Z;X|D) uses at most this many test points, since its cost grows as their square.
+I_ZX_POINTS = 2048
 
-_AVERAGED = ("path_length", "param_distance_sq", "fisher_trace", "sharpness")
-
-Kept = np.ndarray | slice  # Some of the members.
+# These are measured for each network, and only need to be averaged.
+_PER_NETWORK = ("path_length", "param_distance_sq", "fisher_trace", "sharpness")
+# These are smooth functions of the ensemble's moments, so the jackknife can remove their bias.
+_SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
 
 
 @dataclasses.dataclass(frozen=True)
 class Scorer:
-    """`constants` are estimates that an ensemble takes from its limit, having none of its own."""
+    """Scores every ensemble of a run with the same estimators.
+
+    Attributes:
+      data: The data, in the order of the ensembles' outputs.
+      recipe: How the networks are trained. Its objective decides which quantities apply.
+      seed: Fixes the draws of the estimators that sample.
+    """
 
     data: Dataset
     recipe: Recipe
     seed: int
 
-    @functools.cached_property
-    def _predicted(self) -> Dataset:
-        """The data with a row for each prediction, as the stored outputs have."""
-        return self.recipe.task.by_prediction(self.data)
-
-    def score_limit(
-        self, times: Iterable[Moments | NetworkSample], constants: Estimates
-    ) -> Iterator[Estimates]:
-        outputs = None
-        for ensemble in times:
-            if isinstance(ensemble, NetworkSample):
-                yield self._with_derived(self._of_sample(ensemble) | constants)
-                continue
-            if ensemble.outputs is not outputs:
-                outputs = ensemble.outputs
-                view = GaussianOutputs(self._predicted, self.seed, outputs, ensemble.untrained)
-                scored = sampled.with_errors(quantities.score(view), view, ensemble.replicates)
-            totals = {Key(name): value for name, value in ensemble.totals.items()}
-            yield self._with_derived(scored | totals | constants)
-
     def score_members(
         self, now: Measurement, start: Measurement, constants: Estimates | None = None
     ) -> Estimates:
-        """With the jackknife's errors."""
+        """Scores a finite ensemble at one time, with errors from a jackknife over its members.
+
+        Args:
+          now: The measurement at that time, with `(members, points, k)` outputs for each split.
+          start: The same networks' measurement before training.
+          constants: Quantities that twins take from their limit, having no layers to measure.
+        """
         members, _, outputs = now["train"].shape
         debiased = {"i_zx_lower", "i_zx_upper"}
-        if (members - 2) * outputs > 4:  # Below that, one over a sample variance has no variance.
+        # `i_zd_upper` divides by a sample variance, whose inverse otherwise has infinite variance.
+        if (members - 2) * outputs > 4:
             debiased.add("i_zd_upper")
-        found = jackknifed(self._of_outputs(now, start), members, debiased)
-        found |= {Key(name): estimate.from_members(now[name]) for name in _AVERAGED if name in now}
+        scores = resampling.jackknife_members(self._subset_score(now, start), members, debiased)
+        scores |= {Key(n): estimate.from_members(now[n]) for n in _PER_NETWORK if n in now}
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.from_members, now["gibbs"][:, layer].T)
             information = (i_xt, i_yt, i_xt - i_yt)
-            found |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
-        if "negrea" in now and self.data.classes:  # They bound a loss in [0, 1]: the error rate.
+            scores |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
+        # The Langevin bounds are for a loss in [0, 1], which here is the error rate.
+        if "negrea" in now and self.data.classes:
             negrea, haghifam = (estimate.from_members(now[name]) for name in ("negrea", "haghifam"))
             scale = 1 / (len(self.data.train) * math.sqrt(2))
-            found[Key("gen_bound_negrea", "test")] = (negrea * (1 / 8)).sqrt()
-            found[Key("gen_bound_haghifam", "test")] = haghifam.sqrt() * scale
-        return self._with_derived(found | (constants or {}))
+            scores[Key("gen_bound_negrea", "test")] = (negrea * (1 / 8)).sqrt()
+            scores[Key("gen_bound_haghifam", "test")] = haghifam.sqrt() * scale
+        return self._with_derived(scores | (constants or {}))
 
-    def residual(self, outputs: np.ndarray) -> np.ndarray:
-        """`−∂loss/∂z`, `(N, k)`, averaged over `(networks, N, k)` training outputs."""
-        return -self.gradients(outputs).mean(0)
+    def score_limit(
+        self, ensembles: Iterable[Moments | NetworkSample], constants: Estimates
+    ) -> Iterator[Estimates]:
+        """Yields the quantities of an infinite ensemble at each of several times.
 
-    def gradients(self, outputs: np.ndarray) -> np.ndarray:
-        """`∂loss/∂z` at each of the `(networks, N, k)` training outputs."""
-        objective = self.recipe.objective
+        Args:
+          ensembles: The ensemble at each time, as Gaussian moments or as a sample of networks.
+          constants: Quantities that never change in this limit. They are added at every time.
+        """
+        outputs = None
+        for ensemble in ensembles:
+            if isinstance(ensemble, NetworkSample):
+                yield self._with_derived(self._score_sample(ensemble) | constants)
+                continue
+            if ensemble.outputs is not outputs:  # Times that share their outputs are scored once.
+                outputs = ensemble.outputs
+                view = GaussianOutputs(self._by_prediction, self.seed, outputs, ensemble.untrained)
+                scores = quantities.score(view)
+                if ensemble.replicates is not None:
+                    scores = resampling.jackknife_variances(scores, view, ensemble.replicates)
+            totals = {Key(name): value for name, value in ensemble.totals.items()}
+            yield self._with_derived(scores | totals | constants)
+
+    def output_grads(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns `∂loss/∂z` at the `(networks, points, k)` training outputs, in the same shape."""
+        objective, data = self.recipe.objective, self._by_prediction
         with on_host():
-            targets = objective.targets(self._predicted, self._predicted.train)
-            return np.asarray(_gradients(objective, outputs, targets))
+            return np.asarray(_output_grads(objective, outputs, objective.targets(data, data.train)))
+
+    def mean_residual(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns `−∂loss/∂z` as `(points, k)`, averaged over the networks' training outputs."""
+        return -self.output_grads(outputs).mean(0)
 
     def training_loss(self, outputs: np.ndarray) -> float:
-        """The mean over `(networks, N, k)` training outputs."""
-        objective = self.recipe.objective
+        """Returns the mean loss per point of `(networks, points, k)` training outputs."""
+        return float(np.mean(self._losses(outputs, "train")))
+
+    @functools.cached_property
+    def _by_prediction(self) -> Dataset:
+        """The data with a row for each prediction, as the stored outputs have."""
+        return self.recipe.task.by_prediction(self.data)
+
+    def _losses(self, outputs: np.ndarray, split: str) -> np.ndarray:
+        """Returns each network's mean loss on a split."""
+        objective, data = self.recipe.objective, self._by_prediction
         with on_host():
-            targets = objective.targets(self._predicted, self._predicted.train)
-            return float(np.mean(np.asarray(_losses(objective, outputs, targets))))
+            targets = objective.targets(data, data.split(split))
+            return np.asarray(_mean_losses(objective, outputs, targets))
 
-    def _with_derived(self, found: Estimates) -> Estimates:
-        return quantities.with_derived(found, len(self.data.train))
+    def _with_derived(self, scores: Estimates) -> Estimates:
+        return quantities.with_derived(scores, len(self.data.train))
 
-    def _of_sample(self, sample: NetworkSample) -> Estimates:
-        """The infinite ensemble, from draws of it, or from the one network that it is."""
-        now, count = sample._asdict(), len(sample.train)
-        found = {Key(name): estimate.from_draws(now[name]) for name in _AVERAGED if name in now}
-        if count == 1:  # Two equal networks have the moments of any number of them.
+    def _score_sample(self, sample: NetworkSample) -> Estimates:
+        """Scores an infinite ensemble from draws of it, or from the single network that it is."""
+        now, draws = sample._asdict(), len(sample.train)
+        means = {Key(name): estimate.from_draws(now[name]) for name in _PER_NETWORK if name in now}
+        if draws == 1:  # A variance needs two networks, and two copies give the right one: zero.
             now = {name: np.repeat(array, 2, axis=0) for name, array in now.items()}
-            return self._of_outputs(now, {"test": now["untrained"]})(slice(None)) | found
-        score = self._of_outputs(now, {"test": sample.untrained})
-        whole, replicates = score(slice(None)), [score(kept) for kept in estimate.leave_out(count)]
-        return {
-            key: estimate.from_sample(
-                value, [each[key].value for each in replicates], count, key.quantity in _SMOOTH
-            )
-            for key, value in whole.items()
-        } | found
+            return self._subset_score(now, {"test": now["untrained"]})(resampling.ALL) | means
+        score = self._subset_score(now, {"test": sample.untrained})
+        return resampling.jackknife_draws(score, draws, _SMOOTH) | means
 
-    def _of_outputs(self, now: Measurement, start: Measurement) -> Callable[[Kept], Estimates]:
-        """What scores any subset of the networks."""
-        scale = {split: self._usual_variance(start, split) for split in SPLITS}
+    def _subset_score(self, now: Measurement, start: Measurement) -> SubsetScore:
+        """Returns a function that scores the outputs of any subset of the networks."""
+        scale = {split: self._variance_scale(start, split) for split in SPLITS}
         if not self.recipe.objective.quadratic:
-            return self._as_classifiers(now, scale["test"])
+            return self._classifier_score(now, scale["test"])
 
-        def as_gaussian(kept: Kept) -> Estimates:
-            z = {split: gaussian.from_members(now[split][kept], scale[split]) for split in SPLITS}
-            untrained = gaussian.from_members(start["test"][kept])
-            return quantities.score(GaussianOutputs(self._predicted, self.seed, z, untrained))
-
-        return as_gaussian
-
-    def _usual_variance(self, start: Measurement, split: str) -> np.ndarray:
-        """At each point. Far below it a variance is rounding."""
-        if self.recipe.center or split not in start:
-            return np.full(
-                len(self._predicted.split(split)), np.square(self._predicted.train.y).mean()
-            )
-        return start[split].var(0).mean(-1)
-
-    def _as_classifiers(self, now: Measurement, scale: np.ndarray) -> Callable[[Kept], Estimates]:
-        """Under an objective that is no Gaussian likelihood, each network is scored by itself."""
-        objective, each = self.recipe.objective, self._one_by_one(now)
-        log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
-        rows = evenly_spaced(len(self._predicted.test), I_ZX_POINTS)
-        identified = objective.identified(now["test"][:, rows])
-
-        def score(kept: Kept) -> Estimates:
-            found = {key: Estimate(float(values[kept].mean())) for key, values in each.items()}
-            for split in SPLITS:
-                if (own := log_probs[split]) is not None:
-                    found |= _of_mean_chances(own[kept], self._predicted, split)
-            bounds = mixture.i_zx(gaussian.from_members(identified[kept], scale[rows]), self.seed)
-            keys = (Key("i_zx_lower", "test"), Key("i_zx_upper", "test"))
-            return quantities.with_gen_gap(found | dict(zip(keys, bounds, strict=True)))
+        def score(subset: MemberSubset) -> Estimates:
+            z = {split: gaussian.from_members(now[split][subset], scale[split]) for split in SPLITS}
+            untrained = gaussian.from_members(start["test"][subset])
+            return quantities.score(GaussianOutputs(self._by_prediction, self.seed, z, untrained))
 
         return score
 
-    def _one_by_one(self, now: Measurement) -> dict[Key, np.ndarray]:
-        objective, each = self.recipe.objective, {}
-        for name in SPLITS:
-            split = self._predicted.split(name)
-            with on_host():
-                targets = objective.targets(self._predicted, split)
-                each[Key("loss", name)] = np.asarray(_losses(objective, now[name], targets))
-            if split.labels is not None:
-                named = decoders.logits(now[name]).argmax(-1)
-                each[Key("accuracy", name)] = (named == split.labels).mean(1)
-        if (log_probs := objective.log_probs(now["train"])) is not None:
-            classes = self._predicted.one_hot(self._predicted.train)
-            i_x, i_y = np.transpose([gibbs.from_probs(np.exp(own), classes) for own in log_probs])
-            each |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
-        return each
+    def _variance_scale(self, start: Measurement, split: str) -> np.ndarray:
+        """Returns a typical variance at each point. A variance far below it is rounding error."""
+        data = self._by_prediction
+        if self.recipe.center or split not in start:
+            return np.full(len(data.split(split)), np.square(data.train.y).mean())
+        return start[split].var(0).mean(-1)
+
+    def _classifier_score(self, now: Measurement, variance_scale: np.ndarray) -> SubsetScore:
+        """Returns the subset score for an objective that is not the squared loss.
+
+        The formulas for a Gaussian ensemble do not apply, so each network is scored by itself.
+        """
+        objective, data = self.recipe.objective, self._by_prediction
+        per_network = self._score_each_classifier(now)
+        log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
+        rows = evenly_spaced(len(data.test), I_ZX_POINTS)
+        logits = objective.identified(now["test"][:, rows])
+
+        def score(subset: MemberSubset) -> Estimates:
+            scores = {key: Estimate(float(v[subset].mean())) for key, v in per_network.items()}
+            for split, split_log_probs in log_probs.items():
+                if split_log_probs is not None:
+                    scores |= _score_mean_probs(split_log_probs[subset], data, split)
+            z = gaussian.from_members(logits[subset], variance_scale[rows])
+            lower, upper = mixture.i_zx(z, self.seed)
+            scores |= {Key("i_zx_lower", "test"): lower, Key("i_zx_upper", "test"): upper}
+            return quantities.with_gen_gap(scores)
+
+        return score
+
+    def _score_each_classifier(self, now: Measurement) -> dict[Key, np.ndarray]:
+        """Returns each network's loss, accuracy and class information, as `(networks,)` arrays."""
+        data, scores = self._by_prediction, {}
+        for split in SPLITS:
+            scores[Key("loss", split)] = self._losses(now[split], split)
+            if (labels := data.split(split).labels) is not None:
+                predicted = decoders.logits(now[split]).argmax(-1)
+                scores[Key("accuracy", split)] = (predicted == labels).mean(1)
+        if (log_probs := self.recipe.objective.log_probs(now["train"])) is not None:
+            classes = data.one_hot(data.train)
+            i_x, i_y = np.transpose([gibbs.from_probs(np.exp(p), classes) for p in log_probs])
+            scores |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
+        return scores
 
 
-# Smooth functions of the ensemble's moments, whose bias in a sample the jackknife takes off.
-_SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
-
-
-def jackknifed(
-    score: Callable[[Kept], Estimates], members: int, debiased: Container[str] = ()
-) -> Estimates:
-    """What `score` gives for all the members, with the errors that their subsets imply.
-
-    The quantities named in `debiased` also lose the bias that a small ensemble gives them.
-    """
-    replicates, estimates = [score(kept) for kept in estimate.leave_out(members)], {}
-    for key, whole in score(slice(None)).items():
-        jackknife = estimate.debiased_jackknife if key.quantity in debiased else estimate.jackknife
-        estimates[key] = jackknife(whole, [each[key].value for each in replicates], members)
-    return estimates
-
-
-def _of_mean_chances(log_probs: np.ndarray, data: Dataset, split: str) -> Estimates:
-    """The loss and the accuracy of the mean of `(networks, points, classes)` chances."""
+def _score_mean_probs(log_probs: np.ndarray, data: Dataset, split: str) -> Estimates:
+    """Scores the ensemble's mean prediction, from `(networks, points, classes)` log probs."""
     log_mean = special.logsumexp(log_probs, axis=0) - math.log(len(log_probs))
-    right = data.one_hot(data.split(split)).astype(bool)
+    true_class = data.one_hot(data.split(split)).astype(bool)
+    accuracy = decoders.predicted_classes(log_mean)[true_class].mean()
     return {
-        Key("ensemble_loss", split): Estimate(float(-log_mean[right].mean())),
-        Key("ensemble_accuracy", split): Estimate(float(decoders.named(log_mean)[right].mean())),
+        Key("ensemble_loss", split): Estimate(float(-log_mean[true_class].mean())),
+        Key("ensemble_accuracy", split): Estimate(float(accuracy)),
     }
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _losses(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
-    """Each member's mean."""
+def _mean_losses(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
     return jax.vmap(objective.losses, (0, None))(z, y).mean(1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _gradients(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
+def _output_grads(objective: Objective, z: jax.Array, y: jax.Array) -> jax.Array:
     return objective.gradients(z, y)
-
-
-def distances(objective: Objective, one: Measurement, other: Measurement) -> Estimates:
-    """How far each member's outputs in one ensemble lie from those in another.
-
-    It gives `output_rms` and, for outputs that stand for class probabilities, `probability_rms`.
-    """
-    estimates = {}
-    for split in SPLITS:
-        theirs = objective.comparable(other[split])
-        for name, ours in objective.comparable(one[split]).items():
-            squares = np.square(ours - theirs[name]).mean((1, 2))
-            estimates[Key(name, split)] = estimate.from_members(squares).sqrt()
-    return estimates
-
-
-def rms(name: str, objective: Objective, one: Measurement, other: Measurement) -> Estimates:
-    """The `output_rms` between two ensembles, under another name."""
-    between = distances(objective, one, other)
-    return {Key(name, split): between[Key("output_rms", split)] for split in SPLITS}
-
-
-def ntk_distance(name: str, now: Measurement, kernel: np.ndarray | None) -> Estimates:
-    """The members' mean relative distance of their own NTKs from `kernel`, if both are known."""
-    if kernel is None or "ntk" not in now:
-        return {}
-    change, size = (np.linalg.norm(each, axis=(-2, -1)) for each in (now["ntk"] - kernel, kernel))
-    return {Key(name): estimate.from_members(change / size)}

@@ -1,1 +1,9 @@
-"""Fits of a quantity against width."""
+"""Fits of a quantity against the networks' width, with 95% intervals.
+
+Every fit takes a `series.WidthSeries`, and is built on `least_squares`.
+
+- `power_law` fits `A · width^b` to a gap, to test the exponent that theory predicts.
+- `gap_laws` assumes that exponent, to find the width at which the gap falls to a target.
+- `expansion` fits `a + b/width`, to extrapolate an average to infinite width.
+- `trends` tells whether a positive quantity grows with width, holds or falls.
+"""

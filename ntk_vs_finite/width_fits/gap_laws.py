@@ -1,51 +1,33 @@
-"""The width at which a gap falls to a target, from the theory's law, with a 95% interval.
+"""Finds the width at which a gap falls to a target, by fitting the law that theory predicts.
 
-A distance follows `C/√(width + n₀)`, and an average `a/(width + n₀)` or, if it changes sign,
-`a/width + b/width²`. The interval holds the widths of all laws whose misfit is within Student's t²
-of the least, and it widens where even the best one misses by more than the errors.
+A network's distance from its limit follows `C/√(width + n₀)`. The gap in an ensemble average
+follows `a/(width + n₀)` or, if it changes sign, `a/width + b/width²`. The 95% interval covers every
+width that a statistically acceptable fit predicts.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.limits import extrapolation
-from ntk_vs_finite.width_fits import power_law
+from ntk_vs_finite.width_fits import expansion, least_squares
+from ntk_vs_finite.width_fits.series import WidthSeries
 
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 
 
-class Gaps(NamedTuple):
-    """At rising widths, with their standard errors."""
-
-    widths: np.ndarray
-    values: np.ndarray
-    errors: np.ndarray
-    members: int
-
-    def without_narrowest(self, count: int) -> "Gaps":
-        return Gaps(self.widths[count:], self.values[count:], self.errors[count:], self.members)
-
-    def pooled(self) -> "Gaps":
-        """For a distance. An ensemble that lacks a far member has a low value and a low error.
-
-        It would weigh too much, so each width takes the typical relative error instead.
-        """
-        logs = np.log(self.widths)
-        smooth = np.exp(np.polyval(np.polyfit(logs, np.log(self.values), 1), logs))
-        relative = np.square(self.errors / self.values)
-        return self._replace(errors=smooth * np.sqrt((relative + relative.mean()) / 2))
-
-    def margin(self, misfit: float) -> float:
-        """How far above the least `misfit` the interval reaches."""
-        return power_law.student(self.members) ** 2 * max(1, misfit / (len(self.widths) - 2))
-
-
 class GapLaw(NamedTuple):
-    """`coefficient/(width + offset)^power + second/width²`, fitted from `fitted_from` on."""
+    """`gap = coefficient/(width + offset)^power + second/width²`, and the width that it predicts.
+
+    The default value, whose `coefficient` and widths are NaN, stands for no law.
+
+    Attributes:
+      fitted_from: The narrowest width that the fit used.
+      width_needed: The width beyond which the gap stays within the target.
+      width_low, width_high: The 95% interval of `width_needed`.
+    """
 
     coefficient: float = math.nan
     offset: float = 0.0
@@ -57,78 +39,114 @@ class GapLaw(NamedTuple):
     width_high: float = math.nan
 
     def at(self, widths: np.ndarray) -> np.ndarray:
+        """Returns the gap that the law predicts at each of the widths."""
         return self.coefficient / (widths + self.offset) ** self.power + self.second / widths**2
 
 
-def of_distance(gaps: Gaps, target: float, powers: Sequence[float]) -> GapLaw | None:
-    """With the first of `powers` that fits. None if none does."""
-    for own in _ever_wider(gaps.pooled()):
+def fit_distance(gaps: WidthSeries, target: float, powers: Sequence[float]) -> GapLaw | None:
+    """Fits `C/(width + n₀)^power` to the networks' distance from their limit.
+
+    Args:
+      gaps: The distances, which must be positive.
+      target: The largest distance that the user accepts, in the same units.
+      powers: The powers to try, in order.
+
+    Returns:
+      The first law that the gaps do not reject, or None if they reject all.
+    """
+    for series in _dropping_narrow_widths(_with_pooled_errors(gaps)):
         for power in powers:
-            if _fits(law := _with_offset(own, power, target), own):
+            if _describes(law := _fit_with_offset(series, power, target), series):
                 return law
     return None
 
 
-def of_average(gaps: Gaps, target: float) -> GapLaw | None:
-    clear = gaps.values[np.abs(gaps.values) > 2 * gaps.errors]
-    changes_sign = len(set(np.sign(clear))) == 2
-    for own in _ever_wider(gaps):
-        if not changes_sign and _fits(law := _with_offset(own, 1.0, target), own):
+def fit_average(gaps: WidthSeries, target: float) -> GapLaw | None:
+    """Fits `a/(width + n₀)`, or else `a/width + b/width²`, to the gap in an ensemble average.
+
+    Args:
+      gaps: The average of the finite networks minus that of their limit.
+      target: The largest absolute gap that the user accepts, in the same units.
+
+    Returns:
+      The first law that the gaps do not reject, or None if they reject all.
+    """
+    significant = gaps.values[np.abs(gaps.values) > 2 * gaps.errors]
+    changes_sign = len(set(np.sign(significant))) == 2
+    for series in _dropping_narrow_widths(gaps):
+        if not changes_sign and _describes(law := _fit_with_offset(series, 1.0, target), series):
             return law
-        if _fits(law := _with_two_terms(own, target), own):
+        if _describes(law := _fit_two_terms(series, target), series):
             return law
     return None
 
 
-def of_extrapolation(trained: Gaps, target: float) -> GapLaw:
-    """From the trained values themselves, since their gaps all share the error of the limit."""
-    apart = np.diag(trained.errors)  # Each width's members are its own.
-    found = [Estimate(*pair) for pair in zip(trained.values, apart, strict=True)]
-    b = extrapolation.fit(list(trained.widths), found)[1]
-    margin = power_law.student(trained.members) * b.stderr
-    needed = ((abs(b.value) + side * margin) / target for side in (0, -1, 1))
-    return GapLaw(b.value, 0.0, 1.0, 0.0, trained.widths[0], *needed)
+def fit_extrapolated(trained: WidthSeries, target: float) -> GapLaw:
+    """Finds the gap's law `b/width` where the limit itself is extrapolated as `a + b/width`.
+
+    Args:
+      trained: The finite networks' own values. Their gaps cannot be fitted, since those all share
+        the error of the limit.
+      target: The largest absolute gap that the user accepts, in the same units.
+    """
+    b = expansion.fit(trained).coefficient
+    margin = least_squares.t_multiplier(trained.members) * b.stderr
+    needed, low, high = ((abs(b.value) + side * margin) / target for side in (0, -1, 1))
+    return GapLaw(b.value, 0.0, 1.0, 0.0, trained.widths[0], needed, low, high)
 
 
-def _ever_wider(gaps: Gaps) -> Iterator[Gaps]:
-    """A law holds only from some width on. So the narrowest may go, as long as three remain."""
-    return (gaps.without_narrowest(count) for count in range(len(gaps.widths) - 2))
+def _with_pooled_errors(gaps: WidthSeries) -> WidthSeries:
+    """Moves each distance's error towards the typical relative error of all widths.
+
+    An ensemble that happens to lack a distant member has both a low value and a low error, and
+    would otherwise weigh too much.
+    """
+    log_widths = np.log(gaps.widths)
+    smoothed = np.exp(np.polyval(np.polyfit(log_widths, np.log(gaps.values), 1), log_widths))
+    relative_variances = np.square(gaps.errors / gaps.values)
+    errors = smoothed * np.sqrt((relative_variances + relative_variances.mean()) / 2)
+    return dataclasses.replace(gaps, errors=errors)
 
 
-def _fits(law: GapLaw, gaps: Gaps) -> bool:
-    return not power_law.strays(law.at(gaps.widths), *gaps[1:])
+def _dropping_narrow_widths(gaps: WidthSeries) -> Iterator[WidthSeries]:
+    """Yields the series and then its ever shorter tails, since a law holds only in wide nets."""
+    for count in range(len(gaps) - least_squares.MIN_WIDTHS + 1):
+        yield gaps.without_narrowest(count)
 
 
-def _with_offset(gaps: Gaps, power: float, target: float) -> GapLaw:
-    """Every offset at once, from minus half the narrowest width to where the law is flat."""
-    narrowest, scaled = gaps.widths[0], gaps.values / gaps.errors
+def _describes(law: GapLaw, gaps: WidthSeries) -> bool:
+    return not least_squares.rejects(gaps, law.at(gaps.widths))
+
+
+def _fit_with_offset(gaps: WidthSeries, power: float, target: float) -> GapLaw:
+    """Fits `C/(width + n₀)^power`, scanning `n₀` from −½ the narrowest width until it is flat."""
+    narrowest = gaps.widths[0]
     offsets = np.geomspace(narrowest / 2, 1e3 * gaps.widths[-1], 2000) - narrowest
-    shapes = (gaps.widths + offsets[:, None]) ** -power / gaps.errors
-    weights = np.square(shapes).sum(1)
-    coefficients = shapes @ scaled / weights
-    misfits = np.square(scaled - coefficients[:, None] * shapes).sum(1)
-    best = np.argmin(misfits)
+    fits = least_squares.fit_amplitudes(gaps, (gaps.widths + offsets[:, None]) ** -power)
+    best = fits.best
 
-    room = misfits[best] + gaps.margin(misfits[best]) - misfits
-    spread = np.sqrt(np.where(room >= 0, room, np.nan) / weights)
+    # At each offset, the coefficient may move until χ² has used up what is left of its margin.
+    chi2_left = fits.chi2[best] + least_squares.chi2_margin(gaps, fits.chi2[best]) - fits.chi2
+    spread = np.sqrt(np.where(chi2_left >= 0, chi2_left, np.nan) / fits.precisions)
     needed, low, high = (
-        (np.maximum(np.abs(coefficients) + side * spread, 0) / target) ** (1 / power) - offsets
+        (np.maximum(np.abs(fits.amplitudes) + side * spread, 0) / target) ** (1 / power) - offsets
         for side in (0, -1, 1)
     )
-    interval = needed[best], np.nanmin(low), np.nanmax(high)
-    return GapLaw(coefficients[best], offsets[best], power, 0.0, narrowest, *interval)
+    widths = needed[best], np.nanmin(low), np.nanmax(high)
+    return GapLaw(fits.amplitudes[best], offsets[best], power, 0.0, narrowest, *widths)
 
 
-def _with_two_terms(gaps: Gaps, target: float) -> GapLaw:
-    shapes, scaled = (
-        gaps.widths[:, None] ** [-1, -2] / gaps.errors[:, None],
-        gaps.values / gaps.errors,
-    )
-    q, r = np.linalg.qr(shapes)
-    radius = math.sqrt(gaps.margin(np.square(scaled - q @ (q.T @ scaled)).sum()))
-    rim = radius * np.stack([np.append(0, np.cos(_ANGLES)), np.append(0, np.sin(_ANGLES))])
-    a, b = np.linalg.solve(r, (q.T @ scaled)[:, None] + rim)
-    # The last width at which it is ±target: the largest root of ±target w² − a w − b.
+def _fit_two_terms(gaps: WidthSeries, target: float) -> GapLaw:
+    """Fits `a/width + b/width²`."""
+    basis = gaps.widths[:, None] ** [-1, -2]
+    best = least_squares.linear_weights(basis, gaps.errors) @ gaps.values
+    chi2 = np.square((gaps.values - basis @ best) / gaps.errors).sum()
+
+    # The acceptable pairs (a, b) fill an ellipse. Take its centre, and then points on its edge.
+    radius = math.sqrt(least_squares.chi2_margin(gaps, chi2))
+    circle = radius * np.stack([np.append(0, np.cos(_ANGLES)), np.append(0, np.sin(_ANGLES))])
+    a, b = best[:, None] + np.linalg.solve(np.linalg.qr(basis / gaps.errors[:, None]).R, circle)
+    # The last width at which the gap is ±target is the largest root of ±target w² − a w − b.
     with np.errstate(invalid="ignore"):
         roots = [(s * a + np.sqrt(a**2 + 4 * s * target * b)) / (2 * target) for s in (1, -1)]
     needed = np.fmax(*roots)

@@ -1,18 +1,22 @@
-"""Whether a positive quantity grows with width, holds or falls."""
+"""Tells whether a positive quantity grows with width, holds or falls.
+
+The exponents that theory predicts are multiples of ½, so the thresholds lie halfway, at ±¼.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
-from ntk_vs_finite.estimators.estimate import MAX_GROUPS
+from ntk_vs_finite.width_fits import least_squares
 from ntk_vs_finite.width_fits.series import WidthSeries
 
 
 class Exponent(NamedTuple):
-    """Of width, with its 95% interval. All NaN where there is none."""
+    """The `b` of `width^b`, with its 95% interval.
+
+    If it could not be fitted, all three numbers are NaN and every test below is false.
+    """
 
     value: float = math.nan
     low: float = math.nan
@@ -20,14 +24,17 @@ class Exponent(NamedTuple):
 
     @property
     def falls(self) -> bool:
+        """Whether the whole interval lies below −¼."""
         return self.high < -0.25
 
     @property
     def grows(self) -> bool:
+        """Whether the whole interval lies above ¼."""
         return self.low > 0.25
 
     @property
     def likely_grows(self) -> bool:
+        """Whether the exponent is above ¼ and its interval above 0: a weaker test than `grows`."""
         return self.value > 0.25 and self.low > 0
 
     @property
@@ -38,6 +45,7 @@ class Exponent(NamedTuple):
 
     @property
     def spelled_out(self) -> str:
+        """The exponent as text, such as "−0.50 (95% interval: −0.55 to −0.45)"."""
         return str(self).replace("(", "(95% interval: ")
 
     def __str__(self) -> str:
@@ -45,29 +53,24 @@ class Exponent(NamedTuple):
 
 
 def fit(series: WidthSeries) -> Exponent:
-    """A straight line through the logs of `width` and `value`, from at least three widths.
+    """Fits a straight line to the log of the values against the log of the width.
 
-    Its error is that which the rows' `stderr` implies, or their scatter about it, if that is more.
+    The slope's error is propagated from the values' errors, or taken from their scatter about the
+    line if that is larger. The result is NaN with fewer than three widths, or a value of 0 or less.
     """
-    if len(series) < 3 or not (series.values > 0).all():
+    if len(series) < least_squares.MIN_WIDTHS or not (series.values > 0).all():
         return Exponent()
     x, y = np.log(series.widths), np.log(series.values)
     x, y = x - x.mean(), y - y.mean()
-    slope = x @ y / (x @ x)
-    # In logs the lower bar is the longer. It matters where one member outweighs the rest.
-    relative = np.minimum(series.errors / series.values, 1)
+    basis, unweighted = x[:, None], np.ones(len(series))
+    [weights] = least_squares.linear_weights(basis, unweighted)
+    [from_scatter] = least_squares.errors_from_scatter(basis, unweighted, y)
+    # On a log scale the lower error bar is the longer one, so it is the one that is used. That
+    # matters where a single member outweighs the rest.
     with np.errstate(divide="ignore", invalid="ignore"):
-        claimed = np.linalg.norm(x * np.log1p(-relative)) / (x @ x)
-    scatter = np.linalg.norm(y - slope * x) / math.sqrt((len(series) - 2) * (x @ x))
-    # The narrowest and the widest ensembles carry most of the error.
-    margin = special.stdtrit(2 * (min(series.members, MAX_GROUPS) - 1), 0.975) * max(
-        claimed, scatter
-    )
+        log_errors = np.log1p(-np.minimum(series.errors / series.values, 1))
+        propagated = np.linalg.norm(weights * log_errors)
+    # Two ensembles, the narrowest and the widest, carry most of the slope's error.
+    margin = least_squares.t_multiplier(series.members, ensembles=2) * max(propagated, from_scatter)
+    slope = weights @ y
     return Exponent(float(slope), float(slope - margin), float(slope + margin))
-
-
-def at_last_time(rows: pd.DataFrame) -> pd.DataFrame:
-    """Those of the last time after the start that three widths reached."""
-    times = rows.tau.fillna(rows.step.astype(float))
-    reached = rows.width[times > 0].groupby(times).nunique()
-    return rows[times == reached.index[reached >= 3].max()].sort_values("width", kind="stable")

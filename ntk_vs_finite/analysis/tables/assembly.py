@@ -2,15 +2,12 @@
 
 import collections
 import dataclasses
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.tables import notes as caveats
-from ntk_vs_finite.analysis.tables import rows
-from ntk_vs_finite.analysis.tables import training as movement
+from ntk_vs_finite.analysis.tables import notes, rows, training
 from ntk_vs_finite.analysis.tables.comparison import Comparison
 from ntk_vs_finite.analysis.verdicts import regimes
 from ntk_vs_finite.data import Dataset
@@ -25,7 +22,7 @@ from ntk_vs_finite.store.widths import WidthFolder
 
 
 class Analyzed(NamedTuple):
-    """What analysis has found.
+    """The tables of a run, ready to be saved.
 
     Attributes:
       results: `results.csv`.
@@ -38,8 +35,8 @@ class Analyzed(NamedTuple):
     smaller: dict[str, pd.DataFrame]
 
 
-class _Part(NamedTuple):
-    """The same at one weight variance, before its rows are put in a table."""
+class _VarianceTables(NamedTuple):
+    """One weight variance's share of `Analyzed`, with the results still as blocks of estimates."""
 
     blocks: list[rows.RowBlock]
     notes: list[str]
@@ -58,29 +55,29 @@ def build(
       remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
     """
     setup, cache = limits.problem.setup, DiskCache.in_folder(run, writable=True)
-    blocks, notes = [], list(caveats.of_run(limits, data))
+    blocks, warnings = [], list(notes.about_settings(limits, data))
     smaller = collections.defaultdict(list)
     for weight_variance in setup.weight_variances:
         solver = KernelSolver(limits.problem, data, weight_variance, cache)
         folders = [WidthFolder(run, weight_variance, width) for width in setup.finite.widths]
-        part = _analyze(limits, solver, folders, remeasure)
+        part = _analyze_variance(limits, solver, folders, remeasure)
         blocks += part.blocks
-        notes += part.notes
+        warnings += part.notes
         for name, table in part.smaller.items():
             smaller[name].append(table)
     results, left_out = rows.tabulate(
         blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
     if (outside := rows.out_of_range(results, len(data.test), len(data.classes))).any():
-        notes.append(rows.out_of_range_warning(results[outside]))
+        warnings.append(rows.out_of_range_warning(results[outside]))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
-    return Analyzed(results, list(dict.fromkeys([*notes, *left_out])), tables)
+    return Analyzed(results, list(dict.fromkeys([*warnings, *left_out])), tables)
 
 
-def _analyze(
+def _analyze_variance(
     limits: LimitChoice, solver: KernelSolver, folders: Sequence[WidthFolder], remeasure: Remeasure
-) -> _Part:
-    """Analyses one weight variance."""
+) -> _VarianceTables:
+    """Analyses the widths in `folders`, which share the weight variance of `solver`."""
     setup, data = limits.problem.setup, solver.data
     scorer = Scorer(data, setup.recipe, setup.seed)
     records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
@@ -90,9 +87,9 @@ def _analyze(
         for record, (start, _) in zip(records, starts, strict=True)
     }
     ensembles = [ensemble for ensemble in begun.values() if ensemble is not None]
-    training = [_training(record, begun[record.folder.width], scorer) for record in records]
-    first_steps = [_first_steps(ensemble, scorer) for ensemble in ensembles]
-    smaller = _joined(widths=training, first_steps=first_steps)
+    summaries = [training.summary_row(r, begun[r.folder.width], scorer) for r in records]
+    first_steps = [training.first_steps_rows(ensemble, scorer) for ensemble in ensembles]
+    smaller = _concatenated(widths=summaries, first_steps=first_steps)
 
     comparison = Comparison(scorer, solver.weight_variance, ensembles)
     taus, trained = limits.problem.settings.taus, comparison.trained_by_step()
@@ -106,63 +103,17 @@ def _analyze(
     inputs = dataclasses.replace(inputs, regime=next(iter(smaller["regimes"].regime), None))
     scored += [comparison.score(limit, inputs) for limit in limits.chosen if limit.fitted]
 
-    notes = [record.why_stopped() for record in records if record.header.stop]
-    notes += _unfinished(folders, records, ensembles)
-    notes += (note for start in starts for note in start.notes)
-    notes += (note for ensemble in ensembles for note in ensemble.notes())
+    warnings = [record.why_stopped() for record in records if record.header.stop]
+    warnings += notes.about_unfinished_widths(folders, records, ensembles)
+    warnings += (note for start in starts for note in start.notes)
+    warnings += (note for ensemble in ensembles for note in ensemble.notes())
     if setup.recorded and ensembles:
-        notes += config_agreement.check_initial_outputs(solver, ensembles[-1])
-    notes += (note for limit in scored for note in limit.notes)
-    smaller |= _joined(modes=[table for limit in scored for table in limit.modes])
-    return _Part(list(comparison.rows(scored)), notes, smaller)
+        warnings += config_agreement.check_initial_outputs(solver, ensembles[-1])
+    warnings += (note for limit in scored for note in limit.notes)
+    smaller |= _concatenated(modes=[table for limit in scored for table in limit.modes])
+    return _VarianceTables(list(comparison.rows(scored)), warnings, smaller)
 
 
-def _joined(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Each table that has any parts."""
-    return {name: pd.concat(own, ignore_index=True) for name, own in parts.items() if own}
-
-
-def _unfinished(
-    folders: Sequence[WidthFolder],
-    records: Sequence[WidthRecord],
-    ensembles: Sequence[TrainedEnsemble],
-) -> Iterator[str]:
-    """A note for each width that lacks measurements, unless it stopped before its first."""
-    accounted = [record.folder for record in records if record.header.stop]
-    accounted += [ensemble.record.folder for ensemble in ensembles]
-    for folder in folders:
-        if folder not in accounted:
-            yield f"{folder.title} is unfinished. The training command resumes it."
-    for ensemble in ensembles:
-        steps = ensemble.record.eval_steps
-        if missing := sum(ensemble.measurement(step) is None for step in steps):
-            yield (
-                f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "
-                f"{len(steps)} measurements. The training command resumes it."
-            )
-
-
-def _first_steps(ensemble: TrainedEnsemble, scorer: Scorer) -> pd.DataFrame:
-    """The width's rows of `first_steps.csv`."""
-    table = movement.first_steps(ensemble.start, scorer)
-    place = {"weight_variance": ensemble.record.folder.weight_variance, "width": ensemble.width}
-    return table.assign(**place)[[*place, *table.columns]]
-
-
-def _training(
-    record: WidthRecord, ensemble: TrainedEnsemble | None, scorer: Scorer
-) -> pd.DataFrame:
-    """The width's row of `widths.csv`."""
-    header = record.header
-    recipe = record.setup.recipe.at(header.learning_rate)
-    row = {
-        "weight_variance": record.folder.weight_variance,
-        "width": record.width,
-        "learning_rate": header.learning_rate,
-        "initial_loss": scorer.training_loss(ensemble.start["train"]) if ensemble else math.nan,
-        "stable_sharpness": recipe.optimizer.max_curvature(header.learning_rate),
-        "stopped_at": header.stop.step if header.stop else None,
-        "cause": header.stop.cause if header.stop else None,
-        "decay_share": recipe.decay_share(record.schedule),
-    }
-    return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})
+def _concatenated(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Joins the parts of each named table, and leaves out the tables that have none."""
+    return {name: pd.concat(dfs, ignore_index=True) for name, dfs in parts.items() if dfs}

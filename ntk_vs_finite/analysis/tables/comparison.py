@@ -7,20 +7,18 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ntk_vs_finite.analysis.tables import training as movement
-from ntk_vs_finite.analysis.tables.modes import Modes
+from ntk_vs_finite.analysis.tables.modes import ModeBands
 from ntk_vs_finite.analysis.tables.rows import RowBlock
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
-from ntk_vs_finite.scoring import quantities
-from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring import distances, quantities
 from ntk_vs_finite.scoring.quantities import Estimates
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
 
 
-class Checkpoint(NamedTuple):
-    """One width at one time."""
+class WidthAtStep(NamedTuple):
+    """Identifies one ensemble of real networks at one measured time."""
 
     width: int
     step: int
@@ -58,14 +56,19 @@ class ScoredLimit:
 
     limit: Limit
     rows: list[RowBlock] = dataclasses.field(default_factory=list)
-    pairings: dict[Checkpoint, Pairing] = dataclasses.field(default_factory=dict)
-    ntk_errors: dict[Checkpoint, Estimates] = dataclasses.field(default_factory=dict)
+    pairings: dict[WidthAtStep, Pairing] = dataclasses.field(default_factory=dict)
+    ntk_errors: dict[WidthAtStep, Estimates] = dataclasses.field(default_factory=dict)
     modes: list[pd.DataFrame] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
 class Comparison:
     """Puts the real networks and any limit through the same estimators.
+
+    Args:
+      scorer: Scores an ensemble on the run's data.
+      weight_variance: σw², which labels the rows.
+      ensembles: The real networks of each width, narrowest first.
 
     Attributes:
       trained: The real networks' quantities at each width and time.
@@ -78,7 +81,7 @@ class Comparison:
         self._objective = scorer.recipe.objective
         self._ensembles = {ensemble.width: ensemble for ensemble in ensembles}
         self.trained = {
-            Checkpoint(ensemble.width, step, tau): self._score_trained(now, ensemble.start)
+            WidthAtStep(ensemble.width, step, tau): self._score_trained(now, ensemble.start)
             for ensemble in ensembles
             for step, tau in ensemble.record.schedule.eval_steps.items()
             if step in ensemble.record.eval_steps
@@ -93,7 +96,7 @@ class Comparison:
         return by_step
 
     def score(self, limit: Limit, inputs: LimitInputs) -> ScoredLimit:
-        """Solves a limit and scores it, one solution at a time."""
+        """Solves a limit from `inputs`, scores it, and pairs it with the real networks."""
         scored = ScoredLimit(limit)
         for solution in limit.solve(inputs):
             scored.notes += solution.notes
@@ -107,9 +110,9 @@ class Comparison:
                 fit = snapshot.ensemble if isinstance(snapshot.ensemble, FittedOutputs) else None
                 estimates = fit.estimates if fit else snapshot.ensemble and next(solved)
                 if estimates is not None:
-                    place = (solution.width, snapshot.step, snapshot.tau)
+                    labels = (solution.width, snapshot.step, snapshot.tau)
                     scored.rows.append(
-                        RowBlock(limit.name, self._weight_variance, *place, estimates)
+                        RowBlock(limit.name, self._weight_variance, *labels, estimates)
                     )
                 for at in (at for at in self.trained if at.step == snapshot.step):
                     if fit and at.width in fit.distances:
@@ -119,82 +122,87 @@ class Comparison:
         return scored
 
     def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[RowBlock]:
-        """Yields the limits' rows, then `trained`, and `gap` and `corrected` where there are any.
+        """Yields the blocks of `results.csv`: first the limits', and then the real networks'.
 
-        The gaps are taken from the first limit that offers any.
+        Each `trained` block is followed by its `gap` from the first limit that offers one. If that
+        gap is from counterparts, `corrected` follows: the infinite ensemble's value plus the gap.
         """
         for scored in limits:
             yield from sorted(scored.rows, key=lambda rows: (rows.ensemble, rows.width or 0))
         reference = next((s for s in limits if s.pairings and s.limit.wording), None)
         for at, trained in self.trained.items():
             ntk_errors = collections.ChainMap(*(s.ntk_errors.get(at, {}) for s in limits))
-            yield self._rows("trained", at, trained | dict(ntk_errors))
+            yield self._block("trained", at, trained | dict(ntk_errors))
             if reference is None or (pairing := reference.pairings.get(at)) is None:
                 continue
             gap = {
                 k: v - pairing.reference[k] for k, v in trained.items() if k in pairing.reference
             }
-            yield self._rows("gap", at, pairing.distances | self._parts(at, pairing, limits) | gap)
+            yield self._block("gap", at, pairing.distances | self._split_distance(at, pairing, limits) | gap)
             if pairing.ensemble is not None:
-                yield self._rows("corrected", at, {k: pairing.ensemble[k] + gap[k] for k in gap})
+                yield self._block("corrected", at, {k: pairing.ensemble[k] + gap[k] for k in gap})
 
     def _score_trained(self, now: Measurement, start: Measurement) -> Estimates:
         return (
             self._scorer.score_members(now, start)
-            | scoring.ntk_distance("ntk_drift", now, start.get("ntk"))
-            | movement.so_far(self._objective, now, start)
+            | distances.ntk_distance("ntk_drift", now, start.get("ntk"))
+            | distances.movement(self._objective, now, start)
         )
 
     def _pair(
         self,
         scored: ScoredLimit,
         solution: LimitSolution,
-        at: Checkpoint,
+        at: WidthAtStep,
         counterparts: Measurement,
         ensemble: Estimates | None,
     ) -> None:
         """Scores one width's counterparts, and adds them to `scored`."""
         now, start = self._measurement(at), self._ensembles[at.width].start
         reference = self._scorer.score_members(counterparts, start, solution.constants)
-        own = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
-        scored.rows.append(self._rows(scored.limit.counterpart or scored.limit.name, at, own))
-        distances = scoring.distances(self._objective, now, counterparts)
-        scored.pairings[at] = Pairing(reference, distances, counterparts, ensemble)
-        scored.ntk_errors[at] = scoring.ntk_distance("ntk_error", now, solution.ntk)
+        twinned = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
+        scored.rows.append(self._block(scored.limit.counterpart or scored.limit.name, at, twinned))
+        output_distances = distances.between_outputs(self._objective, now, counterparts)
+        scored.pairings[at] = Pairing(reference, output_distances, counterparts, ensemble)
+        scored.ntk_errors[at] = distances.ntk_distance("ntk_error", now, solution.ntk)
 
-    def _parts(self, at: Checkpoint, pairing: Pairing, limits: Sequence[ScoredLimit]) -> Estimates:
-        """Splits the distance from the counterparts in two at any linearisation."""
+    def _split_distance(self, at: WidthAtStep, pairing: Pairing, limits: Sequence[ScoredLimit]) -> Estimates:
+        """Splits the members' distance from their twins at their linearisations, if any.
+
+        `output_rms_drift` is from the member to its linearisation, and `output_rms_init` is from
+        there to the twin.
+        """
         between = (s.pairings.get(at) for s in limits if s.limit.role == Role.SAME_WIDTH)
         linear = next(between, None)
         if linear is None or linear.counterparts is None or pairing.counterparts is None:
             return {}
-        objective, halfway = self._objective, linear.counterparts
-        parts = scoring.rms("output_rms_drift", objective, self._measurement(at), halfway)
+        objective, linearized = self._objective, linear.counterparts
+        parts = distances.output_rms("output_rms_drift", objective, self._measurement(at), linearized)
         if linear is not pairing:
-            parts |= scoring.rms("output_rms_init", objective, halfway, pairing.counterparts)
+            parts |= distances.output_rms("output_rms_init", objective, linearized, pairing.counterparts)
         return parts
 
     def _modes(self, limit: Limit, solution: LimitSolution) -> Iterator[pd.DataFrame]:
-        """How far the limit, and the widest networks beside it, have learned each band of modes."""
+        """Yields the rows of `modes.csv`, for the limit and for the widest real networks."""
         if solution.modes is None:
             return
-        modes = Modes.from_spectrum(*solution.modes, self._scorer)
+        modes = ModeBands.from_spectrum(*solution.modes, self._scorer)
         for snapshot in solution.snapshots:
             assert snapshot.ensemble is not None
             assert not isinstance(snapshot.ensemble, FittedOutputs)
-            learned = {limit.name: modes.of_limit(snapshot.ensemble)}
+            learned = {limit.name: modes.learned_by_limit(snapshot.ensemble)}
             width, step = max(snapshot.counterparts, default=None), snapshot.step
             at = next((at for at in self.trained if at[:2] == (width, step)), None)
             if at is not None:
                 learned["trained"] = modes.learned(self._measurement(at)["train"])
             for name, bands in learned.items():
-                place = RowBlock(name, self._weight_variance, width, step, snapshot.tau, {}).place
-                yield bands.assign(**place)[[*place, *bands.columns]]
+                labels = RowBlock(name, self._weight_variance, width, step, snapshot.tau, {}).labels
+                yield bands.assign(**labels)[[*labels, *bands.columns]]
 
-    def _measurement(self, at: Checkpoint) -> Measurement:
+    def _measurement(self, at: WidthAtStep) -> Measurement:
         now = self._ensembles[at.width].measurement(at.step)
         assert now is not None
         return now
 
-    def _rows(self, ensemble: str, at: Checkpoint, estimates: Estimates) -> RowBlock:
+    def _block(self, ensemble: str, at: WidthAtStep, estimates: Estimates) -> RowBlock:
         return RowBlock(ensemble, self._weight_variance, *at, estimates)

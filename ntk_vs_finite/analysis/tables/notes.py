@@ -1,13 +1,15 @@
-"""What a reader should know of a table, from the settings alone."""
+"""The notes that go with a run's tables: what a reader must know to read them rightly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.limits import GradientFlow, LimitChoice
-from ntk_vs_finite.scoring import scorer as scoring
+from ntk_vs_finite.scoring.scorer import I_ZX_POINTS
+from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
+from ntk_vs_finite.store.widths import WidthFolder
 
 
-def of_run(limits: LimitChoice, data: Dataset) -> Iterator[str]:
+def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
     """Yields the notes that follow from what the run trains and what it is compared with."""
     setup = limits.problem.setup
     recipe, points = setup.recipe, len(data.train)
@@ -35,5 +37,33 @@ def of_run(limits: LimitChoice, data: Dataset) -> Iterator[str]:
             f"Under batches the path length follows {on_path:,} of the {points:,} training points, "
             "the same ones on both sides, and is scaled up to them all."
         )
-    if not recipe.objective.quadratic and len(data.test) > scoring.I_ZX_POINTS:
-        yield f"I(Z;X|D) is taken on {scoring.I_ZX_POINTS:,} of the {len(data.test):,} test points."
+    if not recipe.objective.quadratic and len(data.test) > I_ZX_POINTS:
+        yield f"I(Z;X|D) is taken on {I_ZX_POINTS:,} of the {len(data.test):,} test points."
+
+
+def about_unfinished_widths(
+    folders: Sequence[WidthFolder],
+    records: Sequence[WidthRecord],
+    ensembles: Sequence[TrainedEnsemble],
+) -> Iterator[str]:
+    """Yields a note for each width that lacks measurements which further training would give.
+
+    Args:
+      folders: The folder of every width in the config.
+      records: The widths whose training has begun. One that stopped early has a note of its own.
+      ensembles: The widths that have at least their initial measurement.
+    """
+    accounted = [record.folder for record in records if record.header.stop]
+    accounted += [ensemble.record.folder for ensemble in ensembles]
+    for folder in folders:
+        if folder not in accounted:
+            yield f"{folder.title} is unfinished. The training command resumes it."
+    for ensemble in ensembles:
+        steps = ensemble.record.eval_steps
+        if missing := sum(ensemble.measurement(step) is None for step in steps):
+            yield (
+                f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "
+                f"{len(steps)} measurements. The training command resumes it."
+            )
+
+

@@ -1,4 +1,4 @@
-"""Estimates into the tidy table. One that is not finite is left out, and named."""
+"""Lays estimates out as the rows of `results.csv`, and finds the values that cannot be right."""
 
 import collections
 import math
@@ -10,11 +10,18 @@ import pandas as pd
 
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates
 
-COLUMNS = "ensemble weight_variance width step tau split layer quantity value stderr".split()  # noqa: SIM905
+_BLOCK_COLUMNS = ["ensemble", "weight_variance", "width", "step", "tau"]
+COLUMNS = [*_BLOCK_COLUMNS, "split", "layer", "quantity", "value", "stderr"]
+
+_ROUNDING = 1e-6  # A value may leave its range by this share of its quantity's largest value.
 
 
 class RowBlock(NamedTuple):
-    """The estimates of one ensemble at one time."""
+    """The estimates of one ensemble at one time. Each of them becomes a row.
+
+    `width` is None for a limit that is the same at all widths, and `step` for one that takes no
+    steps. `tau` is NaN in a run that has no τ.
+    """
 
     ensemble: str
     weight_variance: float
@@ -23,36 +30,41 @@ class RowBlock(NamedTuple):
     tau: float
     estimates: Estimates
 
-    def without(self, quantity: str) -> "RowBlock":
-        kept = {key: found for key, found in self.estimates.items() if key.quantity != quantity}
-        return self._replace(estimates=kept)
-
     @property
-    def place(self) -> dict[str, object]:
-        return dict(zip(COLUMNS[:5], self, strict=False))
+    def labels(self) -> dict[str, object]:
+        """The columns that all rows of the block share, by name."""
+        return dict(zip(_BLOCK_COLUMNS, self, strict=False))
 
 
 def tabulate(
     blocks: Iterable[RowBlock], explained: Container[str] = ()
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and a warning for each quantity with figures left out that are not `explained`."""
+    """Makes the table, leaving out every estimate whose value or error is not finite.
+
+    Args:
+      blocks: The estimates, in the order of their rows.
+      explained: Quantities whose missing rows need no warning, since another note covers them.
+
+    Returns:
+      The table, with `COLUMNS`, and a warning for each quantity that lost rows.
+    """
     table, left_out = [], collections.defaultdict(list)
-    for rows in blocks:
-        for (quantity, split, layer), figure in rows.estimates.items():
-            if np.isfinite(figure.value + figure.members + figure.draws).all():
+    for block in blocks:
+        for (quantity, split, layer), estimate in block.estimates.items():
+            if np.isfinite(estimate.value + estimate.members + estimate.draws).all():
                 table.append(
-                    (*rows[:5], split, layer or None, quantity, figure.value, figure.stderr)
+                    (*block[:5], split, layer or None, quantity, estimate.value, estimate.stderr)
                 )
             elif quantity not in explained:
-                left_out[quantity].append(rows)
-    warnings = [_warning(quantity, where) for quantity, where in left_out.items()]
+                left_out[quantity].append(block)
+    warnings = [_left_out_warning(quantity, where) for quantity, where in left_out.items()]
     return pd.DataFrame(table, columns=COLUMNS), warnings
 
 
-def _warning(quantity: str, where: list[RowBlock]) -> str:
-    ensembles = ", ".join(dict.fromkeys(rows.ensemble for rows in where))
-    timed = not math.isnan(where[0].tau)
-    times = sorted({rows.tau if timed else rows.step or 0 for rows in where})
+def _left_out_warning(quantity: str, blocks: list[RowBlock]) -> str:
+    ensembles = ", ".join(dict.fromkeys(block.ensemble for block in blocks))
+    timed = not math.isnan(blocks[0].tau)
+    times = sorted({block.tau if timed else block.step or 0 for block in blocks})
     span = f"{times[0]:g} to {times[-1]:g}" if len(times) > 1 else f"{times[0]:g}"
     cause = {
         "i_theta_d_lower": "the NNGP kernel is singular",
@@ -69,16 +81,23 @@ def _warning(quantity: str, where: list[RowBlock]) -> str:
     )
 
 
-_ROUNDING = 1e-6
 
 
 def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series:
-    """For each row, whether it is a `corrected` value that its quantity cannot take."""
-    highest = {name: quantity.most for name, quantity in QUANTITIES.items()}
+    """Returns, for each row, whether it is a `corrected` value that its quantity cannot take.
+
+    A `corrected` value is the limit plus a noisy gap, so it can be, say, an accuracy above 1.
+
+    Args:
+      table: `results.csv`.
+      test_size: The number of test points, whose log bounds `i_zx_lower`.
+      classes: The number of classes, whose log bounds the information about them, or 0.
+    """
+    highest = {name: quantity.maximum for name, quantity in QUANTITIES.items()}
     highest["i_zx_lower"] = math.log(test_size)
     if classes:
         highest |= dict.fromkeys(("i_y_yhat", "i_zy_lower", "i_zy_fitted"), math.log(classes))
-    lowest = {name: quantity.least for name, quantity in QUANTITIES.items()}
+    lowest = {name: quantity.minimum for name, quantity in QUANTITIES.items()}
     slack = _ROUNDING * table.value.abs().groupby(table.quantity).transform("max")
     below = table.value < table.quantity.map(lowest) - slack
     above = table.value > table.quantity.map(highest) + slack
@@ -86,11 +105,11 @@ def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series
 
 
 def out_of_range_warning(rows: pd.DataFrame) -> str:
-    """About the rows that are `outside`."""
+    """Returns the note for the user about the rows that `out_of_range` has picked out."""
     by_quantity = (
         f"{name} ({worst.value:.4g} at width {worst.width:g})"
-        for name, own in rows.groupby("quantity", sort=False)
-        for worst in [own.loc[own.value.abs().idxmax()]]
+        for name, group in rows.groupby("quantity", sort=False)
+        for worst in [group.loc[group.value.abs().idxmax()]]
     )
     return (
         f"{len(rows)} of the corrected values lie outside their quantity's range, and the figures "

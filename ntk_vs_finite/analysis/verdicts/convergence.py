@@ -1,4 +1,4 @@
-"""The verdicts: how fast each gap falls with width, and how wide is wide enough."""
+"""Makes `convergence.csv`: how fast each gap falls with width, and how wide is wide enough."""
 
 import dataclasses
 import functools
@@ -9,24 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis import places
-from ntk_vs_finite.analysis.places import Places, Row
 from ntk_vs_finite.analysis.verdicts import regimes, tolerance
-from ntk_vs_finite.analysis.verdicts.tolerance import Magnitude
+from ntk_vs_finite.analysis.verdicts.tolerance import ResultRow, ResultsIndex, ToleranceScale
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
-from ntk_vs_finite.width_fits import gap_laws, power_law
-from ntk_vs_finite.width_fits.gap_laws import GapLaw, Gaps
-from ntk_vs_finite.width_fits.power_law import Fit, Theory
+from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law
+from ntk_vs_finite.width_fits.gap_laws import GapLaw
+from ntk_vs_finite.width_fits.power_law import PowerLaw, PredictedExponent
+from ntk_vs_finite.width_fits.series import WidthSeries
 
-PLACE = ["weight_variance", "tau", "split", "layer", "quantity"]
-_FREE = ["exponent", "exponent_low", "exponent_high"]
-_WIDTHS = ["width_needed", "width_low", "width_high"]
-COLUMNS = [*PLACE, *_FREE, "width_needed", "step", "width_low", "width_high"]
-_MORE = ["time", "theory", "or_faster", "amplitude", *GapLaw._fields[:5]]
-_MORE += ["scale", "extrapolated", "narrowest_will_do", "doubted", "step_error", "verdict"]
+# The columns of the file. `verdicts` returns the further columns too, for the report.
+COLUMNS = ["weight_variance", "tau", "split", "layer", "quantity"]
+COLUMNS += ["exponent", "exponent_low", "exponent_high"]
+COLUMNS += ["width_needed", "step", "width_low", "width_high"]
+_FURTHER_COLUMNS = ["time", "theory", "or_faster", "amplitude"]
+_FURTHER_COLUMNS += ["coefficient", "offset", "power", "second", "fitted_from", "scale"]
+_FURTHER_COLUMNS += ["extrapolated", "narrowest_will_do", "doubted", "step_error", "verdict"]
 
-_WIDEST_SPAN = 100  # An interval whose ends are further apart than this factor names no width.
+_MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
+_ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
 
 
 class GapSources(NamedTuple):
@@ -48,38 +49,56 @@ class GapSources(NamedTuple):
 
 
 def verdicts(
-    table: pd.DataFrame,
+    results: pd.DataFrame,
     members: int,
     tolerance: float,
     target_rms: float,
-    found_regimes: pd.DataFrame | None = None,
+    regime_table: pd.DataFrame | None = None,
     sources: GapSources = GapSources(),  # noqa: B008
 ) -> pd.DataFrame:
-    """`COLUMNS`, then the `Theory`, the free fit's `amplitude`, the `GapLaw`, and the `verdict`.
+    """Fits every gap against width, and finds the width at which it is within the tolerance.
 
-    `scale` is what the tolerance is a share of. `step_error` is `matched` minus `infinite` where
-    that exceeds the widest gap, in a run that approaches the flow. No width is given below the
-    narrowest that was trained.
+    No width is given below the narrowest that was trained.
+
+    Args:
+      results: `results.csv`.
+      members: The size of each ensemble.
+      tolerance: The largest acceptable gap, as a share of the quantity's scale.
+      target_rms: The root mean square of the training targets, which is the scale of a distance.
+      regime_table: `regimes.csv`. No width is named in a regime that has no limit.
+      sources: The limits that the gaps were taken from.
+
+    Returns:
+      A row for each weight variance, quantity and time. It has `COLUMNS`, the fields of the fitted
+      `PowerLaw` and `GapLaw`, and these:
+
+      - `time`: τ, or the step in a run that has no τ.
+      - `theory`, `or_faster`: The `PredictedExponent`.
+      - `scale`: What the tolerance is a share of.
+      - `extrapolated`: Whether the width needed exceeds the widest that was trained.
+      - `narrowest_will_do`: Whether the narrowest trained width is already enough.
+      - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory.
+      - `step_error`: The limit under the networks' own steps minus that under gradient flow, where
+        this exceeds the widest network's gap, and otherwise NaN.
+      - `verdict`: The conclusion, in sentences for the user.
     """
     rows: list[dict[str, Any]] = []
-    for variance, own in table.groupby("weight_variance", dropna=False):
-        named = (
-            ()
-            if found_regimes is None
-            else found_regimes[found_regimes.weight_variance.isin([variance])].itertuples()
-        )
-        judge = _Judge(
-            places.of(own), members, tolerance, target_rms, next(iter(named), None), sources
-        )
+    for variance, group in results.groupby("weight_variance", dropna=False):
+        regime = None
+        if regime_table is not None:
+            matching = regime_table[regime_table.weight_variance.isin([variance])]
+            regime = next(iter(matching.itertuples()), None)
+        judge = _GapJudge(ResultsIndex(group), members, tolerance, target_rms, regime, sources)
         rows += ({"weight_variance": variance} | row for row in judge.rows())
-    return pd.DataFrame(rows, columns=COLUMNS + _MORE).astype({"layer": "Int64", "step": "Int64"})
+    table = pd.DataFrame(rows, columns=COLUMNS + _FURTHER_COLUMNS)
+    return table.astype({"layer": "Int64", "step": "Int64"})
 
 
 @dataclasses.dataclass(frozen=True)
-class _Judge:
-    """At one weight variance. `regime` is a row of `regimes.csv`, if there is one."""
+class _GapJudge:
+    """Gives the verdicts at one weight variance. `regime` is its row of `regimes.csv`, or None."""
 
-    places: Places
+    index: ResultsIndex
     members: int
     tolerance: float
     target_rms: float
@@ -87,128 +106,134 @@ class _Judge:
     sources: GapSources
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        for key, by_time in self.places.get("gap", {}).items():
-            for time, rows in sorted(by_time.items()):
-                place: dict[str, Any] = {"tau": rows[-1].tau, "step": rows[-1].step, "time": time}
-                place |= key._asdict() | {"layer": key.layer or None}
-                yield place | self._row(key, time, self._gaps(rows))
+        """Yields a row of the table for each quantity and time that has a gap."""
+        for key in self.index.quantities("gap"):
+            for time, rows in sorted(self.index.rows("gap", key).items()):
+                labels: dict[str, Any] = {"tau": rows[-1].tau, "step": rows[-1].step, "time": time}
+                labels |= key._asdict() | {"layer": key.layer or None}
+                yield labels | self._judge(key, time, self._series(rows))
 
-    @functools.cached_property
-    def _has_a_limit(self) -> bool:
-        """It reads the regime's own evidence, so that the two never contradict each other."""
-        if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
-            return True
-        falling = self.sources.solved and self.regime.distance_exponent_high < 0
-        return self.regime.regime == regimes.UNCLEAR and falling
-
-    def _gaps(self, rows: list[Row]) -> Gaps:
-        widths, values, errors = np.array(rows).T[:3]
-        return Gaps(widths, values, errors, self.members)
-
-    def _theory(self, quantity: str) -> Theory:
-        """−½ for a member's distance from its limit, and −1 for an average over the ensemble.
-
-        The distance from its own linearisation is only bounded by −½ (Lee et al. 2019).
-        """
-        if quantity not in DISTANCES:
-            return Theory(-1.0)
-        return Theory(-0.5, or_faster=quantity == "output_rms_drift" or self.sources.same_width)
-
-    def _fit(self, key: Key, time: float, gaps: Gaps, scale: Magnitude) -> tuple[Fit, GapLaw, str]:
-        """The free power law, the theory's law if it names a width, and the verdict."""
-        target = self.tolerance * scale.value
-        if scale.negligible:
-            whose = "The infinite value" if self.sources.solved else "The value"
-            return Fit(""), GapLaw(), f"{whose} is near zero, so a share of it means nothing."
-        if np.abs(gaps.values).max() < 1e-5 * scale.value:
-            return Fit(""), GapLaw(), "No gap beyond rounding at any width."
-        extrapolated = time in self.places.get(self.sources.fitted or "", {}).get(key, ())
-        if extrapolated and key.quantity in extrapolation.AVERAGES:
-            trained = self._gaps(self.places["trained"][key][time])
-            law, verdict = _named(gap_laws.of_extrapolation(trained, target), trained)
-            if self.sources.same_width:
-                law = law._replace(coefficient=math.nan)  # It is no law of these gaps.
-                verdict += " This width is for the feature-learning limit, not the linearisation."
-            return (
-                Fit(""),
-                law,
-                verdict,
-            )  # A free exponent would only find the one that was assumed.
-        free = power_law.fit(*gaps)
-        return free, *_from_the_law(gaps, free, self._theory(key.quantity), target)
-
-    def _row(self, key: Key, time: float, gaps: Gaps) -> dict[str, Any]:
-        scale, theory = (
-            tolerance.scale(self.places, self.sources.scales, key, time, self.target_rms),
-            self._theory(key.quantity),
-        )
-        free, law, verdict = self._fit(key, time, gaps, scale)
-        widest, at_most = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
-        if not self._has_a_limit:
-            law, verdict = (
-                GapLaw(),
-                f"The regime is {self.regime.regime}, so no width can be named.",
-            )
-        elif math.isnan(law.width_needed) and at_most < self.tolerance * scale.value:
+    def _judge(self, key: Key, time: float, gaps: WidthSeries) -> dict[str, Any]:
+        """Returns the fits and the verdict for one quantity at one time, by column."""
+        scale = tolerance.scale(self.index, self.sources.scales, key, time, self.target_rms)
+        theory = self._predicted_exponent(key.quantity)
+        free_fit, law, verdict = self._fit(key, time, gaps, scale)
+        widest, widest_gap_bound = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
+        if not self._approaches_a_limit:
+            law = GapLaw()
+            verdict = f"The regime is {self.regime.regime}, so no width can be named."
+        elif math.isnan(law.width_needed) and widest_gap_bound < self.tolerance * scale.value:
             verdict += f" Width {widest:.0f} is within the tolerance."
-        outside = law.width_needed > widest
-        doubted = outside and law.offset > widest / 2 and not (free.verdict or theory.allows(free))
+        extrapolated = law.width_needed > widest
+        contradicts_theory = not (free_fit.verdict or theory.allows(free_fit))
+        doubted = extrapolated and law.offset > widest / 2 and contradicts_theory
         if doubted:
             verdict += " The exponent is not the theory's, and may still change with width."
         if not math.isnan(step_error := self._step_error(key, time, gaps, scale.value)):
             verdict += " Step-size error exceeds the gap: raise finite.headroom."
         return {
-            **free._asdict(),
+            **free_fit._asdict(),
             **law._asdict(),
             "theory": theory.exponent,
             "or_faster": theory.or_faster,
             "scale": scale.value,
-            "extrapolated": outside,
+            "extrapolated": extrapolated,
             "narrowest_will_do": law.width_needed <= gaps.widths[0],
             "doubted": doubted,
             "step_error": step_error,
             "verdict": verdict,
         }
 
-    def _step_error(self, key: Key, time: float, gaps: Gaps, scale: float) -> float:
-        """NaN unless it exceeds the widest gap."""
+    def _fit(
+        self, key: Key, time: float, gaps: WidthSeries, scale: ToleranceScale
+    ) -> tuple[PowerLaw, GapLaw, str]:
+        """Returns the power law with a free exponent, the theory's law, and the verdict."""
+        target = self.tolerance * scale.value
+        if scale.negligible:
+            subject = "The infinite value" if self.sources.solved else "The value"
+            return PowerLaw(), GapLaw(), f"{subject} is near zero, so a share of it means nothing."
+        if np.abs(gaps.values).max() < _ROUNDING * scale.value:
+            return PowerLaw(), GapLaw(), "No gap beyond rounding at any width."
+        fitted = self.sources.fitted
+        if (
+            fitted
+            and time in self.index.rows(fitted, key)
+            and key.quantity in extrapolation.AVERAGES
+        ):
+            trained = self._series(self.index.rows("trained", key)[time])
+            law, verdict = _name_width(gap_laws.fit_extrapolated(trained, target), trained)
+            if self.sources.same_width:  # The law is then not that of the gaps, so is not drawn.
+                law = law._replace(coefficient=math.nan)
+                verdict += " This width is for the feature-learning limit, not the linearisation."
+            # A free exponent would only recover the −1 that the extrapolation has assumed.
+            return PowerLaw(), law, verdict
+        free_fit, theory = power_law.fit(gaps), self._predicted_exponent(key.quantity)
+        return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target)
+
+    @functools.cached_property
+    def _approaches_a_limit(self) -> bool:
+        """Decided from the regime's own evidence, so that the two tables never disagree."""
+        if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
+            return True
+        falling = self.sources.solved and self.regime.distance_exponent_high < 0
+        return self.regime.regime == regimes.UNCLEAR and falling
+
+    def _series(self, rows: list[ResultRow]) -> WidthSeries:
+        widths, values, errors = np.array(rows).T[:3]
+        return WidthSeries(widths, values, errors, self.members)
+
+    def _predicted_exponent(self, quantity: str) -> PredictedExponent:
+        """Returns −½ for a member's distance from its limit, and −1 for an ensemble average.
+
+        The distance from its own linearisation is only bounded by −½ (Lee et al. 2019).
+        """
+        if quantity not in DISTANCES:
+            return PredictedExponent(-1.0)
+        from_linearization = quantity == "output_rms_drift" or self.sources.same_width
+        return PredictedExponent(-0.5, or_faster=from_linearization)
+
+    def _step_error(self, key: Key, time: float, gaps: WidthSeries, scale: float) -> float:
+        """Returns how much finite steps change the limit, or NaN if the widest gap is larger."""
         if self.sources.flow is None:
             return math.nan
-        matched, infinite = (
-            tolerance.limit(self.places, key, names).get(time, math.nan)
+        stepped, flow = (
+            self.index.limit_values(names, key).get(time, math.nan)
             for names in (self.sources.scales[:1], (self.sources.flow,))
         )
-        least = max(abs(gaps.values[-1]), gaps.errors[-1], 1e-5 * scale)
-        return matched - infinite if abs(matched - infinite) > least else math.nan
+        threshold = max(abs(gaps.values[-1]), gaps.errors[-1], _ROUNDING * scale)
+        return stepped - flow if abs(stepped - flow) > threshold else math.nan
 
 
-def _from_the_law(gaps: Gaps, free: Fit, theory: Theory, target: float) -> tuple[GapLaw, str]:
-    """The law is empty where it names no width."""
-    if len(gaps.widths) < 3:
+def _fit_predicted_law(
+    gaps: WidthSeries, free_fit: PowerLaw, theory: PredictedExponent, target: float
+) -> tuple[GapLaw, str]:
+    """Returns the theory's law and the verdict. The law is empty if no width can be named."""
+    if len(gaps) < least_squares.MIN_WIDTHS:
         return GapLaw(), power_law.TOO_FEW
     if not (gaps.errors > 0).all():
         return GapLaw(), "The members do not differ, so the gap has no error to fit it by."
-    most = np.abs(gaps.values) + power_law.student(gaps.members) * gaps.errors
-    if (most <= target).all():
-        return _named(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
+    upper_bounds = np.abs(gaps.values) + least_squares.t_multiplier(gaps.members) * gaps.errors
+    if (upper_bounds <= target).all():
+        return _name_width(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
     if theory.exponent == -1:
-        law = gap_laws.of_average(gaps, target)
+        law = gap_laws.fit_average(gaps, target)
     else:
-        law = gap_laws.of_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
-    if free.verdict == power_law.NOT_FALLING and not (law and law.second):
-        return GapLaw(), free.verdict
+        law = gap_laws.fit_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
+    if free_fit.verdict == power_law.NOT_FALLING and not (law and law.second):
+        return GapLaw(), free_fit.verdict
     if law is None:
-        return GapLaw(), free.verdict or "The exponent is not the theory's: raise finite.widths."
-    if not (np.abs(gaps.values) > power_law.student(gaps.members) * gaps.errors).any():
+        otherwise = "The exponent is not the theory's: raise finite.widths."
+        return GapLaw(), free_fit.verdict or otherwise
+    if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
-    return _named(law, gaps)
+    return _name_width(law, gaps)
 
 
-def _named(law: GapLaw, gaps: Gaps) -> tuple[GapLaw, str]:
-    """In whole widths, none of them below the narrowest that was trained."""
-    narrowest = gaps.widths[0]
-    needed, low, high = (math.ceil(max(getattr(law, name), narrowest)) for name in _WIDTHS)
-    if high > _WIDEST_SPAN * low:
+def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
+    """Rounds the law's widths up, to at least the narrowest trained one, and words the verdict."""
+    narrowest, widths = gaps.widths[0], (law.width_needed, law.width_low, law.width_high)
+    needed, low, high = (math.ceil(max(width, narrowest)) for width in widths)
+    if high > _MAX_INTERVAL_RATIO * low:
         return GapLaw(), power_law.UNCERTAIN
     law = law._replace(width_needed=needed, width_low=low, width_high=high)
     if needed <= narrowest:

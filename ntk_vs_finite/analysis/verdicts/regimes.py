@@ -1,7 +1,7 @@
-"""What networks become as they widen: a kernel machine, a learner of features, or neither.
+"""Classifies what networks become as they widen: kernel machines, feature learners, or neither.
 
-Exponents of width decide it: that of the outputs' move in the first update, and that of each hidden
-layer's drift at the end.
+The regime follows from how two things scale with width: the outputs' move in the first update, and
+each hidden layer's drift by the end of training.
 """
 
 import dataclasses
@@ -15,7 +15,12 @@ from ntk_vs_finite.width_fits import trends
 from ntk_vs_finite.width_fits.series import WidthSeries
 from ntk_vs_finite.width_fits.trends import Exponent
 
-KERNEL, FEATURES, DIVERGING, FROZEN, UNCLEAR = "kernel features diverging frozen unclear".split()  # noqa: SIM905
+KERNEL = "kernel"  # Wider networks move their hidden layers less, and follow a fixed kernel.
+FEATURES = "features"  # Their hidden layers keep moving at any width.
+DIVERGING = "diverging"  # One update moves their outputs ever further.
+FROZEN = "frozen"  # One update moves their outputs ever less.
+UNCLEAR = "unclear"  # The measurements allow more than one of these.
+
 COLUMNS = [
     "weight_variance",
     "regime",
@@ -31,7 +36,8 @@ COLUMNS = [
     "distance_exponent_high",
 ]
 
-_ROUNDING = 1e-6  # Of float32 outputs, as a share of their distance from the targets.
+# The rounding error of float32 outputs, as a share of their distance from the targets.
+_ROUNDING = 1e-6
 _DISTANCE = "Their distance from the same training under a fixed kernel"
 _SLOW_DOWN = (
     "The rate must fall with width: use model.parameterization=mup, which does so layer by layer, "
@@ -44,29 +50,37 @@ _SPEED_UP = (
 
 
 class Regime(NamedTuple):
-    """`reason` gives the evidence and, where something is wrong, the cure."""
+    """A regime's name, and sentences that give the evidence and, if something is wrong, the cure."""
 
     name: str
     reason: str
 
 
 @dataclasses.dataclass(frozen=True)
-class Evidence:
-    """At one weight variance: the rows of `results.csv`, `first_steps.csv` and `widths.csv`.
+class _RegimeEvidence:
+    """The measurements that decide the regime at one weight variance.
 
-    A folder may lack the last two, and then they are empty.
+    Attributes:
+      results: The rows of `results.csv`.
+      first_steps: The rows of `first_steps.csv`, which may be empty.
+      training: The rows of `widths.csv`, which may be empty.
+      members: The size of each ensemble.
     """
 
-    table: pd.DataFrame
-    first: pd.DataFrame
+    results: pd.DataFrame
+    first_steps: pd.DataFrame
     training: pd.DataFrame
     members: int
 
     @functools.cached_property
     def output(self) -> Exponent:
-        """Networks that are compared at one τ have each had that time, whatever their rates."""
+        """The exponent of width in the outputs' move in the first update.
+
+        Widths that are compared at one τ have had the same training time whatever their rates. So
+        if the move per unit of time falls with width, that exponent is the one that counts.
+        """
         moves = self._first_moves.dropna(subset="value")
-        if len(moves) and self.table.tau.notna().any():
+        if len(moves) and self.results.tau.notna().any():
             rates = moves.width.map(self.training.set_index("width").learning_rate)
             speeds = moves.assign(value=moves.value / rates, stderr=moves.stderr / rates)
             if (speed := self._exponent(speeds)).falls:
@@ -75,14 +89,16 @@ class Evidence:
 
     @functools.cached_property
     def features(self) -> Exponent:
-        return self._exponent(self._last_drifts)
+        """The exponent of width in the last hidden layer's drift at the end of training."""
+        return self._exponent(self._last_layer_drifts)
 
     @functools.cached_property
     def distance(self) -> Exponent:
-        """That of the test outputs' distance from the same training under a fixed kernel."""
-        return self._exponent(self._last_distances)
+        """The exponent of width in the test outputs' distance from training with a fixed kernel."""
+        return self._exponent(self._final_distances)
 
-    def regime(self) -> Regime:
+    def classify(self) -> Regime:
+        """Returns the regime. Divergence and freezing are ruled out before the drift is read."""
         output, features = self.output, self.features
         moves = f"The first update moves their outputs as width to the power {output.spelled_out}"
         if output.grows:
@@ -100,25 +116,25 @@ class Evidence:
                 "Training leaves their outputs where they were, to within rounding. It starts in "
                 f"{self._first_to_shrink()}. Let gradients through it, or raise the learning rate.",
             )
-        if len(self._first_moves) < 3 or len(self._last_drifts) < 3:
-            return self._from_distances()
+        if len(self._first_moves) < 3 or len(self._last_layer_drifts) < 3:
+            return self._classify_by_distance()
         layers = {layer: self._exponent(rows) for layer, rows in self._drifts.groupby("layer")}
-        if output.holds and not self._last_drifts.value.any():
+        if output.holds and not self._last_layer_drifts.value.any():
             return Regime(KERNEL, f"{moves}, and their last hidden layer never moves.")
-        both = f"{moves}, and their last hidden layer drifts as width to the power {features}."
+        evidence = f"{moves}, and their last hidden layer drifts as width to the power {features}."
         if self._drift_quantity == "learned_drift":
-            both += " That leaves out the drift of weight decay."
+            evidence += " That leaves out the drift of weight decay."
         holding = [layer for layer, exponent in layers.items() if exponent.holds]
         cure = "Raise finite.members, and add wider finite.widths."
         if output.holds and features.falls and not holding:
-            return Regime(KERNEL, both)
+            return Regime(KERNEL, evidence)
         if output.holds and len(holding) == len(layers):
             if not self._decay_may_explain_drift():
-                return Regime(FEATURES, both)
+                return Regime(FEATURES, evidence)
             cure = "Weight decay alone could move them that far. Train without it to tell."
         elif holding and (odd := [n for n in layers if (n in holding) != features.holds]):
-            both += f" Hidden layer {odd[0]} {_drifts_as(layers[odd[0]])}."
-        return self._unclear(both, cure)
+            evidence += f" Hidden layer {odd[0]} {_describe_drift(layers[odd[0]])}."
+        return self._unclear(evidence, cure)
 
     def _unclear(self, evidence: str, cure: str) -> Regime:
         if self.distance.high < 0:
@@ -126,25 +142,28 @@ class Evidence:
         return Regime(UNCLEAR, f"{evidence} {cure}")
 
     def _decay_may_explain_drift(self) -> bool:
-        """Where drift beyond decay was not measured: each layer may shrink by the decay's share."""
+        """Whether weight decay alone could account for over a tenth of some layer's drift.
+
+        It is asked only if the drift beyond decay was not measured. Each layer up to the measured
+        one may then have shrunk by `decay_share`.
+        """
         if self._drift_quantity == "learned_drift" or "decay_share" not in self.training:
             return False
         shares = self._drifts.width.map(self.training.set_index("width").decay_share)
         return not (self._drifts.layer.astype(float) * shares <= 0.1 * self._drifts.value).all()
 
-    def _from_distances(self) -> Regime:
-        """Without a first update or hidden layers, only the kernel regime can be told."""
-        distances, moved = (
-            self._last_distances,
-            self._exponent(self._last("trained", "output_move")),
-        )
-        # A network that hardly trains is close to its linearisation too.
-        if "twin" in set(self.table.ensemble) or moved.holds:
+    def _classify_by_distance(self) -> Regime:
+        """Classifies without a first update or hidden layers. It can tell only a kernel regime."""
+        distances = self._final_distances
+        moved = self._exponent(self._final_rows("trained", "output_move"))
+        # A network that hardly trains is close to its linearisation too, so that distance counts
+        # only if the outputs' move holds with width.
+        if "twin" in set(self.results.ensemble) or moved.holds:
             if self.distance.falls:
                 return Regime(KERNEL, f"{_DISTANCE} falls as width to the power {self.distance}.")
             if len(distances) and (distances.value < 10 * _ROUNDING).all():
                 return Regime(KERNEL, f"{_DISTANCE} is only rounding.")
-        if "output_move" not in set(self.table.quantity):
+        if "output_move" not in set(self.results.quantity):
             return Regime(
                 UNCLEAR, "This table does not say how far they moved: run --mode=analyze."
             )
@@ -160,97 +179,129 @@ class Evidence:
     def _exponent(self, rows: pd.DataFrame) -> Exponent:
         return trends.fit(WidthSeries.from_rows(rows, self.members))
 
-    def _last(self, ensemble: str, quantity: str, split: str = "train") -> pd.DataFrame:
-        """The rows at the last time that three widths reached."""
-        rows = self.table[(self.table.ensemble == ensemble) & (self.table.quantity == quantity)]
-        return trends.at_last_time(rows[rows.split == split])
+    def _final_rows(self, ensemble: str, quantity: str, split: str = "train") -> pd.DataFrame:
+        """Returns a quantity's rows at the last time that three widths reached."""
+        rows = self.results[(self.results.ensemble == ensemble) & (self.results.quantity == quantity)]
+        return _at_last_time(rows[rows.split == split])
 
     @functools.cached_property
-    def _last_distances(self) -> pd.DataFrame:
-        """Empty where the gap is from the extrapolated limit, which is no kernel's."""
-        rows = self._last("gap", "output_rms", "test")
-        return rows.iloc[:0] if "extrapolated" in set(self.table.ensemble) else rows
+    def _final_distances(self) -> pd.DataFrame:
+        """The test `output_rms`, or no rows if it is taken from the feature-learning limit."""
+        rows = self._final_rows("gap", "output_rms", "test")
+        return rows.iloc[:0] if "extrapolated" in set(self.results.ensemble) else rows
 
     @functools.cached_property
     def _drift_quantity(self) -> str:
-        """`learned_drift` where every width has it, since weight decay is no feature learning."""
-        plain, learned = (self._last("trained", q) for q in ("feature_drift", "learned_drift"))
+        """`learned_drift` if every width has it, since weight decay is not feature learning."""
+        plain, learned = (self._final_rows("trained", q) for q in ("feature_drift", "learned_drift"))
         same = len(learned) and list(plain.step) == list(learned.step)
         return "learned_drift" if same else "feature_drift"
 
     @functools.cached_property
     def _drifts(self) -> pd.DataFrame:
-        return self._last("trained", self._drift_quantity)
+        return self._final_rows("trained", self._drift_quantity)
 
     @functools.cached_property
-    def _last_drifts(self) -> pd.DataFrame:
+    def _last_layer_drifts(self) -> pd.DataFrame:
         return self._drifts[self._drifts.layer.isin([self._drifts.layer.max()])]
 
     @functools.cached_property
     def _first_moves(self) -> pd.DataFrame:
-        """Of the first update that moves anything: a warm-up may start at a rate of 0."""
-        moves = self.first[self.first.quantity == "relative_move"]
+        """The outputs' moves in the first update that has any. A warm-up may start at rate 0."""
+        moves = self.first_steps[self.first_steps.quantity == "relative_move"]
         return moves[moves.step.isin(moves.step[~(moves.value < _ROUNDING)].sort_values()[:1])]
 
     def _never_moves(self) -> bool:
-        moved = self._last("trained", "output_move").value
-        at_first = len(self.first) > 0 and self._first_moves.empty
+        moved = self._final_rows("trained", "output_move").value
+        at_first = len(self.first_steps) > 0 and self._first_moves.empty
         return at_first and len(moved) > 0 and (moved < _ROUNDING).all()
 
     def _wide_ones_blow_up(self) -> bool:
+        """Whether training stopped early at the widest width, but not at the narrowest."""
         if self.training.empty:
             return False
         narrowest, widest = (self.training.sort_values("width").cause.iloc[i] for i in (0, -1))
         unexplained = not (self.output.holds or self.output.falls)
         return pd.isna(narrowest) and pd.notna(widest) and (widest == "diverged" or unexplained)
 
-    def _by_layer(self, quantity: str, step: int) -> dict[int, Exponent]:
-        rows = self.first[(self.first.quantity == quantity) & (self.first.step == step)]
+    def _layer_exponents(self, quantity: str, step: int) -> dict[int, Exponent]:
+        """Returns each hidden layer's exponent of width in a quantity of `first_steps.csv`."""
+        rows = self.first_steps[(self.first_steps.quantity == quantity) & (self.first_steps.step == step)]
         return {
-            layer: self._exponent(own)
-            for layer, own in rows.dropna(subset="value").groupby("layer")
+            layer: self._exponent(group)
+            for layer, group in rows.dropna(subset="value").groupby("layer")
         }
 
     def _first_to_grow(self) -> str:
+        """Names the first layer whose initial size or first drift grows with width."""
         step = self._first_moves.step.min() if len(self._first_moves) else 1
-        both = (
-            *self._by_layer("feature_size", 0).items(),
-            *self._by_layer("feature_drift", step).items(),
+        exponents = (
+            *self._layer_exponents("feature_size", 0).items(),
+            *self._layer_exponents("feature_drift", step).items(),
         )
-        # That something grows is settled, so the likely layer is named, and not only a certain one.
-        return _first_of([layer for layer, exponent in both if exponent.likely_grows])
+        # The networks are already known to diverge, so the weaker test suffices to name a layer.
+        return _name_first_layer([layer for layer, exponent in exponents if exponent.likely_grows])
 
     def _first_to_shrink(self) -> str:
-        """A signal that vanishes on its way starves all layers, so their drift is no guide."""
-        sizes = self._by_layer("feature_size", 0)
-        return _first_of([layer for layer, exponent in sizes.items() if exponent.falls])
+        """Names the first layer whose initial size falls with width.
+
+        The drifts cannot locate it, since a signal that vanishes on its way stalls every layer.
+        """
+        sizes = self._layer_exponents("feature_size", 0)
+        return _name_first_layer([layer for layer, exponent in sizes.items() if exponent.falls])
 
 
-def _drifts_as(exponent: Exponent) -> str:
+def _describe_drift(exponent: Exponent) -> str:
     return "never moves" if math.isnan(exponent.value) else f"has the power {exponent}"
 
 
-def _first_of(layers: list[int]) -> str:
+def _name_first_layer(layers: list[int]) -> str:
     return f"hidden layer {min(layers)}" if layers else "the read-out"
 
 
+def _at_last_time(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the rows of the last time after the start that three widths reached, by width."""
+    times = rows.tau.fillna(rows.step.astype(float))
+    reached = rows.width[times > 0].groupby(times).nunique()
+    return rows[times == reached.index[reached >= 3].max()].sort_values("width", kind="stable")
+
+
 def table(
-    results: pd.DataFrame, first: pd.DataFrame | None, training: pd.DataFrame | None, members: int
+    results: pd.DataFrame,
+    first_steps: pd.DataFrame | None,
+    training: pd.DataFrame | None,
+    members: int,
 ) -> pd.DataFrame:
-    """`regimes.csv`: a row for each weight variance at which three widths have begun."""
-    if first is None:
-        first = results.iloc[:0]
+    """Classifies the regime at each weight variance at which three widths have begun to train.
+
+    Args:
+      results: `results.csv`.
+      first_steps: `first_steps.csv`, or None if the run has none.
+      training: `widths.csv`, or None if the run has none.
+      members: The size of each ensemble.
+
+    Returns:
+      `regimes.csv`, with `COLUMNS`.
+    """
+    if first_steps is None:
+        first_steps = results.iloc[:0]
     if training is None:
         training = results.iloc[:0]
     begun = training if len(training) else results[results.ensemble == "trained"]
     rows = []
-    for variance, own in begun.groupby("weight_variance", dropna=False):
-        if own.width.nunique() < 3:
+    for variance, group in begun.groupby("weight_variance", dropna=False):
+        if group.width.nunique() < 3:
             continue
-        parts = (part[part.weight_variance.isin([variance])] for part in (results, first, training))
-        evidence = Evidence(*parts, members=members)  # type: ignore[misc]
-        (name, reason), output, features = evidence.regime(), evidence.output, evidence.features
-        numbers = (output.value, features.value, *output[1:], *features[1:])
-        distance = (round(number, 3) for number in evidence.distance)
-        rows.append((variance, name, *(round(number, 3) for number in numbers), reason, *distance))
+        tables = (t[t.weight_variance.isin([variance])] for t in (results, first_steps, training))
+        evidence = _RegimeEvidence(*tables, members=members)  # type: ignore[misc]
+        regime = evidence.classify()
+        row = {"weight_variance": variance, "regime": regime.name, "reason": regime.reason}
+        for name, exponent in (
+            ("output", evidence.output),
+            ("feature", evidence.features),
+            ("distance", evidence.distance),
+        ):
+            for suffix, number in zip(("", "_low", "_high"), exponent, strict=True):
+                row[f"{name}_exponent{suffix}"] = round(number, 3)
+        rows.append(row)
     return pd.DataFrame(rows, columns=COLUMNS)
