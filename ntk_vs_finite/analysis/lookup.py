@@ -124,14 +124,18 @@ class Lookup:
 
         `width` is needed only if the kernel differs between the run's widths.
         """
-        kernel = self._solver.kernel(self._width_entry(width, self.limits.problem.kernel_varies("ntk")))
+        kernel = self._solver.kernel(
+            self._width_entry(width, self.limits.problem.kernel_varies("ntk"))
+        )
         memory.check_kernel(self.data)
         ordered = self._solver.data  # The order in which a costly kernel was cached.
         if checked_split(split) == "train":
             pair = list(kernel.on_train(ordered.train.x)[:2])
         else:
             pair = list(kernel.on_test(ordered.test.x, ordered.train.x)[:2])
-        user_order = np.ix_(*(np.argsort(self.data.split(name).order()) for name in (split, "train")))
+        user_order = np.ix_(
+            *(np.argsort(self.data.split(name).order()) for name in (split, "train"))
+        )
         return KernelPair(*(pair.pop(0)[user_order] for _ in KernelPair._fields))
 
     def spectrum(self, width: int | None) -> pd.DataFrame:
@@ -227,7 +231,9 @@ class Lookup:
         return ensemble
 
 
-def _limit_predictions(ensemble: Moments | NetworkSample | FittedOutputs, split: str) -> Predictions:
+def _limit_predictions(
+    ensemble: Moments | NetworkSample | FittedOutputs, split: str
+) -> Predictions:
     if isinstance(ensemble, Moments):
         return Predictions(*ensemble.outputs[split][:2])
     fitted = isinstance(ensemble, FittedOutputs)

@@ -19,7 +19,9 @@ _BLOCK = 2**17  # Densities are computed in blocks of this many, which fit in th
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
-def i_zx(z: gaussian.Gaussian, seed: int, max_samples: int | None = None) -> tuple[Estimate, Estimate]:
+def i_zx(
+    z: gaussian.Gaussian, seed: int, max_samples: int | None = None
+) -> tuple[Estimate, Estimate]:
     """Returns the lower and the upper bound in nats. Both are NaN if some point has no variance.
 
     Args:
@@ -84,13 +86,17 @@ def _integrands(log_p: np.ndarray) -> np.ndarray:
     return np.exp(log_top) * np.stack([lower, upper])
 
 
-def _by_draws(z: gaussian.Gaussian, seed: int, max_samples: int | None) -> tuple[np.ndarray, np.ndarray]:
+def _by_draws(
+    z: gaussian.Gaussian, seed: int, max_samples: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Samples `mean_i E log(p_i / Σ_j p_j)`, with and without `j = i`, as `(draws,)` each."""
     points, k = z.mean.shape
     noise = gaussian.noise((points, k), seed)
     draws, source = len(noise), np.tile(np.arange(points), len(noise))
     if max_samples is not None and max_samples < len(source):
-        source = np.resize(np.random.default_rng(seed).permutation(points), draws * -(-max_samples // draws))
+        source = np.resize(
+            np.random.default_rng(seed).permutation(points), draws * -(-max_samples // draws)
+        )
     noise = noise.reshape(-1, k)[: len(source)]
     drawn = z.mean[source] + np.sqrt(z.variance)[source, None] * noise
     offset = -0.5 * k * np.log(z.variance)

@@ -26,9 +26,7 @@ ALL = slice(None)
 _REPLICATE_POINTS = 2048
 
 
-def jackknife_members(
-    score: SubsetScore, members: int, debiased: Container[str] = ()
-) -> Estimates:
+def jackknife_members(score: SubsetScore, members: int, debiased: Container[str] = ()) -> Estimates:
     """Scores a finite ensemble, with errors from leaving out each group of members in turn.
 
     Args:

@@ -102,7 +102,9 @@ class Scorer:
         """Returns `∂loss/∂z` at the `(networks, points, k)` training outputs, in the same shape."""
         objective, data = self.recipe.objective, self._by_prediction
         with on_host():
-            return np.asarray(_output_grads(objective, outputs, objective.targets(data, data.train)))
+            return np.asarray(
+                _output_grads(objective, outputs, objective.targets(data, data.train))
+            )
 
     def mean_residual(self, outputs: np.ndarray) -> np.ndarray:
         """Returns `−∂loss/∂z` as `(points, k)`, averaged over the networks' training outputs."""

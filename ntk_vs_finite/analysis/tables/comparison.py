@@ -138,7 +138,9 @@ class Comparison:
             gap = {
                 k: v - pairing.reference[k] for k, v in trained.items() if k in pairing.reference
             }
-            yield self._block("gap", at, pairing.distances | self._split_distance(at, pairing, limits) | gap)
+            yield self._block(
+                "gap", at, pairing.distances | self._split_distance(at, pairing, limits) | gap
+            )
             if pairing.ensemble is not None:
                 yield self._block("corrected", at, {k: pairing.ensemble[k] + gap[k] for k in gap})
 
@@ -166,7 +168,9 @@ class Comparison:
         scored.pairings[at] = Pairing(reference, output_distances, counterparts, ensemble)
         scored.ntk_errors[at] = distances.ntk_distance("ntk_error", now, solution.ntk)
 
-    def _split_distance(self, at: WidthAtStep, pairing: Pairing, limits: Sequence[ScoredLimit]) -> Estimates:
+    def _split_distance(
+        self, at: WidthAtStep, pairing: Pairing, limits: Sequence[ScoredLimit]
+    ) -> Estimates:
         """Splits the members' distance from their twins at their linearisations, if any.
 
         `output_rms_drift` is from the member to its linearisation, and `output_rms_init` is from
@@ -177,9 +181,13 @@ class Comparison:
         if linear is None or linear.counterparts is None or pairing.counterparts is None:
             return {}
         objective, linearized = self._objective, linear.counterparts
-        parts = distances.output_rms("output_rms_drift", objective, self._measurement(at), linearized)
+        parts = distances.output_rms(
+            "output_rms_drift", objective, self._measurement(at), linearized
+        )
         if linear is not pairing:
-            parts |= distances.output_rms("output_rms_init", objective, linearized, pairing.counterparts)
+            parts |= distances.output_rms(
+                "output_rms_init", objective, linearized, pairing.counterparts
+            )
         return parts
 
     def _modes(self, limit: Limit, solution: LimitSolution) -> Iterator[pd.DataFrame]:

@@ -55,7 +55,10 @@ class ModeBands:
           outputs: `(networks, points, k)`, the outputs on the training set.
         """
         targets = self.scorer.mean_residual(np.zeros_like(outputs[:1]))
-        start, now = self.eigenvectors.T @ targets, self.eigenvectors.T @ self.scorer.mean_residual(outputs)
+        start, now = (
+            self.eigenvectors.T @ targets,
+            self.eigenvectors.T @ self.scorer.mean_residual(outputs),
+        )
         power, remaining = (np.add.reduceat((start * r).sum(1), self.edges) for r in (start, now))
         last = np.append(self.edges[1:], len(self.eigenvalues))
         logs = np.add.reduceat(np.log(self.eigenvalues), self.edges)

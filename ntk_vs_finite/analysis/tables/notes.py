@@ -65,5 +65,3 @@ def about_unfinished_widths(
                 f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "
                 f"{len(steps)} measurements. The training command resumes it."
             )
-
-

@@ -81,8 +81,6 @@ def _left_out_warning(quantity: str, blocks: list[RowBlock]) -> str:
     )
 
 
-
-
 def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series:
     """Returns, for each row, whether it is a `corrected` value that its quantity cannot take.
 

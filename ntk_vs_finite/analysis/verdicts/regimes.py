@@ -181,7 +181,9 @@ class _RegimeEvidence:
 
     def _final_rows(self, ensemble: str, quantity: str, split: str = "train") -> pd.DataFrame:
         """Returns a quantity's rows at the last time that three widths reached."""
-        rows = self.results[(self.results.ensemble == ensemble) & (self.results.quantity == quantity)]
+        rows = self.results[
+            (self.results.ensemble == ensemble) & (self.results.quantity == quantity)
+        ]
         return _at_last_time(rows[rows.split == split])
 
     @functools.cached_property
@@ -193,7 +195,9 @@ class _RegimeEvidence:
     @functools.cached_property
     def _drift_quantity(self) -> str:
         """`learned_drift` if every width has it, since weight decay is not feature learning."""
-        plain, learned = (self._final_rows("trained", q) for q in ("feature_drift", "learned_drift"))
+        plain, learned = (
+            self._final_rows("trained", q) for q in ("feature_drift", "learned_drift")
+        )
         same = len(learned) and list(plain.step) == list(learned.step)
         return "learned_drift" if same else "feature_drift"
 
@@ -226,7 +230,9 @@ class _RegimeEvidence:
 
     def _layer_exponents(self, quantity: str, step: int) -> dict[int, Exponent]:
         """Returns each hidden layer's exponent of width in a quantity of `first_steps.csv`."""
-        rows = self.first_steps[(self.first_steps.quantity == quantity) & (self.first_steps.step == step)]
+        rows = self.first_steps[
+            (self.first_steps.quantity == quantity) & (self.first_steps.step == step)
+        ]
         return {
             layer: self._exponent(group)
             for layer, group in rows.dropna(subset="value").groupby("layer")
