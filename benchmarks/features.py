@@ -1,4 +1,4 @@
-"""The feature-learning limit, the regimes, and the transfer of a learning rate across widths."""
+"""Checks the feature-learning limit, the regimes, and the transfer of a rate across widths."""
 
 import collections
 import functools
@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks import runs
 from ntk_vs_finite import config
-from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.data import load
 from ntk_vs_finite.report import style
-from ntk_vs_finite.width_fits import power_law
+from ntk_vs_finite.width_fits import least_squares
 
 SEEDS = range(10)
 TASK = {"data.name": "single_index", "data.train_size": 32, "data.test_size": 128}
@@ -21,7 +21,7 @@ _WIDE, _RATE, _STEPS = 2048, 0.004, 120
 
 @functools.partial(jax.jit, static_argnums=0)
 def wide_loss(depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test: tuple) -> jax.Array:
-    """One μP network's test loss, from a plain loop that shares no code with the package."""
+    """Trains one wide μP network in a loop that shares no code with the package, for its loss."""
     sizes = [x.shape[1], *[_WIDE] * depth, 1]
     keys = jax.random.split(key, len(sizes) - 1)
     start = [jax.random.normal(k, sizes[i : i + 2]) for i, k in enumerate(keys)]
@@ -43,7 +43,10 @@ def wide_loss(depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test: tupl
 
 
 def extrapolation() -> str:
-    """From widths 32 to 256, against 4 networks of width 2,048. The seed also draws the data."""
+    """Compares the test loss extrapolated from widths 32 to 256 with that at width 2,048.
+
+    Each seed draws its own data, and four of the wide networks.
+    """
     lines = []
     for depth in (1, 2):
         misses = []
@@ -52,12 +55,12 @@ def extrapolation() -> str:
             keys |= {"model.parameterization": "mup", "model.weight_variances": 2}
             keys |= {"model.bias_variance": 0, "finite.members": 8}
             keys |= {"finite.learning_rate": _RATE, "taus": _RATE * _STEPS}
-            limit = runs.last(runs.of(runs.results(keys), "extrapolated"), "loss")
-            data = data_lib.load(config.parse({}, keys).data)
+            limit = runs.last(runs.ensemble_rows(runs.results(keys), "extrapolated"), "loss")
+            data = load(config.parse({}, keys).data)
             arrays = data.train.x, data.train.y, (data.test.x, data.test.y)
             draws = jax.random.split(jax.random.key(seed), 4)
             wide = np.mean([wide_loss(depth, key, *arrays) for key in draws])
-            margin = power_law.student(8) * limit.stderr
+            margin = least_squares.t_multiplier(8) * limit.stderr
             misses.append(((limit.value - wide) / wide, margin / wide))
         miss, margin = np.abs(misses).T
         lines.append(
@@ -68,7 +71,7 @@ def extrapolation() -> str:
 
 
 class Starved(nn.Module):
-    """Its read-out is scaled by 1/width."""
+    """A network whose read-out is scaled by 1/width, so that it stops training as it widens."""
 
     width: int
 
@@ -81,6 +84,7 @@ class Starved(nn.Module):
 
 
 def regimes() -> str:
+    """Counts, over ten seeds, the regimes that are reported for a network of each known regime."""
     known = {
         "kernel": {},
         "features": {"model.parameterization": "mup"},
@@ -92,13 +96,13 @@ def regimes() -> str:
     lines = []
     for name, keys in known.items():
         seeded = (base | keys | {"seed": seed, "data.seed": seed} for seed in SEEDS)
-        called = collections.Counter(runs.results(one).regimes.regime[0] for one in seeded)
+        called = collections.Counter(runs.results(run).regimes.regime[0] for run in seeded)
         lines.append(f"{name} was called {dict(called)}")
     return "; ".join(lines)
 
 
 def transfer() -> str:
-    """Adam's best rate, by the training loss after 20 steps. Draws the manual's figure."""
+    """Finds Adam's best rate at each width under μP and LeCun, and draws the manual's figure."""
     rates = {"mup": 2.0 ** np.arange(-6, 1), "lecun": 2.0 ** np.arange(-12, -4)}
     base = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
     base |= {"finite.widths": (64, 256, 1024), "finite.members": 3, "model.weight_variances": 2}
@@ -110,12 +114,17 @@ def transfer() -> str:
         losses = np.array(
             [t.query("quantity == 'loss' and split == 'train'").value for t in tables]
         )
-        for (width, color), own in zip(
+        for (width, color), by_rate in zip(
             style.ramp(base["finite.widths"]).items(), losses.T, strict=True
         ):
-            ax.plot(tried, own, "o-", color=color, markersize=3, label=f"width {width}")
+            ax.plot(tried, by_rate, "o-", color=color, markersize=3, label=f"width {width}")
             ax.plot(
-                tried[own.argmin()], own.min(), "o", color=color, markersize=8, fillstyle="none"
+                tried[by_rate.argmin()],
+                by_rate.min(),
+                "o",
+                color=color,
+                markersize=8,
+                fillstyle="none",
             )
         style.log_x(ax)
         style.log_y(ax, decades=4)

@@ -1,4 +1,4 @@
-"""Do networks with pooling, LayerNorm and attention approach their twins as width^−½?"""
+"""Checks that networks with pooling, LayerNorm or attention approach their twins as width^−½."""
 
 from typing import Any
 
@@ -25,27 +25,30 @@ _BLOCK = {"model.layers": (Attention(2), _FEED_FORWARD, GlobalAvgPool())}
 
 
 def layers() -> str:
-    """With an output for each of the ten classes."""
+    """Fits the gap's exponent for three architectures, with an output for each of ten classes."""
     networks = {
         "pooled CNN": {"model.kind": "pooled_cnn", "finite.widths": (16, 32, 64, 128)},
         "MLP with LayerNorm": _MLP | {"finite.widths": (64, 128, 256, 512)},
         "attention block": _BLOCK | {"finite.widths": (32, 64, 128, 256)},
     }
-    return _measured(networks, {"data.task": "classification", "taus": 1.0})
+    return _measure_exponents(networks, {"data.task": "classification", "taus": 1.0})
 
 
 def wide_layers() -> str:
-    """Wider. Attention is taken earlier, and with one output: whether the class is odd."""
+    """Fits the exponent at greater widths.
+
+    The attention block is measured earlier, and has one output: whether the class is odd.
+    """
     odd = {"data.task": "parity", "taus": 0.3, "finite.members": 16}
     networks = {
         "MLP with LayerNorm": _MLP | {"finite.widths": (512, 1024, 2048)},
         "attention block": _BLOCK | odd | {"finite.widths": (64, 128, 256, 512)},
     }
-    return _measured(networks, {"data.task": "classification", "taus": 1.0})
+    return _measure_exponents(networks, {"data.task": "classification", "taus": 1.0})
 
 
-def _measured(networks: dict[str, Any], shared: runs.Keys) -> str:
-    """On 16 images, averaged down to 7×7."""
+def _measure_exponents(networks: dict[str, Any], shared: runs.Keys) -> str:
+    """Trains each named config on 16 images, averaged down to 7×7, and reports its gaps."""
     data = load(config.parse({}, runs.fashion(16, 16)).data)
     arrays = {
         name: (split.x.reshape(-1, 7, 4, 7, 4).mean((2, 4)), np.asarray(split.labels))
@@ -53,9 +56,9 @@ def _measured(networks: dict[str, Any], shared: runs.Keys) -> str:
     }
     lines = []
     for name, keys in networks.items():
-        found = runs.results({"finite.members": 8, **shared, **keys}, **arrays)
-        law = runs.last(found.verdicts, "output_rms")
-        gaps = found.table.query("quantity == 'output_rms' and split == 'test'").value
+        conclusions = runs.results({"finite.members": 8, **shared, **keys}, **arrays)
+        law = runs.last(conclusions.verdicts, "output_rms")
+        gaps = conclusions.table.query("quantity == 'output_rms' and split == 'test'").value
         lines.append(
             f"{name}: {', '.join(f'{gap:.3g}' for gap in gaps)}, with an exponent of "
             f"{law.exponent:.2f} ({law.exponent_low:.2f} to {law.exponent_high:.2f})"

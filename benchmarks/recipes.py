@@ -1,4 +1,4 @@
-"""Do twins hold for the training that people really do?"""
+"""Checks that twins hold under other objectives, batches and optimisers."""
 
 import itertools
 
@@ -9,11 +9,12 @@ from benchmarks import runs
 
 
 def cosine(learning_rate: float) -> optax.GradientTransformation:
+    """Returns Nesterov momentum on a cosine schedule, as an example of a user's optimiser."""
     return optax.sgd(optax.cosine_decay_schedule(learning_rate, 12), momentum=0.8, nesterov=True)
 
 
 def twins() -> str:
-    """At depth 0 a network is its own twin, under every mix."""
+    """Finds the largest gap over all mixes of options at depth 0, where it should be rounding."""
     choices = {
         "finite.objective": ("squared", "cross_entropy"),
         "finite.batch_size": (None, 4),
@@ -26,13 +27,13 @@ def twins() -> str:
     x, labels = np.random.default_rng(0).normal(size=(24, 4)), np.arange(24) % 3
     gaps = []
     for mix in itertools.product(*choices.values()):
-        found = runs.results(fixed | dict(zip(choices, mix, strict=True)), train=(x, labels))
-        gaps.append(runs.last(runs.of(found, "gap"), "output_rms").value)
+        conclusions = runs.results(fixed | dict(zip(choices, mix, strict=True)), train=(x, labels))
+        gaps.append(runs.last(runs.ensemble_rows(conclusions, "gap"), "output_rms").value)
     return f"the largest output_rms of {len(gaps)} mixes is {max(gaps):.1e}"
 
 
 def exponents() -> str:
-    """A ReLU MLP of depth 2 on 200 Fashion-MNIST images, with one change at a time."""
+    """Fits the gap's exponent for a ReLU MLP on 200 Fashion-MNIST images, under three recipes."""
     base = runs.fashion(200, 200) | {"finite.members": 8, "finite.steps": 100, "taus": 0.1}
     changes = {
         "cross-entropy": {"finite.objective": "cross_entropy", "finite.learning_rate": 0.5},
@@ -48,14 +49,14 @@ def exponents() -> str:
 
 
 def path_headroom() -> str:
-    """Does the gap in a narrow ReLU network's path length depend on the length of its steps?"""
+    """Measures how the gap in a narrow ReLU network's path length depends on the step size."""
     keys = {"data.name": "single_index", "data.train_size": 128, "data.test_size": 16}
     keys |= {"finite.widths": 32, "finite.members": 6, "taus": 10, "finite.max_tau": 10}
     lines = []
     for headroom in (8, 32, 128):
-        found = runs.results(keys | {"finite.headroom": headroom})
+        conclusions = runs.results(keys | {"finite.headroom": headroom})
         gap, matched, flow = (
-            runs.last(runs.of(found, ensemble), "path_length", "train").value
+            runs.last(runs.ensemble_rows(conclusions, ensemble), "path_length", "train").value
             for ensemble in ("gap", "matched", "infinite")
         )
         lines.append(f"headroom {headroom}: gap {gap:.3f}, matched {matched:.3f} of {flow:.3f}")

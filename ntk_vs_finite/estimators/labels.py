@@ -34,8 +34,9 @@ def class_indices(labels: ArrayLike, points: int) -> np.ndarray:
         )
     if seldom_repeat:
         log.warning(
-            f"{singletons} of {points} labels occur only once, so I(Y;T) is close to I(X;T) whatever "
-            "they are. If they are measurements or ids, sort them into bins or leave them out."
+            f"{singletons} of {points} labels occur only once, so I(Y;T) is close to I(X;T) "
+            "whatever they are. If they are measurements or ids, sort them into bins or leave them "
+            "out."
         )
     return indices
 

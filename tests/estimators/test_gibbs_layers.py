@@ -46,13 +46,14 @@ def test_gibbs_information_against_a_joint_table():
     i_xt = stats.entropy(p.mean(0)) - stats.entropy(p, axis=1).mean()
     given = sum(np.mean(labels == c) * stats.entropy(p[labels == c].mean(0)) for c in "abc")
     i_yt = stats.entropy(p.mean(0)) - given
-    assert estimators.gibbs_information(t, labels) == pytest.approx((i_xt, i_yt, i_xt - i_yt))
+    layer = estimators.gibbs_information(t, labels)
+    assert (layer.i_xt, layer.i_yt, layer.i_xbar_t) == pytest.approx((i_xt, i_yt, i_xt - i_yt))
 
 
 def test_activations_in_the_thousands_do_not_overflow(tmp_path):
     t = 5000 * np.eye(4, dtype=np.float32)[np.arange(40) % 4]
     found = estimators.gibbs_information(t, np.arange(40) % 2)
-    assert found == pytest.approx((math.log(4), math.log(2), math.log(2)))
+    assert (found.i_xt, found.i_yt, found.i_xbar_t) == pytest.approx(np.log([4, 2, 2]))
 
     x, labels = images(12)
     keys = {"data.standardize": False, "finite.widths": 64, "finite.members": 3, "taus": 0}

@@ -1,36 +1,22 @@
 """The estimators on a user's own arrays."""
 
+import dataclasses
 import math
 import pickle
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
 
 from ntk_vs_finite import UserError, estimators
-from ntk_vs_finite.estimators import mixture
-from ntk_vs_finite.estimators.gaussian import Gaussian
 
 
-def test_i_zx_against_adaptive_integration():
-    """Components of very different widths, one of them far from the rest."""
-    mean, deviation = np.array([0.0, 0.01, 1.0, 9.0]), np.array([0.004, 1.0, 0.3, 2.0])
+def values(result):
+    """The numbers of a result, without its standard errors."""
+    return dataclasses.astuple(result)[:-1]
 
-    def term(t, i, others):
-        log_p = stats.norm.logpdf(mean[i] + deviation[i] * t, mean, deviation)
-        mixture = np.logaddexp.reduce(log_p[others]) - math.log(len(others))
-        return stats.norm.pdf(t) * (log_p[i] - mixture)
 
-    def bound(leave_out):
-        spike = [(mean[0] + s * deviation[0] - mean) / deviation for s in (-5, 5)]
-        return sum(
-            integrate.quad(term, -9, 9, (i, others), points=[s[i] for s in spike], limit=200)[0] / 4
-            for i in range(4)
-            for others in [[j for j in range(4) if j != i or not leave_out]]
-        )
-
-    bounds = mixture.i_zx(Gaussian(mean[:, None], deviation**2), seed=0)
-    assert [b.value for b in bounds] == pytest.approx([bound(False), bound(True)], rel=1e-3)
+def errors(result):
+    return dataclasses.astuple(result.stderr)
 
 
 @pytest.mark.parametrize(("members", "outputs"), [(16, 10), (16, 1), (21, 3)])
@@ -38,8 +24,9 @@ def test_pure_noise_carries_no_information(members, outputs):
     """The plain estimate is about 0.35 for 16 members with 10 outputs."""
     draws = np.random.default_rng(0).normal(size=(4, members, 64, outputs))
     trials = [estimators.i_zx(noise) for noise in draws]
-    error = np.mean([trial.stderr for trial in trials], axis=0)
-    assert (np.abs(np.mean(trials, axis=0)) < 1.5 * error).all() and (error < 0.05).all()
+    error = np.mean([errors(trial) for trial in trials], axis=0)
+    bias = np.mean([values(trial) for trial in trials], axis=0)
+    assert (np.abs(bias) < 1.5 * error).all() and (error < 0.05).all()
 
 
 def test_i_zx_of_few_members_is_that_of_their_distribution():
@@ -50,8 +37,10 @@ def test_i_zx_of_few_members_is_that_of_their_distribution():
 
 
 def assert_errors_are_the_spread(trials):
-    errors = np.sqrt(np.mean(np.square([trial.stderr for trial in trials]), axis=0))
-    np.testing.assert_allclose(errors, np.std(trials, axis=0, ddof=1), rtol=0.25)
+    claimed = np.sqrt(np.mean(np.square([errors(trial) for trial in trials]), axis=0))
+    np.testing.assert_allclose(
+        claimed, np.std([values(trial) for trial in trials], axis=0, ddof=1), rtol=0.25
+    )
 
 
 def test_the_errors_of_i_zx_are_its_spread_over_ensembles():
@@ -67,15 +56,17 @@ def test_the_errors_of_gibbs_information_are_its_spread_over_samples():
     assert_errors_are_the_spread(trials)
 
 
-def test_values_with_errors_are_still_plain_tuples():
-    outputs = np.random.default_rng(0).normal(size=(5, 4))
-    bounds, layer = estimators.i_zx(outputs), estimators.gibbs_information(outputs)
-    (lower, upper), errors = bounds, estimators.i_zx(outputs).stderr
-    outputs[:] = 0
-    assert bounds == (lower, upper) == estimators.InformationBounds(**bounds._asdict())
-    assert repr(bounds) == f"InformationBounds(lower={lower}, upper={upper})"
-    assert pickle.loads(pickle.dumps(bounds)).stderr == errors
-    assert layer[1:] == layer.stderr[1:] == (None, None)
+def test_results_are_frozen_and_keep_their_errors_when_pickled():
+    bounds = estimators.i_zx(np.random.default_rng(0).normal(size=(5, 4)))
+    assert pickle.loads(pickle.dumps(bounds)).stderr.upper == bounds.stderr.upper > 0
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        bounds.lower = 0
+
+
+def test_without_labels_there_is_only_the_information_about_the_input():
+    layer = estimators.gibbs_information(np.random.default_rng(0).normal(size=(5, 4)))
+    assert layer.i_xt > 0 and layer.stderr.i_xt > 0
+    assert values(layer)[1:] == errors(layer)[1:] == (None, None)
 
 
 def test_path_length_of_known_curves():

@@ -50,7 +50,7 @@ _SPEED_UP = (
 
 
 class Regime(NamedTuple):
-    """A regime's name, and sentences that give the evidence and, if something is wrong, the cure."""
+    """A regime's name, and sentences that give the evidence and any cure."""
 
     name: str
     reason: str

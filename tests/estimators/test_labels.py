@@ -31,16 +31,16 @@ MEASUREMENTS = {
 
 @pytest.fixture
 def warnings(monkeypatch):
-    said = []
-    monkeypatch.setattr("logging.Logger.warning", lambda _, message: said.append(message))
-    return said
+    messages = []
+    monkeypatch.setattr("logging.Logger.warning", lambda _, message: messages.append(message))
+    return messages
 
 
 @pytest.mark.parametrize("form", SAME_CLASSES)
 def test_forms_of_the_same_classes(form, warnings):
-    found = gibbs_information(ACTIVATIONS, SAME_CLASSES[form])
-    assert found == gibbs_information(ACTIVATIONS, CLASSES)
-    assert 0 < found.i_yt < found.i_xt / 10
+    layer = gibbs_information(ACTIVATIONS, SAME_CLASSES[form])
+    assert layer == gibbs_information(ACTIVATIONS, CLASSES)
+    assert 0 < layer.i_yt < layer.i_xt / 10
     assert not warnings
 
 
@@ -56,8 +56,8 @@ def test_a_few_real_values_that_do_not_repeat_are_refused():
 
 
 def test_whole_labels_that_do_not_repeat_get_a_warning(warnings):
-    found = gibbs_information(ACTIVATIONS, 1000 + np.arange(120))
-    assert found.i_yt == pytest.approx(found.i_xt)
+    layer = gibbs_information(ACTIVATIONS, 1000 + np.arange(120))
+    assert layer.i_yt == pytest.approx(layer.i_xt)
     assert "120 of 120 labels occur only once" in warnings[0]
 
 

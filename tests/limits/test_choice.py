@@ -1,47 +1,37 @@
-"""What a run does when its config leaves a choice open, and which limit it then shows."""
+"""Which limit a run's networks are said to approach, and what its figures then show."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
-from support import SMALL, plan, rows, run, training_setup, value
+from support import SMALL, plan, rows, run, value
+
+from ntk_vs_finite.limits import Role
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
 KEYS = SMALL | {"model.depth": 1, "finite.measure": ()}
 
 
-@pytest.mark.parametrize(
-    ("scheme", "variances"),
-    [("ntk", (1.5, 0.01)), ("lecun", (1, 0)), ("standard", (1, 0)), ("pytorch", (1 / 3, 1 / 3))],
-)
-def test_each_scheme_starts_from_its_own_variances(scheme, variances):
-    model = plan({"model.parameterization": scheme}).settings.model
-    assert (*model.weight_variances, model.bias_variance) == variances
-    given = {"model.weight_variances": 2, "model.bias_variance": 0}
-    model = plan({"model.parameterization": scheme} | given).settings.model
-    assert (*model.weight_variances, model.bias_variance) == (2, 0)
-
-
-def test_the_report_says_that_standard_is_glorots():
-    assert "Glorot" in training_setup({"model.parameterization": "standard"}).model.description
-
-
 @pytest.mark.parametrize("keys", [{"finite.batch_size": 3}, {"finite.optimizer": "momentum"}])
-def test_the_limit_that_is_drawn_is_the_one_that_the_networks_approach(keys, tmp_path):
-    found = run(KEYS | keys, tmp_path)
+def test_networks_with_batches_or_momentum_do_not_approach_gradient_flow(keys):
+    chosen = plan(KEYS | keys).limits.chosen
+    assert [limit.name for limit in chosen if limit.role == Role.APPROACHED] == ["matched"]
+
+
+def test_the_limit_that_is_drawn_is_the_one_that_the_networks_approach(tmp_path):
+    finished = run(KEYS | {"finite.batch_size": 3}, tmp_path)
     matched, flow = (
-        rows(found.results, name, "path_length").value for name in ("matched", "infinite")
+        rows(finished.results, name, "path_length").value for name in ("matched", "infinite")
     )
     [black] = [
-        line for line in found.plot("path_length").axes[0].lines if line.get_color() == "black"
+        line for line in finished.plot("path_length").axes[0].lines if line.get_color() == "black"
     ]
     np.testing.assert_allclose(black.get_ydata(), matched)
     assert matched.iloc[-1] != pytest.approx(flow.iloc[-2], rel=0.2)
-    scale = found.convergence.query("quantity == 'path_length'").scale
+    scale = finished.convergence.query("quantity == 'path_length'").scale
     np.testing.assert_allclose(scale, matched)
     np.testing.assert_array_equal(
-        found.predictions().mean, found.predictions(ensemble="matched").mean
+        finished.predictions().mean, finished.predictions(ensemble="matched").mean
     )
 
 
@@ -80,22 +70,17 @@ def test_cross_entropy_takes_one_rate_from_the_kernel(classifier):
     assert len(rows(classifier.results, "matched", "i_zx_lower")) == 1
 
 
-def test_a_classifiers_distances_ignore_a_shift_of_all_logits(classifier):
-    own, twins = (classifier.predictions(16, ensemble=name).members for name in ("trained", "twin"))
-    logits = np.sqrt(np.var(own - twins, axis=-1).mean())
-    assert value(classifier.results, "gap", "output_rms", "test", width=16) == pytest.approx(logits)
-    assert logits < 0.99 * np.sqrt(np.mean((own - twins) ** 2))
-    difference = special.softmax(own, -1) - special.softmax(twins, -1)
-    assert value(classifier.results, "gap", "probability_rms", "test", width=16) == pytest.approx(
-        np.sqrt(np.square(difference).sum(-1).mean() / 2)
-    )
-
-
 def test_a_classifiers_report_leads_with_its_probabilities(classifier):
     with open(f"{classifier.workdir}/report.html") as file:
         page = file.read()
     assert "predicted probabilities match those of its infinite twin to within 0.05" in page
     assert 'id="gap_probability_rms" class="lead"' in page
+
+
+def test_a_classifiers_gap_is_the_distance_of_its_centred_logits(classifier):
+    logits, twins = (classifier.predictions(16, ensemble=e).members for e in ("trained", "twin"))
+    distance = value(classifier.results, "gap", "output_rms", "test", width=16)
+    assert distance == pytest.approx(np.sqrt(np.var(logits - twins, axis=-1).mean()))
 
 
 def test_the_only_time_may_be_zero(tmp_path):

@@ -1,25 +1,24 @@
-"""The errors of a limit that is known only from draws."""
+"""The errors and the bias of scored ensembles."""
 
 import numpy as np
 import pytest
 from support import images, settings, training_setup
 
-from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.data import Dataset, Split
+from ntk_vs_finite.data import Dataset, Split, load
 from ntk_vs_finite.infinite.solution import NetworkSample
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
 
 
 def test_the_errors_of_two_sampled_accuracies_do_not_cancel_in_their_gap():
-    given = training_setup({"finite.objective": "cross_entropy"})
-    data = data_lib.load(settings({}).data, images(30, 2, 3), images(30, 2, 3, seed=1))
+    setup = training_setup({"finite.objective": "cross_entropy"})
+    data = load(settings({}).data, images(30, 2, 3), images(30, 2, 3, seed=1))
     train, test = np.random.default_rng(0).normal(size=(2, 16, 30, 3))
     draws = NetworkSample(train, test, np.ones(16), np.ones(16), test)
-    [found] = Scorer(data, given.recipe, 0).score_limit([draws], {})
+    [scores] = Scorer(data, setup.recipe, 0).score_limit([draws], {})
 
     right = train.argmax(-1) == data.train.labels, test.argmax(-1) == data.test.labels
-    gaps, gap = right[0].mean(1) - right[1].mean(1), found[Key("gen_gap", "test")]
+    gaps, gap = right[0].mean(1) - right[1].mean(1), scores[Key("gen_gap", "test")]
     assert (gap.value, gap.stderr) == pytest.approx((gaps.mean(), gaps.std(ddof=1) / 4))
 
 
