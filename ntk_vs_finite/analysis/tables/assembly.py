@@ -21,7 +21,7 @@ from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, 
 from ntk_vs_finite.store.widths import WidthFolder
 
 
-class Analyzed(NamedTuple):
+class AnalysisTables(NamedTuple):
     """The tables of a run, ready to be saved.
 
     Attributes:
@@ -36,7 +36,7 @@ class Analyzed(NamedTuple):
 
 
 class _VarianceTables(NamedTuple):
-    """One weight variance's share of `Analyzed`, with the results still as blocks of estimates."""
+    """One weight variance's share of `AnalysisTables`, with the results still as blocks."""
 
     blocks: list[rows.RowBlock]
     notes: list[str]
@@ -45,7 +45,7 @@ class _VarianceTables(NamedTuple):
 
 def build(
     limits: LimitChoice, data: Dataset, run: Folder, remeasure: Remeasure = never
-) -> Analyzed:
+) -> AnalysisTables:
     """Scores a run's networks, solves its limits, and classifies its regime.
 
     Args:
@@ -71,7 +71,7 @@ def build(
     if (outside := rows.out_of_range(results, len(data.test), len(data.classes))).any():
         warnings.append(rows.out_of_range_warning(results[outside]))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
-    return Analyzed(results, list(dict.fromkeys([*warnings, *left_out])), tables)
+    return AnalysisTables(results, list(dict.fromkeys([*warnings, *left_out])), tables)
 
 
 def _analyze_variance(
