@@ -115,7 +115,7 @@ def transfer() -> str:
             [t.query("quantity == 'loss' and split == 'train'").value for t in tables]
         )
         for (width, color), by_rate in zip(
-            style.ramp(base["finite.widths"]).items(), losses.T, strict=True
+            style.color_ramp(base["finite.widths"]).items(), losses.T, strict=True
         ):
             ax.plot(tried, by_rate, "o-", color=color, markersize=3, label=f"width {width}")
             ax.plot(
@@ -128,7 +128,7 @@ def transfer() -> str:
             )
         style.log_x(ax)
         style.log_y(ax, decades=4)
-        style.finish(ax, "Adam's learning rate", "training loss after 20 steps", name)
+        style.label_axes(ax, "Adam's learning rate", "training loss after 20 steps", name)
         lines.append(f"{name}: the best rates are {tried[losses.argmin(0)].tolist()}")
-    style.legend(figure).savefig("docs/figures/transfer.png", dpi=130)
+    style.finish(figure).savefig("docs/figures/transfer.png", dpi=130)
     return "; ".join(lines)

@@ -29,7 +29,7 @@ from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import contents
-from ntk_vs_finite.report.runs.view import Focus, RunView
+from ntk_vs_finite.report.runs.view import PanelFilter, RunView
 from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.store.folder import Folder
 
@@ -76,7 +76,7 @@ class Run:
 
         This is `convergence.csv`, with each row's `verdict` in words and the fit behind it.
         """
-        return self._results.conclusions.verdicts
+        return self._view.conclusions.verdicts
 
     @property
     def notes(self) -> list[str]:
@@ -97,7 +97,7 @@ class Run:
 
         It is empty for a run with fewer than three widths.
         """
-        return self._results.conclusions.regimes
+        return self._view.conclusions.regimes
 
     @property
     def forecast(self) -> pd.DataFrame:
@@ -130,11 +130,11 @@ class Run:
         Returns:
           The Matplotlib figure.
         """
-        results, focus = self._results, Focus(split, layer, weight_variance)
-        if focus != Focus():
-            results = dataclasses.replace(results, focus=focus)
+        view, panel_filter = self._view, PanelFilter(split, layer, weight_variance)
+        if panel_filter != PanelFilter():
+            view = dataclasses.replace(view, panel_filter=panel_filter)
         axes = [] if ax is None else list(np.ravel(np.array(ax, object)))
-        return contents.named(results, quantity).draw(axes)
+        return contents.find(view, quantity).draw(axes)
 
     def predictions(
         self,
@@ -253,7 +253,7 @@ class Run:
         return self._restorer.member(record, index, step)
 
     @functools.cached_property
-    def _results(self) -> RunView:
+    def _view(self) -> RunView:
         return RunView(Conclusions.read(self._plan.limits, self._folder))
 
     @functools.cached_property

@@ -47,11 +47,9 @@ def training_setup(keys):
 
 @contextlib.contextmanager
 def without_figures():
-    """The page and the verdicts are still made. Figures and the forecast outlast a small run."""
+    """Skips the figures and the forecast, which outlast a small run. The page is still written."""
     with (
-        mock.patch(
-            "ntk_vs_finite.report.sheet.render", lambda all: [{"png": b"", "pdf": b""}] * len(all)
-        ),
+        mock.patch("ntk_vs_finite.report.saving.render", lambda draw: {"png": b"", "pdf": b""}),
         mock.patch("ntk_vs_finite.analysis.forecast.comes_unasked", return_value=False),
     ):
         yield

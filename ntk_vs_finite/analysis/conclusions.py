@@ -1,17 +1,20 @@
 """A run's tables together with the verdicts that follow from them: all that a report reads."""
 
 import dataclasses
+import functools
 from typing import NamedTuple, Self
 
 import pandas as pd
 
 from ntk_vs_finite import config
-from ntk_vs_finite.analysis import forecast
+from ntk_vs_finite.analysis import forecast, summary
+from ntk_vs_finite.analysis.tables import rows
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
-from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
+from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording, extrapolation
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.eval_times import EvalTimes
+from ntk_vs_finite.width_fits.trends import Exponent
 
 
 class LimitLine(NamedTuple):
@@ -23,6 +26,11 @@ class LimitLine(NamedTuple):
     role: Role
     fitted: bool
     takes_steps: bool
+
+    @property
+    def approached(self) -> bool:
+        """Whether ever wider networks of this run tend to it."""
+        return self.role == Role.APPROACHED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +56,30 @@ class RunDescription:
     limits: tuple[LimitLine, ...]
     reference: Role | None
     wording: Wording
+
+    @property
+    def main_limits(self) -> list[LimitLine]:
+        """The limits that may be drawn as that of the networks, in order of preference."""
+        return [limit for limit in self.limits if limit.role <= Role.IDEALIZED]
+
+    @property
+    def contrast_limits(self) -> list[LimitLine]:
+        """The other predictors, which are drawn beside the networks."""
+        return [limit for limit in self.limits if limit.role == Role.CONTRAST]
+
+    @property
+    def has_fitted_limit(self) -> bool:
+        """Whether a limit was fitted to the trained networks."""
+        return any(limit.fitted for limit in self.limits)
+
+    @property
+    def gaps_from_same_width(self) -> bool:
+        """Whether the gaps are taken from networks of the same width, such as linearisations."""
+        return self.reference == Role.SAME_WIDTH
+
+    def why_no_fitted_limit(self, quantity: str) -> str | None:
+        """Returns why the run's fitted limit leaves out a quantity, or None if it does not."""
+        return extrapolation.why_not(quantity) if self.has_fitted_limit else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +140,24 @@ class Conclusions:
             )
         tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
         return cls(_describe(limits, present), data, *tables, folder.notes(), folder.header())
+
+    @functools.cached_property
+    def final_verdicts(self) -> dict[float, summary.FinalVerdicts]:
+        """The verdicts that sum up the run, by weight variance, or under 0 if it has none."""
+        column, fitted = self.run.eval_times.column, self.run.has_fitted_limit
+        return summary.final_verdicts(self.table, self.verdicts, column, fitted)
+
+    @functools.cached_property
+    def move_exponents(self) -> dict[tuple[float, int, int], Exponent]:
+        """The exponents of the coordinate check, as `summary.move_exponents` gives them."""
+        if self.first_steps is None:
+            return {}
+        return summary.move_exponents(self.first_steps, self.run.settings.finite.members)
+
+    @property
+    def out_of_range(self) -> pd.Series:
+        """Whether each row of `table` is a corrected value that its quantity cannot take."""
+        return rows.out_of_range(self.table, self.data.test_size, len(self.data.classes))
 
     def write(self, folder: Folder) -> None:
         """Saves the tables that depend on the tolerance, and the regime."""

@@ -94,7 +94,7 @@ def _sweep(command_line: flags.Command, overrides: dict[str, object]) -> None:
     over = command.read(command_line.sweep)
     launching.start_jax(command_line)
     if command_line.config is None and command_line.workdir:
-        command.go_on(overrides, over, SweepFolder.at(command_line.workdir), command_line.mode)
+        command.resume(overrides, over, SweepFolder.at(command_line.workdir), command_line.mode)
     else:
         settings, folder = _settings_and_folder(command_line, overrides)
         command.start(settings, over, SweepFolder(folder.path), command_line.mode)

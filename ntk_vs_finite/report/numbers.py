@@ -1,4 +1,4 @@
-"""Numbers as the page and the terminal show them."""
+"""Formats numbers for the pages and the terminal."""
 
 import math
 from collections.abc import Callable
@@ -6,27 +6,48 @@ from typing import Any
 
 
 def minus(text: str) -> str:
+    """Replaces each hyphen in a formatted number with a minus sign."""
     return text.replace("-", "−")
 
 
-def width(value: float, rounded: Callable[[float], int] = round) -> str:
-    """To two digits."""
+def percent(share: float) -> str:
+    """Formats a share, so that 0.05 becomes `5%`."""
+    return f"{100 * share:g}%"
+
+
+def width(value: float, rounding: Callable[[float], int] = round) -> str:
+    """Formats a network's width to two significant digits, rounded by the given function."""
     if value >= 1e9:
         return f"{value:.0e}"
     unit = 10 ** max(math.floor(math.log10(value)) - 1, 0)
-    return f"{rounded(value / unit) * unit:,}"
+    return f"{rounding(value / unit) * unit:,}"
 
 
-def interval(verdict: Any) -> str:
-    """That of the width needed, rounded outwards."""
+def width_interval(verdict: Any) -> str:
+    """Formats the interval from a verdict's `width_low` to its `width_high`, rounded outwards."""
     return f"{width(verdict.width_low, math.floor)} to {width(verdict.width_high, math.ceil)}"
 
 
+def width_needed(verdict: Any, narrowest_will_do: bool) -> str:
+    """Formats a verdict's `width_needed` with its interval, for a cell of a table.
+
+    Args:
+      verdict: A row that names a width, with `width_needed`, `width_low` and `width_high`.
+      narrowest_will_do: Whether that is the narrowest trained width, and so only an upper bound.
+    """
+    if narrowest_will_do:
+        return f"{verdict.width_needed:,.0f} or less"
+    return f"{width(verdict.width_needed)} ({width_interval(verdict)})"
+
+
 def with_error(value: float, error: float) -> str:
-    """The error to two digits, and the value to the same decimal place."""
+    """Formats `value ± error`, with the error to two digits and the value to the same place.
+
+    An error of NaN is left out.
+    """
     if math.isnan(error):
         return f"{value:.3g}"
     if error <= 1e-6:
         return f"{value:.3g} ± {error:.2g}"
-    places = max(1 - math.floor(math.log10(error)), 0)
-    return f"{value:z,.{places}f} ± {error:,.{places}f}"
+    decimals = max(1 - math.floor(math.log10(error)), 0)
+    return f"{value:z,.{decimals}f} ± {error:,.{decimals}f}"

@@ -1,4 +1,8 @@
-"""Many runs over any keys, each in an ordinary run folder, with tables and a page over them all."""
+"""Runs every combination of some config keys' values, each in an ordinary run folder.
+
+This package plans the runs and carries them out. `analysis/sweeps/` joins their tables, and
+`report/sweeps/` draws them.
+"""
 
 from ntk_vs_finite.sweeps.api import Sweep, SweepFailed, sweep
 

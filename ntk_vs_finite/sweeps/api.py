@@ -1,6 +1,7 @@
-"""Sweeps from Python. Nothing here reads flags or changes a global setting."""
+"""The Python interface to sweeps. Nothing here reads flags or changes a global setting."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Self
@@ -13,49 +14,65 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config as config_lib
 from ntk_vs_finite import experiment
-from ntk_vs_finite.analysis.lookup import When
+from ntk_vs_finite.analysis.sweeps.curves import SweepCurves
+from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.api import Run
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
-from ntk_vs_finite.sweeps import figures, keys, running
-from ntk_vs_finite.sweeps.curves import Curves
+from ntk_vs_finite.report.sweeps import figures
+from ntk_vs_finite.sweeps import keys, running
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.plan import SweepPlan
-from ntk_vs_finite.sweeps.tables import Tables
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """A sweep's folder, read on demand. `sweep` and `Sweep.load` return one."""
+    """The results of a sweep, read from its folder on demand.
 
-    _tables: Tables = dataclasses.field(repr=False)
+    `sweep` and `Sweep.load` return one. Losses and distances are in the targets' original units.
+    """
+
+    _folder: SweepFolder
+    _plan: SweepPlan = dataclasses.field(repr=False)
+    _tables: SweepTables = dataclasses.field(repr=False)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike) -> Self:
-        """Opens a sweep's folder with the runs that have a current table, and changes nothing."""
+        """Opens a sweep's folder, and changes nothing in it.
+
+        Runs that failed, or have not been analysed with their present settings, are left out.
+
+        Raises:
+          UserError: If the folder holds no sweep.
+        """
         folder = SweepFolder.at(workdir)
         record = folder.record()
-        points = [point for point in record.plan.points if point.name not in record.failed]
-        done = {point.name for point in points if folder.is_analyzed(point)}
-        return cls(Tables(record.plan, folder, record.failed, done))
+        runs = (run for run in record.plan.runs if run.name not in record.failed)
+        analyzed = {run.name for run in runs if folder.is_analyzed(run)}
+        return cls(folder, record.plan, folder.sweep_tables(record, analyzed))
 
     @property
     def workdir(self) -> str:
-        return os.fspath(self._tables.folder.path)
+        """The path of the sweep's folder."""
+        return os.fspath(self._folder.path)
 
     @property
     def results(self) -> pd.DataFrame:
-        """`results.csv`: a column for each swept key, every run's rows, and their `unit`."""
+        """`results.csv`: every run's rows, with a column for each swept key and their `unit`."""
         return self._tables.results
 
     @property
     def averaged(self) -> pd.DataFrame | None:
-        """`averaged.csv`: the means over `seed` and `data.seed`. None where neither is swept."""
+        """`averaged.csv`: the means over `seed` and `data.seed`, or None if neither is swept."""
         return self._tables.averaged
 
-    @property
+    @functools.cached_property
     def runs(self) -> list[Run]:
-        """Those that did not fail, each on its own scale. The last key changes fastest."""
-        return list(self._tables.runs.values())
+        """The finished runs, each in its own units. The last swept key changes fastest."""
+        planned = {run.name: run for run in self._plan.runs}
+        return [
+            Run(run.folder, planned[run.combination.name].plan.as_trained(run.folder))
+            for run in self._tables.finished
+        ]
 
     @property
     def overview(self) -> pd.DataFrame:
@@ -64,17 +81,17 @@ class Sweep:
 
     @property
     def forecast(self) -> pd.DataFrame | None:
-        """`forecast.csv`: those of the runs that have one."""
+        """`forecast.csv`: the forecasts of all runs that have one, or None if none has."""
         return self._tables.forecast
 
     @property
     def failures(self) -> dict[str, str]:
-        """Why, for each run that failed."""
+        """The error message of each run that failed, by a title such as `model.depth=2, seed=0`."""
         return self._tables.failures
 
     @property
     def notes(self) -> list[str]:
-        """The page's warnings."""
+        """The warnings on the sweep's page."""
         return self._tables.notes
 
     def plot(
@@ -86,28 +103,32 @@ class Sweep:
         tau: float | None = None,
         step: int | None = None,
     ) -> Figure:
-        """A quantity, or `gap_` and a quantity, against the first swept key that is no seed.
+        """Draws a quantity against the first swept key that is not a seed.
 
         Args:
-          ax: Your own axes, to draw on in place of a new figure.
-          split: By default `test`, if the quantity has it.
-          tau, step: When. By default the last time that all runs share.
+          name: A quantity such as `loss`, or its gap, as in `gap_loss`.
+          ax: Your own axes, to draw on in place of a new figure. They keep your style.
+          split: `train` or `test`. By default it is `test`, if the quantity has it.
+          tau: The time to show. By default it is the last that all runs share.
+          step: The step to show instead, for runs that have no τ.
+
+        Raises:
+          UserError: If the sweep has no such quantity, split or time.
         """
-        curves = Curves(self._tables, name, split, When(tau, step))
-        if ax is None:
-            return figures.figure(curves)
-        figures.onto(ax, curves)
-        figure = ax.get_figure(root=True)
-        assert figure is not None
-        return figure
+        curves = SweepCurves(self._tables, name, split, tau, step)
+        return figures.figure(curves) if ax is None else figures.on_user_axes(curves, ax)
 
 
 class SweepFailed(UserError):
-    """Some runs failed. All the others are finished and reported, and are in `sweep`."""
+    """Raised at the end of a sweep in which some runs failed.
+
+    Attributes:
+      sweep: The results of all the other runs, which are finished and reported.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
-        lines = [f"  {title}: {why}" for title, why in sweep.failures.items()]
-        count = len(sweep._tables.plan.points)
+        lines = [f"  {title}: {error}" for title, error in sweep.failures.items()]
+        count = len(sweep._plan.runs)
         cure = "The same command tries them again. A value whose runs never began may be left out."
         super().__init__("\n".join([f"{len(lines)} of {count} runs failed.", *lines, cure]))
         self.sweep = sweep
@@ -122,11 +143,14 @@ def sweep(
     test: tuple[ArrayLike, ArrayLike] | None = None,
     mode: str = "all",
 ) -> Sweep:
-    """Runs every combination, as the command does. The same call again resumes.
+    """Runs every combination of the swept values, as the command does. The same call resumes.
 
     Args:
-      config, train, test, mode: As for `run`.
+      config: From `get_config`, or a nested dict of the keys that differ from the defaults.
+      workdir: The sweep's folder. Each run gets a folder inside it.
       over: The values of each swept key, as in `{"data.seed": (0, 1, 2)}`.
+      train, test: `(x, y)` arrays in place of the config's data source, as for `run`.
+      mode: `all`, `train`, `analyze`, `report` or `forecast`. It applies to every run.
 
     Raises:
       SweepFailed: At the end, if any run failed. Its `sweep` holds the others.
@@ -138,12 +162,18 @@ def sweep(
         raise UserError(f"The sweep over {min(source)} would change nothing: train is the data.")
     base = config_lib.parse(config, {} if train is None else {"data.name": experiment.ARRAYS})
     with explaining_disk_errors():
-        arrays = running.Arrays(train, test)
-        tables, _ = running.execute(SweepPlan(base, swept), SweepFolder.at(workdir), mode, arrays)
-    return checked(tables)
+        folder, arrays = SweepFolder.at(workdir), running.UserArrays(train, test)
+        outcome = running.execute(SweepPlan(base, swept), folder, mode, arrays)
+    return sweep_or_raise(folder, outcome)
 
 
-def checked(tables: Tables) -> Sweep:
-    if tables.failures:
-        raise SweepFailed(Sweep(tables))
-    return Sweep(tables)
+def sweep_or_raise(folder: SweepFolder, outcome: running.SweepOutcome) -> Sweep:
+    """Returns the `Sweep` that a command has left in `folder`.
+
+    Raises:
+      SweepFailed: If any of its runs failed.
+    """
+    result = Sweep(folder, outcome.plan, outcome.tables)
+    if result.failures:
+        raise SweepFailed(result)
+    return result

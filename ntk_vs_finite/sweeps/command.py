@@ -1,35 +1,59 @@
-"""A sweep from the command's flags."""
+"""Starts or resumes a sweep from the command's flags."""
 
 from collections.abc import Mapping, Sequence
 
 from ntk_vs_finite import config
+from ntk_vs_finite.analysis.sweeps.combinations import SweptValues
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.sweeps import api, keys, running
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.plan import SweepPlan
 
 
-def read(flags: Mapping[str, Sequence[str]]) -> keys.Over:
-    """From the text of each key's `--sweep` flags. Given twice, they add up."""
+def read(flags: Mapping[str, Sequence[str]]) -> SweptValues:
+    """Parses the text of each key's `--sweep` flags. The values of repeated flags add up."""
     return keys.read(
         {key: [v for text in texts for v in keys.split(key, text)] for key, texts in flags.items()}
     )
 
 
-def start(base: config.Settings, over: keys.Over, folder: SweepFolder, mode: str) -> None:
-    _execute(SweepPlan(base, over), folder, mode, rereads=True)
+def start(base: config.Settings, over: SweptValues, folder: SweepFolder, mode: str) -> None:
+    """Runs a sweep for a command that names a config, and prints its summary.
+
+    Args:
+      base: The config, which gives every key that is not swept.
+      over: The values of each swept key.
+      folder: The sweep's folder. If it holds a sweep already, that is resumed or grown.
+      mode: The command's `--mode`.
+
+    Raises:
+      SweepFailed: At the end, if any run failed.
+    """
+    _execute(SweepPlan(base, over), folder, mode, reread_data=True)
 
 
-def go_on(overrides: Mapping[str, object], over: keys.Over, folder: SweepFolder, mode: str) -> None:
-    """With the folder's own sweep, in which the keys of `over` take those values."""
-    old = folder.record().plan
-    plan = SweepPlan(config.override(old.base, overrides), old.over | over)
-    if swept := [key for key in overrides if key in old.over]:
+def resume(
+    overrides: Mapping[str, object], over: SweptValues, folder: SweepFolder, mode: str
+) -> None:
+    """Goes on with the sweep that a folder holds, and prints its summary.
+
+    Args:
+      overrides: The command's `--config.KEY` flags, which change the saved config.
+      over: New values for swept keys. Any other swept key keeps its saved values.
+      folder: The sweep's folder.
+      mode: The command's `--mode`.
+
+    Raises:
+      SweepFailed: At the end, if any run failed.
+    """
+    saved = folder.record().plan
+    plan = SweepPlan(config.override(saved.base, overrides), saved.over | over)
+    if swept := [key for key in overrides if key in saved.over]:
         raise UserError(f"{swept[0]} is swept in {folder.path}. Give it as --sweep.{swept[0]}.")
-    _execute(plan, folder, mode, rereads=False)
+    _execute(plan, folder, mode, reread_data=False)
 
 
-def _execute(plan: SweepPlan, folder: SweepFolder, mode: str, rereads: bool) -> None:
-    tables, closing = running.execute(plan, folder, mode, running.Arrays(), rereads)
-    print(closing, flush=True)
-    api.checked(tables)
+def _execute(plan: SweepPlan, folder: SweepFolder, mode: str, reread_data: bool) -> None:
+    outcome = running.execute(plan, folder, mode, running.UserArrays(), reread_data)
+    print(outcome.summary, flush=True)
+    api.sweep_or_raise(folder, outcome)

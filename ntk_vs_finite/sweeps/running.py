@@ -1,4 +1,4 @@
-"""A sweep from start to finish: one run after another, then what is made of them all."""
+"""Carries out a sweep: one run after another, and then the tables and the report of them all."""
 
 import dataclasses
 import logging
@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, experiment
+from ntk_vs_finite import config, experiment, report
+from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.errors import UserError, explaining_disk_errors, first_line
+from ntk_vs_finite.report.sweeps import words
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import compatibility
-from ntk_vs_finite.sweeps import page
-from ntk_vs_finite.sweeps.folder import Record, SweepFolder
-from ntk_vs_finite.sweeps.plan import Point, SweepPlan
-from ntk_vs_finite.sweeps.tables import Tables
+from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.sweeps.folder import SweepFolder, SweepRecord
+from ntk_vs_finite.sweeps.plan import PlannedRun, SweepPlan
 
 log = logging.getLogger(__name__)
 
@@ -24,142 +25,193 @@ NO_JOBS = (
 )
 
 
-class Arrays(NamedTuple):
+class UserArrays(NamedTuple):
+    """The `(x, y)` arrays that a caller gives in place of the config's data source, if any."""
+
     train: tuple[ArrayLike, ArrayLike] | None = None
     test: tuple[ArrayLike, ArrayLike] | None = None
 
 
-class Mode(NamedTuple):
-    """What a run's mode means for a sweep.
+class SweepOutcome(NamedTuple):
+    """What a command has made of a sweep.
 
     Attributes:
-      conclude: Writes what is made of all runs, and returns the terminal's last lines.
-      begins: Whether it starts new runs, and so saves the settings that it is given.
-      finishes: Whether it takes a run through every stage. A finished run is then passed over.
+      plan: The plan that was carried out, with the folders' names of any earlier command.
+      tables: The tables of the runs that went through the command's stages.
+      summary: The last lines for the terminal.
+    """
+
+    plan: SweepPlan
+    tables: SweepTables
+    summary: str
+
+
+class _SweepMode(NamedTuple):
+    """What a `--mode` means for a sweep.
+
+    Attributes:
+      conclude: Writes the sweep's own files after the last run, and returns its summary.
+      begins_runs: Whether it starts new runs, and so saves the settings that it is given.
+      finishes_runs: Whether it takes a run through every stage. It then skips finished runs.
       brief: Whether each run's page gets only its leading figure.
     """
 
-    conclude: Callable[[Tables, SweepFolder], str]
-    begins: bool = False
-    finishes: bool = False
+    conclude: Callable[[SweepTables, SweepFolder], str]
+    begins_runs: bool = False
+    finishes_runs: bool = False
     brief: bool = True
 
 
-def _trained(tables: Tables, folder: SweepFolder) -> str:
+def _write_tables_and_report(tables: SweepTables, folder: SweepFolder) -> str:
+    folder.write_table("results", tables.results)
+    folder.write_table("averaged", tables.averaged)
+    folder.write_table("runs", tables.overview)
+    folder.write_table("forecast", tables.forecast)
+    return report.write_sweep(tables, Folder(folder.path))
+
+
+def _write_forecast(tables: SweepTables, folder: SweepFolder) -> str:
+    for warning in tables.units.warnings():
+        log.warning(warning)
+    folder.write_table("forecast", tables.forecast)
+    if tables.forecast is None:
+        return ""
+    summary = words.forecast_summary(tables.forecast, list(tables.over))
+    return f"\n{summary}\n\nEvery time: {folder.path / 'forecast.csv'}"
+
+
+def _name_next_command(tables: SweepTables, folder: SweepFolder) -> str:
     return f"Trained. For the report: --workdir={folder.path} --mode=analyze"
 
 
 _MODES = {
-    "all": Mode(page.write, begins=True, finishes=True),
-    "train": Mode(_trained, begins=True),
-    "forecast": Mode(page.write_forecast, begins=True),
-    "analyze": Mode(page.write),
-    "report": Mode(page.write, brief=False),
+    "all": _SweepMode(_write_tables_and_report, begins_runs=True, finishes_runs=True),
+    "train": _SweepMode(_name_next_command, begins_runs=True),
+    "forecast": _SweepMode(_write_forecast, begins_runs=True),
+    "analyze": _SweepMode(_write_tables_and_report),
+    "report": _SweepMode(_write_tables_and_report, brief=False),
 }
 
 
 def execute(
-    plan: SweepPlan, folder: SweepFolder, mode: str, arrays: Arrays, rereads: bool = True
-) -> tuple[Tables, str]:
-    """Takes every run through `mode`. Returns the tables, and the terminal's last lines.
+    plan: SweepPlan, folder: SweepFolder, mode: str, arrays: UserArrays, reread_data: bool = True
+) -> SweepOutcome:
+    """Takes every run of a sweep through the stages of a mode. A run that fails stops no other.
 
-    With `rereads`, as for a command that names a config, the data is compared with its source.
+    Args:
+      plan: The sweep. If the folder holds one already, this must be the same or a grown one.
+      folder: The sweep's folder.
+      mode: `all`, `train`, `analyze`, `report` or `forecast`.
+      arrays: Any data that the caller gives in place of the config's source.
+      reread_data: Whether to read the data's source again, to check that it has not changed. A
+        command that names a config does.
+
+    Raises:
+      UserError: Before any work, if the plan is at fault or does not suit the folder.
     """
-    how = config.chosen("mode", mode, _MODES)
+    sweep_mode = config.chosen("mode", mode, _MODES)
     if job.size() > 1:
         raise UserError(NO_JOBS)
-    plan.check(needs_code=how.begins)
-    _agreed(plan, folder, how)
+    plan.check(needs_code=sweep_mode.begins_runs)
+    _record_for(plan, folder, sweep_mode)  # A mistake is refused before the lock's file is made.
     with folder.locked():
-        record = _agreed(plan, folder, how)  # Another job may have written since the first look.
-        runner = _Runner(record, folder, mode, how, arrays)
-        runner.run_all(rereads)
-        tables = Tables(record.plan, folder, runner.failed, runner.done)
-        return tables, how.conclude(tables, folder)
+        record = _record_for(plan, folder, sweep_mode)  # Another job may have written meanwhile.
+        finished = _SweepRunner(record, folder, mode, arrays).run_all(reread_data)
+        tables = folder.sweep_tables(record, finished)
+        return SweepOutcome(record.plan, tables, sweep_mode.conclude(tables, folder))
 
 
-def _agreed(plan: SweepPlan, folder: SweepFolder, how: Mode) -> Record:
-    if how.begins and not folder.holds_sweep():
+def _record_for(plan: SweepPlan, folder: SweepFolder, mode: _SweepMode) -> SweepRecord:
+    """Returns a new record for the plan, or the folder's own, continued by the plan."""
+    if mode.begins_runs and not folder.holds_sweep():
         folder.check_free()
-        return Record(plan)
-    old = folder.record()
-    begun = {point.name for point in old.plan.points if folder.has_begun(point)}
-    plan = plan.after(old.plan, begun, folder.path)
-    names = {point.name for point in plan.points}
-    failed = {name: why for name, why in old.failed.items() if name in names}
-    return Record(plan, old.finished, failed)
+        return SweepRecord(plan)
+    saved = folder.record()
+    begun = {run.name for run in saved.plan.runs if folder.has_begun(run)}
+    plan = plan.continuing(saved.plan, begun, folder.path)
+    names = {run.name for run in plan.runs}
+    failed = {name: error for name, error in saved.failed.items() if name in names}
+    return SweepRecord(plan, saved.finished, failed)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Runner:
-    """`done` names the runs that went through the mode, and `failed` says why others did not."""
+class _SweepRunner:
+    """Carries out the runs, and notes in `record` which of them finished and which failed."""
 
-    record: Record
+    record: SweepRecord
     folder: SweepFolder
-    mode: str
-    how: Mode
-    arrays: Arrays
-    done: set[str] = dataclasses.field(default_factory=set)
+    mode_name: str
+    arrays: UserArrays
 
     @property
-    def failed(self) -> dict[str, str]:
-        return self.record.failed
+    def mode(self) -> _SweepMode:
+        return _MODES[self.mode_name]
 
-    def run_all(self, rereads: bool) -> None:
-        points = self.record.plan.points
-        begun = [point for point in points if self.folder.has_begun(point)]
+    def run_all(self, reread_data: bool) -> set[str]:
+        """Returns the names of the runs that have gone through the mode's stages."""
+        runs, begins = self.record.plan.runs, self.mode.begins_runs
+        begun = [run for run in runs if self.folder.has_begun(run)]
         # New runs read the source, which must then still be what the earlier ones were given.
-        rereads = self.how.begins and (rereads or len(begun) < len(points))
-        sound = {point.name for point in begun if self._has_its_data(point, rereads)}
-        self._save()
-        for number, point in enumerate(points, start=1):
-            place = f"Run {number} of {len(points)}, {point.title}"
-            if point.name in sound and self._is_finished(point):
-                log.info("%s: already finished.", place)
-                self.done.add(point.name)
-                self.failed.pop(point.name, None)
-            elif self.how.begins or point in begun:
-                log.info("%s.", place)
-                self._attempt(point, starts=self.how.begins and point.name not in sound)
-                self._save()
-        self._save()
+        reread_data = begins and (reread_data or len(begun) < len(runs))
+        with_data = {run.name for run in begun if self._has_its_data(run, reread_data)}
+        self._save_record()
+        finished = set()
+        for number, run in enumerate(runs, start=1):
+            heading = f"Run {number} of {len(runs)}, {run.title}"
+            if run.name in with_data and self._can_skip(run):
+                log.info("%s: already finished.", heading)
+                finished.add(run.name)
+                self.record.failed.pop(run.name, None)
+            elif begins or run in begun:
+                log.info("%s.", heading)
+                if self._attempt(run, read_source=begins and run.name not in with_data):
+                    finished.add(run.name)
+                self._save_record()
+        self._save_record()
+        return finished
 
-    def _has_its_data(self, point: Point, rereads: bool) -> bool:
-        """False where that cannot be seen. Data that has changed is refused for the whole sweep."""
-        run = self.folder.run(point)
+    def _has_its_data(self, run: PlannedRun, reread_data: bool) -> bool:
+        """Returns whether the run's folder has a readable copy of its data.
+
+        Raises:
+          UserError: If the source now gives other data. That stops the whole sweep.
+        """
+        folder = self.folder.run_folder(run)
         try:
-            data = experiment.load_data(point.plan, run, rereads, *self.arrays)
-            if data is None or not run.has_data():
-                return run.has_data()
-            saved = run.data()
+            data = experiment.load_data(run.plan, folder, reread_data, *self.arrays)
+            if data is None or not folder.has_data():
+                return folder.has_data()
+            saved = folder.data()
         except UserError:  # The run will fail by itself, and say why.
             return False
-        compatibility.check_data(run, saved, data)
+        compatibility.check_data(folder, saved, data)
         return True
 
-    def _is_finished(self, point: Point) -> bool:
-        """A user's code may have changed under the same name, and only the run can tell."""
-        plan, seal = point.plan, self.record.finished.get(point.name)
-        sealed = self.how.finishes and not plan.setup.has_user_code and bool(seal)
-        return sealed and seal == self.folder.seal(point)
+    def _can_skip(self, run: PlannedRun) -> bool:
+        # A user's code may have changed under the same name, and only running it can tell.
+        if not self.mode.finishes_runs or run.plan.setup.has_user_code:
+            return False
+        saved = self.record.finished.get(run.name)
+        return saved is not None and saved == self.folder.fingerprint(run)
 
-    def _attempt(self, point: Point, starts: bool) -> None:
-        run = self.folder.run(point, self.how.brief)
+    def _attempt(self, run: PlannedRun, read_source: bool) -> bool:
+        """Takes one run through the mode's stages, and returns whether it got through them."""
+        folder = self.folder.run_folder(run, self.mode.brief)
         try:
             with explaining_disk_errors():
-                data = experiment.load_data(point.plan, run, starts, *self.arrays)
-                experiment.execute(point.plan, run, self.mode, data)
+                data = experiment.load_data(run.plan, folder, read_source, *self.arrays)
+                experiment.execute(run.plan, folder, self.mode_name, data)
         except Exception as error:
             expected = isinstance(error, UserError)
-            why = str(error) if expected else f"{type(error).__name__}: {first_line(error)}."
-            log.warning("The run %s failed: %s", point.title, why, exc_info=not expected)
-            self.failed[point.name] = why
-            return
-        self.done.add(point.name)
-        self.failed.pop(point.name, None)
-        if self.how.finishes and (seal := self.folder.seal(point)):
-            self.record.finished[point.name] = seal
+            message = str(error) if expected else f"{type(error).__name__}: {first_line(error)}."
+            log.warning("The run %s failed: %s", run.title, message, exc_info=not expected)
+            self.record.failed[run.name] = message
+            return False
+        self.record.failed.pop(run.name, None)
+        if self.mode.finishes_runs and (fingerprint := self.folder.fingerprint(run)):
+            self.record.finished[run.name] = fingerprint
+        return True
 
-    def _save(self) -> None:
-        if self.how.begins:
+    def _save_record(self) -> None:
+        if self.mode.begins_runs:
             self.folder.write_record(self.record)

@@ -106,14 +106,14 @@ SLOW_ANALYSIS = """
 import functools, time
 from jaxlib import _jax
 from scipy.sparse import linalg
-from ntk_vs_finite.report import sheet
+from ntk_vs_finite.report import saving
 from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.store.folder import Folder
 
 def after(action, function):
     return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
 
-sheet.render = lambda draws: [{"png": b"", "pdf": b""}] * len(draws)
+saving.render = lambda draw: {"png": b"", "pdf": b""}
 forecast.comes_unasked = lambda *_: False
 # JAX's 300 s at the shutdown barrier become 4, and analysis outlasts them.
 for name in ("get_distributed_runtime_client", "get_distributed_runtime_service"):

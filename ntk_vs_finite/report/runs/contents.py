@@ -1,4 +1,4 @@
-"""Which figures a report has, in which sections, and how to read each."""
+"""Lists the figures of a run's report, with the section and the caption of each."""
 
 import functools
 import math
@@ -8,9 +8,8 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.limits import Role, extrapolation
 from ntk_vs_finite.report.runs import (
-    coordinates,
+    coordinate_check,
     curves,
     gaps,
     lan_barner,
@@ -20,16 +19,15 @@ from ntk_vs_finite.report.runs import (
 from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 
-_ERRORS = "standard error"
-_BOTTLENECK = (
+_BOTTLENECK_CAPTION = (
     " Red is the Gaussian information bottleneck. A curve may seem to pass it, since I(Z;X|D) is a "
     "lower bound and the test set is finite."
 )
 
 
-_REGIME = "The regime: how far outputs and layers move"
-# Each topic, in the page's order, with how the names of its quantities begin.
-_TOPICS = {
+_REGIME_SECTION = "The regime: how far outputs and layers move"
+# Each section, in the page's order, with the prefixes of the names of its quantities.
+_SECTIONS = {
     "Predictions": (
         "probability_",
         "output_rms",
@@ -39,13 +37,13 @@ _TOPICS = {
         "marginal_",
         "log_evidence",
     ),
-    _REGIME: ("output_move", "feature_", "learned_", "kernel_", "ntk_"),
+    _REGIME_SECTION: ("output_move", "feature_", "learned_", "kernel_", "ntk_"),
     "Information in the outputs": ("i_z",),
     "Information in the layers, and generalisation": ("gibbs_", "i_y_", "i_xbar_", "i_sw_", "gen_"),
     "The path and the parameters": ("path_", "param_", "fisher_", "sharpness", "i_theta_"),
 }
 # Every figure that any run can have.
-NAMES = [
+FIGURE_NAMES = [
     *QUANTITIES,
     *(f"gap_{name}" for name in QUANTITIES),
     *("coordinate_check", "modes"),
@@ -54,8 +52,15 @@ NAMES = [
 ]
 
 
-class Entry(NamedTuple):
-    """`name` is the figure's file name, and what `Run.plot` takes. `draw` may be given axes."""
+class FigureEntry(NamedTuple):
+    """A figure that a run has.
+
+    Attributes:
+      section: The heading under which the page shows it.
+      name: The name of its files, which is also what `Run.plot` takes.
+      draw: Draws it. It may be given a list of the user's axes to draw on.
+      caption: How to read it.
+    """
 
     section: str
     name: str
@@ -63,72 +68,81 @@ class Entry(NamedTuple):
     caption: str
 
 
-def entries(results: RunView) -> Iterator[Entry]:
-    for topic, beginnings in _TOPICS.items():
-        if topic == _REGIME and coordinates.has_figure(results):
-            yield _coordinate_check(results)
-        for name in results.quantities:
-            if name.startswith(beginnings):
-                yield _against_time(results, topic, name)
-                if "gap" in results.ensembles[name]:
-                    yield _against_width(results, topic, name)
-    if results.conclusions.modes is not None:
-        yield Entry(
+def entries(view: RunView) -> Iterator[FigureEntry]:
+    """Yields every figure that the run has, in the page's order, without drawing any."""
+    for section, prefixes in _SECTIONS.items():
+        if section == _REGIME_SECTION and coordinate_check.has_figure(view):
+            yield _coordinate_check(view)
+        for name in view.quantities:
+            if name.startswith(prefixes):
+                yield _against_time(view, section, name)
+                if "gap" in view.ensembles[name]:
+                    yield _against_width(view, section, name)
+    if view.conclusions.modes is not None:
+        yield FigureEntry(
             "The kernel's modes",
             "modes",
-            functools.partial(modes.figure, results),
+            functools.partial(modes.figure, view),
             "The NTK's eigenvalues, the share of the targets that lies in the modes up to each "
             "rank, and how much of each band of modes has been learned. Lines are the limit, and "
             "markers the widest networks. Large eigenvalues are learned first.",
         )
-    if "infinite" in set(results.table.ensemble):
-        yield from _shwartz_ziv_alemi(results)
-    if "i_sw_estimate" in results.quantities:
-        yield from _lan_barner(results)
+    if view.flow_limit:
+        yield from _shwartz_ziv_alemi(view)
+    if "i_sw_estimate" in view.quantities:
+        yield from _lan_barner(view)
 
 
-def named(results: RunView, name: str) -> Entry:
-    found = {entry.name: entry for entry in entries(results)}
-    if name not in found:
-        raise UserError(f"This run has no figure {name!r}. It has {', '.join(found)}.")
+def find(view: RunView, name: str) -> FigureEntry:
+    """Returns the run's figure of that name.
+
+    Raises:
+      UserError: If the run has no such figure, or the view's filter leaves none of its panels.
+    """
+    by_name = {entry.name: entry for entry in entries(view)}
+    if name not in by_name:
+        raise UserError(f"This run has no figure {name!r}. It has {', '.join(by_name)}.")
     quantity = name.removeprefix("gap_")
-    if not results.variances or (quantity in QUANTITIES and not results.keys(quantity)):
-        given = (
-            f"{key}={value!r}"
-            for key, value in results.focus._asdict().items()
+    if not view.variances or (quantity in QUANTITIES and not view.keys(quantity)):
+        conditions = (
+            f"{field}={value!r}"
+            for field, value in view.panel_filter._asdict().items()
             if value is not None
         )
-        raise UserError(f"The figure {name!r} has no panel with {' and '.join(given)}.")
-    return found[name]
+        raise UserError(f"The figure {name!r} has no panel with {' and '.join(conditions)}.")
+    return by_name[name]
 
 
-def _coordinate_check(results: RunView) -> Entry:
+def _coordinate_check(view: RunView) -> FigureEntry:
     caption = (
         "How far the outputs and each hidden layer have moved after the first updates at the whole "
         "learning rate, with the exponent of width and its 95% interval. Level lines mean that "
         "features are learned; level outputs over falling layers, the kernel regime."
     )
-    return Entry(
-        _REGIME, "coordinate_check", functools.partial(coordinates.figure, results), caption
+    return FigureEntry(
+        _REGIME_SECTION,
+        "coordinate_check",
+        functools.partial(coordinate_check.figure, view),
+        caption,
     )
 
 
-def _against_width(results: RunView, topic: str, name: str) -> Entry:
-    what = results.meaning(name) if name in DISTANCES else "The size of its gap."
+def _against_width(view: RunView, section: str, name: str) -> FigureEntry:
+    meaning = view.meaning(name) if name in DISTANCES else "The size of its gap."
     caption = [
-        what,
+        meaning,
         "It is drawn against width, on log axes. The black law is fitted at the last time, and "
         "meets the tolerance at the width needed, whose 95% interval is the green bar. Bars are "
-        f"±1 {_ERRORS}, and hollow markers are within two of zero.",
+        "±1 standard error, and hollow markers are within two of zero.",
     ]
-    if name == "output_rms" and results.conclusions.forecast is not None:
+    if name == "output_rms" and view.conclusions.forecast is not None:
         caption += ["The dashed line was forecast from untrained networks alone."]
-    draw = functools.partial(gaps.against_width, results, name)
-    return Entry(topic, f"gap_{name}", draw, " ".join(caption))
+    draw = functools.partial(gaps.against_width, view, name)
+    return FigureEntry(section, f"gap_{name}", draw, " ".join(caption))
 
 
-def _against_time(results: RunView, topic: str, name: str) -> Entry:
-    ensembles, caption = results.ensembles[name], [results.meaning(name)]
+def _against_time(view: RunView, section: str, name: str) -> FigureEntry:
+    ensembles, caption = view.ensembles[name], [view.meaning(name)]
     by_width = bool(ensembles & {"trained", "gap"})
     if "corrected" in ensembles:
         caption += [
@@ -136,68 +150,68 @@ def _against_time(results: RunView, topic: str, name: str) -> Entry:
         ]
     elif by_width:
         caption += ["Colours are widths."]
-    lines = [line for line in results.run.limits if line.name in ensembles]
-    black = next((line for line in lines if line.role <= Role.IDEALIZED), None)
-    if black and len(results.variances) > 1 and not by_width:
+    black = next((limit for limit in view.run.main_limits if limit.name in ensembles), None)
+    if black and len(view.variances) > 1 and not by_width:
         caption += ["Colours are σw², at infinite width."]
     elif black:
         caption += [black.caption or "Black is the limit."]
-    elif results.has_fitted_limit and (why := extrapolation.why_not(name)):
-        caption += [f"No feature-learning limit is drawn: {why}."]
-    if black and black.role == Role.IDEALIZED:
+    elif reason := view.run.why_no_fitted_limit(name):
+        caption += [f"No feature-learning limit is drawn: {reason}."]
+    if black and not black.approached:
         caption += ["It is that of gradient flow, which these networks do not follow."]
-    if black and not black.takes_steps and math.inf in results.run.settings.taus:
+    if black and not black.takes_steps and math.inf in view.run.settings.taus:
         caption += ["A triangle marks τ = ∞."]
-    caption += [line.caption for line in lines if line.role == Role.CONTRAST]
+    caption += [limit.caption for limit in view.run.contrast_limits if limit.name in ensembles]
     if by_width:
-        caption += [f"Bands are ±1 {_ERRORS}."]
-    draw = functools.partial(curves.against_time, results, name)
-    return Entry(topic, name, draw, " ".join(caption))
+        caption += ["Bands are ±1 standard error."]
+    draw = functools.partial(curves.against_time, view, name)
+    return FigureEntry(section, name, draw, " ".join(caption))
 
 
-def _shwartz_ziv_alemi(results: RunView) -> Iterator[Entry]:
+def _shwartz_ziv_alemi(view: RunView) -> Iterator[FigureEntry]:
     paper, section = shwartz_ziv_alemi, "Shwartz-Ziv and Alemi (2019)"
-    networks = " Markers are real networks, corrected by their twins." if results.widths else ""
-    yield Entry(
+    networks = " Markers are real networks, corrected by their twins." if view.widths else ""
+    yield FigureEntry(
         section,
         "paper1_loss",
-        functools.partial(paper.loss, results),
+        functools.partial(paper.loss, view),
         "Their figures 1 and 3. Test loss (solid) and training loss (dashed) of the infinite "
         f"ensemble. A test loss that rises again is overfitting.{networks}",
     )
-    if {"i_zx_lower", "i_zy_fitted"} <= set(results.quantities):
-        optimal = _BOTTLENECK if results.data.noise_variance else ""
-        yield Entry(
+    if {"i_zx_lower", "i_zy_fitted"} <= set(view.quantities):
+        optimal = _BOTTLENECK_CAPTION if view.data.noise_variance else ""
+        yield FigureEntry(
             section,
             "paper1_information_plane",
-            functools.partial(paper.information_plane, results),
+            functools.partial(paper.information_plane, view),
             "Their figures 2 and 3. Each curve starts at the left and follows training. Higher "
             f"predicts better, and further left compresses more.{optimal}{networks}",
         )
-    yield Entry(
+    yield FigureEntry(
         section,
         "paper1_four_panels",
-        functools.partial(paper.four_panels, results),
-        f"Their figure 4, at σw² = {paper.four_panel_variance(results):g}. Where the ensemble "
+        functools.partial(paper.four_panels, view),
+        f"Their figure 4, at σw² = {paper.four_panel_variance(view):g}. Where the ensemble "
         "overfits, a dotted line marks the least test loss: compare the other panels there.",
     )
 
 
-def _lan_barner(results: RunView) -> Iterator[Entry]:
+def _lan_barner(view: RunView) -> Iterator[FigureEntry]:
     section = "Lan and Barner (2021)"
-    at = results.if_swept(", at σw² = {:g}", results.variances[0])
-    bands = f" Bands are ±1 {_ERRORS}." if results.widths else ""
-    yield Entry(
+    where = view.variance_label(", at σw² = {:g}", view.variances[0])
+    bands = " Bands are ±1 standard error." if view.widths else ""
+    yield FigureEntry(
         section,
         "paper2_information_flow",
-        functools.partial(lan_barner.information_flow, results),
-        f"Their figure 4, in bits{at}. They expect I(X̄;·) to fall from layer to layer, and I(Y;Ŷ) "
-        f"to reach the labels' entropy as the loss falls.{bands}",
+        functools.partial(lan_barner.information_flow, view),
+        f"Their figure 4, in bits{where}. They expect I(X̄;·) to fall from layer to layer, and "
+        f"I(Y;Ŷ) to reach the labels' entropy as the loss falls.{bands}",
     )
-    yield Entry(
+    yield FigureEntry(
         section,
         "paper2_generalisation",
-        functools.partial(lan_barner.generalisation, results),
-        f"Their figure 5{at}. The measured gap (solid) beside the estimate √(I(S;W)/2N) (dashed). "
-        f"Wherever solid lies above dashed, the estimate falls short of the real gap.{bands}",
+        functools.partial(lan_barner.generalisation, view),
+        f"Their figure 5{where}. The measured gap (solid) beside the estimate √(I(S;W)/2N) "
+        "(dashed). Wherever solid lies above dashed, the estimate falls short of the real gap."
+        + bands,
     )

@@ -1,4 +1,4 @@
-"""A quantity against time, at each width and in the limit."""
+"""Draws a quantity against time, at each width and in the limit."""
 
 import itertools
 from typing import Any
@@ -6,109 +6,120 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
-from ntk_vs_finite.limits import Role
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.runs.view import RunView, place
+from ntk_vs_finite.report.runs.view import RunView, at_variance, split_or_layer
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
 
-_OUTSIDE: dict[str, Any] = {
-    "marker": "x",
-    "color": "red",
-    "s": 18,
-    "zorder": 4,
-    "label": "out of range",
-}
+_OUT_OF_RANGE_MARKER: dict[str, Any] = {"marker": "x", "color": "red", "s": 18, "zorder": 4}
 _CONTRAST_COLORS = ("tab:red", "tab:orange", "tab:pink")
 
 
-def against_time(results: RunView, quantity: str, onto: style.Onto = ()) -> Figure:
-    """A row for each weight variance where networks were trained; else all in the one row."""
-    keys = results.keys(quantity)
+def against_time(view: RunView, quantity: str, user_axes: style.UserAxes = ()) -> Figure:
+    """Draws a quantity, with a column for each of its splits or layers.
+
+    Where networks were trained, each weight variance has a row. Otherwise all share one.
+    """
+    keys = view.keys(quantity)
     if quantity == "gen_estimate":  # It is never shown without the gap that it estimates.
-        keys += results.keys("gen_gap")
+        keys += view.keys("gen_gap")
     trained = any(
-        results.best(key, variance, width) is not None
+        view.finite_series(key, variance, width) is not None
         for key in keys
-        for variance in results.variances
-        for width in results.widths
+        for variance in view.variances
+        for width in view.widths
     )
-    rows = [[v] for v in results.variances] if trained else [results.variances]
-    figure, axes = style.panels(len(rows), len(keys), onto)
-    for variances, row in zip(rows, axes, strict=True):
+    variances_by_row = [[v] for v in view.variances] if trained else [view.variances]
+    figure, axes = style.panels(len(variances_by_row), len(keys), user_axes)
+    for variances, row in zip(variances_by_row, axes, strict=True):
         for key, ax in zip(keys, row, strict=True):
             if len(variances) == 1:
-                draw_widths(ax, results, key, variances[0])
+                draw_widths(ax, view, key, variances[0])
+                title = view.panel_title(key, variances[0])
             else:
-                draw_variances(ax, results, key)
+                draw_variances(ax, view, key)
+                title = split_or_layer(key)
             if QUANTITIES[key.quantity].log:
                 style.log_y(ax, decades=6 if key.quantity == "loss" else 30)
-            title = results.title(key, variances[0]) if len(variances) == 1 else place(key)
-            x_label = style.time_axis(ax, results.timed)
-            style.finish(ax, x_label, results.label(key.quantity), title)
+            x_label = style.time_axis(ax, view.timed)
+            style.label_axes(ax, x_label, view.axis_label(key.quantity), title)
         if quantity == "gen_estimate":
-            limits = [limit for ax in row for limit in ax.get_ylim()]
+            ends = [end for ax in row for end in ax.get_ylim()]
             for ax in row:
-                ax.set_ylim(min(limits), max(limits))
-    return style.legend(figure)
+                ax.set_ylim(min(ends), max(ends))
+    return style.finish(figure)
 
 
 def draw_widths(
-    ax: Axes, results: RunView, key: Key, variance: float, scale: float = 1.0, **line: Any
+    ax: Axes, view: RunView, key: Key, variance: float, scale: float = 1.0, **line_style: Any
 ) -> None:
-    """Each width in its colour, and the limit in black."""
-    for width, color in style.ramp(results.widths).items():
-        if (series := results.best(key, variance, width)) is not None:
-            label = None if line else f"width {width}"
-            style.band(ax, series, scale, color=color, label=label, **(line or {"marker": "o"}))
-            if len(outside := series[series.outside]):
-                ax.scatter(outside.time, outside.value * scale, **_OUTSIDE)
-    if limit := results.limit(key, variance):
-        label = None if line else limit[0].label
-        style.band(ax, limit[1], scale, label=label, **style.LIMIT, **line)
-    others = (other for other in results.run.limits if other.role == Role.CONTRAST)
-    for other, color in zip(others, itertools.cycle(_CONTRAST_COLORS)):
-        if (drawn := results.line(other, key, variance)) is None:
+    """Draws each width in its colour, the limit in black, and any other predictor in red.
+
+    Args:
+      ax: The panel.
+      view: The run.
+      key: The quantity, with its split and layer.
+      variance: The weight variance.
+      scale: A factor for the values, such as that from nats to bits.
+      **line_style: A style that tells this quantity from others in the panel, such as dashes. With
+        one, the curves are left out of the legend, and other predictors' curves are not drawn.
+    """
+    for width, color in style.color_ramp(view.widths).items():
+        if (series := view.finite_series(key, variance, width)) is None:
             continue
-        if np.isinf(drawn[1].time).all():
-            _draw_at_infinity(ax, drawn[1].value.iloc[0] * scale, color, other.label)
-        elif not line:
-            style.band(ax, drawn[1], scale, color=color, linestyle="--", label=drawn[0].label)
+        look = line_style or {"marker": "o", "label": f"width {width}"}
+        style.draw_series(ax, series, scale, color=color, **look)
+        if len(crossed := series[series.out_of_range]):
+            values = crossed.value * scale
+            ax.scatter(crossed.time, values, label="out of range", **_OUT_OF_RANGE_MARKER)
+    if limit := view.main_limit(key, variance):
+        label, series = limit
+        style.draw_series(ax, series, scale, **style.LIMIT_LINE, **(line_style or {"label": label}))
+    for contrast, color in zip(view.run.contrast_limits, itertools.cycle(_CONTRAST_COLORS)):
+        if (labelled := view.labelled_series(contrast, key, variance)) is None:
+            continue
+        label, series = labelled
+        if np.isinf(series.time).all():
+            _draw_at_infinity(ax, series.value.iloc[0] * scale, color, contrast.label)
+        elif not line_style:
+            style.draw_series(ax, series, scale, color=color, linestyle="--", label=label)
     if key.quantity == "sharpness":
-        _draw_stability(ax, results, variance)
+        _draw_stable_sharpness(ax, view, variance)
 
 
 def _draw_at_infinity(ax: Axes, value: float, color: str, label: str) -> None:
-    """Draws a triangle at the right edge."""
-    edge = ax.get_yaxis_transform()
-    ax.plot(1, value, "<", transform=edge, color=color, markersize=6, label=label, clip_on=False)
+    """Draws a triangle at the right edge, and widens the y axis to include it."""
+    look: dict[str, Any] = {"color": color, "markersize": 6, "label": label, "clip_on": False}
+    ax.plot(1, value, style.INFINITY_MARKER, transform=ax.get_yaxis_transform(), **look)
     ax.update_datalim([(1, value)], updatex=False)
     ax.autoscale_view(scalex=False)
 
 
-def _draw_stability(ax: Axes, results: RunView, variance: float) -> None:
-    """The sharpness up to which steps are stable, wherever a network came near it."""
-    if results.conclusions.training is None:
+def _draw_stable_sharpness(ax: Axes, view: RunView, variance: float) -> None:
+    """Draws the sharpness up to which steps are stable, for each width that came near it."""
+    if view.conclusions.training is None:
         return
-    rows = results.at(results.conclusions.training, variance)
-    colors, shared = style.ramp(results.widths), rows.stable_sharpness.nunique() == 1
-    for width, edge in zip(rows.width, rows.stable_sharpness, strict=True):
-        series = results.series("trained", Key("sharpness"), variance, width)
-        if series is not None and edge < 20 * series.value.max():
-            color = "black" if shared else colors[width]
+    rows = at_variance(view.conclusions.training, variance)
+    colors, same_for_all = style.color_ramp(view.widths), rows.stable_sharpness.nunique() == 1
+    for width, stable in zip(rows.width, rows.stable_sharpness, strict=True):
+        series = view.series("trained", Key("sharpness"), variance, width)
+        if series is not None and stable < 20 * series.value.max():
+            color = "black" if same_for_all else colors[width]
             ends = [series.time.min(), series.time.max()]
-            ax.plot(ends, [edge] * 2, "--", color=color, linewidth=0.9, label="stable limit")
+            ax.plot(ends, [stable] * 2, "--", color=color, linewidth=0.9, label="stable limit")
 
 
-def draw_variances(ax: Axes, results: RunView, key: Key, **line: Any) -> None:
-    """The limit at each weight variance."""
-    for variance, color in variance_colors(results).items():
-        if (series := results.limit_series(key, variance)) is not None:
-            style.band(
-                ax, series, color=color, label=None if line else f"σw² = {variance:g}", **line
-            )
+def draw_variances(ax: Axes, view: RunView, key: Key, **line_style: Any) -> None:
+    """Draws the limit at each weight variance. With a `line_style`, it gets no legend entries."""
+    for variance, color in variance_colors(view).items():
+        if (series := view.limit_series(key, variance)) is not None:
+            look: dict[str, Any] = line_style or {"label": f"σw² = {variance:g}"}
+            style.draw_series(ax, series, color=color, **look)
 
 
-def variance_colors(results: RunView) -> dict[float, Any]:
-    variances = results.variances
-    return style.ramp(variances, "plasma") if len(variances) > 1 else {variances[0]: "black"}
+def variance_colors(view: RunView) -> dict[float, ColorType]:
+    """Returns the colour of each weight variance, which is black if there is only one."""
+    if len(view.variances) == 1:
+        return {view.variances[0]: "black"}
+    return style.color_ramp(view.variances, "plasma")

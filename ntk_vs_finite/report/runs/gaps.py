@@ -1,93 +1,88 @@
-"""A quantity's gap against width, with the theory's law and the width that it names."""
+"""Draws a quantity's gap against width, with the theory's law and the width that it names."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ntk_vs_finite.report import style
-from ntk_vs_finite.report.runs.view import RunView
+from ntk_vs_finite.report import numbers, style
+from ntk_vs_finite.report.runs.view import RunView, at_variance
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
-from ntk_vs_finite.width_fits.gap_laws import GapLaw
 
-_REACH = 64  # The axis goes on to a width needed of up to so many times the widest.
+# The axis goes on to the width needed, if that is at most this many times the widest trained one.
+_MAX_EXTRAPOLATION = 64
 
 
-def against_width(results: RunView, quantity: str, onto: style.Onto = ()) -> Figure:
-    keys = results.keys(quantity)
-    figure, axes = style.panels(len(results.variances), len(keys), onto)
-    for variance, row in zip(results.variances, axes, strict=True):
-        verdicts, last = results.verdicts_at(variance), results.last_time(variance)
+def against_width(view: RunView, quantity: str, user_axes: style.UserAxes = ()) -> Figure:
+    """Draws a row for each weight variance, and a column for each split or layer."""
+    keys = view.keys(quantity)
+    name = view.name(quantity) if quantity in DISTANCES else f"|gap| in {view.name(quantity)}"
+    y_label = f"{name}\n[{view.unit(quantity)}]"
+    figure, axes = style.panels(len(view.variances), len(keys), user_axes)
+    for variance, row in zip(view.variances, axes, strict=True):
+        verdicts = view.verdicts(variance)
         for key, ax in zip(keys, row, strict=True):
-            widths = results.widths
-            if (gaps := results.gaps(key, variance)) is not None:
-                _draw_gaps(ax, results, gaps, last)
+            widths = view.widths
+            if (gaps := view.gaps(key, variance)) is not None:
+                _draw_gaps(ax, view, gaps, view.verdict_time(variance))
             if key in verdicts:
-                widths = _widths_to(verdicts[key].width_high, widths)
-                _draw_verdict(ax, verdicts[key], widths, results.tolerance)
-            _draw_forecast(ax, results, key, variance, widths)
+                widths = _extended(widths, verdicts[key].width_high)
+                _draw_verdict(ax, view, key, variance, widths)
+            _draw_forecast(ax, view, key, variance, widths)
             style.log_y(ax, decades=4)
-            name = results.name(quantity)
-            name = name if quantity in DISTANCES else f"|gap| in {name}"
-            label, title = f"{name}\n[{results.unit(quantity)}]", results.title(key, variance)
-            style.finish(ax, style.width_axis(ax, widths), label, title)
-    return style.legend(figure)
+            x_label = style.width_axis(ax, widths)
+            style.label_axes(ax, x_label, y_label, view.panel_title(key, variance))
+    return style.finish(figure)
 
 
-def _widths_to(needed: float, widths: list[int]) -> list[int]:
-    """The trained ones, then doubling as far as that."""
-    if not widths[-1] < needed <= _REACH * widths[-1]:
+def _extended(widths: list[int], needed: float) -> list[int]:
+    """Returns the trained widths, followed by doublings of the widest until `needed` is reached."""
+    if not widths[-1] < needed <= _MAX_EXTRAPOLATION * widths[-1]:
         return widths
     doublings = math.ceil(math.log2(needed / widths[-1]))
     return [*widths, *(widths[-1] * 2**i for i in range(1, doublings + 1))]
 
 
-def _draw_gaps(ax: Axes, results: RunView, gaps: pd.DataFrame, last: float) -> None:
-    """At the last time and at two earlier ones. A hollow marker is within two errors of zero."""
-    taus = sorted(set(gaps.time[(gaps.time > 0) & (gaps.time <= last)]))[::-1]
-    taus = taus[:: max(1, len(taus) // 3)][:3][::-1]
-    for tau, color in style.ramp(taus, "magma").items():
-        rows = gaps[gaps.time == tau]
-        width, size, error = rows.width.to_numpy(float), rows.value.abs().to_numpy(), rows.stderr
-        fill = [color if clear else "white" for clear in size > 2 * error]
-        ax.plot(
-            width,
-            size,
-            color=color,
-            linewidth=0.8,
-            marker="o",
-            markersize=4,
-            label=results.when(tau),
+def _draw_gaps(ax: Axes, view: RunView, gaps: pd.DataFrame, last_time: float) -> None:
+    """Draws the gaps at `last_time` and two earlier times, hollow if within two errors of zero."""
+    backwards = sorted(set(gaps.time[(gaps.time > 0) & (gaps.time <= last_time)]), reverse=True)
+    times = backwards[:: max(1, len(backwards) // 3)][:3][::-1]
+    for time, color in style.color_ramp(times, "magma").items():
+        rows = gaps[gaps.time == time]
+        widths, sizes, errors = rows.width.to_numpy(float), rows.value.abs().to_numpy(), rows.stderr
+        label = view.time_label(time)
+        ax.plot(widths, sizes, "o-", color=color, linewidth=0.8, markersize=4, label=label)
+        ax.vlines(widths, sizes - errors, sizes + errors, color=color, linewidth=0.8)
+        fill = [color if significant else "white" for significant in sizes > 2 * errors]
+        ax.scatter(
+            widths, sizes, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3
         )
-        ax.vlines(width, size - error, size + error, color=color, linewidth=0.8)
-        ax.scatter(width, size, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3)
 
 
-def _draw_verdict(ax: Axes, verdict: Any, widths: list[int], tolerance: float) -> None:
-    if math.isnan(verdict.coefficient):
+def _draw_verdict(ax: Axes, view: RunView, key: Key, variance: float, widths: list[int]) -> None:
+    """Draws the theory's law, the tolerance, and the interval of the width at which they meet."""
+    final = view.conclusions.final_verdicts[variance]
+    verdict, law = final.rows[key], final.law(key)
+    if math.isnan(law.coefficient):
         return
-    law = GapLaw(*(getattr(verdict, name) for name in GapLaw._fields))
-    along, target = np.geomspace(law.fitted_from, widths[-1], 100), tolerance * verdict.scale
-    fitted = np.abs(law.at(along))
-    ax.plot(along, fitted, label="theory's law", color="black", linewidth=1.0, zorder=3)
+    grid = np.geomspace(law.fitted_from, widths[-1], 100)
+    fitted, target = np.abs(law.at(grid)), view.tolerance * verdict.scale
+    ax.plot(grid, fitted, label="theory's law", color="black", linewidth=1.0, zorder=3)
     if target < 5 * fitted.max():
-        label = f"{100 * tolerance:g}% tolerance"
+        label = f"{numbers.percent(view.tolerance)} tolerance"
         ax.plot([widths[0], widths[-1]], [target] * 2, ":", color="tab:green", label=label)
-    if not verdict.narrowest_will_do and law.width_high <= widths[-1]:
-        ends = [law.width_low, law.width_high]
+    if not verdict.narrowest_will_do and verdict.width_high <= widths[-1]:
+        ends = [verdict.width_low, verdict.width_high]
         ax.plot(ends, [target] * 2, color="tab:green", linewidth=3, label="width needed")
 
 
-def _draw_forecast(
-    ax: Axes, results: RunView, key: Key, variance: float, widths: list[int]
-) -> None:
-    rows = results.at(results.conclusions.forecast, variance)
+def _draw_forecast(ax: Axes, view: RunView, key: Key, variance: float, widths: list[int]) -> None:
+    rows = at_variance(view.conclusions.forecast, variance)
     if key.quantity != "output_rms" or rows.empty:
         return
-    rows = rows[(rows.split == key.split) & (rows.tau == results.last_time(variance))]
+    rows = rows[(rows.split == key.split) & (rows.tau == view.verdict_time(variance))]
     ends = np.array([widths[0], widths[-1]])
     for coefficient in rows.coefficient:
-        ax.plot(ends, coefficient / np.sqrt(ends), "--", label="forecast", **style.FAINT)
+        ax.plot(ends, coefficient / np.sqrt(ends), "--", label="forecast", **style.FAINT_LINE)

@@ -1,4 +1,4 @@
-"""A run's last lines in the terminal."""
+"""Writes the text that a run leaves in the terminal when it ends."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from ntk_vs_finite.report.runs import words
 from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import Key
 
-_SHOWN = (
+# The columns of the terminal's tables are the first six of these that the run has.
+_COLUMNS = (
     Key("probability_rms", "test"),
     Key("output_rms", "test"),
     Key("loss", "test"),
@@ -21,31 +22,39 @@ _SHOWN = (
 )
 
 
-def run_summary(results: RunView) -> str:
-    """The gaps by width or, where there are none, the last values."""
-    blocks, limits = [words.setting(results)], {}
-    for variance in results.variances:
-        at = f", σw² = {variance:g}" if variance else ""
-        if regime := words.regime(results, variance):
+def run_summary(view: RunView) -> str:
+    """Returns the setting, the regime and the gaps by width, or the last values if it has none."""
+    blocks, limits = [words.setting(view)], {}
+    last_tau = view.conclusions.table.tau.max()
+    for variance in view.variances:
+        suffix = f", σw² = {variance:g}" if variance else ""
+        if regime := words.regime(view, variance):
             blocks.append(" ".join(regime))
-        if headline := words.headline(results, variance):
-            tau = results.last_time(variance)
-            rows = {width: _cells(results, "gap", variance, width, tau) for width in results.widths}
-            blocks += [f"Gaps at {results.when(tau)}{at}:\n{_table(rows, 'width')}", headline]
-        elif results.widths:
-            rows = {width: _cells(results, "trained", variance, width) for width in results.widths}
-            blocks.append(f"At each width's last measurement{at}:\n{_table(rows, 'width')}")
-        else:
-            limits[f"{variance:g}"] = _cells(
-                results, "infinite", variance, 0, results.table.tau.max()
-            )
+        if headline := words.headline(view, variance):
+            time = view.verdict_time(variance)
+            rows = {width: _cells(view, "gap", variance, width, time) for width in view.widths}
+            blocks += [
+                f"Gaps at {view.time_label(time)}{suffix}:\n{_table(rows, 'width')}",
+                headline,
+            ]
+        elif view.widths:
+            rows = {width: _cells(view, "trained", variance, width) for width in view.widths}
+            blocks.append(f"At each width's last measurement{suffix}:\n{_table(rows, 'width')}")
+        elif view.flow_limit:
+            limits[f"{variance:g}"] = _cells(view, view.flow_limit.name, variance, 0, last_tau)
     if limits:
-        blocks.append(f"The limit at τ = {results.table.tau.max():g}:\n{_table(limits, 'σw²')}")
+        blocks.append(f"The limit at τ = {last_tau:g}:\n{_table(limits, 'σw²')}")
     return "\n\n".join(blocks)
 
 
 def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
-    shown = pd.DataFrame(
+    """Returns the test set's rows of a forecast as a table, with what they mean.
+
+    Args:
+      forecast: The rows of `forecast.csv`.
+      tolerance: The share of the targets' RMS for which its widths were computed.
+    """
+    table = pd.DataFrame(
         {
             "σw²": f"{row.weight_variance:g}",
             "τ": f"{row.tau:g}",
@@ -56,21 +65,21 @@ def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
     )
     return (
         "A wide network's test outputs should lie C/√width from those of its infinite twin. At the "
-        f"width needed that is {100 * tolerance:g}% of the targets' RMS.\n\n"
-        f"{shown.to_string(index=False)}\n\n"
+        f"width needed that is {numbers.percent(tolerance)} of the targets' RMS.\n\n"
+        f"{table.to_string(index=False)}\n\n"
         "It leaves out the kernel's drift in training, so it is a forecast and no bound."
     )
 
 
 def _cells(
-    results: RunView, ensemble: str, variance: float, width: int, time: float | None = None
+    view: RunView, ensemble: str, variance: float, width: int, time: float | None = None
 ) -> dict[str, str]:
+    """Returns each column's value with its error, at `time` or else at its last time."""
     cells = {}
-    for key in _SHOWN:
-        series = results.series(ensemble, key, variance, width)
-        if series is not None and len(
-            rows := series if time is None else series[series.time == time]
-        ):
+    for key in _COLUMNS:
+        if (series := view.series(ensemble, key, variance, width)) is None:
+            continue
+        if len(rows := series if time is None else series[series.time == time]):
             cells[key.quantity] = numbers.with_error(rows.value.iloc[-1], rows.stderr.iloc[-1])
     return dict(list(cells.items())[:6])
 

@@ -1,9 +1,11 @@
 """The page and the figures of a whole run."""
 
 import base64
+import itertools
 import math
 import re
 import shutil
+from unittest import mock
 
 import jax
 import matplotlib as mpl
@@ -14,6 +16,7 @@ from support import rows, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
+from ntk_vs_finite.report import saving
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -22,20 +25,27 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 NAME = "<b>$x_{$</b>"
 
 
+def describe(draw):
+    """Draws a figure, but puts only its labels in its files, since saving takes far longer."""
+    labels = repr([ax.get_ylabel() for ax in draw().axes])
+    return {suffix: f"{suffix} of {labels}".encode() for suffix in saving.FORMATS}
+
+
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
     """A whole run with its report, on a file whose names are not plain."""
     folder = tmp_path_factory.mktemp("reported")
     labels = np.where(Y > 0, "<script>", "$\\bad$")
     pd.DataFrame(X).add_prefix("x").assign(**{NAME: labels}).to_csv(folder / "<i>.csv", index=False)
-    given = ntk_vs_finite.get_config("from_file")
-    given.data.path, given.taus = folder / "<i>.csv", (0.1, 1, math.inf)
-    given.finite.widths, given.finite.members, given.model.activation = (8, 16, 32), 8, "erf"
-    given.model.depth = 1
+    config = ntk_vs_finite.get_config("from_file")
+    config.data.path, config.taus = folder / "<i>.csv", (0.1, 1, math.inf)
+    config.finite.widths, config.finite.members, config.model.activation = (8, 16, 32), 8, "erf"
+    config.model.depth = 1
     before = dict(mpl.rcParams), jax.config.jax_enable_x64
-    found = ntk_vs_finite.run(given, folder / "run")
+    with mock.patch.object(saving, "render", describe):
+        run = ntk_vs_finite.run(config, folder / "run")
     assert (dict(mpl.rcParams), jax.config.jax_enable_x64) == before
-    return found, folder / "run"
+    return run, folder / "run"
 
 
 def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
@@ -45,7 +55,7 @@ def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
     assert set(names) > {*reported[0].results.quantity, "gap_loss", "paper1_four_panels"}
     for name in names:
         assert base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode() in page
-        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"pdf of")
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert len(names) == len(set(names)) == page.count("<img")
 
@@ -55,6 +65,16 @@ def test_the_first_screen_has_the_regime_the_width_and_one_figure(reported):
     assert re.search(r"</h1>\s*<p><strong>These networks are in ", first_screen)
     assert first_screen.index("How wide is wide enough?") < first_screen.index("of the way")
     assert first_screen.count("<img") == 1
+
+
+@pytest.mark.parametrize("name", ["gap_output_rms", "coordinate_check", "paper2_generalisation"])
+def test_no_label_is_clipped_or_covered_by_the_legend(reported, name):
+    figure = reported[0].plot(name)
+    saving.render(lambda: figure)
+    legend, page = figure.legends[0].get_window_extent(), figure.bbox.padded(1)
+    boxes = [legend, *(ax.get_tightbbox() for ax in figure.axes)]
+    assert all(page.contains(*corner) for box in boxes for corner in box.get_points())
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
 
 
 def test_a_stale_figure_goes_and_the_users_own_stays(reported, tmp_path):
@@ -84,13 +104,13 @@ def test_names_stay_text(reported):
 
 
 def test_a_figure_draws_the_corrected_rows_and_the_limit(reported):
-    found = ntk_vs_finite.load(reported[1])
-    [ax] = found.plot("path_length").axes
+    run = ntk_vs_finite.load(reported[1])
+    [ax] = run.plot("path_length").axes
     lines = {line.get_label(): line for line in ax.lines}
-    corrected = rows(found.results, "corrected", "path_length", width=16)
+    corrected = rows(run.results, "corrected", "path_length", width=16)
     np.testing.assert_array_equal(lines["width 16"].get_xydata(), corrected[["tau", "value"]])
     assert lines["infinite"].get_color() == "black"
     assert "[" in ax.get_xlabel() and "[" in ax.get_ylabel()
-    assert "gap" in found.plot("gen_estimate").axes[1].get_ylabel()
+    assert "gap" in run.plot("gen_estimate").axes[1].get_ylabel()
     with pytest.raises(UserError, match=r"no figure 'los'.* loss"):
-        found.plot("los")
+        run.plot("los")

@@ -43,11 +43,11 @@ def executed(monkeypatch):
     """The folders in which any work was done."""
     names, execute = [], experiment.execute
 
-    def noting(plan, folder, *rest):
+    def recording(plan, folder, *rest):
         names.append(folder.path.name)
         return execute(plan, folder, *rest)
 
-    monkeypatch.setattr(experiment, "execute", noting)
+    monkeypatch.setattr(experiment, "execute", recording)
     return names
 
 
@@ -66,29 +66,33 @@ def command(monkeypatch):
 def test_losses_are_in_the_targets_own_unit(curve):
     table = pd.read_csv(f"{curve.workdir}/results.csv")
     assert list(table.columns[:2]) == list(OVER)
-    for one in curve.runs:
-        own = {"data.train_size": len(one.data.train), "data.seed": one.config.data.seed}
-        # The line from standardised to given targets, from the targets themselves.
-        z = np.concatenate([one.data.train.y, one.data.test.y])[:, 0]
-        mean, deviation = one.data.target_mean[0], one.data.target_deviation[0]
-        given = Y[np.abs(Y - (mean + deviation * z)[:, None]).argmin(1)]
-        predicted = np.polyval(np.polyfit(z, given, 1), one.predictions().mean[:, 0])
-        error = np.square(predicted - given[len(one.data.train) :]).mean() / 2
-        [row] = rows(table, "infinite", "ensemble_loss", "test", **own).itertuples()
+    for single in curve.runs:
+        cells = {"data.train_size": len(single.data.train), "data.seed": single.config.data.seed}
+        # The line from standardised to original targets, from the targets themselves.
+        z = np.concatenate([single.data.train.y, single.data.test.y])[:, 0]
+        mean, deviation = single.data.target_mean[0], single.data.target_deviation[0]
+        original = Y[np.abs(Y - (mean + deviation * z)[:, None]).argmin(1)]
+        predicted = np.polyval(np.polyfit(z, original, 1), single.predictions().mean[:, 0])
+        error = np.square(predicted - original[len(single.data.train) :]).mean() / 2
+        [row] = rows(table, "infinite", "ensemble_loss", "test", **cells).itertuples()
         assert (row.value, row.unit) == (pytest.approx(error), "target units²")
         for quantity, power in {"path_length": 1, "path_energy": 2, "i_zx_lower": 0}.items():
-            ours = rows(table, "infinite", quantity, **own).value.item()
-            theirs = rows(one.results, "infinite", quantity).value.item()
-            assert ours == pytest.approx(theirs * given[: len(one.data.train)].std() ** power)
+            converted = rows(table, "infinite", quantity, **cells).value.item()
+            standardized = rows(single.results, "infinite", quantity).value.item()
+            assert converted == pytest.approx(
+                standardized * original[: len(single.data.train)].std() ** power
+            )
 
 
 def test_the_figure_has_the_means_over_seeds(curve):
     ax = Figure().subplots()
     assert curve.plot("loss", ax) is ax.figure
-    each = rows(curve.results, "infinite", "loss", "test").value.to_numpy().reshape(2, 2)[::-1]
-    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.column_stack([(6, 12), each.mean(1)]))
+    by_seed = rows(curve.results, "infinite", "loss", "test").value.to_numpy().reshape(2, 2)[::-1]
     np.testing.assert_allclose(
-        [bar[:, 1] for bar in ax.collections[0].get_segments()], np.sort(each)
+        ax.lines[0].get_xydata(), np.column_stack([(6, 12), by_seed.mean(1)])
+    )
+    np.testing.assert_allclose(
+        [bar[:, 1] for bar in ax.collections[0].get_segments()], np.sort(by_seed)
     )
     with pytest.raises(UserError, match=r"no figure 'los'. It has .*loss"):
         curve.plot("los")
@@ -154,17 +158,17 @@ def test_one_failure_stops_no_other_run(copy):
 
 
 def test_the_command_resumes_by_its_folder_alone(tmp_path, command, executed, capsys):
-    given = [*flags(CLOSED, tmp_path), "--sweep.taus=(0.1,1),(1,inf)"]
+    arguments = [*flags(CLOSED, tmp_path), "--sweep.taus=(0.1,1),(1,inf)"]
     interrupt = mock.patch.object(experiment, "_conclude", side_effect=["", KeyboardInterrupt])
     with interrupt, pytest.raises(SystemExit, match="130"):
-        command(*given)
+        command(*arguments)
     command(f"--workdir={tmp_path}")
     table = pd.read_csv(tmp_path / "results.csv")
     assert table.groupby("taus").tau.max().to_dict() == {"(0.1, 1.0)": 1, "(1.0, inf)": np.inf}
     assert not (tmp_path / "averaged.csv").exists()
     for more, message in {"--distributed": "cannot join", "--sweep.tau=1": "mean taus"}.items():
         with pytest.raises(SystemExit, match="1"):
-            command(*given, more)
+            command(*arguments, more)
         assert message in capsys.readouterr().err
 
 
@@ -177,8 +181,8 @@ def test_users_text_stays_text(tmp_path, command):
     page = (tmp_path / "s" / "report.html").read_text()
     assert html.escape(name) in page
     assert "<b>" not in page and "<i>" not in page
-    found = Sweep.load(tmp_path / "s")
-    assert len(found.runs) == len(list(tmp_path.glob("s/*/config.json"))) == 2
-    assert set(rows(found.results, "infinite", "loss").unit) == {f"“{name}” units²", "“y” units²"}
+    loaded = Sweep.load(tmp_path / "s")
+    assert len(loaded.runs) == len(list(tmp_path.glob("s/*/config.json"))) == 2
+    assert set(rows(loaded.results, "infinite", "loss").unit) == {f"“{name}” units²", "“y” units²"}
     assert len(re.findall(r'href="[^"/]+/report.html"', page)) == 2
-    found.plot("loss").savefig(tmp_path / "loss.png")
+    loaded.plot("loss").savefig(tmp_path / "loss.png")

@@ -1,0 +1,109 @@
+"""The results that a run is summed up by: its verdicts at one time, and the coordinate check.
+
+A run's page and a sweep's table of runs both quote them, so they are chosen here, once. The
+dictionaries here use 0 for a weight variance or a layer that a table leaves empty.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import pandas as pd
+
+from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.width_fits import trends
+from ntk_vs_finite.width_fits.gap_laws import GapLaw
+from ntk_vs_finite.width_fits.series import WidthSeries
+from ntk_vs_finite.width_fits.trends import Exponent
+
+_OUTPUT_DISTANCES = (Key("probability_rms", "test"), Key("output_rms", "test"))
+_TEST_LOSS = Key("loss", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class FinalVerdicts:
+    """The verdicts at one weight variance, at the time at which the run is judged.
+
+    Attributes:
+      time: The last τ that three widths reached, or else the last that the most widths reached.
+        It is a step in a run that has no τ, and NaN in a run that has no gaps.
+      rows: The row of `Conclusions.verdicts` for each quantity at that time, as a named tuple.
+      lead: The key in `rows` of the verdict to quote first, or None if there is none.
+    """
+
+    time: float
+    rows: dict[Key, Any]
+    lead: Key | None
+
+    def law(self, key: Key) -> GapLaw:
+        """Returns the theory's law that was fitted to that quantity's gaps."""
+        return GapLaw(*(getattr(self.rows[key], name) for name in GapLaw._fields))
+
+    def exponent(self, key: Key) -> Exponent:
+        """Returns the exponent of width that was fitted freely to that quantity's gaps."""
+        row = self.rows[key]
+        return Exponent(row.exponent, row.exponent_low, row.exponent_high)
+
+
+def final_verdicts(
+    results: pd.DataFrame, verdicts: pd.DataFrame, time_column: str, fitted_limit: bool
+) -> dict[float, FinalVerdicts]:
+    """Chooses the time at which a run is judged, and the verdict that sums it up.
+
+    The leading verdict is that of the test outputs' distance from their limit. Where the limit is
+    fitted and only the test loss names a width, it is that of the test loss.
+
+    Args:
+      results: The run's `results.csv`.
+      verdicts: Its verdicts at every time, as in `Conclusions.verdicts`.
+      time_column: `tau`, or `step` for a run that has no τ.
+      fitted_limit: Whether the run's limit is fitted to its widths, and not solved.
+
+    Returns:
+      The verdicts for each weight variance in `results`, in increasing order.
+    """
+    verdicts = verdicts.fillna({"weight_variance": 0, "layer": 0})
+    final = {}
+    for variance, table in results.groupby(results.weight_variance.fillna(0)):
+        time = _last_common_time(table, time_column)
+        at_time = verdicts[(verdicts.weight_variance == variance) & (verdicts.time == time)]
+        rows = {Key(row.quantity, row.split, row.layer): row for row in at_time.itertuples()}
+        final[variance] = FinalVerdicts(time, rows, _lead(rows, fitted_limit))
+    return final
+
+
+def _last_common_time(results: pd.DataFrame, time_column: str) -> float:
+    gaps = results.query("ensemble == 'gap' and quantity == 'output_rms' and split == 'test'")
+    if gaps.empty:
+        return math.nan
+    width_counts = gaps[time_column].astype(float).value_counts()
+    return width_counts.index[width_counts >= min(3, width_counts.max())].max()
+
+
+def _lead(rows: dict[Key, Any], fitted_limit: bool) -> Key | None:
+    candidates = [key for key in _OUTPUT_DISTANCES if key in rows][:1]
+    if fitted_limit and _TEST_LOSS in rows:
+        candidates.append(_TEST_LOSS)
+    return min(candidates, key=lambda key: math.isnan(rows[key].width_needed), default=None)
+
+
+def move_exponents(
+    first_steps: pd.DataFrame, members: int
+) -> dict[tuple[float, int, int], Exponent]:
+    """Fits how the moves of the outputs and of each layer in the first updates scale with width.
+
+    Args:
+      first_steps: The run's `first_steps.csv`.
+      members: The size of each ensemble.
+
+    Returns:
+      The exponent of width by `(weight variance, step, layer)`, where layer 0 is the outputs. There
+      is one wherever at least three widths have moved.
+    """
+    moves = first_steps.query("quantity in ('feature_drift', 'output_move') and value > 0")
+    moves = moves.fillna({"weight_variance": 0, "layer": 0})
+    return {
+        key: trends.fit(WidthSeries.from_rows(rows, members))
+        for key, rows in moves.groupby(["weight_variance", "step", "layer"])
+        if len(rows) >= 3
+    }

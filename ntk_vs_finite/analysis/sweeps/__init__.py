@@ -1,0 +1,1 @@
+"""Makes the tables of a sweep from those of its runs."""

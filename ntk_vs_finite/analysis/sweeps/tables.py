@@ -1,0 +1,214 @@
+"""Joins the tables of a sweep's runs into the sweep's own."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ntk_vs_finite.analysis.conclusions import Conclusions, RunDescription
+from ntk_vs_finite.analysis.sweeps import averaging
+from ntk_vs_finite.analysis.sweeps.combinations import SEED_KEYS, Combination, SweptValues
+from ntk_vs_finite.analysis.sweeps.units import SweepUnits, Unit
+from ntk_vs_finite.analysis.tables.rows import COLUMNS
+from ntk_vs_finite.limits import LimitChoice
+from ntk_vs_finite.scoring.quantities import QUANTITIES
+from ntk_vs_finite.store.folder import DataSummary, Folder
+
+_WIDTHS = ["width_needed", "width_low", "width_high"]
+_VERDICT_COLUMNS = ["weight_variance", "regime", "quantity", "tau", "step", *_WIDTHS, "verdict"]
+
+
+@dataclasses.dataclass(frozen=True)
+class FinishedRun:
+    """A run of a sweep that has gone through the command's stages. Its files are read on demand.
+
+    Attributes:
+      combination: Its values of the swept keys.
+      folder: Its folder.
+      limits: The limits that were chosen for it.
+    """
+
+    combination: Combination
+    folder: Folder
+    limits: LimitChoice
+
+    @functools.cached_property
+    def data(self) -> DataSummary:
+        """A summary of its data."""
+        return self.folder.summary()
+
+    @functools.cached_property
+    def conclusions(self) -> Conclusions:
+        """Its tables and verdicts. A run that has only been trained or forecast has none."""
+        return Conclusions.read(self.limits, self.folder)
+
+    def unit(self, quantity: str) -> str:
+        """Returns the quantity's unit under this run's objective."""
+        objective = self.limits.problem.setup.recipe.objective
+        return objective.units.get(quantity, QUANTITIES[quantity].unit)
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepTables:
+    """The tables of a sweep, each made when it is first asked for: all that its report reads.
+
+    Attributes:
+      over: The values of each swept key.
+      combinations: Every run that the sweep should have. The last key changes fastest.
+      finished: The runs whose rows go into the tables, in the same order.
+      errors: The error message of each run that failed, by the name of its folder.
+    """
+
+    over: SweptValues
+    combinations: Sequence[Combination]
+    finished: Sequence[FinishedRun]
+    errors: Mapping[str, str]
+
+    @property
+    def seed_keys(self) -> list[str]:
+        """The swept keys that are seeds."""
+        return [key for key in self.over if key in SEED_KEYS]
+
+    @property
+    def other_keys(self) -> list[str]:
+        """The swept keys that are not seeds."""
+        return [key for key in self.over if key not in SEED_KEYS]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The error message of each run that failed, by its title."""
+        failed = (run for run in self.combinations if run.name in self.errors)
+        return {run.title: self.errors[run.name] for run in failed}
+
+    @property
+    def descriptions(self) -> list[RunDescription]:
+        """The config, the model and the limits of each finished run."""
+        return [run.conclusions.run for run in self.finished]
+
+    @functools.cached_property
+    def units(self) -> SweepUnits:
+        """The units that the finished runs are converted to."""
+        return SweepUnits([run.data for run in self.finished])
+
+    @functools.cached_property
+    def results(self) -> pd.DataFrame:
+        """`results.csv`: every run's rows in the sweep's units, which a column `unit` names."""
+        parts = []
+        for run in self.finished:
+            table = run.folder.results()
+            units = {quantity: self._unit(run, quantity) for quantity in set(table.quantity)}
+            factors = table.quantity.map({quantity: u.factor for quantity, u in units.items()})
+            names = table.quantity.map({quantity: u.name for quantity, u in units.items()})
+            scaled = {column: table[column] * factors for column in ("value", "stderr")}
+            parts.append((run.combination, table.assign(**scaled, unit=names)))
+        return self._joined(parts, [*COLUMNS, "unit"])
+
+    @functools.cached_property
+    def averaged(self) -> pd.DataFrame | None:
+        """`averaged.csv`: the means of `results` over seeds, or None if no seed is swept."""
+        if not self.seed_keys:
+            return None
+        return averaging.over_seeds(self.results, self.other_keys, self.seed_keys)
+
+    @functools.cached_property
+    def overview(self) -> pd.DataFrame:
+        """`runs.csv`: each run's status, regime and leading verdict, at each weight variance."""
+        finished = {run.combination.name: run for run in self.finished}
+        parts = []
+        for combination in self.combinations:
+            name = combination.name
+            if name in finished:
+                status, rows = "done", list(_leading_verdicts(finished[name].conclusions))
+            else:
+                status, rows = "failed" if name in self.errors else "unfinished", []
+            table = pd.DataFrame(rows or [{}]).reindex(columns=_VERDICT_COLUMNS)
+            table = table.assign(folder=name, status=status, error=self.errors.get(name))
+            parts.append((combination, table))
+        table = self._joined(parts, ["folder", "status", *_VERDICT_COLUMNS, "error"])
+        return table.astype(dict.fromkeys(["step", *_WIDTHS], "Int64"))
+
+    @functools.cached_property
+    def forecast(self) -> pd.DataFrame | None:
+        """`forecast.csv`: the runs' forecasts in the sweep's units, or None if no run has one."""
+        parts = []
+        for run in self.finished:
+            if (table := run.folder.table("forecast")) is not None:
+                name, factor = self._unit(run, "output_rms")
+                scaled = {column: table[column] * factor for column in ("coefficient", "stderr")}
+                parts.append((run.combination, table.assign(**scaled, unit=name)))
+        return self._joined(parts, list(parts[0][1])) if parts else None
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        """The sweep's `warnings`, and then each warning of its runs once, with their titles."""
+        titles_by_note = collections.defaultdict(list)
+        for run in self.finished:
+            for note in dict.fromkeys([*run.folder.notes(), *run.data.notes]):
+                titles_by_note[note].append(run.combination.title)
+        run_notes = (f"{self._naming(titles)}: {note}" for note, titles in titles_by_note.items())
+        return [*self.warnings, *run_notes]
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """The warnings about the sweep as a whole: its units, missing runs, and its averages."""
+        warnings, total = self.units.warnings(), len(self.combinations)
+        if unfinished := total - len(self.finished) - len(self.failures):
+            warnings.append(
+                f"{unfinished} of {total} runs are unfinished and left out. The training "
+                "command resumes them."
+            )
+        if self.averaged is None:
+            return warnings
+        settings = {tuple(run.cells[key] for key in self.other_keys) for run in self.combinations}
+        runs_per_mean = total // max(1, len(settings))
+        losses = self.averaged[self.averaged.quantity == "loss"]
+        if (losses.runs < runs_per_mean).any():
+            warnings.append(
+                f"Some means are over fewer than {runs_per_mean} runs, since a run or one of its "
+                "widths did not get there, and may flatter it. averaged.csv counts the runs."
+            )
+        errors = losses.stderr.dropna()
+        if len(errors) and (errors <= 1e-12 * losses.value[errors.index].abs()).all():
+            warnings.append(
+                f"{' and '.join(self.seed_keys)} changed no loss, so an error of zero says "
+                "nothing. data.seed matters only where a split, a subset, batches or the data are "
+                "drawn, and seed only where there are finite networks."
+            )
+        return warnings
+
+    def _unit(self, run: FinishedRun, quantity: str) -> Unit:
+        return self.units.convert(run.unit(quantity), run.data)
+
+    def _joined(
+        self, parts: list[tuple[Combination, pd.DataFrame]], columns: list[str]
+    ) -> pd.DataFrame:
+        """Stacks those columns of the runs' tables, after a column for each swept key."""
+        frames = [rows[columns] for _, rows in parts] or [pd.DataFrame(columns=columns)]
+        table = pd.concat(frames, ignore_index=True)
+        for position, key in enumerate(self.over):
+            cells = [combination.cells[key] for combination, _ in parts]
+            # Among whole numbers or truth values, NumPy would make floats or objects of a None.
+            by_run = pd.Series(pd.array(cells) if None in cells else cells)
+            column = by_run.repeat([len(rows) for _, rows in parts]).reset_index(drop=True)
+            table.insert(position, key, column)
+        return table
+
+    def _naming(self, titles: list[str]) -> str:
+        """Returns the words that say which runs a note is of."""
+        if len(titles) == len(self.finished) > 1:
+            return "In every run"
+        more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
+        return f"With {'; '.join(titles[:2])}{more}"
+
+
+def _leading_verdicts(conclusions: Conclusions) -> Iterator[dict[str, Any]]:
+    """Yields the regime and the verdict that a run's page leads with, for each weight variance."""
+    regimes = conclusions.regimes
+    regime_by_variance = dict(zip(regimes.weight_variance.fillna(0), regimes.regime, strict=True))
+    for variance, final in conclusions.final_verdicts.items():
+        verdict = final.rows[final.lead]._asdict() if final.lead else {}
+        regime = regime_by_variance.get(variance)
+        yield verdict | {"weight_variance": variance or None, "regime": regime}
