@@ -40,7 +40,7 @@ class SweepPlan:
       base: The config, which gives every key that is not swept.
       over: The values of each swept key.
       unnamed: For each key that joined the sweep later, the `keys.identity` of the value that the
-        earlier runs had. Folders' names leave that value out, so those runs stay path they are.
+        earlier runs had. Folders' names leave that value out, so those runs stay where they are.
       rules: The rules of the release that began the sweep.
     """
 
@@ -65,11 +65,9 @@ class SweepPlan:
             for key, value in values.items()
             if keys.identity(value) != self.unnamed.get(key)
         )
-        return (
-            name
-            if len(name) <= _MAX_NAME_LENGTH
-            else f"{name[:_MAX_NAME_LENGTH]}@{keys.digest(name)}"
-        )
+        if len(name) > _MAX_NAME_LENGTH:
+            return f"{name[:_MAX_NAME_LENGTH]}@{keys.digest(name)}"
+        return name
 
     def check(self, needs_code: bool) -> None:
         """Refuses a swept value that works in no combination. Other faults fail only their run.
@@ -113,13 +111,9 @@ class SweepPlan:
         old_values = {
             key: keys.identity(value) for key, value, _ in config.walk(begun_runs[0].settings)
         }
-        grown = dataclasses.replace(
-            self,
-            rules=old.rules,
-            over={key: self.over[key] for key in (*old.over, *self.over)},
-            unnamed=old.unnamed
-            | {key: old_values[key] for key in self.over if key not in old.over},
-        )
+        unnamed = old.unnamed | {key: old_values[key] for key in self.over if key not in old.over}
+        over = {key: self.over[key] for key in (*old.over, *self.over)}
+        grown = dataclasses.replace(self, over=over, unnamed=unnamed, rules=old.rules)
         new_runs = {run.name: run for run in grown.runs}
         for run in begun_runs:
             if changes := compatibility.refused_changes(run.settings, new_runs[run.name].settings):
