@@ -106,12 +106,17 @@ def test_pure_noise_is_unclear():
     assert set(names) == {"unclear"}
 
 
-def test_an_ntk_network_is_in_the_kernel_regime_although_weight_decay_moves_its_layers(tmp_path):
+def test_weight_decay_is_no_feature_learning(tmp_path):
     finished = run(KEYS | {"finite.weight_decay": 0.5}, tmp_path)
     drift = rows(finished.results, "trained", "feature_drift").value
     assert drift.min() > 0.6 * drift.max()
     assert list(finished.regimes.regime) == ["kernel"]
     assert "extrapolated" not in set(finished.results.ensemble)
+
+
+def test_an_ntk_network_is_in_the_kernel_regime(tmp_path):
+    finished = run(KEYS, tmp_path)
+    assert list(finished.regimes.regime) == ["kernel"]
     assert re.search(r"from a width of about [\d,]+ \(95% interval", page(finished))
 
 
