@@ -11,7 +11,6 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite import memory as device_memory
 from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.finite.train_widths import Curvatures
 from ntk_vs_finite.infinite import memory as host_memory
 from ntk_vs_finite.infinite import solvers
@@ -50,7 +49,11 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
         return Observed()
     model, shape = setup.model, data.train.x.shape[1:]
     model.check_code()
-    model.check(finite.widths, data.train.x, setup.recipe.objective.outputs(data))
+    model.check(
+        finite.widths,
+        data.train.x,
+        setup.recipe.task.output_shape(setup.recipe.objective, data)[-1],
+    )
     for caution in model.cautions(shape):
         log.warning(caution)
     has_train_mode = model.detect_train_mode(finite.widths[0], shape)
@@ -113,8 +116,7 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     if not finite.widths:
         return {}
     for width in finite.widths:
-        learner = Learner.build(setup.model, setup.recipe, data, width)
-        device_memory.plan(learner, data, devices, finite.memory_gb, 1)
+        device_memory.choose_layout(setup, data, width, devices)
 
     curvatures = job.on_first(
         lambda: _curvatures(problem, data, DiskCache.in_folder(run, writable=True))

@@ -1,4 +1,4 @@
-"""Members over devices. No member needs another's numbers, so nothing crosses between devices."""
+"""Spreads an ensemble's members over devices. No member needs another's numbers."""
 
 import dataclasses
 import functools
@@ -10,8 +10,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ntk_vs_finite.finite.effort import FULL, Effort, options
-
 Tree = TypeVar("Tree")
 
 _MEMBERS = PartitionSpec("members")
@@ -19,31 +17,42 @@ _MEMBERS = PartitionSpec("members")
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """A mesh with one axis, over the members."""
+    """The devices that train, as a mesh with one axis, over which the members are sharded.
+
+    In a job of several processes, all of them must call `fetch`, `max_over_processes` and
+    `any_process` together, since each waits for the others.
+    """
 
     mesh: Mesh
 
     @classmethod
     def from_devices(cls, devices: Sequence[jax.Device]) -> "Devices":
+        """Builds the mesh of these devices, such as `jax.devices()`."""
         return cls(Mesh(np.array(devices), ("members",)))
 
     @property
     def on_cpu(self) -> bool:
+        """Whether the devices are CPUs."""
         return self.mesh.local_devices[0].platform == "cpu"
 
     @property
-    def by_member(self) -> NamedSharding:
+    def member_sharding(self) -> NamedSharding:
+        """The sharding of an array whose first axis is over the members."""
         return NamedSharding(self.mesh, _MEMBERS)
 
     def padded(self, members: int) -> int:
-        """The next count that divides evenly. The extra members are trained and ignored."""
+        """Rounds a number of members up to divide evenly. The extra ones train and are ignored."""
         return members + -members % self.mesh.size
 
-    def numbers(self, members: range) -> jax.Array:
-        numbers = np.arange(self.padded(len(members)), dtype=np.uint32) + members.start
-        return jax.make_array_from_callback(numbers.shape, self.by_member, numbers.__getitem__)
+    def member_indices(self, members: range) -> jax.Array:
+        """Returns the indices of `members`, padded and sharded over the devices."""
+        indices = np.arange(self.padded(len(members)), dtype=np.uint32) + members.start
+        return jax.make_array_from_callback(
+            indices.shape, self.member_sharding, indices.__getitem__
+        )
 
     def replicated(self, tree: Tree) -> Tree:
+        """Copies a tree of NumPy arrays to every device."""
         sharding = NamedSharding(self.mesh, PartitionSpec())
         return jax.tree.map(
             lambda a: jax.make_array_from_callback(a.shape, sharding, np.asarray(a).__getitem__),
@@ -51,42 +60,50 @@ class Devices:
         )
 
     def fetch(self, tree: Any, members: int) -> Any:
-        """The first `members` of each array, as NumPy on every process."""
+        """Returns the first `members` rows of each sharded array, in NumPy on every process."""
         if self.mesh.is_multi_process:
             tree = multihost_utils.process_allgather(tree, tiled=True)
         return jax.tree.map(lambda array: np.asarray(array)[:members], tree)
 
-    def most(self, *numbers: float) -> np.ndarray:
-        """The largest of each number over the processes. They all wait for one another here."""
-        mine = np.array(numbers, np.float32)
-        return (
-            multihost_utils.process_allgather(mine).max(0) if self.mesh.is_multi_process else mine
-        )
+    def max_over_processes(self, *numbers: float) -> np.ndarray:
+        """Returns the largest value that any process has for each of the numbers, in float32."""
+        local = np.array(numbers, np.float32)
+        if not self.mesh.is_multi_process:
+            return local
+        return multihost_utils.process_allgather(local).max(0)
 
-    def anywhere(self, condition: bool) -> bool:
-        """Whether it holds on any process."""
-        return bool(self.most(condition)[0])
+    def any_process(self, condition: bool) -> bool:
+        """Returns whether the condition holds on any process."""
+        return bool(self.max_over_processes(condition)[0])
 
 
 @functools.lru_cache(maxsize=256)
 def over_members(
     devices: Devices,
-    together: bool,
+    vectorized: bool,
     function: Callable[..., Any],
     *static: Hashable,
     donate: bool = False,
-    effort: Effort = FULL,
 ) -> jax.stages.Wrapped:
-    """Compiles `function(*static, member, *shared)` for members stacked along the first axis.
+    """Compiles a function of one member into a function of all the members.
 
-    A device takes its members `together`, vectorised, or else one after another.
+    Args:
+      devices: The devices that the members are sharded over.
+      vectorized: Whether a device takes its members with `vmap`, or one after another.
+      function: Is called as `function(*static, member, *shared)`.
+      *static: The arguments that are fixed at compile time.
+      donate: Whether the result may reuse the members' memory.
+
+    Returns:
+      A function of `(members, *shared)`. The arrays of `members`, and those of its result, have a
+      first axis over the members. Those of `shared` are the same on every device.
     """
 
     def on_device(members: Any, shared: tuple[Any, ...]) -> Any:
-        def one(member: Any) -> Any:
+        def for_member(member: Any) -> Any:
             return function(*static, member, *shared)
 
-        return jax.vmap(one)(members) if together else jax.lax.map(one, members)
+        return jax.vmap(for_member)(members) if vectorized else jax.lax.map(for_member, members)
 
     sharded = jax.shard_map(
         on_device,
@@ -100,4 +117,4 @@ def over_members(
         return sharded(members, shared)
 
     program.__name__ = function.__name__
-    return jax.jit(program, donate_argnums=(0,) if donate else (), compiler_options=options(effort))
+    return jax.jit(program, donate_argnums=(0,) if donate else ())

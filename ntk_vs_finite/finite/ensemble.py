@@ -1,9 +1,7 @@
-"""The compiled programs of one width, for a group of members stacked along the first axis."""
+"""The compiled programs that train and measure a group of members of one width."""
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import jax
@@ -11,34 +9,38 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.finite import curvature, effort, measure, member, memory
-from ntk_vs_finite.finite import task as task_lib
+from ntk_vs_finite.finite import member, memory
 from ntk_vs_finite.finite.devices import Devices, over_members
-from ntk_vs_finite.finite.learner import Learner
-from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.finite.movement import movement
-from ntk_vs_finite.finite.task import Task
+from ntk_vs_finite.finite.member import Member, SharedArrays
+from ntk_vs_finite.measuring import measurement
+from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
+from ntk_vs_finite.measuring.network import NetworkSpec
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.training.schedule import Block, Schedule
 from ntk_vs_finite.training.setup import TrainingSetup
 
-# Roughly what one call costs, in steps, over how many times longer than a step it takes to compile.
-_INIT_PASSES, _WATCH_PASSES, _MEASURE_PASSES = 15, 3, 4
-
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
-    """`numbers` is the work of one pass over the members, and `steps` and `eval_steps` what is ahead."""
+    """A group of members that train together. It holds no state itself.
 
-    learner: Learner
-    task: Task
+    The `state` that its methods take and return is a `Member` whose arrays have a first axis over
+    the members, which is spread over the devices.
+
+    Attributes:
+      spec: The networks, and how they are trained.
+      shared: The data and the other arrays of all members, on every device.
+      devices: The devices that the members are spread over.
+      vectorized: Whether a device trains its members with `vmap`, or one after another.
+      members: The indices of the members in the whole ensemble of this width.
+    """
+
+    spec: NetworkSpec
+    shared: SharedArrays
     devices: Devices
-    together: bool
+    vectorized: bool
     members: range
-    numbers: float = math.inf
-    steps: float = math.inf
-    eval_steps: float = math.inf
 
     @classmethod
     def build(
@@ -49,99 +51,108 @@ class Ensemble:
         width: values.Width,
         devices: Devices,
     ) -> Self:
-        """One width on these devices. Its `members` are the first group: as many as fit."""
-        finite, learner = setup.finite, Learner.build(setup.model, setup.recipe, data, width)
-        plan = memory.plan(learner, data, devices, finite.memory_gb, finite.members)
+        """Puts the data on the devices, and returns a width's first group: as many as fit.
+
+        Raises:
+          UserError: If not even one member fits in a device's memory.
+        """
+        recipe, finite = setup.recipe, setup.finite
+        layout = memory.choose_layout(setup, data, width, devices)
         # Processes may find different amounts of memory free, and must still run one program.
-        per_device, chunk = (int(-most) for most in devices.most(-plan.members, -plan.chunk))
-        recipe, seed = setup.recipe, setup.seed
-        task = devices.replicated(task_lib.of(data, recipe, weight_variance, seed, chunk))
+        smallest = -devices.max_over_processes(-layout.members, -layout.chunk_size)
+        per_device, chunk_size = map(int, smallest)
+        path, path_rows = None, recipe.path_rows(len(data.train))
+        if len(path_rows) < len(data.train):
+            path = ChunkedSplit.from_split(data, data.train.take(path_rows), recipe, chunk_size)
+        scalars: Any = np.float32(weight_variance), np.uint32(setup.seed)
+        shared = SharedArrays(ChunkedData.from_dataset(data, recipe, chunk_size), path, *scalars)
+        spec = NetworkSpec.for_data(setup.model, recipe, data, width)
         members = range(min(per_device * devices.mesh.size, finite.members))
-        numbers = plan.numbers * len(setup.weight_variances)  # They all use the same programs.
-        return cls(learner, task, devices, plan.together, members, numbers)
+        return cls(spec, devices.replicated(shared), devices, layout.vectorized, members)
 
-    def at(self, rate: float) -> Self:
-        learner = dataclasses.replace(self.learner, recipe=self.learner.recipe.at(rate))
-        return dataclasses.replace(self, learner=learner)
+    def with_rate(self, rate: float) -> Self:
+        """Returns the ensemble whose optimiser has this learning rate."""
+        spec = dataclasses.replace(self.spec, recipe=self.spec.recipe.at(rate))
+        return dataclasses.replace(self, spec=spec)
 
-    def following(self, schedule: Schedule) -> Self:
-        return dataclasses.replace(
-            self, steps=len(schedule.rates), eval_steps=len(schedule.eval_steps) + 1
-        )
-
-    def of_group(self, group: Group) -> Self:
-        learner = dataclasses.replace(self.learner, linearized=group.linearized)
-        return dataclasses.replace(self, learner=learner, members=group.members)
+    def for_group(self, group: Group) -> Self:
+        """Returns the ensemble of another group of the same width, which shares this one's data."""
+        spec = dataclasses.replace(self.spec, linearized=group.linearized)
+        return dataclasses.replace(self, spec=spec, members=group.members)
 
     def init(self) -> Member:
-        # A linearisation starts from the very same numbers as its network.
-        learner = dataclasses.replace(self.learner, linearized=False)
-        program = self._program(_INIT_PASSES, self.together, member.init, learner)
-        return program(self.devices.numbers(self.members), self.task)
+        """Returns the state before training."""
+        # One program for both makes a linearisation start from exactly its network's numbers.
+        spec = dataclasses.replace(self.spec, linearized=False)
+        program = over_members(self.devices, self.vectorized, member.init, spec)
+        return program(self.devices.member_indices(self.members), self.shared)
 
     def abstract(self) -> Member:
-        """The state's shapes, on these devices, to restore a checkpoint into."""
-        size, sharding = self.devices.padded(len(self.members)), self.devices.by_member
+        """Returns the state's shapes and sharding, to restore a checkpoint into."""
+        size, sharding = self.devices.padded(len(self.members)), self.devices.member_sharding
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype, sharding=sharding),
-            jax.eval_shape(functools.partial(member.init, self.learner), np.uint32(0), self.task),
+            jax.eval_shape(functools.partial(member.init, self.spec), np.uint32(0), self.shared),
         )
 
     @property
-    def stepper(self) -> jax.stages.Wrapped:
-        """`(state, task, block) → state`, which uses up the state that it is given."""
-        return self._program(self.steps, self.together, member.advance, self.learner, donate=True)
+    def training_program(self) -> jax.stages.Wrapped:
+        """The compiled function from `(state, shared, block)` to the next state."""
+        return over_members(self.devices, self.vectorized, member.advance, self.spec, donate=True)
 
     def advance(self, state: Member, block: Block) -> Member:
-        return self.stepper(state, self.task, block)
+        """Takes the updates of `block`. The arrays of `state` are donated, and become invalid."""
+        return self.training_program(state, self.shared, block)
 
-    def watch(self, state: Member, batch: np.ndarray, rounds: int) -> tuple[Member, np.ndarray]:
-        """The state with its new probe, and each member's curvature on that batch."""
-        passes = _WATCH_PASSES * (self.eval_steps + self.steps / 128)
-        program = self._program(passes, self.together, curvature.watch, self.learner)
-        probe, found = program(state, self.task, batch, np.int32(rounds))
-        return state._replace(probe=probe), self.fetch(found)
+    def check_curvature(
+        self, state: Member, rows: np.ndarray, iterations: int
+    ) -> tuple[Member, np.ndarray]:
+        """Estimates each member's largest curvature by power iteration.
+
+        Args:
+          state: The members. The iteration starts from their `eigenvector`.
+          rows: The training examples to take the objective on, or an empty array for all of them.
+          iterations: The number of Hessian-vector products.
+
+        Returns:
+          The state with its improved eigenvectors, and the curvatures, `(members,)`.
+        """
+        program = over_members(self.devices, self.vectorized, member.check_curvature, self.spec)
+        eigenvector, curvatures = program(state, self.shared, rows, np.int32(iterations))
+        return state._replace(eigenvector=eigenvector), self.fetch(curvatures)
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
-        passes = _MEASURE_PASSES * self.eval_steps
-        program = self._reading(passes, measure.measure, self.learner, costly)
-        found = self.fetch(program(state, self.task))
-        return found if self.learner.linearized else found | self._movement(state)
+        """Takes the usual measurements of every member, and also those named in `costly`."""
+        measured = self._measure(state, costly | {"outputs", "param_distance_sq"})
+        return measured if self.spec.linearized else measured | self._measure_features(state)
 
-    def first_steps(self, coord_check_steps: Schedule) -> Measurement:
-        """How far each update of `coord_check_steps` takes members that are started for this alone."""
-        state, moved = self.init(), []
-        for step in coord_check_steps.eval_steps:
-            state = self.advance(state, coord_check_steps.block(step - 1, step))
-            moved.append(self._movement(state))
-        names = {"first_moves": "output_move", "first_drifts": "feature_drift"}
-        return {
-            stacked: np.stack([each[name] for each in moved], axis=1)
-            for stacked, name in names.items()
-            if name in moved[0]
-        }
+    def first_steps(self, schedule: Schedule) -> Measurement:
+        """Runs the coordinate check: how far each of a few updates moves newly drawn members.
 
-    def _movement(self, state: Member) -> Measurement:
-        program = self._reading(2 * self.eval_steps, movement, self.learner)
-        return self.fetch(program(state, self.task))
+        Args:
+          schedule: The updates, as `Schedule.coord_check_steps` gives them.
 
-    def _reading(
-        self, passes: float, function: Callable[..., Any], *static: Hashable
-    ) -> jax.stages.Wrapped:
-        """One member's measurement fills a CPU's cache, and leaves an accelerator nearly idle."""
-        return self._program(passes, not self.devices.on_cpu, function, *static)
-
-    def _program(
-        self,
-        passes: float,
-        together: bool,
-        function: Callable[..., Any],
-        *static: Hashable,
-        donate: bool = False,
-    ) -> jax.stages.Wrapped:
-        suited = effort.suited_to(passes * self.numbers)
-        return over_members(self.devices, together, function, *static, donate=donate, effort=suited)
+        Returns:
+          `first_moves`, `(members, updates)`. With hidden layers, also `first_drifts`,
+          `(members, updates, layers)`.
+        """
+        state, history = self.init(), []
+        for step in schedule.eval_steps:
+            state = self.advance(state, schedule.block(step - 1, step))
+            history.append(self._measure_features(state))
+        return measurement.coordinate_check(history)
 
     def fetch(self, tree: object) -> Any:
-        """The same tree, in NumPy arrays and without any padding."""
+        """Returns a tree of arrays over the members in NumPy, without the members that pad it."""
         return self.devices.fetch(tree, len(self.members))
+
+    def _measure_features(self, state: Member) -> Measurement:
+        """Has a program of its own, so that the coordinate check can run it without the rest."""
+        with_decay = {"learned_drift"} if self.spec.recipe.may_decay else set()
+        return self._measure(state, frozenset({"movement", "kernel_alignment", *with_decay}))
+
+    def _measure(self, state: Member, names: frozenset[str]) -> Measurement:
+        # One member's measurement fills a CPU's cache, and leaves an accelerator nearly idle.
+        vectorized = not self.devices.on_cpu
+        program = over_members(self.devices, vectorized, member.measure, self.spec, names)
+        return self.fetch(program(state, self.shared))

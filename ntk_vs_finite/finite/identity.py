@@ -1,4 +1,8 @@
-"""Whether the user's code is still that with which a folder was begun. The folder holds none."""
+"""Checks that a user's network and optimiser are still those that a folder was begun with.
+
+A folder holds none of the user's code. It holds fingerprints instead: a few numbers that the code
+computes from fixed inputs. Wherever a function takes `data`, that is in canonical order.
+"""
 
 import functools
 
@@ -9,6 +13,7 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
+from ntk_vs_finite.measuring.network import NetworkSpec
 from ntk_vs_finite.models import forward, probing
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.store import checkpoints
@@ -19,17 +24,23 @@ from ntk_vs_finite.training.optimizers import OptimizerTraits, introspection
 from ntk_vs_finite.training.setup import TrainingSetup
 
 
-def fingerprint(setup: TrainingSetup, data: Dataset, folder: WidthFolder) -> probing.Fingerprint:
-    outputs = setup.recipe.objective.outputs(data)
-    network = setup.model.network(folder.width, outputs, folder.weight_variance)
-    return probing.fingerprint(network, data.train.x)
+def network_fingerprint(
+    setup: TrainingSetup, data: Dataset, folder: WidthFolder
+) -> probing.Fingerprint:
+    """Computes the fingerprint of the network at the width and weight variance of `folder`."""
+    spec = NetworkSpec.for_data(setup.model, setup.recipe, data, folder.width)
+    return probing.fingerprint(spec.module(folder.weight_variance), data.train.x)
 
 
 def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
-    """The traits of the user's optimiser. Raises UserError if it cannot train the network."""
+    """Runs the user's optimiser on the first width's parameters, and returns how it behaves.
+
+    Raises:
+      UserError: If the optimiser fails on those parameters.
+    """
     optimizer, finite = setup.recipe.optimizer, setup.finite
     optimizer = optimizer.with_rate(setup.step_rule.fixed or 1e-3)
-    params = _parameters(setup, data, finite.widths[0])
+    params = _init_params(setup, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
         introspection.fingerprint(optimizer, params, (1,))
     return introspection.traits(optimizer, params, finite.steps)
@@ -38,26 +49,27 @@ def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
 def optimizer_fingerprint(
     setup: TrainingSetup, data: Dataset, folder: WidthFolder, rate: float
 ) -> probing.Fingerprint:
-    params = _parameters(setup, data, folder.width)
+    """Computes the fingerprint of the user's optimiser at `rate`, on the network of `folder`."""
+    params = _init_params(setup, data, folder.width)
     return introspection.fingerprint(
         setup.recipe.optimizer.with_rate(rate), params, setup.finite.steps
     )
 
 
-def _parameters(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
-    network = setup.model.network(width, setup.recipe.objective.outputs(data), 1.0)
-    return jax.jit(functools.partial(forward.init, network))(
-        jax.random.key(0), data.train.x[:1].astype(np.float32)
-    )[0]
+def _init_params(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
+    module = NetworkSpec.for_data(setup.model, setup.recipe, data, width).module(1.0)
+    init = jax.jit(functools.partial(forward.init, module))
+    return init(jax.random.key(0), data.train.x[:1].astype(np.float32))[0]
 
 
 def check(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
-    """Refuses code that computes anything else than what the folder was begun with."""
+    """Raises UserError if the network or the optimiser differs from what `run` was begun with."""
     _check_network(setup, data, run)
     check_optimizer(setup, data, run)
 
 
 def check_optimizer(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
+    """Raises UserError if the optimiser differs from the one that `run` was begun with."""
     if setup.recipe.optimizer.missing_code() or setup.model.missing_code():
         return
     for variance, width in setup.grid():
@@ -71,7 +83,7 @@ def check_optimizer(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
                 f"{run.path} was begun with: by {step} it has moved the same parameters "
                 "elsewhere. Use a new --workdir."
             )
-        return  # All widths were given the same one.
+        return  # All widths were given the same optimiser, so one check is enough.
 
 
 def _check_network(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
@@ -84,8 +96,10 @@ def _check_network(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
             continue
         changed = []
         if header.fingerprint:
-            changed = probing.differences(header.fingerprint, fingerprint(setup, data, folder))
-        if changed := changed or _unlike_the_record(WidthRecord(setup, folder, header), data):
+            changed = probing.differences(
+                header.fingerprint, network_fingerprint(setup, data, folder)
+            )
+        if changed := changed or _changed_measurements(WidthRecord(setup, folder, header), data):
             raise UserError(
                 f"The network, {setup.model.description}, is not the one that {run.path} was begun "
                 f"with: at width {values.first_width(width)} its {' and '.join(changed)} differ. "
@@ -93,8 +107,8 @@ def _check_network(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
             )
 
 
-def _unlike_the_record(record: WidthRecord, data: Dataset) -> list[str]:
-    """What the last parameters, measured again, give otherwise than they did in training."""
+def _changed_measurements(record: WidthRecord, data: Dataset) -> list[str]:
+    """Measures the last saved parameters again, and names what differs from the saved values."""
     group = record.groups()[0]
     for step in reversed(group.states()):
         if (saved := checkpoints.read(group.measurement(step))) is None:

@@ -1,4 +1,8 @@
-"""One member's state, and the pure functions that start it and train it."""
+"""One member's training state, and the pure functions that initialise, train and measure it.
+
+Each function takes the static description of the network, then the member, then the arrays that
+all members share. `ensemble.py` compiles them and maps them over the members.
+"""
 
 from typing import NamedTuple
 
@@ -8,136 +12,204 @@ import optax
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.estimators import path
-from ntk_vs_finite.finite.learner import Learner, Running
-from ntk_vs_finite.finite.task import Task
+from ntk_vs_finite.finite.updates import ScaledOptimizer
+from ntk_vs_finite.measuring import curvature, measurement
+from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
+from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, RunningState, TrainedParams
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.training.optimizers import InitContext, Loss, SinglePoints, Update
 from ntk_vs_finite.training.schedule import Block
 
-# Outputs carry rounding of about 1e-7 of their size. Added up over every step of a long run it
-# would pass for length. So a move is counted once it is this large, and none is left out.
-_RESOLVED = 1e-4
+# Outputs carry rounding errors of about 1e-7 of their size. Moves smaller than this share of the
+# outputs are merged with the following ones, so that rounding noise does not count as distance.
+_MIN_MOVE = 1e-4
+
+
+class SharedArrays(NamedTuple):
+    """The arrays that all members of a width share.
+
+    Attributes:
+      data: The training set and the test set.
+      path: The training examples of `Recipe.path_rows`, or None if those are all of them.
+      weight_variance: σw². It is an array so that all its values share one compiled program.
+      seed: The config's seed.
+    """
+
+    data: ChunkedData
+    path: ChunkedSplit | None
+    weight_variance: jax.Array
+    seed: jax.Array
 
 
 class Member(NamedTuple):
-    """All that a checkpoint holds of one network. `store/fields.py` names each part there.
+    """All that a checkpoint holds of one network. `store/fields.py` has each part's name there.
 
     Attributes:
-      start, shift: The parameters are their sum.
-      anchor, length: A recent position on the path, and the Fisher length up to it.
-      losses: The objective at the start, at its lowest, and at the last point of the path.
-      rose: Whether the objective has ever risen by more than rounding could explain.
-      probe: The power iteration's vector. Empty where curvature is not watched.
-      running: Empty but for a user's module with statistics or a training mode.
+      init_params: The parameters before training.
+      delta: Their change since then. Updates are added to this, because float32 would round a wide
+        network's small updates away if they were added to the parameters themselves.
+      optimizer: The optimiser's state.
+      path_anchor: The last position on the network's path that its length was measured to.
+      path_length: The Fisher length of the path up to there.
+      losses: The objective at the start, at its lowest, and before the latest step, `(3,)`.
+      loss_rose: Whether the objective has ever risen by more than rounding could explain.
+      eigenvector: The power iteration's estimate of the Hessian's top eigenvector. It is empty
+        under an optimiser whose curvature is not checked.
+      running: The statistics and the random key of a user's module, if it has any.
     """
 
-    start: Params
-    shift: Params
+    init_params: Params
+    delta: Params
     optimizer: optax.OptState
-    anchor: jax.Array
-    length: jax.Array
+    path_anchor: jax.Array
+    path_length: jax.Array
     losses: jax.Array
-    rose: jax.Array
-    probe: Params
-    running: Running
+    loss_rose: jax.Array
+    eigenvector: Params
+    running: RunningState
 
     @property
-    def params(self) -> Params:
-        return optax.tree.add(self.start, self.shift)
+    def params(self) -> TrainedParams:
+        """The parameters, now and before training."""
+        return TrainedParams.from_delta(self.init_params, self.delta)
 
 
-def init(learner: Learner, number: jax.Array, task: Task) -> Member:
-    """Member `number`. It depends on the seed and on its own width, and on nothing else."""
-    key = jax.random.fold_in(jax.random.key(task.seed), number)
-    key = jax.random.fold_in(key, values.first_width(learner.width))
-    params_key, *keys = jax.random.split(key, 3)
-    start, statistics = forward.init(
-        learner.network(task.weight_variance), params_key, task.ntk_x[:1]
-    )
-    running = Running(statistics=statistics)
-    learner = learner.carrying(running)
-    if learner.model.has_train_mode:
-        running = running | Running(key=jax.random.key_data(jax.random.fold_in(params_key, 1)))
-    shift, optimizer = optax.tree.zeros_like(start), learner.recipe.optimizer
-    loss, _, z = learner.gradient(task, start, shift, task.train, learner.train_size)
+def init(spec: NetworkSpec, index: jax.Array, shared: SharedArrays) -> Member:
+    """Draws the member numbered `index`. It depends only on that, the seed and its width."""
+    train, test = shared.data
+    key = jax.random.fold_in(jax.random.key(shared.seed), index)
+    key = jax.random.fold_in(key, values.first_width(spec.width))
+    params_key, *optimizer_keys = jax.random.split(key, 3)
+    module = spec.module(shared.weight_variance)
+    init_params, statistics = forward.init(module, params_key, train.first_input)
+    running = RunningState(statistics=statistics)
+    network = FlaxNetwork(spec, shared.weight_variance, running)  # With no key: evaluation mode.
+    if spec.model.has_train_mode:
+        running = running | RunningState(key=jax.random.key_data(jax.random.fold_in(params_key, 1)))
+    delta = optax.tree.zeros_like(init_params)
+    loss, _, predictions = network.loss_and_grad(init_params, delta, train, train.size)
+    optimizer = ScaledOptimizer.for_network(spec, train.first_input)
+    params = TrainedParams.from_delta(init_params, delta)
     return Member(
-        start=start,
-        shift=shift,
-        optimizer=learner.start_optimizer(
-            task, start, InitContext(keys, learner.train_size, learner.test_size)
-        ),
-        anchor=learner.position(task, start, shift, z),
-        length=jnp.zeros((), jnp.float32),
+        init_params=init_params,
+        delta=delta,
+        optimizer=optimizer.init(init_params, InitContext(optimizer_keys, train.size, test.size)),
+        path_anchor=_path_position(network, params, shared, predictions),
+        path_length=jnp.zeros((), jnp.float32),
         losses=jnp.full(3, loss),
-        rose=jnp.zeros((), bool),
-        probe=start if optimizer.checks_curvature else (),
+        loss_rose=jnp.zeros((), bool),
+        eigenvector=init_params if spec.recipe.optimizer.checks_curvature else (),
         running=running,
     )
 
 
-def advance(learner: Learner, member: Member, task: Task, block: Block) -> Member:
-    """Takes the block's updates."""
+def advance(spec: NetworkSpec, member: Member, shared: SharedArrays, block: Block) -> Member:
+    """Returns the member after all the updates of `block`."""
+    constant = {"init_params": member.init_params, "eigenvector": member.eigenvector}
 
-    def update(i: jax.Array, m: Member) -> Member:
-        at_i = (
-            block.rates[i],
-            block.momentum[i],
-            block.batches[i],
-            block.completes_step[i],
-            block.on_path[i],
-        )
-        return _update(learner.carrying(m.running), m, member.start, task, *at_i)
+    def without_constants(member: Member) -> Member:  # The loop need not carry them.
+        return member._replace(init_params=(), eigenvector=())
 
-    moved = jax.lax.fori_loop(0, block.length, update, member._replace(start=(), probe=()))
-    return moved._replace(start=member.start, probe=member.probe)
+    def update(i: jax.Array, carry: Member) -> Member:
+        return without_constants(_update(spec, carry._replace(**constant), shared, block, i))
+
+    trained = jax.lax.fori_loop(0, block.length, update, without_constants(member))
+    return trained._replace(**constant)
+
+
+def check_curvature(
+    spec: NetworkSpec, member: Member, shared: SharedArrays, rows: jax.Array, iterations: jax.Array
+) -> tuple[Params, jax.Array]:
+    """Runs power iterations on the batch `rows`. Returns the next eigenvector and the curvature."""
+    network, train = FlaxNetwork(spec, shared.weight_variance, member.running), shared.data.train
+    return curvature.power_iteration(
+        network, member.params, _batch(train, rows), train.size, member.eigenvector, iterations
+    )
+
+
+def measure(
+    spec: NetworkSpec, names: frozenset[str], member: Member, shared: SharedArrays
+) -> dict[str, jax.Array]:
+    """Takes the measurements `names` of `measurement.measure`.
+
+    With `outputs`, it adds what only training knows: the path length and the optimiser's totals.
+    """
+    network, params = FlaxNetwork(spec, shared.weight_variance, member.running), member.params
+    guess = member.eigenvector if spec.recipe.optimizer.checks_curvature else None
+    measured = measurement.measure(network, params, shared.data, names, guess)
+    if "outputs" not in names:
+        return measured
+    predictions = measured["train"].reshape(shared.data.train.size, -1, measured["train"].shape[1])
+    position = _path_position(network, params, shared, predictions)
+    length = member.path_length + path.distance(member.path_anchor, position)
+    return measured | {"path_length": length} | spec.recipe.optimizer.totals(member.optimizer)
+
+
+def _batch(train: ChunkedSplit, rows: jax.Array) -> ChunkedSplit:
+    """Returns the examples of an update. No rows at all stand for the whole training set."""
+    return train.take(rows) if len(rows) else train
 
 
 def _update(
-    learner: Learner,
-    m: Member,
-    start: Params,
-    task: Task,
-    rate: jax.Array,
-    decay: jax.Array,
-    batch: jax.Array,
-    whole: jax.Array,
-    on_path: jax.Array,
+    spec: NetworkSpec, member: Member, shared: SharedArrays, block: Block, i: jax.Array
 ) -> Member:
-    points, count = learner.points(task, batch)
-    loss, grads, z = learner.gradient(task, start, m.shift, points, count)
-    params = optax.tree.add(start, m.shift)
+    """Takes the block's update number `i`."""
+    network, train = FlaxNetwork(spec, shared.weight_variance, member.running), shared.data.train
+    params, batch = member.params, _batch(train, block.batches[i])
+    loss, grads, predictions = network.loss_and_grad(
+        params.initial, params.delta, batch, train.size
+    )
 
-    def point_gradient(split: str, row: jax.Array) -> Params:
-        return learner.gradient(task, start, m.shift, getattr(task, split).take(row[None]), 1)[1]
+    def example_gradient(split: str, row: jax.Array) -> Params:
+        example = getattr(shared.data, split).take(row[None])
+        return network.loss_and_grad(params.initial, params.delta, example, train.size)[1]
 
     def loss_at(other: Params) -> jax.Array:
-        return learner.gradient(task, start, optax.tree.sub(other, start), points, count)[0]
+        delta = optax.tree.sub(other, params.initial)
+        return network.loss_and_grad(params.initial, delta, batch, train.size)[0]
 
-    this = Update(
-        rate, decay, SinglePoints(point_gradient, learner.train_size), Loss(loss, loss_at)
+    examples = SinglePoints(example_gradient, train.size)
+    update = Update(block.rates[i], block.momentum[i], examples, Loss(loss, loss_at))
+    optimizer = ScaledOptimizer.for_network(spec, train.first_input)
+    changes, optimizer_state = optimizer.apply(update, grads, member.optimizer, params.current)
+
+    # The path is that of the whole training set in evaluation mode.
+    reusable = not (spec.recipe.batch_size or spec.model.has_train_mode)
+    position = _path_position(network, params, shared, predictions if reusable else None)
+    member = _extend_path(member, position, block.on_path[i])
+    return _track_loss(member, loss, block.completes_step[i])._replace(
+        delta=optax.apply_updates(member.delta, changes),
+        optimizer=optimizer_state,
+        running=network.next_running_state(params.current, batch),
     )
-    moves, state = learner.update(task, this, grads, m.optimizer, params)
-    z_is_of_the_path = not (learner.recipe.batch_size or learner.model.has_train_mode)
-    position = learner.position(task, start, m.shift, z if z_is_of_the_path else None)
-    return _visit(m, position, loss, whole, on_path)._replace(
-        shift=optax.apply_updates(m.shift, moves),
-        optimizer=state,
-        running=learner.run_on(task, params, points, count),
+
+
+def _path_position(
+    network: FlaxNetwork, params: TrainedParams, shared: SharedArrays, on_train: jax.Array | None
+) -> jax.Array:
+    """Returns the position on the path, reusing predictions on the training set if it can."""
+    train, predictions = shared.data.train, on_train
+    if predictions is None or shared.path is not None:
+        predictions = (shared.path or train).map(lambda x: network.predict(params, x))
+    return measurement.path_position(network.spec.recipe.objective, predictions, train.size)
+
+
+def _extend_path(member: Member, position: jax.Array, on_path: jax.Array) -> Member:
+    """Adds the chord up to `position`, if the path runs through it and the move is large enough."""
+    move = path.distance(member.path_anchor, position)
+    counted = on_path & (move > _MIN_MOVE * jnp.linalg.norm(position))
+    return member._replace(
+        path_anchor=jnp.where(counted, position, member.path_anchor),
+        path_length=member.path_length + jnp.where(counted, move, 0),
     )
 
 
-def _visit(
-    member: Member, position: jax.Array, loss: jax.Array, whole: jax.Array, on_path: jax.Array
-) -> Member:
-    """Notes the loss after a whole step, and extends the path if it runs through this point."""
-    move = path.distance(member.anchor, position)
-    counted = on_path & (move > _RESOLVED * jnp.linalg.norm(position))
+def _track_loss(member: Member, loss: jax.Array, completes_step: jax.Array) -> Member:
+    """Notes the loss and whether it rose, unless this is a stage inside one step of `flow`."""
     first, lowest, _ = member.losses
     losses = jnp.stack([first, jnp.minimum(lowest, loss), loss])
     return member._replace(
-        anchor=jnp.where(counted, position, member.anchor),
-        length=member.length + jnp.where(counted, move, 0),
-        losses=jnp.where(whole, losses, member.losses),
-        rose=member.rose | (whole & (loss > 1.05 * lowest + 1e-5 * first)),
+        losses=jnp.where(completes_step, losses, member.losses),
+        loss_rose=member.loss_rose | (completes_step & (loss > 1.05 * lowest + 1e-5 * first)),
     )

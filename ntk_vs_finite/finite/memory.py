@@ -1,4 +1,4 @@
-"""How many members and points to take at once, so that training fits in a device's memory."""
+"""Chooses how many members and examples to take at once, so that training fits in memory."""
 
 import functools
 import logging
@@ -9,60 +9,84 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import features
 from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.learner import Learner
+from ntk_vs_finite.measuring.network import NetworkSpec
 from ntk_vs_finite.models import forward, jacobian
-from ntk_vs_finite.models.layers import Shape
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.runtime import host
 from ntk_vs_finite.training.optimizers import InitContext
+from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 
 
-class Plan(NamedTuple):
-    """Members on each device at once, points in a chunk, and whether members are vectorised.
+class MemoryLayout(NamedTuple):
+    """How the training of one width is divided up.
 
-    `share` is that of a device's memory which all its members would take at once.
-    `numbers` is how many a CPU device goes over in one pass of all its members. Elsewhere infinite.
+    Attributes:
+      members: The number of members that each device holds at once.
+      chunk_size: The largest number of examples that go through a network together.
+      vectorized: Whether a device trains its members with `vmap`, or one after another.
+      share: The share of a device's budget that it would take to hold all its members at once.
     """
 
     members: int
-    chunk: int
-    together: bool
+    chunk_size: int
+    vectorized: bool
     share: float = 1.0
-    numbers: float = math.inf
 
 
-class Sizes(NamedTuple):
-    """Numbers in the parameters, in a member's whole state, and in one point's activations."""
+def choose_layout(
+    setup: TrainingSetup, data: Dataset, width: values.Width, devices: Devices
+) -> MemoryLayout:
+    """Chooses the largest chunk that leaves room for members, and then as many members as fit.
 
-    parameters: int
-    state: int
-    activations: int
+    Raises:
+      UserError: If not even one network of this width fits on a device, together with the data.
+    """
+    model, batch_size = setup.model, setup.recipe.batch_size
+    spec = NetworkSpec.for_data(model, setup.recipe, data, width)
+    train_size, test_size = len(data.train), len(data.test)
+    parameters, state, activations = _count(spec, data.train.x.shape[1:], train_size, test_size)
+    examples, outputs = train_size + test_size, spec.prediction_size
+    available, on_cpu = budget(devices, setup.finite.memory_gb), devices.on_cpu
+    vectorized = not on_cpu or (parameters * train_size < 2**20 and not model.spatial)
 
+    data_bytes = 4 * examples * (data.train.x[0].size + 2 * outputs)
+    # A member's state is held twice while it is replaced or saved.
+    state_bytes = 8 * (state + 2 * examples * outputs)
+    measuring = outputs * parameters
+    if not on_cpu:  # Members are measured together too: rows of a Jacobian, and Gram matrices.
+        measuring *= jacobian.points_at_once(measuring)
+        measuring += 3 * min(train_size, features.ALIGNMENT_POINTS) ** 2
+    # A Hessian-vector product needs the most: gradients and activations, each with its tangent.
+    work_bytes, bytes_per_example = 4 * (6 * parameters + measuring), 4 * 8 * activations
+    fixed_bytes = data_bytes + state_bytes + work_bytes
 
-@functools.lru_cache
-def sizes(learner: Learner, shape: Shape) -> Sizes:
-    """Traced once, for the checks, the lanes and each weight variance."""
-    optimizer = learner.recipe.optimizer
-
-    def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
-        network, key = learner.network(1.0), jax.random.key(0)
-        params, statistics = forward.init(network, key, x)
-        state = optimizer.init(
-            params, InitContext((key, key), learner.train_size, learner.test_size)
+    # On a CPU, a chunk whose activations stay in the cache is also the faster one.
+    chunk_size = min(max(train_size, test_size), max(256, 2**21 // activations) if on_cpu else 8192)
+    if batch_size:  # A step's memory should follow the size of the batch, and not that of the data.
+        chunk_size = min(chunk_size, max(256, batch_size))
+    while chunk_size > 1 and bytes_per_example * chunk_size > (available - fixed_bytes) / 2:
+        chunk_size = math.ceil(chunk_size / 2)
+    # Training mode may mix the examples of an update, so there they all go at once.
+    unchunked = (batch_size or train_size) if model.has_train_mode else 0
+    first_member = fixed_bytes + bytes_per_example * max(chunk_size, unchunked)
+    if first_member > available:
+        raise UserError(
+            f"One network of width {width} ({parameters:,} parameters) needs "
+            f"{first_member / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} "
+            "GB to spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
         )
-        variables, mode = {"params": params, **statistics}, forward.eval_kwargs(network)
-        return params, state, network.apply(variables, x, capture_intermediates=True, **mode)[1]
-
-    traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *shape), jnp.float32))
-    parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
-    copies = 3 if optimizer.checks_curvature else 2  # `start`, `shift` and any `probe`
-    return Sizes(parameters, copies * parameters + state, activations // 2)
+    further_member = first_member - data_bytes if vectorized else state_bytes
+    fitting = 1 + (available - first_member) // further_member
+    wanted = math.ceil(setup.finite.members / devices.mesh.size)
+    share = (first_member + (wanted - 1) * further_member) / available
+    return MemoryLayout(int(min(fitting, wanted)), chunk_size, vectorized, share)
 
 
 def budget(devices: Devices, memory_gb: float | None) -> float:
@@ -79,9 +103,10 @@ def budget(devices: Devices, memory_gb: float | None) -> float:
         return memory_gb * 1e9
     local = devices.mesh.local_devices
     if not devices.on_cpu:
-        stats = [device.memory_stats() or {} for device in local]
-        if all(each.get("bytes_limit") for each in stats):
-            return 0.9 * min(each["bytes_limit"] - each.get("bytes_in_use", 0) for each in stats)
+        all_stats = [device.memory_stats() or {} for device in local]
+        if all(stats.get("bytes_limit") for stats in all_stats):
+            free = (stats["bytes_limit"] - stats.get("bytes_in_use", 0) for stats in all_stats)
+            return 0.9 * min(free)
         _warn_once_of_unknown_memory(local[0].device_kind)
     return 0.7 * host.free_memory() / len(local)
 
@@ -95,47 +120,21 @@ def _warn_once_of_unknown_memory(kind: str) -> None:
     )
 
 
-def plan(
-    learner: Learner, data: Dataset, devices: Devices, memory_gb: float | None, members: int
-) -> Plan:
-    """The largest chunk that leaves room for members, then as many of `members` as fit."""
-    parameters, state, activations = sizes(learner, data.train.x.shape[1:])
-    points, available = len(data.train) + len(data.test), budget(devices, memory_gb)
-    on_cpu = devices.on_cpu
-    together = not on_cpu or (parameters * len(data.train) < 2**20 and not learner.model.spatial)
+@functools.lru_cache
+def _count(
+    spec: NetworkSpec, input_shape: tuple[int, ...], train_size: int, test_size: int
+) -> tuple[int, int, int]:
+    """Counts the entries of the parameters, a member's state, and one example's activations."""
+    optimizer = spec.recipe.optimizer
 
-    shared = 4 * points * (data.train.x[0].size + 2 * learner.outputs)
-    # A member's state is held twice while it is replaced or saved.
-    held = 8 * (state + 2 * points * learner.outputs)
+    def trace(x: jax.Array) -> tuple[Params, optax.OptState, object]:
+        module, key = spec.module(1.0), jax.random.key(0)
+        params, statistics = forward.init(module, key, x)
+        state = optimizer.init(params, InitContext((key, key), train_size, test_size))
+        variables, mode = {"params": params, **statistics}, forward.eval_kwargs(module)
+        return params, state, module.apply(variables, x, capture_intermediates=True, **mode)[1]
 
-    measuring = learner.outputs * parameters
-    if not on_cpu:  # Members are measured together too: rows of a Jacobian, and Gram matrices.
-        measuring *= jacobian.points_at_once(measuring)
-        measuring += 3 * min(len(data.train), features.ALIGNMENT_POINTS) ** 2
-
-    def working(chunk: int) -> int:
-        """The watch needs most: gradients and activations, each with its tangent."""
-        return 4 * (6 * parameters + measuring + 8 * activations * chunk)
-
-    # On a CPU, a chunk whose activations stay in the cache is also the faster one.
-    chunk = max(len(data.train), len(data.test))
-    chunk = min(chunk, max(256, 2**21 // activations) if on_cpu else 8192)
-    if learner.recipe.batch_size:  # So that a step's memory follows the batch, and not the data.
-        chunk = min(chunk, max(256, learner.recipe.batch_size))
-    while chunk > 1 and working(chunk) - working(0) > (available - shared - held - working(0)) / 2:
-        chunk = math.ceil(chunk / 2)
-    # Training mode may mix the points of an update, so there it takes them all at once.
-    at_once = (learner.recipe.batch_size or len(data.train)) if learner.model.has_train_mode else 0
-    least = shared + held + working(max(chunk, at_once))
-    if least > available:
-        raise UserError(
-            f"One network of width {learner.width} ({parameters:,} parameters) needs "
-            f"{least / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} GB to "
-            "spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
-        )
-    each_more = least - shared if together else held
-    fit = 1 + (available - least) // each_more
-    each_device = math.ceil(members / devices.mesh.size)
-    numbers = each_device * (parameters + activations * len(data.train)) if on_cpu else math.inf
-    share = (least + (each_device - 1) * each_more) / available
-    return Plan(int(min(fit, each_device)), chunk, together, share, numbers)
+    traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *input_shape), jnp.float32))
+    parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
+    copies = 3 if optimizer.checks_curvature else 2  # `init_params`, `delta` and any `eigenvector`
+    return parameters, copies * parameters + state, activations // 2

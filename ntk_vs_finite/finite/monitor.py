@@ -1,4 +1,4 @@
-"""Training's contact with the outside: TensorBoard scalars out, and SIGTERM in."""
+"""Writes training's scalars for TensorBoard, and tells it when a SIGTERM has arrived."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass
 class Monitor:
-    """`leads` is true on the one process that writes."""
+    """What all the trainers of a run share, across threads.
+
+    Attributes:
+      folder: Where the TensorBoard logs go.
+      leads: Whether this is the one process of the job that writes them.
+      terminated: Whether the trainers have been asked to save and end.
+    """
 
     folder: epath.Path
     leads: bool
@@ -30,7 +36,7 @@ class Monitor:
 
     @contextlib.contextmanager
     def logging(self, name: str) -> Iterator[None]:
-        """While it is open, `write` takes that name."""
+        """Keeps the TensorBoard log called `name` open, for `write` to add to."""
         from ntk_vs_finite.store.events import EventLog  # Slow to import, and only for training.
 
         self._logs[name] = EventLog(self.folder / name)
@@ -40,13 +46,17 @@ class Monitor:
             self._logs.pop(name).close()
 
     def write(self, name: str, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
+        """Adds the scalars of one step to the open log called `name`."""
         if self.leads:
             self._logs[name].write(step, scalars)
 
 
 @contextlib.contextmanager
 def monitoring(folder: epath.Path) -> Iterator[Monitor]:
-    """While it is open, SIGTERM only sets `terminated`, so that the trainer can save first."""
+    """Yields a monitor that logs to `folder`.
+
+    Inside the block, SIGTERM only sets `Monitor.terminated`, so that training can save first.
+    """
     monitor = Monitor(folder, leads=job.is_leader())
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

@@ -1,4 +1,4 @@
-"""Networks back from a run's checkpoints, on this process's devices."""
+"""Restores networks from a run's checkpoints, onto this process's devices."""
 
 import dataclasses
 import functools
@@ -10,15 +10,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.member import Member
-from ntk_vs_finite.models import forward, jacobian
+from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, RunningState
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.forward import Statistics
-from ntk_vs_finite.models.model import Model, Params
+from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
@@ -27,108 +27,136 @@ from ntk_vs_finite.training.setup import TrainingSetup
 
 
 class Centered(nn.Module):
-    """A network's outputs under the variables' `params`, less those under their `start`."""
+    """A module that subtracts a network's initial outputs from its current ones.
+
+    Its variables hold the current parameters as `params`, and the initial ones as `start`.
+
+    Attributes:
+      network: Maps parameters and a batch to the outputs and a list of the hidden layers.
+    """
 
     network: Callable[..., Any]
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        now, start = (self.variables[name] for name in ("params", "start"))
+        now, initial = (self.variables[name] for name in ("params", "start"))
         z, layers = self.network(now, x)
         for layer in layers:
             self.sow("intermediates", "hidden", layer)
-        return z - self.network(start, x)[0]
+        return z - self.network(initial, x)[0]
 
 
 @dataclasses.dataclass(frozen=True)
 class Restorer:
+    """Reads the saved states of one run, to measure them again or to hand them to the user.
+
+    Attributes:
+      setup: What the run trained.
+      data: Its data, in the order of `Dataset.canonical`.
+    """
+
     setup: TrainingSetup
     data: Dataset
     _ensembles: dict[str, Ensemble] = dataclasses.field(default_factory=dict, init=False)
 
     def measure(self, group: Group, step: int, costly: frozenset[str]) -> Measurement | None:
-        """None if the parameters of that step are gone."""
+        """Measures a group's saved state, with the optional measurements named in `costly`.
+
+        Returns None if the parameters of that step were not kept, or are damaged.
+        """
         state = self.state(group, step)
         return None if state is None else self.ensemble(group).measure(state, costly)
 
     def member(
         self, record: WidthRecord, index: int, step: int
     ) -> tuple[nn.Module, dict[str, Params]]:
-        network, start, params, statistics = self._variables(record, index, step)
+        """Returns one member as a Flax module, with the variables to apply it to.
+
+        Args:
+          record: The width that it belongs to.
+          index: Its number in the ensemble, from 0.
+          step: The number of updates after which to take it.
+
+        Raises:
+          UserError: If there is no such member, or its parameters at that step were not kept.
+        """
+        network, initial, params, statistics = self._variables(record, index, step)
         if self.setup.recipe.center:
             outputs = functools.partial(forward.apply_eval, network, statistics=statistics)
-            return Centered(outputs), {"params": params, "start": start}
+            return Centered(outputs), {"params": params, "start": initial}
         return network, {"params": params, **statistics}
 
     def kernels(
         self, record: WidthRecord, index: int, step: int, x1: np.ndarray, x2: np.ndarray
     ) -> tuple[np.ndarray | None, np.ndarray]:
-        """That member's NNGP kernel, if its model has one, and its NTK."""
+        """Computes the empirical kernels of the network that `member` would return.
+
+        Args:
+          record, index, step: Which network, as for `member`.
+          x1, x2: Two batches of inputs, `(n1, *shape)` and `(n2, *shape)`.
+
+        Returns:
+          The NNGP kernel, or None if the model has none, and the NTK. Each is `(n1, n2)`.
+        """
         _, _, params, statistics = self._variables(record, index, step)
-        model, folder = self.setup.model, record.folder
-        place = (model, folder.width, self.setup.recipe.objective.outputs(self.data))
-        single = (x.astype(np.float32) for x in (x1, x2))
-        return jax.device_get(_kernels(*place, folder.weight_variance, params, statistics, *single))
+        folder = record.folder
+        spec = NetworkSpec.for_data(self.setup.model, self.setup.recipe, self.data, folder.width)
+        x1, x2 = x1.astype(np.float32), x2.astype(np.float32)
+        return jax.device_get(_kernels(spec, folder.weight_variance, params, statistics, x1, x2))
 
     def _variables(
         self, record: WidthRecord, index: int, step: int
     ) -> tuple[nn.Module, Params, Params, Statistics]:
-        """The member's network, its parameters at the start, and all that it has at `step`."""
+        """Returns the module, its initial parameters, and its parameters and statistics then."""
         groups = record.groups()
         group = next((group for group in groups if index in group.members), None)
         if group is None:
             raise UserError(f"index must be from 0 to {groups[-1].members[-1]}.")
         self.setup.model.check_code()
-        saved = step or max(group.states(), default=0)  # Every state holds the start.
+        saved = step or max(group.states(), default=0)  # Any state holds the initial parameters.
         if (state := self.state(group, saved)) is None:
             raise UserError(
                 f"{record.folder.title} has no sound parameters at step {step}. "
                 "Only finite.keep=all keeps those before the last."
             )
-        own = operator.itemgetter(index - group.members.start)
+        take_member = operator.itemgetter(index - group.members.start)
         ensemble, statistics = self.ensemble(group), state.running["statistics"]
         if statistics and not step:
             statistics = ensemble.init().running["statistics"]
-        start, shift, statistics = jax.tree.map(
-            own, jax.device_get((state.start, state.shift, statistics))
+        initial, delta, statistics = jax.tree.map(
+            take_member, jax.device_get((state.init_params, state.delta, statistics))
         )
-        params = jax.tree.map(np.add, start, shift) if step else start
-        network = ensemble.learner.network(record.folder.weight_variance)
-        start, params, statistics = jax.device_put((start, params, statistics))
-        return network, start, params, statistics
+        params = jax.tree.map(np.add, initial, delta) if step else initial
+        network = ensemble.spec.module(record.folder.weight_variance)
+        initial, params, statistics = jax.device_put((initial, params, statistics))
+        return network, initial, params, statistics
 
     def state(self, group: Group, step: int) -> Member | None:
+        """Returns a group's state at a step, or None if it was not kept or is damaged."""
         if step not in group.states():
             return None
         like = self.ensemble(group).abstract()
         return fields.restore_state(group.state(step), like, len(group.members))
 
     def ensemble(self, group: Group) -> Ensemble:
+        """Returns the compiled programs of a group. Those of the latest width are cached."""
         folder, devices = group.folder, Devices.from_devices(jax.local_devices())
         if folder.name not in self._ensembles:
             self._ensembles.clear()  # Each holds a copy of the data.
             self._ensembles[folder.name] = Ensemble.build(
                 self.setup, self.data, folder.weight_variance, folder.width, devices
             )
-        return self._ensembles[folder.name].of_group(group)
+        return self._ensembles[folder.name].for_group(group)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=0)
 def _kernels(
-    model: Model,
-    width: values.Width,
-    outputs: int,
+    spec: NetworkSpec,
     weight_variance: jax.Array,
     params: Params,
     statistics: Statistics,
     x1: jax.Array,
     x2: jax.Array,
 ) -> tuple[jax.Array | None, jax.Array]:
-    network = model.network(width, outputs, weight_variance)
-
-    def gained(params: Params, x: jax.Array) -> jax.Array:
-        return model.gain(width) * forward.apply_eval(network, params, x, statistics)[0].reshape(
-            len(x), -1
-        )
-
-    ntk = jacobian.for_model(model, gained, params, outputs).ntk(x1, x2)
-    return model.empirical_nngp(network, params, x1, x2), ntk
+    network = FlaxNetwork(spec, weight_variance, RunningState(statistics=statistics))
+    nngp = spec.model.empirical_nngp(network.module, params, x1, x2)
+    return nngp, network.jacobian(params).ntk(x1, x2)

@@ -1,7 +1,7 @@
-"""Several widths at once, each in a thread.
+"""Trains several widths at once, each in a thread.
 
-A width leaves its device idle while it is traced, compiled and saved, and inside its small
-products. No width reads another's numbers, so their order changes none.
+One width leaves its device idle while it is traced, compiled and saved, and during its small
+matrix products. No width reads another's numbers, so the results do not depend on their order.
 """
 
 import contextlib
@@ -14,59 +14,62 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import Terminated
 from ntk_vs_finite.finite import memory
 from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.learner import Learner
 from ntk_vs_finite.runtime import host
 from ntk_vs_finite.training.setup import TrainingSetup
 
-_MOST = 3  # More would only wait for Python's lock.
+_MAX_THREADS = 3  # More would only wait for Python's global lock.
 
 
 def count(setup: TrainingSetup, data: Dataset, devices: Devices) -> int:
-    """How many widths to train at once. The user's own code is never put in a thread."""
-    finite = setup.finite
+    """Returns how many widths to train at once. A user's own code is never run in a thread."""
     if devices.mesh.size > 1 or setup.has_user_code or _inside_a_jax_scope():
         return 1
-    learners = (Learner.build(setup.model, setup.recipe, data, width) for width in finite.widths)
-    plans = (
-        memory.plan(each, data, devices, finite.memory_gb, finite.members) for each in learners
-    )
-    # Half stays free, so that a width is planned as it would be alone.
-    fit = int(0.5 / max((plan.share for plan in plans), default=1))
-    places = len(finite.widths) * len(setup.weight_variances)
-    return max(1, min(fit, places, max(2, host.cores()), _MOST))
+    widths = setup.finite.widths
+    shares = [memory.choose_layout(setup, data, width, devices).share for width in widths]
+    # Half of the memory stays free, so that each width gets the layout that it would have alone.
+    fitting = int(0.5 / max(shares, default=1))
+    ensembles = len(widths) * len(setup.weight_variances)
+    return max(1, min(fitting, ensembles, max(2, host.cores()), _MAX_THREADS))
 
 
 def _inside_a_jax_scope() -> bool:
-    """A setting such as `with jax.default_prng_impl(…)` holds on its own thread alone."""
+    """Whether a setting such as `with jax.default_prng_impl(…)` holds on this thread alone."""
     with futures.ThreadPoolExecutor(1) as pool:
         return jax.config.values != pool.submit(lambda: jax.config.values).result()
 
 
-def run(tasks: Iterable[Callable[[], None]], lanes: int, halt: Callable[[], None]) -> None:
-    """Begins each in its turn. At the first error, `halt` asks the others to end early."""
-    if lanes == 1:
-        for task in tasks:
-            task()
+def run(jobs: Iterable[Callable[[], None]], threads: int, halt: Callable[[], None]) -> None:
+    """Runs jobs in order, several at a time, and raises the first error among them.
+
+    Args:
+      jobs: The functions to call. The next is taken only when a thread is free for it.
+      threads: How many run at once. With 1, they all run on the calling thread.
+      halt: Is called at the first error, to ask the running jobs to end early with `Terminated`.
+    """
+    if threads == 1:
+        for job in jobs:
+            job()
         return
     running: set[futures.Future[None]] = set()
-    with futures.ThreadPoolExecutor(lanes) as pool:
+    with futures.ThreadPoolExecutor(threads) as pool:
         try:
-            for task in tasks:
-                running.add(pool.submit(task))
-                if len(running) == lanes:
-                    running = _after_the_next(running)
+            for job in jobs:
+                running.add(pool.submit(job))
+                if len(running) == threads:
+                    running = _wait_for_one(running)
             while running:
-                running = _after_the_next(running)
+                running = _wait_for_one(running)
         except BaseException:
             halt()
-            for each in running:  # One that fails to save must not pass for an orderly end.
+            for future in running:  # A job that fails to save must not look like an orderly end.
                 with contextlib.suppress(Terminated):
-                    each.result()
+                    future.result()
             raise
 
 
-def _after_the_next(running: set[futures.Future[None]]) -> set[futures.Future[None]]:
+def _wait_for_one(running: set[futures.Future[None]]) -> set[futures.Future[None]]:
+    """Waits until a job ends, raises its error if it had one, and returns those still running."""
     ended, rest = futures.wait(running, return_when=futures.FIRST_COMPLETED)
-    for each in ended:
-        each.result()
+    for future in ended:
+        future.result()
     return rest

@@ -1,4 +1,4 @@
-"""Trains every width at every weight variance."""
+"""Trains the ensemble of every width at every weight variance."""
 
 import dataclasses
 import functools
@@ -26,63 +26,73 @@ from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 
-# The objective's largest initial curvature, by weight variance and width, where a kernel gives it.
+# The objective's largest initial curvature, by weight variance and width.
 Curvatures = Mapping[tuple[float, values.Width], float]
 
 
 def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
+    """Trains all of a run's networks, from wherever their checkpoints left off.
+
+    Args:
+      setup: What to train, and how.
+      data: The data, in the order of `Dataset.canonical`.
+      run: The folder that takes the checkpoints and the measurements.
+      curvatures: Those that a kernel gives, which set the learning rates. For any other width the
+        curvature is measured on its first member.
+
+    Raises:
+      Terminated: After a SIGTERM, once the state has been saved.
+      UserError: If a width cannot be trained here.
+    """
     devices = Devices.from_devices(jax.devices())
     at_once, widths = threads.count(setup, data, devices), setup.finite.widths
-    if at_once > 1:  # The widest takes longest, and its arithmetic goes well beside compilation.
+    if at_once > 1:  # The widest takes longest, and can compute while the others are compiled.
         widths = (widths[-1], *widths[:-1])
     with monitoring(run.tensorboard) as monitor:
 
-        def tasks() -> Iterator[Callable[[], None]]:
-            for place in itertools.product(setup.weight_variances, widths):
-                first, folder = (
-                    Ensemble.build(setup, data, *place, devices),
-                    WidthFolder(run, *place),
-                )
-                header = _header(setup, data, folder, first, curvatures.get(place))
+        def jobs() -> Iterator[Callable[[], None]]:
+            for variance, width in itertools.product(setup.weight_variances, widths):
+                ensemble = Ensemble.build(setup, data, variance, width, devices)
+                folder = WidthFolder(run, variance, width)
+                header = _header(setup, data, folder, ensemble, curvatures.get((variance, width)))
                 record = WidthRecord(setup, folder, header)
                 _announce(record)
-                first = first.at(header.learning_rate).following(record.schedule)
-                yield functools.partial(_train_width, record, first, monitor)
+                ensemble = ensemble.with_rate(header.learning_rate)
+                yield functools.partial(_train_width, record, ensemble, monitor)
 
-        threads.run(tasks(), at_once, monitor.terminate)
+        threads.run(jobs(), at_once, monitor.terminate)
 
 
 def _header(
     setup: TrainingSetup,
     data: Dataset,
     folder: WidthFolder,
-    first: Ensemble,
+    ensemble: Ensemble,
     curvature: float | None,
 ) -> WidthHeader:
-    """The saved one, or else a new one."""
+    """Brings the width's saved header up to date, or writes a new one, and returns it."""
     saved = job.on_first(folder.header)
-    members = setup.finite.members
-    if saved and (most := max(map(len, saved.groups(members)))) > 2 * len(first.members):
+    members, fitting = setup.finite.members, len(ensemble.members)
+    if saved and (largest_group := max(map(len, saved.groups(members)))) > 2 * fitting:
         raise UserError(
-            f"{folder.title} was trained {most} members at a time, and only "
-            f"{len(first.members)} fit here. Resume it with more memory or more devices."
+            f"{folder.title} was trained {largest_group} members at a time, and only "
+            f"{fitting} fit here. Resume it with more memory or more devices."
         )
     rate = saved.learning_rate if saved else setup.step_rule.fixed
-    rate = rate or setup.step_rule.rate(curvature or _initial_curvature(setup, first))
+    rate = rate or setup.step_rule.rate(curvature or _initial_curvature(setup, ensemble))
 
     def write() -> WidthHeader:
-        header = saved or WidthHeader(
-            rate, len(first.members), has_train_mode=setup.model.has_train_mode
-        )
-        if header.group_ends:  # The ensemble has grown, and its new members go as many as fit.
-            header = header.with_groups(members, len(first.members))
+        header = saved or WidthHeader(rate, fitting, has_train_mode=setup.model.has_train_mode)
+        if header.group_ends:  # The ensemble has grown, and its new members need groups.
+            header = header.with_groups(members, fitting)
         if setup.model.has_user_code and not saved:
-            own = identity.fingerprint(setup, data, folder)
-            header = dataclasses.replace(header, fingerprint=own)
-        if (optimizer := setup.recipe.optimizer).has_user_code:  # Anew, for any later steps.
-            own = identity.optimizer_fingerprint(setup, data, folder, rate)
+            fingerprint = identity.network_fingerprint(setup, data, folder)
+            header = dataclasses.replace(header, fingerprint=fingerprint)
+        if (optimizer := setup.recipe.optimizer).has_user_code:
+            # It is taken again each time, so that it covers any steps that have been added.
+            fingerprint = identity.optimizer_fingerprint(setup, data, folder, rate)
             traits = OptimizerTraits(optimizer.linear, optimizer.memoryless)
-            header = dataclasses.replace(header, optimizer=own, traits=traits)
+            header = dataclasses.replace(header, optimizer=fingerprint, traits=traits)
         if header != saved:
             folder.write_header(header)
         return header
@@ -91,14 +101,14 @@ def _header(
 
 
 def _initial_curvature(setup: TrainingSetup, ensemble: Ensemble) -> float:
-    """The first member's, which stands in for that of a kernel. Of batches, the sharpest's."""
-    state, batches = ensemble.init(), setup.batches(ensemble.learner.train_size)
-    state, rounds = state._replace(probe=state.start), 2 * trainer.COLD_ROUNDS
-    each = batches.curvature_rows if batches else np.zeros((1, 0), np.int32)
-    curvature = np.max([ensemble.watch(state, batch, rounds)[1][0] for batch in each])
+    """Measures the first member's largest curvature, on the sharpest of the first few batches."""
+    state, batches = ensemble.init(), setup.batches(ensemble.shared.data.train.size)
+    state, iterations = state._replace(eigenvector=state.init_params), 2 * trainer.COLD_ITERATIONS
+    batch_rows = batches.curvature_rows if batches else np.zeros((1, 0), np.int32)
+    curvature = np.max([ensemble.check_curvature(state, r, iterations)[1][0] for r in batch_rows])
     if not 0 < curvature < math.inf:
         raise UserError(
-            f"The loss at width {ensemble.learner.width} starts with a curvature of "
+            f"The loss at width {ensemble.spec.width} starts with a curvature of "
             f"{curvature}, which sets no step size. Standardise the data, or check the model."
         )
     return float(curvature)
@@ -112,33 +122,30 @@ def _announce(record: WidthRecord) -> None:
         log.info("%s: %d members, %d steps%s.", record.folder.title, members, last, saved)
 
 
-def _train_width(record: WidthRecord, first: Ensemble, monitor: Monitor) -> None:
-    # After a stop all groups go again: earlier ones went past it, and each must end with its last
-    # sound parameters.
-    while stop := _train_groups(record, first, monitor):
+def _train_width(record: WidthRecord, ensemble: Ensemble, monitor: Monitor) -> None:
+    # When one group turns unstable, the groups before it have already gone further. So all go
+    # again, up to the stop, and each ends with its parameters at the same step.
+    while stop := _train_groups(record, ensemble, monitor):
         record = dataclasses.replace(record, header=dataclasses.replace(record.header, stop=stop))
         job.on_first(functools.partial(record.folder.write_header, record.header))
         log.warning(record.why_stopped())
-    if first.devices.anywhere(monitor.terminated):
+    if ensemble.devices.any_process(monitor.terminated):
         raise Terminated(143)
 
 
-def _train_groups(record: WidthRecord, first: Ensemble, monitor: Monitor) -> Stop | None:
-    """Takes each group to its last sound mark, or returns why one could not get there."""
-    setup, eval_steps = (
-        record.setup,
-        record.header.before_stop(sorted({0, *record.schedule.eval_steps})),
-    )
+def _train_groups(record: WidthRecord, ensemble: Ensemble, monitor: Monitor) -> Stop | None:
+    """Trains each group up to the width's stop or its end. Returns a new stop if one is met."""
+    setup = record.setup
+    eval_steps = record.header.before_stop(sorted({0, *record.schedule.eval_steps}))
     if not eval_steps:
         return None
     linearized = record.groups(linearized=True) if setup.linearized else []
     for group in (*record.groups(), *linearized):
         costly, keep_all = setup.costly_measurements(group.linearized), setup.finite.keep == "all"
-        one = trainer.Trainer(
-            first.of_group(group), record.schedule, group, monitor, costly, keep_all
-        )
         with monitor.logging(group.name):
-            stop = one.train(eval_steps)
+            stop = trainer.Trainer(
+                ensemble.for_group(group), record.schedule, group, monitor, costly, keep_all
+            ).train(eval_steps)
         # Past its stable rate a linearisation must overflow, where its network need not.
         if stop and not (group.linearized and setup.finite.allow_unstable):
             return stop

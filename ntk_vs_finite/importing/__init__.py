@@ -1,4 +1,4 @@
-"""Networks that the user trains, in any framework, into the same record as ours."""
+"""Stores networks that the user trains, in any framework, in the same form as our own."""
 
 from ntk_vs_finite.importing.recorder import Recorder
 

@@ -71,16 +71,19 @@ class RowOrderAudit:
 
     Args:
       data: The data, in the order in which the logs hold its rows.
-      targets: By split, the `(points, outputs)` targets of the objective.
+      targets: By split, the targets of the objective, with a first axis over the examples.
       quadratic: Whether the loss is the squared error.
     """
 
     def __init__(self, data: Dataset, targets: Mapping[str, np.ndarray], quadratic: bool) -> None:
         self._quadratic = quadratic
+        # All the predictions of an example stand side by side, as the columns of its row.
+        targets = {split: y.reshape(len(y), -1) for split, y in targets.items()}
+        self._sizes = {split: len(y) for split, y in targets.items()}
         self._columns = evenly_spaced(targets["train"].shape[1], _MAX_OUTPUTS)
         self._rows = {split: _distinct_rows(data.split(split).x) for split in SPLITS}
         self._points = {
-            split: row_order.Points(
+            split: row_order.SplitGeometry(
                 data.split(split).x[rows], targets[split][rows][:, self._columns]
             )
             for split, rows in self._rows.items()
@@ -179,7 +182,7 @@ class RowOrderAudit:
         train = self._points["train"]
         for step in list(histories[0])[1:]:
             moves = {
-                split: [each[step][split] - each[0][split] for each in histories]
+                split: [half[step][split] - half[0][split] for half in histories]
                 for split in SPLITS
             }
             # Members agree on the training points just by fitting them, which is no reference.
@@ -208,11 +211,14 @@ class RowOrderAudit:
 
     def _read(self, log: MemberLog, step: int) -> Outputs:
         arrays = log.read(step)
-        return {split: arrays[split][rows][:, self._columns] for split, rows in self._rows.items()}
+        return {
+            split: arrays[split].reshape(self._sizes[split], -1)[rows][:, self._columns]
+            for split, rows in self._rows.items()
+        }
 
 
 def _distinct_rows(x: np.ndarray) -> np.ndarray:
-    """Evenly spaced rows of sorted inputs, without those that repeat the one before."""
+    """Returns evenly spaced rows of sorted inputs, without any that repeats the one before."""
     rows = evenly_spaced(len(x), row_order.MAX_POINTS)
     chosen = x[rows].reshape(len(rows), -1)
     return rows[np.append(True, (chosen[1:] != chosen[:-1]).any(1))]

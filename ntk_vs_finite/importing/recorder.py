@@ -1,8 +1,8 @@
-"""`Recorder`: you train, and it keeps the record."""
+"""The `Recorder`, which takes the outputs of networks that the user trains in their own loop."""
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,7 +15,8 @@ from ntk_vs_finite.data.arrays import Pair
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
 from ntk_vs_finite.finite import identity
-from ntk_vs_finite.importing import assembly, audit, description, measuring
+from ntk_vs_finite.importing import arrays, assembly, audit, description
+from ntk_vs_finite.importing.arrays import RecordedArrays, RecordedNetwork
 from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.plan import Plan
@@ -31,10 +32,14 @@ _OPEN_WAIT_SECONDS = 600  # How long a Recorder waits for others that are creati
 
 
 class Recorder:
-    """A run that you train, in any framework. The same call again goes on with its folder.
+    """Records networks that you train, in any framework, and compares them with their limit.
+
+    Call `add` for each network at each step that you want measured, and then `finish`. Making a
+    Recorder again with the same arguments continues its folder.
 
     Args:
       config: Describes your network, objective, optimiser and `finite.learning_rate`.
+      workdir: The folder of the run.
       train, test: `(x, y)`, as your networks see them. Nothing is scaled.
       batches: `(steps, batch size)`: the rows of `train` that each update takes, in every network.
       rate_factor: What your loop multiplies `finite.learning_rate` by, as a function of the width.
@@ -53,18 +58,16 @@ class Recorder:
         rate_factor: description.RateFactor | None = None,
     ) -> None:
         self._folder = Folder.at(workdir)
-        rows = None if batches is None else description.rows(batches)
-        self._plan = description.plan(config_lib.parse(config), self._folder.rules(), rows)
-        self._rate = description.rates(self._plan, rate_factor)
-        self.data = description.dataset(self._plan, train, test)
+        rows = None if batches is None else description.batch_rows(batches)
+        self._plan = description.initial_plan(config_lib.parse(config), self._folder.rules(), rows)
+        self._rate = description.rate_by_width(self._plan, rate_factor)
+        self.data = description.load_data(self._plan, train, test)
         self._ordered = self.data.canonical()
         self._orders = {split: self.data.split(split).order() for split in SPLITS}
-        self._targets = self._plan.setup.recipe.objective.targets(
-            self._ordered, self._ordered.train
-        )
         preflight.check_task(self._plan.setup, self.data)
+        self._network = RecordedNetwork(self._ordered, self._plan.setup.recipe)
         with explaining_disk_errors():
-            self._open(None if rows is None else self._in_our_order(rows))
+            self._open(None if rows is None else self._canonical_rows(rows))
 
     def add(
         self,
@@ -75,22 +78,31 @@ class Recorder:
         test: ArrayLike,
         hidden: Sequence[ArrayLike] | None = None,
     ) -> None:
-        """One network after `step` updates. Its step 0 comes first, and step 1 shows its regime.
+        """Stores one network's outputs after `step` updates.
+
+        Add a network's step 0 first. Adding its step 1 too lets the report classify its regime.
 
         Args:
-          train, test: Its outputs on all points of each split, in their order.
-          hidden: Each hidden layer's activations on the training points.
+          width: The network's width: one integer, or one for each hidden layer.
+          member: Its number among the networks of that width, from 0.
+          step: The number of updates that it has taken.
+          train, test: Its outputs on all points of each split, `(points, outputs)`, in the order
+            in which the Recorder was given the points.
+          hidden: Each hidden layer's activations on the training points, `(points, ...)`.
+
+        Raises:
+          UserError: If an array does not fit the data or this network's step 0. Nothing is stored.
         """
         try:
-            one = MemberLog(self._folder, values.width(width), values.integer(0)(member))
+            member_log = MemberLog(self._folder, values.width(width), values.integer(0)(member))
             step = values.integer(0)(step)
             with explaining_disk_errors():
-                self._add(one, step, {"train": train, "test": test}, hidden)
+                self._add(member_log, step, {"train": train, "test": test}, hidden)
         except ValueError as error:
             raise UserError(f"add(width={width}, member={member}, step={step}): {error}") from None
 
     def steps(self, width: values.Width, member: int) -> tuple[int, ...]:
-        """Those that the folder holds of that network, so that a restarted script can skip it."""
+        """Returns the stored steps of one network, so that a restarted script can skip them."""
         return MemberLog(self._folder, values.width(width), member).steps()
 
     def finish(self) -> api.Run:
@@ -140,7 +152,7 @@ class Recorder:
         filled_in = {
             name: value
             for name, value, _ in config_lib.walk(saved)
-            if name in description.UNSETTLED
+            if name in description.PLACEHOLDERS
         }
         settings = config_lib.parse_stored(
             config_lib.to_dict(self._plan.settings), filled_in | {"taus": saved.taus}
@@ -158,7 +170,7 @@ class Recorder:
             )
         return len(batches) > len(saved)
 
-    def _in_our_order(self, rows: np.ndarray) -> np.ndarray:
+    def _canonical_rows(self, rows: np.ndarray) -> np.ndarray:
         if not 0 <= rows.min() <= rows.max() < len(self.data.train):
             raise UserError(
                 f"batches must hold rows of train, from 0 to {len(self.data.train) - 1}."
@@ -167,79 +179,73 @@ class Recorder:
 
     def _add(
         self,
-        one: MemberLog,
+        member: MemberLog,
         step: int,
-        given: Mapping[str, ArrayLike],
+        outputs: Mapping[str, ArrayLike],
         hidden: Sequence[ArrayLike] | None,
     ) -> None:
-        k, order = self._targets.shape[1], self._orders["train"]
-        now = {
-            split: measuring.outputs(split, given[split], len(rows), k)[rows]
-            for split, rows in self._orders.items()
-        }
+        train, test = (
+            self._network.checked_predictions(split, outputs[split], self._orders[split])
+            for split in SPLITS
+        )
         if hidden is not None and not isinstance(hidden, list | tuple):
             raise ValueError("hidden must be a list, with an array for each layer.")
+        order = self._orders["train"]
         layers = [
-            measuring.checked(f"hidden[{i}]", h, len(order))[order]
-            for i, h in enumerate(hidden or ())
+            arrays.checked(f"hidden[{i}]", h, len(order))[order] for i, h in enumerate(hidden or ())
         ]
         if self._last_step is not None and step > self._last_step:
             raise ValueError(f"batches has the rows of only {self._last_step} updates.")
+        current = RecordedArrays(train, test, layers)
         if step:
-            starts = self._first_layers(one, len(layers))
+            initial = _initial_arrays(member, layers)
         else:
-            self._begin(one, now["train"], layers)
-            starts = layers
+            self._begin(member, train, layers)
+            initial = current
+        names = ["outputs"]
         if layers:
-            now |= measuring.of_layers(layers, starts, self._ordered, self._targets)
-        one.write(step, now)
+            names += ["gibbs", "kernel_alignment", *(["movement"] if initial.hidden else [])]
+        measured = self._network.measure(initial, current, names)
+        measured.pop("output_move", None)  # It follows from the outputs, which are stored anyway.
+        member.write(step, measured)
 
-    def _first_layers(self, one: MemberLog, count: int) -> Iterable[np.ndarray] | None:
-        if not one.has(0):
-            raise ValueError("step 0 is missing. Add it first: a twin starts from its outputs.")
-        if not count or (first := one.read(0).get("feature_size")) is None:
-            return None
-        if len(first) != count:
-            raise ValueError(f"hidden has {count} layers, and at step 0 had {len(first)}.")
-        return one.first_layers()
-
-    def _begin(self, one: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
-        self._rate(one.width)  # A bad rate_factor is refused before this network trains.
-        if (model := self._plan.setup.model.analytic) is not None:
-            model.widths(one.width, self._targets.shape[1])
-        if one.has(0) and not _same_start(one, train, layers):
+    def _begin(self, member: MemberLog, train: np.ndarray, layers: list[np.ndarray]) -> None:
+        """Checks a network at step 0, and sets aside any other that had its number."""
+        self._rate(member.width)  # A bad rate_factor is refused before this network trains.
+        setup = self._plan.setup
+        if (model := setup.model.analytic) is not None:
+            output_shape = setup.recipe.task.output_shape(setup.recipe.objective, self._ordered)
+            model.widths(member.width, output_shape[-1])
+        if member.has(0) and not _same_start(member, train, layers):
             log.warning(
                 "%s starts another network. The last one's steps are now in %s.",
-                one.call(0),
-                one.set_aside(),
+                member.call(0),
+                member.set_aside(),
             )
         if layers:
-            one.write_first_layers(layers)
+            member.write_first_layers(layers)
 
     def _audit(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
         """Raises UserError if members are repeated, or their rows are out of order."""
-        data, recipe, model = (
-            self._ordered,
-            self._plan.setup.recipe,
-            self._plan.setup.model.analytic,
-        )
+        data, setup = self._ordered, self._plan.setup
+        recipe, model = setup.recipe, setup.model.analytic
         # A centred model with no hidden layer moves the same way from every initialisation.
         if not (recipe.center and model is not None and not model.hidden):
             for members in logs.values():
                 audit.check_members_differ(members)
-        targets = {split: recipe.objective.targets(data, data.split(split)) for split in SPLITS}
+        targets = {s: recipe.task.targets(recipe.objective, data, data.split(s)) for s in SPLITS}
         audit.RowOrderAudit(data, targets, recipe.objective.quadratic).check(logs)
 
     def _assemble(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Plan:
-        """The plan of what was added, once its checkpoints are written."""
+        """Writes the logs as the measurements that analysis reads, and returns their plan."""
         steps, rates = next(iter(logs.values()))[0].steps(), {w: self._rate(w) for w in logs}
-        settled: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
-        settled["finite.members"] = min(map(len, logs.values()))
-        plan = _with(self._plan, settled)
+        recorded: dict[str, object] = {"finite.widths": tuple(logs), "finite.steps": steps}
+        recorded["finite.members"] = min(map(len, logs.values()))
+        plan = _changed(self._plan, recorded)
         if plan.setup.eval_times.timed:
             [rate] = set(rates.values())
             taus = list(plan.setup.eval_times.schedule(rate).eval_steps.values())
-            plan = _with(
+            plan = _changed(
                 plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
         traits = OptimizerTraits()
@@ -253,7 +259,7 @@ class Recorder:
             on_path = _path_points(
                 plan.observing(Observed(traits)), rates[width], len(self.data.train)
             )
-            assembly.write(folder, members, header, plan.setup.recipe, on_path)
+            assembly.write(folder, members, header, plan.setup.recipe, self._ordered, on_path)
         self._folder.write_header(
             plan.settings, plan.rules, DataSummary.from_dataset(self.data), experiment.environment()
         )
@@ -264,6 +270,21 @@ def _path_points(plan: Plan, rate: float, train_size: int) -> np.ndarray:
     """Marks the steps between which the path is measured. Of a sparse record, all are used."""
     on_path = plan.setup.schedule(rate, train_size).on_path
     return np.ones_like(on_path) if plan.setup.sparse_path else on_path
+
+
+def _initial_arrays(member: MemberLog, layers: Sequence[np.ndarray]) -> RecordedArrays:
+    """Reads a network's step 0. It has hidden layers only if both steps were given them."""
+    if not member.has(0):
+        raise ValueError("step 0 is missing. Add it first: a twin starts from its outputs.")
+    stored = member.read(0)
+    if not layers or "feature_size" not in stored:
+        return RecordedArrays(stored["train"], stored["test"])
+    if (count := len(stored["feature_size"])) != len(layers):
+        raise ValueError(f"hidden has {len(layers)} layers, and at step 0 had {count}.")
+    initial_layers = list(member.first_layers())
+    for layer, initial in zip(layers, initial_layers, strict=True):
+        arrays.check_same_layer(layer, initial)
+    return RecordedArrays(stored["train"], stored["test"], initial_layers)
 
 
 def _same_start(member: MemberLog, train: np.ndarray, layers: Sequence[np.ndarray]) -> bool:
@@ -278,7 +299,7 @@ def _same_start(member: MemberLog, train: np.ndarray, layers: Sequence[np.ndarra
     )
 
 
-def _with(plan: Plan, changes: Mapping[str, object]) -> Plan:
+def _changed(plan: Plan, changes: Mapping[str, object]) -> Plan:
     return Plan.from_config(
         config_lib.parse_stored(config_lib.to_dict(plan.settings), changes), plan.rules
     )

@@ -32,7 +32,7 @@ _MIN_TRAIN_POINTS = 24  # On fewer, a fit to the targets cannot be told from cha
 _RIDGES = (1e-3, 3e-2, 1.0)
 
 
-class Points:
+class SplitGeometry:
     """The inputs and targets of one split, and how similar its inputs are to each other.
 
     Args:
@@ -66,7 +66,7 @@ class Points:
         """The targets, repeated for each of the networks that stand side by side in `outputs`."""
         return np.tile(self.y, outputs.shape[1] // self.y.shape[1])
 
-    def kernel_from(self, other: "Points") -> np.ndarray:
+    def kernel_from(self, other: "SplitGeometry") -> np.ndarray:
         """The Gaussian kernel between the other split's inputs (rows) and these (columns)."""
         return np.exp(-distance.cdist(other.x, self.x, "sqeuclidean") / self._bandwidth)
 
@@ -87,9 +87,9 @@ class Points:
 
 
 def ignores_inputs(
-    points: Points,
+    points: SplitGeometry,
     outputs: np.ndarray,
-    other: Points,
+    other: SplitGeometry,
     other_outputs: np.ndarray,
     kernel: np.ndarray,
 ) -> bool:
@@ -116,7 +116,9 @@ def ignores_inputs(
     return observed.falls_short_of(expected) and not points.explain(outputs)
 
 
-def ignores_targets(train: Points, start: np.ndarray, now: np.ndarray, quadratic: bool) -> bool:
+def ignores_targets(
+    train: SplitGeometry, start: np.ndarray, now: np.ndarray, quadratic: bool
+) -> bool:
     """Whether training outputs have moved far, but neither towards the targets nor smoothly.
 
     Gradient flow on the squared loss under a fixed kernel gives `move · y >= move · now`. The right
@@ -150,7 +152,7 @@ def ignores_targets(train: Points, start: np.ndarray, now: np.ndarray, quadratic
 
 
 def disagree(
-    points: Points, pair: Sequence[np.ndarray], reference_pair: Sequence[np.ndarray]
+    points: SplitGeometry, pair: Sequence[np.ndarray], reference_pair: Sequence[np.ndarray]
 ) -> bool:
     """Whether two sets of outputs are unrelated row by row, although a like pair is not.
 
@@ -164,7 +166,7 @@ def disagree(
     )
 
 
-def generalizes(train: Points, outputs: np.ndarray) -> bool:
+def generalizes(train: SplitGeometry, outputs: np.ndarray) -> bool:
     """Whether training outputs follow their inputs for another reason than fitting the targets.
 
     A network that only memorises smooth targets is smooth on the training points alone.
@@ -172,20 +174,20 @@ def generalizes(train: Points, outputs: np.ndarray) -> bool:
     return train.input_score(without_targets(train, outputs)) > SIGNIFICANT
 
 
-def may_be_rewritten(train: Points, before: np.ndarray, now: np.ndarray) -> bool:
+def may_be_rewritten(train: SplitGeometry, before: np.ndarray, now: np.ndarray) -> bool:
     """Whether training, and not a new order, may have made `now` unrelated to `before`."""
     follows_targets = agreement(now, train.targets_like(now)).correlation > 0.5
     return len(now) < _MIN_TRAIN_POINTS or follows_targets or not _same_values(before, now)
 
 
-def without_targets(train: Points, outputs: np.ndarray) -> np.ndarray:
+def without_targets(train: SplitGeometry, outputs: np.ndarray) -> np.ndarray:
     """What is left of training outputs after a linear regression on the targets."""
     y, outputs = centered(train.y), centered(outputs)
     return outputs - y @ np.linalg.lstsq(y, outputs, rcond=1e-8)[0]
 
 
 def layers_ignore_inputs(
-    train: Points, layers: Sequence[np.ndarray], outputs: np.ndarray, outputs_score: float
+    train: SplitGeometry, layers: Sequence[np.ndarray], outputs: np.ndarray, outputs_score: float
 ) -> bool:
     """Whether all hidden layers ignore the inputs, although outputs computed from them do not.
 
@@ -217,10 +219,10 @@ def layer_is_permuted(now: np.ndarray, start: np.ndarray) -> bool:
         return False
     rows = evenly_spaced(len(now), MAX_POINTS)
     cosines = _unit_rows(now[rows]) @ _unit_rows(start).T
-    own, best = cosines[np.arange(len(rows)), rows].mean(), cosines.max(1).mean()
+    same_row, best = cosines[np.arange(len(rows)), rows].mean(), cosines.max(1).mean()
     return bool(
         best > 0.8
-        and own < best / 2
+        and same_row < best / 2
         and len(np.unique(cosines.argmax(1))) > len(rows) / 2
         and mantel_score(start[rows] @ start[rows].T, now[rows]) < SIGNIFICANT
     )

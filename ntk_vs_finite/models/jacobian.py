@@ -35,7 +35,7 @@ def for_model(model: Model, outputs: Outputs, params: Params, k: int) -> "Jacobi
       params: The parameters at which to differentiate.
       k: The number of outputs for each point.
     """
-    return (Factored if model.dense else Jacobian)(outputs, params, k)
+    return (DenseJacobian if model.dense else Jacobian)(outputs, params, k)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,40 +101,45 @@ def points_at_once(entries: int) -> int:
     return max(1, min(budget // entries, 32))
 
 
-class Factored(Jacobian):
-    """Of a network whose parameters are all in dense layers. No row is ever formed.
+class DenseJacobian(Jacobian):
+    """A faster `Jacobian` for a network whose parameters are all in dense layers.
 
-    A layer's part of a row is the outer product of what its weights see, and of the gradient at
-    its outputs. One backward pass gives that gradient for all points.
+    A layer's part of a row of `J` is the outer product of the layer's inputs and of the gradient at
+    its outputs. One backward pass gives that gradient for all points, so no row is ever formed.
     """
 
     def ntk(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
-        (seen1, pull1), (seen2, pull2) = self._factors(x1), self._factors(x2)
+        (inputs1, output_grads1), (inputs2, output_grads2) = self._factors(x1), self._factors(x2)
 
-        def products(first: ByLayer, second: ByLayer) -> ByLayer:
+        def grams(first: ByLayer, second: ByLayer) -> ByLayer:
             return jax.tree.map(lambda a, b: jnp.matmul(a, b.T, precision="highest"), first, second)
 
         def add(output: jax.Array, sums: ByLayer) -> ByLayer:
-            return optax.tree.add(sums, products(pull1(output), pull2(output)))
+            return optax.tree.add(sums, grams(output_grads1(output), output_grads2(output)))
 
-        seen = products(seen1, seen2)
-        pulled = jax.lax.fori_loop(0, self.k, add, optax.tree.zeros_like(seen))
-        return jax.tree.reduce(jnp.add, optax.tree.mul(seen, pulled)) / self.k
+        input_grams = grams(inputs1, inputs2)
+        grad_grams = jax.lax.fori_loop(0, self.k, add, optax.tree.zeros_like(input_grams))
+        return jax.tree.reduce(jnp.add, optax.tree.mul(input_grams, grad_grams)) / self.k
 
     def traces(self, x: jax.Array) -> jax.Array:
-        seen, pull = self._factors(x)
+        inputs, output_grads = self._factors(x)
 
-        def of_output(output: jax.Array) -> jax.Array:
-            terms = jax.tree.map(lambda a, b: (a * a).sum(1) * (b * b).sum(1), seen, pull(output))
+        def squared_norms(output: jax.Array) -> jax.Array:
+            grads = output_grads(output)
+            terms = jax.tree.map(lambda a, b: (a * a).sum(1) * (b * b).sum(1), inputs, grads)
             return jax.tree.reduce(jnp.add, terms)
 
-        return jax.lax.map(of_output, jnp.arange(self.k)).sum(0)
+        return jax.lax.map(squared_norms, jnp.arange(self.k)).sum(0)
 
     def _factors(self, x: jax.Array) -> tuple[ByLayer, Callable[[jax.Array], ByLayer]]:
-        """A row for each point: of what each layer sees and, given an output, of its gradient."""
+        """Returns the two factors of each layer's part of `J`, with a row for each point.
 
-        def nudged(nudges: ByLayer) -> tuple[jax.Array, ByLayer]:
-            seen = {}
+        The first is the layers' scaled inputs. The second is a function from the index of one of
+        the network's outputs to its gradient in each layer's outputs.
+        """
+
+        def perturbed(perturbations: ByLayer) -> tuple[jax.Array, ByLayer]:
+            inputs = {}
 
             def intercept(
                 method: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any], context: Any
@@ -142,15 +147,15 @@ class Factored(Jacobian):
                 layer, result = context.module, method(*args, **kwargs)
                 if not (isinstance(layer, Affine) and context.method_name == "__call__"):
                     return result
-                seen[layer.name] = layer.seen(*args)
-                return result + nudges[layer.name]
+                inputs[layer.name] = layer.scaled_inputs(*args)
+                return result + perturbations[layer.name]
 
             with nn.intercept_methods(intercept):
-                return self.outputs(self.params, x), seen
+                return self.outputs(self.params, x), inputs
 
         zeros = {
             name: jnp.zeros_like(layer["kernel"], shape=(len(x), layer["kernel"].shape[1]))
             for name, layer in self.params.items()
         }
-        z, pull, seen = jax.vjp(nudged, zeros, has_aux=True)
-        return seen, lambda output: pull(jnp.zeros_like(z).at[:, output].set(1))[0]
+        z, vjp_fn, inputs = jax.vjp(perturbed, zeros, has_aux=True)
+        return inputs, lambda output: vjp_fn(jnp.zeros_like(z).at[:, output].set(1))[0]

@@ -9,7 +9,7 @@ because a constant that multiplies a parameter in the forward pass also multipli
 import abc
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -280,21 +280,13 @@ class Affine(nn.Module):
     def __call__(self, h: jax.Array) -> jax.Array:
         spec, (parameterization, w_std, b_std) = self.spec, self.scaling
         weights = parameterization.weights(spec, w_std)
-        kernel = self._parameter("kernel", weights, spec.shape)
+        kernel = self.param("kernel", weights.init, spec.shape, jnp.float32)
         u = weights.multiplier * jnp.matmul(h, kernel.reshape(spec.fan_in, -1), precision="highest")
         if bias := parameterization.bias(spec, b_std):
-            u += bias.multiplier * self._parameter("bias", bias, spec.shape[-1:])
+            u += bias.multiplier * self.param("bias", bias.init, spec.shape[-1:], jnp.float32)
         return u
 
-    @nn.nowrap
-    def _parameter(self, name: str, scale: Scale, shape: tuple[int, ...]) -> jax.Array:
-        """To check a shape, `param` traces the initialiser, which is most of a layer's tracing."""
-        given: Any = self.get_variable("params", name)
-        if getattr(given, "shape", None) == shape:
-            return given
-        return self.param(name, scale.init, shape, jnp.float32)
-
-    def seen(self, h: jax.Array) -> jax.Array:
+    def scaled_inputs(self, h: jax.Array) -> jax.Array:
         """Returns the derivative of each output in its own parameters, for inputs `(..., fan_in)`.
 
         That is the inputs times the weights' multiplier, with one more entry for any bias.

@@ -51,16 +51,16 @@ MAY_BE_UNDEFINED = {
 # The name of each part of a member's state in Python, and its name in a checkpoint. The first
 # prefix that matches is used, and the rest of the path is kept, as in `shift.layer_1.kernel`.
 _STATE = (
-    ("start.", "start."),
-    ("shift.", "shift."),
+    ("init_params.", "start."),
+    ("delta.", "shift."),
     ("optimizer.bounds.", "bounds."),
     ("optimizer.", "optimizer."),
-    ("probe.", "probe."),
+    ("eigenvector.", "probe."),
     ("running.", "running."),
-    ("anchor.", "anchor."),
-    ("length.", "length."),
+    ("path_anchor.", "anchor."),
+    ("path_length.", "length."),
     ("losses.", "losses."),
-    ("rose.", "rose."),
+    ("loss_rose.", "rose."),
 )
 
 

@@ -1,4 +1,4 @@
-"""What training minimises."""
+"""The losses that training can minimise: the squared error and the cross-entropy."""
 
 import abc
 import dataclasses
@@ -17,13 +17,15 @@ from ntk_vs_finite.estimators import path
 
 @dataclasses.dataclass(frozen=True)
 class Objective(abc.ABC):
-    """A loss for each point, of its `k` outputs `z` and its `k` targets `y`.
+    """The loss of one prediction, as a function of its `k` outputs `z` and its `k` targets `y`.
+
+    To add one, implement `losses`, and name it in `OBJECTIVES`.
 
     Attributes:
       quadratic: Whether it is `½‖z − y‖²`, under which an infinite ensemble stays Gaussian.
       summed: Whether the objective is a sum over the training points, and not a mean.
-      curvature: The most that one point's loss has in its outputs.
-      units: The quantities whose unit under it is not the one that the squared loss gives them.
+      curvature: The largest eigenvalue that the Hessian of one prediction's loss in `z` can have.
+      units: The unit of each quantity for which it differs from that under the squared loss.
     """
 
     quadratic: ClassVar[bool] = False
@@ -33,43 +35,48 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def losses(self, z: jax.Array, y: jax.Array) -> jax.Array:
-        """`(..., k)` into `(...)`."""
+        """Computes the loss of each prediction, `(...)`, from `(..., k)` outputs and targets."""
 
     def gradients(self, z: jax.Array, y: jax.Array) -> jax.Array:
-        """`∂loss/∂z`, in the shape of `z`, to which `y` is broadcast."""
+        """Computes `∂loss/∂z`, in the shape of `z`, to which `y` is broadcast."""
         return jax.grad(lambda z: self.losses(z, jnp.broadcast_to(y, z.shape)).sum())(z)
 
     def targets(self, data: Dataset, split: Split) -> np.ndarray:
-        """`(points, k)`."""
+        """Returns the target of each row of `split`, which is a split of `data`, as `(rows, k)`."""
         return split.y
 
     def outputs(self, data: Dataset) -> int:
+        """Returns `k`, the number of outputs that one prediction needs on this data."""
         return self.targets(data, data.test).shape[1]
 
     def position(self, z: jax.Array) -> jax.Array:
-        """The outputs, in coordinates where Fisher length is Euclidean."""
+        """Maps `(..., k)` outputs to coordinates in which the Fisher length is Euclidean."""
         return z
 
     def identified(self, z: np.ndarray) -> np.ndarray:
-        """The outputs in orthonormal coordinates, without any that the loss ignores."""
+        """Maps `(..., k)` outputs to orthonormal coordinates, less any that the loss ignores."""
         return z
 
     def comparable(self, z: np.ndarray) -> dict[str, np.ndarray]:
-        """The `(..., k)` outputs in the coordinates of each distance, by that quantity's name.
+        """Maps `(..., k)` outputs to the coordinates in which two networks are compared.
 
-        A distance is the root mean square difference of its coordinates.
+        Returns:
+          Coordinates by the name of a quantity, such as `output_rms`. That quantity is the root
+          mean square difference between two networks' coordinates.
         """
         return {"output_rms": z}
 
     def log_probs(self, z: np.ndarray) -> np.ndarray | None:
-        """`(..., classes)`, if one network's outputs stand for a chance of each class."""
+        """Returns the log-probabilities, `(..., classes)`, or None if outputs are not logits."""
         return None
 
     def check(self, data: Dataset) -> None:  # noqa: B027
-        """Raises UserError if it does not suit the data."""
+        """Raises UserError if this objective does not suit the data."""
 
 
 class Squared(Objective):
+    """The squared error, `½‖z − y‖²`, summed over the training set."""
+
     quadratic = summed = True
 
     def losses(self, z: jax.Array, y: jax.Array) -> jax.Array:
@@ -77,6 +84,8 @@ class Squared(Objective):
 
 
 class CrossEntropy(Objective):
+    """The softmax cross-entropy of the logits `z`, averaged over the training set."""
+
     curvature = 0.5
     units: ClassVar[dict[str, str]] = {
         "loss": "nats",
@@ -119,6 +128,7 @@ class CrossEntropy(Objective):
             )
 
 
+# The values of `finite.objective`.
 OBJECTIVES: dict[str, type[Objective]] = {
     "squared": Squared,
     "cross_entropy": CrossEntropy,

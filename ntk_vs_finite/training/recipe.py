@@ -1,4 +1,4 @@
-"""How a network is trained, and how long its steps are."""
+"""How a network is trained, and the rule that chooses its learning rate."""
 
 import dataclasses
 import math
@@ -15,17 +15,23 @@ from ntk_vs_finite.training.optimizers import Optimizer, introspection
 from ntk_vs_finite.training.schedule import Schedule
 from ntk_vs_finite.training.task import OnePrediction, Task
 
-PATH_POINTS = 4096
+PATH_POINTS = 4096  # With batches, the path length is measured on at most this many examples.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """It is hashable, and compiled programs depend on it.
+    """What training minimises, and how. The finite networks and their limits both follow it.
+
+    It is a static argument of compiled programs, so it must be hashable.
 
     Attributes:
-      batch_size: None for the whole training set.
-      ridge, weight_decay: The objective gains `½ ridge ‖θ − θ₀‖² + ½ weight_decay ‖θ‖²`.
-      center: Whether a network's outputs are taken less its initial ones.
+      objective: The loss of one prediction.
+      optimizer: The rule that turns gradients into updates.
+      batch_size: The number of examples in each update, or None for the whole training set.
+      ridge: The objective gains `½ ridge ‖θ − θ₀‖²`.
+      weight_decay: The objective gains `½ weight_decay ‖θ‖²`, unless the optimiser decouples it.
+      center: Whether a network's initial outputs are subtracted from its outputs.
+      task: Which predictions an example makes.
     """
 
     objective: Objective
@@ -38,6 +44,11 @@ class Recipe:
 
     @classmethod
     def from_config(cls, settings: config.FiniteSettings, center: bool) -> Self:
+        """Builds the recipe from the keys under `finite`, and from whether outputs are centred.
+
+        Raises:
+          UserError: For an unknown name, or for batches under an optimiser that cannot take them.
+        """
         objective = config.chosen("finite.objective", settings.objective, OBJECTIVES)()
         optimizer = optimizers.from_config(settings)
         if settings.batch_size and optimizer.needs_whole_set:
@@ -49,18 +60,29 @@ class Recipe:
         return cls(objective, optimizer, settings.batch_size, ridge, decay, center)
 
     def at(self, rate: float) -> Self:
-        """Once the learning rate is settled."""
+        """Returns the recipe whose optimiser has this learning rate."""
         return dataclasses.replace(self, optimizer=self.optimizer.with_rate(rate))
 
     def divisor(self, points: int, train_size: int) -> float:
-        """The objective is the losses of so many `points`, added up, over this."""
+        """Returns what a batch's summed loss is divided by, to estimate the whole objective.
+
+        Args:
+          points: The number of examples in the batch.
+          train_size: The number in the whole training set.
+        """
         summed = self.objective.summed and not self.optimizer.averaged
         return points / train_size if summed else points
 
     def curvature(self, largest_eigenvalue: float, points: int, train_size: int) -> float:
-        """The most that the objective on some points can have, given that of the NTK among them."""
-        of_loss = self.objective.curvature * largest_eigenvalue / self.divisor(points, train_size)
-        return of_loss + self.ridge + self.weight_decay
+        """Returns the largest curvature that an infinitely wide network's objective can have.
+
+        Args:
+          largest_eigenvalue: That of the NTK among the examples of a batch.
+          points: The number of examples in the batch.
+          train_size: The number in the whole training set.
+        """
+        from_loss = self.objective.curvature * largest_eigenvalue / self.divisor(points, train_size)
+        return from_loss + self.ridge + self.weight_decay
 
     @property
     def may_decay(self) -> bool:
@@ -76,13 +98,19 @@ class Recipe:
         return share
 
     def path_rows(self, train_size: int) -> np.ndarray:
-        """The training points whose outputs make the path: under batches, only so many."""
+        """Returns the indices of the training examples that the path length is measured on."""
         return evenly_spaced(train_size, PATH_POINTS if self.batch_size else train_size)
 
 
 @dataclasses.dataclass(frozen=True)
 class StepRule:
-    """The learning rate: the `fixed` one, or else one that leaves `headroom` for the curvature."""
+    """Chooses a learning rate from the objective's initial curvature, unless one is fixed.
+
+    Attributes:
+      fixed: The learning rate of all widths, or None to choose one for each.
+      headroom: The factor by which the curvature may grow before a chosen rate turns unstable.
+      stability: The largest product of learning rate and curvature that the optimiser is stable at.
+    """
 
     fixed: float | None
     headroom: float
@@ -90,14 +118,21 @@ class StepRule:
 
     @classmethod
     def from_config(cls, settings: config.FiniteSettings, optimizer: Optimizer) -> Self:
+        """Builds the rule for this optimiser from the keys under `finite`."""
         fixed = settings.learning_rate or optimizer.default_rate
         return cls(fixed, settings.headroom, optimizer.stability)
 
     def rate(self, curvature: float) -> float:
-        """For a loss whose largest curvature starts at `curvature`."""
+        """Returns the learning rate for an objective whose largest curvature starts at `curvature`."""
         return self.fixed or self.stability / (self.headroom * curvature)
 
     def check(self, curvature: float, where: str) -> None:
+        """Raises UserError if the rate is unstable at this initial curvature.
+
+        Args:
+          curvature: The largest eigenvalue of the objective's Hessian before training.
+          where: Which networks have it, in words for the message, such as "σw² = 2".
+        """
         largest = self.stability / curvature
         if self.rate(curvature) >= largest:
             raise UserError(
@@ -108,7 +143,12 @@ class StepRule:
             )
 
     def shorter(self, rate: float, sharpest: float) -> str:
-        """The setting to try after steps of `rate` met that share of their limit of curvature."""
+        """Returns, in words for a message, the setting to try after training turned unstable.
+
+        Args:
+          rate: The learning rate that was unstable.
+          sharpest: The curvature that was reached, over the largest stable one at that rate.
+        """
         factor = 2 ** math.ceil(math.log2(2 * max(sharpest, 2)))
         if self.fixed:
             return f"finite.learning_rate={rate / factor:.3g}, for more headroom,"

@@ -5,6 +5,7 @@ import types
 import jax
 import numpy as np
 import pytest
+from ntk_vs_finite.finite.learner import Learner
 from support import images, settings, training_setup
 
 from ntk_vs_finite import (
@@ -15,7 +16,6 @@ from ntk_vs_finite import (
 )
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite import measure, task
-from ntk_vs_finite.finite.learner import Learner
 
 RELU, GELU = Activation("relu"), Activation("gelu")
 

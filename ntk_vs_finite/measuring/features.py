@@ -1,0 +1,105 @@
+"""Measurements of a network's hidden layers on the training set: what they hold and how they move.
+
+All but `learned_drift` work in JAX and in NumPy alike. Each function returns its arrays under the
+names of `store.fields.MEASURED`.
+"""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ntk_vs_finite.estimators import features, gibbs
+from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.measuring.chunks import Chunk, ChunkedSplit
+from ntk_vs_finite.measuring.network import MeasurableNetwork, TrainedParams
+from ntk_vs_finite.models.model import Params
+
+
+def gibbs_information(
+    network: MeasurableNetwork, params: Params, train: ChunkedSplit
+) -> dict[str, Any]:
+    """Computes `gibbs`: I(X;T) and I(Y;T) in nats, `(1 + layers, 2)`, with layer l in row l."""
+
+    def tally(chunk: Chunk) -> list[gibbs.Tally]:
+        return [gibbs.tally_layer(h, chunk.classes) for h in network.apply(params, chunk.x)[1]]
+
+    with jax.default_matmul_precision("highest"):
+        tallies = train.sum(tally)
+    counts = train.chunks.classes.sum((0, 1))
+    rows = [(0.0, 0.0), *(gibbs.information(sums, counts) for sums in tallies)]
+    return {"gibbs": counts.__array_namespace__().asarray(rows, dtype=counts.dtype)}
+
+
+def kernel_alignment(
+    network: MeasurableNetwork, params: Params, train: ChunkedSplit
+) -> dict[str, Any]:
+    """Computes each hidden layer's centred kernel alignment with the targets, `(layers,)`."""
+    x, targets, _ = train.gather(evenly_spaced(train.size, features.ALIGNMENT_POINTS))
+    with jax.default_matmul_precision("highest"):
+        alignments = [features.alignment(h, targets) for h in network.apply(params, x)[1]]
+    if not alignments:
+        return {}
+    return {"kernel_alignment": targets.__array_namespace__().stack(alignments)}
+
+
+def movement(
+    network: MeasurableNetwork, params: TrainedParams, train: ChunkedSplit
+) -> dict[str, Any]:
+    """Computes how far the predictions and the hidden layers have moved since initialisation.
+
+    The initial parameters are evaluated with the network's current running statistics, since a
+    change in those would otherwise be mistaken for learning.
+
+    Returns:
+      `output_move`, the root mean square change of the predictions. With hidden layers, also
+      `feature_drift`, `‖h − h₀‖/‖h₀‖`, and `feature_size`, the RMS of `h₀`, each `(layers,)`.
+    """
+    change, size = _change_and_size(network, params.initial, params.current, train)
+    if len(size) == 1:
+        return {"output_move": change[0]}
+    drift = change[1:] / size[1:]
+    return {"output_move": change[0], "feature_drift": drift, "feature_size": size[1:]}
+
+
+def learned_drift(
+    network: MeasurableNetwork, params: TrainedParams, train: ChunkedSplit
+) -> dict[str, jax.Array]:
+    """Computes each hidden layer's relative drift from a copy that has only decayed, `(layers,)`.
+
+    Weight decay moves the features without learning anything, and this leaves that part out.
+    """
+    decayed = jax.tree.map(_nearest_multiple, params.initial, params.delta)
+    change, size = _change_and_size(network, decayed, params.current, train)
+    return {"learned_drift": change[1:] / size[1:]} if len(size) > 1 else {}
+
+
+def _nearest_multiple(initial: jax.Array, delta: jax.Array) -> jax.Array:
+    """Returns the multiple of an initial tensor that is nearest to the trained one.
+
+    It stands for a copy that only decays. Running the optimiser on zero gradients would not do,
+    since LAMB, or Adam on a penalty, then scales the decay up to the size of a whole update.
+    """
+    square = jnp.vdot(initial, initial)
+    return initial + initial * jnp.vdot(initial, delta) / jnp.where(square > 0, square, 1)
+
+
+def _change_and_size(
+    network: MeasurableNetwork, reference: Params, params: Params, train: ChunkedSplit
+) -> Any:
+    """Returns `(2, 1 + layers)`: the RMS change from `reference`, and the RMS at `reference`.
+
+    Column 0 is for the predictions, and the others are for the hidden layers.
+    """
+    xp = train.chunks.classes.__array_namespace__()
+
+    def sums_of_squares(chunk: Chunk) -> Any:
+        def total(values: Any) -> Any:
+            return (xp.square(values).reshape(len(values), -1).mean(1) * chunk.mask).sum()
+
+        (z0, hidden0), (z, hidden) = (network.apply(p, chunk.x) for p in (reference, params))
+        pairs = itertools.chain([(z0, z)], zip(hidden0, hidden, strict=True))
+        return xp.asarray([(total(h - h0), total(h0)) for h0, h in pairs]).T
+
+    return xp.sqrt(train.sum(sums_of_squares) / train.size)

@@ -1,0 +1,120 @@
+"""The one function that measures a finite network. `store/fields.py` describes its results."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from ntk_vs_finite.measuring import curvature, features
+from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
+from ntk_vs_finite.measuring.network import FlaxNetwork, MeasurableNetwork, TrainedParams
+from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.store.fields import Measurement
+from ntk_vs_finite.training.objectives import Objective
+
+
+def measure(
+    network: MeasurableNetwork,
+    params: TrainedParams,
+    data: ChunkedData,
+    names: Collection[str],
+    eigenvector_guess: Params | None = None,
+) -> dict[str, Any]:
+    """Measures one network. For a `FlaxNetwork`, it can be compiled and mapped over an ensemble.
+
+    Args:
+      network: The network.
+      params: Its parameters, now and before training.
+      data: The data, in the kind of arrays that the network takes.
+      names: What to measure. Any network has `outputs`, `gibbs`, `kernel_alignment` and
+        `movement`. A `FlaxNetwork` also has `param_distance_sq`, `learned_drift`, `fisher_trace`,
+        `ntk` and `sharpness`.
+      eigenvector_guess: A guess at the Hessian's top eigenvector, which speeds up `sharpness`.
+
+    Returns:
+      Arrays under the names of `store.fields.MEASURED`. `outputs` gives `train` and `test`, each
+      `(predictions, k)`. `movement` gives `output_move`, `feature_drift` and `feature_size`. Drifts
+      and alignments are left out for a network without hidden layers.
+
+    Raises:
+      KeyError: For a name that this network cannot be measured for.
+    """
+    train = data.train
+    methods: dict[str, Callable[[], dict[str, Any]]] = {
+        "outputs": lambda: _outputs(network, params, data),
+        "gibbs": lambda: features.gibbs_information(network, params.current, train),
+        "kernel_alignment": lambda: features.kernel_alignment(network, params.current, train),
+        "movement": lambda: features.movement(network, params, train),
+    }
+    if isinstance(network, FlaxNetwork):
+        methods |= {
+            "param_distance_sq": lambda: _param_distance_sq(network, params),
+            "learned_drift": lambda: features.learned_drift(network, params, train),
+            "fisher_trace": lambda: _fisher_trace(network, params.current, train),
+            "ntk": lambda: _ntk(network, params.current, train),
+            "sharpness": lambda: {
+                "sharpness": curvature.sharpness(network, params, train, eigenvector_guess)
+            },
+        }
+    return {key: array for name in sorted(names) for key, array in methods[name]().items()}
+
+
+def path_position(objective: Objective, predictions: Any, train_size: int) -> Any:
+    """Returns a network's position in the space where its Fisher path length is Euclidean.
+
+    Args:
+      objective: The objective, which sets the Fisher metric.
+      predictions: Those on the training examples of `Recipe.path_rows`, as
+        `(examples, predictions, k)`.
+      train_size: The size of the whole training set, for which these examples stand.
+
+    Returns:
+      The coordinates, `(examples · predictions, k)`.
+    """
+    position = objective.position(predictions.reshape(-1, predictions.shape[-1]))
+    return position * math.sqrt(train_size / len(predictions))
+
+
+def coordinate_check(history: Sequence[Measurement]) -> Measurement:
+    """Stacks an ensemble's `movement` after each of its first few updates, as step 0 stores it.
+
+    Returns:
+      `first_moves`, `(members, updates)`, and `first_drifts`, `(members, updates, layers)`. Each is
+      left out unless it is known after every update.
+    """
+    sources = {"first_moves": "output_move", "first_drifts": "feature_drift"}
+    return {
+        name: np.stack([measured[source] for measured in history], axis=1)
+        for name, source in sources.items()
+        if history and all(source in measured for measured in history)
+    }
+
+
+def _outputs(
+    network: MeasurableNetwork, params: TrainedParams, data: ChunkedData
+) -> dict[str, Any]:
+    def predictions(split: ChunkedSplit) -> Any:
+        by_example = split.map(lambda x: network.predict(params, x))
+        return by_example.reshape(-1, by_example.shape[-1])
+
+    return {"train": predictions(data.train), "test": predictions(data.test)}
+
+
+def _param_distance_sq(network: FlaxNetwork, params: TrainedParams) -> dict[str, jax.Array]:
+    return {"param_distance_sq": optax.tree.norm(params.delta, squared=True) / network.spec.gain**2}
+
+
+def _fisher_trace(
+    network: FlaxNetwork, params: Params, train: ChunkedSplit
+) -> dict[str, jax.Array]:
+    traces = network.jacobian(params).traces
+    return {"fisher_trace": train.sum(lambda chunk: (traces(chunk.x) * chunk.mask).sum())}
+
+
+def _ntk(network: FlaxNetwork, params: Params, train: ChunkedSplit) -> dict[str, jax.Array]:
+    x = train.gather(jacobian.ntk_rows(train.size)).x
+    return {"ntk": network.jacobian(params).ntk(x, x)}
