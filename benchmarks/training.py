@@ -29,9 +29,9 @@ def our_steps(points: int, width: int, members: int) -> tuple[float, Any]:
     from ntk_vs_finite.finite.devices import Devices
     from ntk_vs_finite.finite.ensemble import Ensemble
 
-    study, dataset = problem(points, width, members)
-    ensemble = Ensemble.build(study, dataset, 1.5, width, Devices.from_devices(jax.devices()))
-    block = study.setup.eval_times.schedule(1e-4).block(0, STEPS)
+    plan, dataset = problem(points, width, members)
+    ensemble = Ensemble.build(plan.setup, dataset, 1.5, width, Devices.from_devices(jax.devices()))
+    block = plan.setup.eval_times.schedule(1e-4).block(0, STEPS)
     states = [ensemble.init()]
 
     def train() -> None:
@@ -44,8 +44,8 @@ def optax_loop(points: int, width: int, members: int) -> tuple[float, Any]:
     import jax
     import optax
 
-    study, dataset = problem(points, width, members)
-    module, optimizer = study.setup.model.network(width, 1, 1.5), optax.sgd(1e-4)
+    plan, dataset = problem(points, width, members)
+    module, optimizer = plan.setup.model.network(width, 1, 1.5), optax.sgd(1e-4)
     x, y = (jax.numpy.asarray(a, np.float32) for a in (dataset.train.x, dataset.train.y))
 
     @jax.jit
@@ -112,7 +112,7 @@ def slow_problem() -> dict[str, Any]:
 
 
 def to_late_time(optimizer: str) -> tuple[float, Any]:
-    """Times training alone, with its compilation, watches and checkpoints."""
+    """Times training alone, with its compilation, checks of the curvature and checkpoints."""
     import ntk_vs_finite
     from ntk_vs_finite.finite import trainer
     from ntk_vs_finite.infinite import kernels, spectrum
@@ -129,7 +129,7 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
         },
     }
     model, arrays = (
-        Plan.from_config(config.parse(given), config.Rules()).model.analytic,
+        Plan.from_config(config.parse(given), config.Rules()).setup.model.analytic,
         slow_problem(),
     )
     top = spectrum.largest_eigenvalue(kernels.AnalyticKernel(model, 1.0), arrays["train"][0])
@@ -137,10 +137,12 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
     with tempfile.TemporaryDirectory() as workdir:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))
         table = ntk_vs_finite.run(given, workdir, mode="analyze", **arrays).results
-    study = Plan.from_config(config.parse(given), config.Rules())
-    steps = study.setup.eval_times.schedule(study.setup.step_rule.rate(top))
+    plan = Plan.from_config(config.parse(given), config.Rules())
+    steps = plan.setup.eval_times.schedule(plan.setup.step_rule.rate(top))
     # A round of power iteration is a gradient and its tangent: about three gradients' work.
-    rounds = trainer.COLD_ROUNDS + trainer.WARM_ROUNDS * (len(steps.curvature_check_steps()) - 1)
+    rounds = trainer.COLD_ITERATIONS + trainer.WARM_ITERATIONS * (
+        len(steps.curvature_check_steps()) - 1
+    )
     figures = table[table.width.notna()].set_index(["ensemble", "quantity", "split", "tau"]).value
     return seconds, (len(steps.rates) + 3 * rounds, figures.sort_index())
 

@@ -194,7 +194,7 @@ class FlaxNetwork(MeasurableNetwork):
         return self._apply_train(params, batch.unpad(batch.chunks.x))[1]
 
     def jacobian(self, params: Params) -> jacobian.Jacobian:
-        """Returns the Jacobian of γ times the predictions, whose NTK is the one training follows."""
+        """Returns the Jacobian of γ times the predictions, whose NTK governs training."""
 
         def scaled_predictions(params: Params, x: jax.Array) -> jax.Array:
             return self.spec.gain * self.apply(params, x)[0].reshape(len(x), -1)

@@ -109,7 +109,7 @@ class StepRule:
     Attributes:
       fixed: The learning rate of all widths, or None to choose one for each.
       headroom: The factor by which the curvature may grow before a chosen rate turns unstable.
-      stability: The largest product of learning rate and curvature that the optimiser is stable at.
+      stability: The optimiser's largest stable product of learning rate and curvature.
     """
 
     fixed: float | None

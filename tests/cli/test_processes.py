@@ -272,10 +272,10 @@ def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
     data = data_lib.load(settings(keys).data, images(6), images(4))
     here = Ensemble.build(given, data, 1.5, 4, Devices.from_devices(jax.devices()))
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
-    pod = dataclasses.replace(here, devices=Devices(mesh), together=True)
-    task = jax.tree.map(np.asarray, here.task)
+    pod = dataclasses.replace(here, devices=Devices(mesh), vectorized=True)
+    task = jax.tree.map(np.asarray, here.shared)
     block = given.eval_times.schedule(0.01).block(0, 10)
-    traced = pod.stepper.trace(pod.abstract(), task, block)
+    traced = pod.training_program.trace(pod.abstract(), task, block)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "num_partitions = 4" in text
     assert "manual_computation" in text  # So the partitioner may add no traffic of its own.

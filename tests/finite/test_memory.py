@@ -46,6 +46,7 @@ def test_the_budget_leaves_out_what_is_in_use_on_the_fullest_device():
 def test_groups_and_chunks_change_nothing(tmp_path, monkeypatch):
     keys = SMALL | {"finite.members": 5, "data.train_size": 13, "model.depth": 1}
     whole = run(keys, tmp_path / "whole").results
-    monkeypatch.setattr(memory, "plan", lambda *_: memory.Plan(members=3, chunk=5, together=False))
+    layout = memory.MemoryLayout(members=3, chunk_size=5, vectorized=False)
+    monkeypatch.setattr(memory, "choose_layout", lambda *_: layout)
     assert_same_table(run(keys, tmp_path / "parts").results, whole, 1e-4)
     assert len(list(tmp_path.glob("parts/checkpoints/*/*/trained_*"))) == 2

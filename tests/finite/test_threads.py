@@ -7,15 +7,18 @@ import threading
 from unittest import mock
 
 import jax
+import numpy as np
 import optax
 import pytest
-from support import SMALL, assert_same_table, run, settings, training_setup
+from etils import epath
+from support import SMALL, run, settings, training_setup
 
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.errors import Terminated, UserError
 from ntk_vs_finite.finite import threads
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.trainer import Trainer
+from ntk_vs_finite.store import checkpoints
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -29,21 +32,30 @@ def count(keys):
     )
 
 
+def train(workdir):
+    """Trains both widths, and returns all their saved measurements, by path."""
+    run(TWO, workdir, mode="train")
+    paths = workdir.glob("checkpoints/*/*/trained_0/measure*")
+    return {path.relative_to(workdir): checkpoints.read(epath.Path(path)) for path in paths}
+
+
 @pytest.fixture(scope="module")
 def in_turn(tmp_path_factory, without_sharpness):
     with mock.patch.object(threads, "count", return_value=1):
-        return run(TWO, tmp_path_factory.mktemp("in_turn")).results
+        measurements = train(tmp_path_factory.mktemp("in_turn"))
+    assert len(measurements) == 8
+    return measurements
 
 
 @contextlib.contextmanager
-def at_the_first_mark(event):
+def at_the_first_eval_step(event):
     """Both widths must be there at once. Then `event` happens to the narrower."""
     record, both, happened = Trainer._record, threading.Barrier(2, timeout=120), threading.Event()
 
     def meeting(self, state, step):
         if step == min(self.schedule.eval_steps):
             both.wait()
-            if self.ensemble.learner.width == 8:
+            if self.ensemble.spec.width == 8:
                 event()
             while not (self.monitor.terminated or happened.wait(0.01)):
                 pass
@@ -53,9 +65,9 @@ def at_the_first_mark(event):
         yield happened
 
 
-def test_widths_at_once_give_the_table_of_widths_in_turn(in_turn, tmp_path):
-    with at_the_first_mark(lambda: happened.set()) as happened:
-        assert_same_table(run(TWO, tmp_path).results, in_turn)
+def test_widths_at_once_give_the_measurements_of_widths_in_turn(in_turn, tmp_path):
+    with at_the_first_eval_step(lambda: happened.set()) as happened:
+        np.testing.assert_equal(train(tmp_path), in_turn)
 
 
 def send(number):
@@ -73,10 +85,10 @@ def send(number):
 )
 def test_whatever_ends_one_width_saves_the_other(in_turn, tmp_path, caplog, event, ending):
     caplog.set_level("INFO", "ntk_vs_finite")
-    with at_the_first_mark(event), pytest.raises(ending):
-        run(TWO, tmp_path)
+    with at_the_first_eval_step(event), pytest.raises(ending):
+        train(tmp_path)
     assert "Width 16 at σw² = 1: saved at step" in caplog.text
-    assert_same_table(run(TWO, tmp_path).results, in_turn)
+    np.testing.assert_equal(train(tmp_path), in_turn)
     assert "Width 16 at σw² = 1: resuming" in caplog.text
 
 

@@ -1,11 +1,8 @@
 """The empirical NTK and its trace, against a Jacobian that is formed in full."""
 
-import types
-
 import jax
 import numpy as np
 import pytest
-from ntk_vs_finite.finite.learner import Learner
 from support import images, settings, training_setup
 
 from ntk_vs_finite import (
@@ -15,7 +12,9 @@ from ntk_vs_finite import (
     Residual,
 )
 from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.finite import measure, task
+from ntk_vs_finite.measuring.chunks import ChunkedData
+from ntk_vs_finite.measuring.measurement import measure
+from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, TrainedParams
 
 RELU, GELU = Activation("relu"), Activation("gelu")
 
@@ -33,19 +32,18 @@ RELU, GELU = Activation("relu"), Activation("gelu")
 def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
     given = training_setup({"model.bias_variance": 0.2} | keys)
     data = data_lib.load(settings(keys).data, images(7, classes=3), images(3, classes=3))
-    one = Learner.build(given.model, given.recipe, data, 4)
-    arrays = jax.device_put(task.of(data, given.recipe, 1.5, 0, chunk=3))
-    module = one.network(1.5)
+    spec = NetworkSpec.for_data(given.model, given.recipe, data, 4)
+    chunks = jax.device_put(ChunkedData.from_dataset(data, given.recipe, chunk_size=3))
+    module = spec.module(1.5)
     rng = np.random.default_rng(0)
     shapes = jax.eval_shape(module.init, jax.random.key(0), data.train.x)["params"]
     params = jax.tree.map(lambda leaf: rng.standard_normal(leaf.shape, np.float32), shapes)
     blocks = jax.jit(jax.jacrev(lambda p: module.apply({"params": p}, data.train.x)))(params)
-    full = one.gain * np.concatenate(
+    full = spec.gain * np.concatenate(
         [b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1
     )
-    member = types.SimpleNamespace(params=params)
-    ntk, trace = jax.jit(
-        lambda: [f(one, member, arrays) for f in (measure.ntk, measure.fisher_trace)]
-    )()
+    network, names = FlaxNetwork(spec, 1.5, {}), ("ntk", "fisher_trace")
+    measured = jax.jit(lambda: measure(network, TrainedParams(params, params), chunks, names))()
+    ntk, trace = measured["ntk"], measured["fisher_trace"]
     np.testing.assert_allclose(ntk, np.einsum("ikp,jkp->ij", full, full) / 3, rtol=1e-4)
     assert trace == pytest.approx(np.square(full).sum(), rel=1e-4)

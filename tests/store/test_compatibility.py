@@ -24,8 +24,10 @@ def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates):
 
 def in_fours(keys, workdir, **arguments):
     """As if only four members fitted, for whom the programs are compiled already."""
-    plan = memory.plan
-    with mock.patch.object(memory, "plan", lambda *given: plan(*given)._replace(members=4)):
+    plan = memory.choose_layout
+    with mock.patch.object(
+        memory, "choose_layout", lambda *given: plan(*given)._replace(members=4)
+    ):
         return run(keys, workdir, **arguments)
 
 

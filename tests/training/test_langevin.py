@@ -39,7 +39,7 @@ def test_the_langevin_bounds_from_the_densities_of_the_steps(tmp_path):
     ensemble = Ensemble.build(given, data, 1.0, 1, Devices.from_devices(jax.devices()))
     state, steps, path = ensemble.init(), given.eval_times.schedule(rate), []
     for step in range(61):
-        start, shift = (jax.device_get(p["read_out"]) for p in (state.start, state.shift))
+        start, shift = (jax.device_get(p["read_out"]) for p in (state.init_params, state.delta))
         kernel, bias = (np.float64(start[name]) + shift[name] for name in ("kernel", "bias"))
         path.append(np.concatenate([kernel, bias[:, None]], axis=1))
         if step < 60:

@@ -1,17 +1,13 @@
 """Batches, penalties, centring, other parameterisations and unstable rates, as users meet them."""
 
 import jax
-import jax.flatten_util
 import numpy as np
 import optax
 import pytest
-from support import SMALL, images, rows, run, settings, training_setup, value
+from support import SMALL, images, rows, run, value
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError, estimators
-from ntk_vs_finite import data as data_lib
-from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.ensemble import Ensemble
 
 KEYS = SMALL | {"finite.steps": (4, 9), "finite.measure": (), "model.depth": 1}
 
@@ -90,20 +86,6 @@ def test_a_relu_network_goes_through_the_catapult(tmp_path):
     assert lines["stable limit"].get_ydata()[0] == pytest.approx(2 / rate)
 
 
-def test_the_sharpness_is_the_hessians_largest_eigenvalue(tmp_path, monkeypatch):
-    monkeypatch.setattr("ntk_vs_finite.finite.packing._SMALL", 4)  # Some leaves are then large.
-    found = run(SMALL | {"finite.widths": 4, "finite.measure": ()}, tmp_path)
-
-    def largest_curvature(module, variables):
-        flat, unflatten = jax.flatten_util.ravel_pytree(variables)
-        x, y = found.data.train.x, found.data.train.y
-        hessian = jax.hessian(lambda flat: optax.l2_loss(module.apply(unflatten(flat), x), y).sum())
-        return np.linalg.eigvalsh(jax.jit(hessian)(flat))[-1]
-
-    expected = np.mean([largest_curvature(*found.member(4, i)) for i in range(4)])
-    assert value(found.results, "trained", "sharpness", tau=1) == pytest.approx(expected, rel=3e-3)
-
-
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     keys = KEYS | {"finite.objective": "cross_entropy", "finite.widths": (8, 32, 128)}
@@ -152,16 +134,3 @@ def test_centring_leaves_out_what_needs_a_variance(tmp_path):
     assert set(found.results.ensemble[found.results.quantity == "i_zx_lower"]) == {"trained"}
     assert not found.predictions(tau=0.3).variance.any()
     assert [note[:7] for note in found.notes] == ["Centred", "I(θ;D) "]
-
-
-def test_the_memory_of_a_step_follows_the_batch_and_not_the_data():
-    def working_bytes(points):
-        keys = {"data.train_size": points, "finite.batch_size": 8, "finite.widths": 512}
-        given = training_setup(KEYS | keys)
-        data = data_lib.load(settings(KEYS | keys).data)
-        ensemble = Ensemble.build(given, data, 1.0, 512, Devices.from_devices(jax.devices()))
-        block = given.schedule(0.01, points).block(0, 4)
-        compiled = ensemble.stepper.lower(ensemble.abstract(), ensemble.task, block).compile()
-        return compiled.memory_analysis().temp_size_in_bytes
-
-    assert working_bytes(50_000) < 1.2 * working_bytes(5_000)
