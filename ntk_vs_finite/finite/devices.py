@@ -1,7 +1,9 @@
 """Spreads an ensemble's members over devices. No member needs another's numbers."""
 
+import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +15,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 Tree = TypeVar("Tree")
 
 _MEMBERS = PartitionSpec("members")
+
+# On a CPU these XLA options halve the time to compile, and the code runs about a quarter slower.
+_QUICK_COMPILE = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_use_fusion_emitters": False,
+}
+_trying_options = threading.Lock()  # Two threads must not write one entry of JAX's cache at once.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +93,7 @@ def over_members(
     vectorized: bool,
     function: Callable[..., Any],
     *static: Hashable,
-    donate: bool = False,
+    trains: bool = False,
 ) -> jax.stages.Wrapped:
     """Compiles a function of one member into a function of all the members.
 
@@ -92,7 +102,8 @@ def over_members(
       vectorized: Whether a device takes its members with `vmap`, or one after another.
       function: Is called as `function(*static, member, *shared)`.
       *static: The arguments that are fixed at compile time.
-      donate: Whether the result may reuse the members' memory.
+      trains: Whether this is the training loop. Its result then reuses the members' memory, and it
+        is fully optimised. Other programs run so seldom that a CPU compiles them quickly instead.
 
     Returns:
       A function of `(members, *shared)`. The arrays of `members`, and those of its result, have a
@@ -117,4 +128,18 @@ def over_members(
         return sharded(members, shared)
 
     program.__name__ = function.__name__
-    return jax.jit(program, donate_argnums=(0,) if donate else ())
+    if trains:
+        return jax.jit(program, donate_argnums=0)
+    with _trying_options:
+        return jax.jit(program, compiler_options=_quick_options() if devices.on_cpu else None)
+
+
+@functools.cache
+def _quick_options() -> dict[str, int]:
+    """Returns the options of `_QUICK_COMPILE` that this XLA has. Newer ones have dropped some."""
+    options: dict[str, int] = {}
+    for name, value in _QUICK_COMPILE.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+            options[name] = value
+    return options

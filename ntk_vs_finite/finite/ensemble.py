@@ -98,7 +98,7 @@ class Ensemble:
     @property
     def training_program(self) -> jax.stages.Wrapped:
         """The compiled function from `(state, shared, block)` to the next state."""
-        return over_members(self.devices, self.vectorized, member.advance, self.spec, donate=True)
+        return over_members(self.devices, self.vectorized, member.advance, self.spec, trains=True)
 
     def advance(self, state: Member, block: Block) -> Member:
         """Takes the updates of `block`. The arrays of `state` are donated, and become invalid."""

@@ -62,7 +62,7 @@ def test_training_and_measuring_give_a_row_for_each_prediction(trained):
 
 def test_the_scorer_averages_over_the_predictions(trained):
     one, two = (
-        Scorer(DATA, setup.recipe, 0).of_members(*measurements)
+        Scorer(DATA, setup.recipe, 0).score_members(*measurements)
         for setup, measurements in zip((ONE, TWO), trained, strict=True)
     )
     for split in ("train", "test"):
