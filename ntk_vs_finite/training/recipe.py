@@ -123,7 +123,7 @@ class StepRule:
         return cls(fixed, settings.headroom, optimizer.stability)
 
     def rate(self, curvature: float) -> float:
-        """Returns the learning rate for an objective whose largest curvature starts at `curvature`."""
+        """Returns the learning rate, given the largest initial curvature of the objective."""
         return self.fixed or self.stability / (self.headroom * curvature)
 
     def check(self, curvature: float, where: str) -> None:
