@@ -186,3 +186,15 @@ def test_users_text_stays_text(tmp_path, command):
     assert set(rows(loaded.results, "infinite", "loss").unit) == {f"“{name}” units²", "“y” units²"}
     assert len(re.findall(r'href="[^"/]+/report.html"', page)) == 2
     loaded.plot("loss").savefig(tmp_path / "loss.png")
+
+
+def test_a_forecast_needs_no_results_and_is_in_the_targets_own_unit(tmp_path, monkeypatch):
+    def write_forecast(plan, folder, data):
+        row = {"weight_variance": 1.0, "tau": 1.0, "split": "test", "width_needed": 400}
+        folder.write_table("forecast", pd.DataFrame([row | {"coefficient": 1.0, "stderr": 0.1}]))
+
+    monkeypatch.setattr(experiment, "_forecast", write_forecast)
+    loaded = swept(tmp_path, {"data.seed": (0, 1)}, {"model.depth": 1}, mode="forecast")
+    deviations = [single.data.target_deviation[0] for single in loaded.runs]
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "forecast.csv").coefficient, deviations)
+    assert not (tmp_path / "results.csv").exists()
