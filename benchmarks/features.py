@@ -85,7 +85,7 @@ class Starved(nn.Module):
 
 def regimes() -> str:
     """Counts, over ten seeds, the regimes that are reported for a network of each known regime."""
-    known = {
+    known: dict[str, dict] = {
         "kernel": {},
         "features": {"model.parameterization": "mup"},
         "diverging": {"model.parameterization": "lecun", "finite.optimizer": "adam"},
@@ -104,7 +104,7 @@ def regimes() -> str:
 def transfer() -> str:
     """Finds Adam's best rate at each width under μP and LeCun, and draws the manual's figure."""
     rates = {"mup": 2.0 ** np.arange(-6, 1), "lecun": 2.0 ** np.arange(-12, -4)}
-    base = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
+    base: dict = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
     base |= {"finite.widths": (64, 256, 1024), "finite.members": 3, "model.weight_variances": 2}
     figure, [axes] = style.panels(1, 2)
     lines = []

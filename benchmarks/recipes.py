@@ -35,7 +35,7 @@ def twins() -> str:
 def exponents() -> str:
     """Fits the gap's exponent for a ReLU MLP on 200 Fashion-MNIST images, under three recipes."""
     base = runs.fashion(200, 200) | {"finite.members": 8, "finite.steps": 100, "taus": 0.1}
-    changes = {
+    changes: dict[str, dict] = {
         "cross-entropy": {"finite.objective": "cross_entropy", "finite.learning_rate": 0.5},
         "batches of 16": {"finite.batch_size": 16},
         "lecun": {"model.parameterization": "lecun"},
