@@ -1,3 +1,5 @@
+"""Settings for the whole suite, which must be made before JAX is imported."""
+
 import gc
 import importlib.metadata
 import os
@@ -8,7 +10,8 @@ import pytest
 # The suite runs on the CPU unless asked otherwise, as in `JAX_PLATFORMS=cuda,cpu make test`.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
-# The runs are tiny, so their time goes to compiling, and threads would only wait for each other.
+# The runs are tiny, so most of their time is compilation, and these flags turn its optimisation
+# off. One test in `cli/test_command.py` runs without them, and compares the two tables.
 _FLAGS = ["backend_optimization_level=0", "cpu_parallel_codegen_split_count=1"]
 _FLAGS += ["gpu_autotune_level=0", "gpu_enable_triton_gemm=false"]
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort at this flag.
@@ -39,7 +42,7 @@ def compilation_cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def without_sharpness():
-    """For files that never read it: its program is a third of what a small run compiles."""
+    """Leaves out the sharpness unless a run asks for it, which saves a third of its compilation."""
     from ntk_vs_finite.training.setup import TrainingSetup
 
     with mock.patch.object(

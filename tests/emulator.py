@@ -14,19 +14,21 @@ NAME = "bucket"
 
 
 def free_port():
+    """Returns a port on 127.0.0.1 that nothing is listening on."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         return free.getsockname()[1]
 
 
 class Bucket:
-    """The emulator's contents, seen from behind. `uploads` counts the writes of each name."""
+    """Direct access to the emulator's contents. `uploads` counts the writes of each name."""
 
     def __init__(self, storage):
         self._storage = storage
         self.uploads = collections.Counter()
 
     def names(self, pattern):
+        """Returns the names of the objects that match a regular expression."""
         return [n for n in list(self._storage.objects.get(NAME, ())) if re.fullmatch(pattern, n)]
 
     def read(self, name):
@@ -36,13 +38,14 @@ class Bucket:
         self._storage.delete_file(NAME, name)
 
     def backdate(self, name, seconds):
+        """Makes an object look as if it was last written that many seconds ago."""
         then = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=seconds)
         self._storage.get_file_obj(NAME, name)["updated"] = f"{then:%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 @contextlib.contextmanager
 def serving(monkeypatch):
-    """Points gcsfs, TensorStore and Google's client at the emulator, with no one's credentials."""
+    """Runs the emulator, points all storage clients at it without credentials, and yields it."""
     port = free_port()
     here = f"127.0.0.1:{port}"
     for name, value in {

@@ -20,22 +20,22 @@ Y = np.sin(X[:, 0]) + X[:, 1]
 def test_predictions_and_members_are_in_the_order_of_the_data(tmp_path):
     keys = SMALL | {"data.train_size": None, "data.test_size": None, "data.standardize": False}
     run(keys, tmp_path, train=(X[:30], Y[:30]), test=(X[30:], Y[30:]))
-    before, found = contents(tmp_path), ntk_vs_finite.load(tmp_path)
-    np.testing.assert_array_equal(found.data.test.x, X[30:])
-    np.testing.assert_allclose(found.predictions(split="train").mean[:, 0], Y[:30], atol=1e-6)
+    before, result = contents(tmp_path), ntk_vs_finite.load(tmp_path)
+    np.testing.assert_array_equal(result.data.test.x, X[30:])
+    np.testing.assert_allclose(result.predictions(split="train").mean[:, 0], Y[:30], atol=1e-6)
 
-    module, variables = found.member(16, 3)
-    outputs = found.predictions(16, tau=1.0).members
+    module, variables = result.member(16, 3)
+    outputs = result.predictions(16, tau=1.0).members
     np.testing.assert_allclose(module.apply(variables, X[30:]), outputs[3], atol=1e-5)
-    lower = rows(found.results, "trained", "i_zx_lower", tau=1.0).value.item()
+    lower = rows(result.results, "trained", "i_zx_lower", tau=1.0).value.item()
     assert estimators.i_zx(outputs).lower == pytest.approx(lower)
     assert contents(tmp_path) == before
 
     for call, message in [
-        (lambda: found.predictions(17), r"one of this run's: \[16\]"),
-        (lambda: found.predictions(16, tau=0.7), "measured only at"),
-        (lambda: found.member(16, 4), "from 0 to 3"),
-        (lambda: found.member(16, tau=0.3), r"finite.keep=all"),
+        (lambda: result.predictions(17), r"one of this run's: \[16\]"),
+        (lambda: result.predictions(16, tau=0.7), "measured only at"),
+        (lambda: result.member(16, 4), "from 0 to 3"),
+        (lambda: result.member(16, tau=0.3), r"finite.keep=all"),
         (lambda: run(keys, tmp_path, train=(X[:30], -Y[:30])), "contents of the data"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -46,11 +46,11 @@ def test_your_own_layers_have_both_sides(tmp_path):
     layers = (Dense(), Residual(Activation("tanh"), Dense()), Activation("sin"))
     keys = SMALL | {"model.layers": layers, "finite.widths": (8, 128), "finite.members": 8}
     run(keys | {"taus": 1}, tmp_path)
-    found = ntk_vs_finite.load(tmp_path)
-    assert found.config.model.layers == layers
-    distances = rows(found.results, "gap", "output_rms", "test")
+    result = ntk_vs_finite.load(tmp_path)
+    assert result.config.model.layers == layers
+    distances = rows(result.results, "gap", "output_rms", "test")
     assert -0.8 < slope(distances.width, distances.value) < -0.3
-    assert set(rows(found.results, "infinite", "gibbs_i_xt").layer) == {1, 2}
+    assert set(rows(result.results, "infinite", "gibbs_i_xt").layer) == {1, 2}
 
 
 class Gated(nn.Module):
@@ -67,13 +67,13 @@ class Gated(nn.Module):
 def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
     keys = SMALL | {"model.module": Gated, "taus": 0.3}
     run(keys, tmp_path)
-    found = ntk_vs_finite.load(tmp_path)
-    assert set(found.results.ensemble) == {"trained", "linearized", "gap"}
-    assert 0 < rows(found.results, "gap", "output_rms", "test").value.item() < 0.5
+    result = ntk_vs_finite.load(tmp_path)
+    assert set(result.results.ensemble) == {"trained", "linearized", "gap"}
+    assert 0 < rows(result.results, "gap", "output_rms", "test").value.item() < 0.5
     assert "compared with its own linearisation" in (tmp_path / "report.html").read_text()
     assert "Flax module Gated" in (tmp_path / "report.html").read_text()
     with pytest.raises(UserError, match="your own module, Gated"):
-        found.member(16)
+        result.member(16)
     assert ntk_vs_finite.load(tmp_path, module=Gated).member(16)[0] == Gated(16)
 
 
@@ -112,21 +112,21 @@ def test_an_activation_can_be_added_and_redefined(tmp_path, monkeypatch):
     expected = run(keys, tmp_path / "erf").results
     for name in ("relu", "erf"):
         monkeypatch.setitem(known, "mine", known[name])
-        found = run(keys | {"model.activation": "mine"}, tmp_path / f"as {name}").results
-    assert_same_table(found, expected)
+        result = run(keys | {"model.activation": "mine"}, tmp_path / f"as {name}").results
+    assert_same_table(result, expected)
 
 
 def test_standardised_targets_can_be_converted_back(tmp_path):
-    found = run({"finite.widths": ()}, tmp_path, train=(X, 100 + 7 * Y), test=(X, Y))
-    fitted = found.predictions(split="train").mean
-    back = found.data.target_mean + found.data.target_deviation * fitted
+    result = run({"finite.widths": ()}, tmp_path, train=(X, 100 + 7 * Y), test=(X, Y))
+    fitted = result.predictions(split="train").mean
+    back = result.data.target_mean + result.data.target_deviation * fitted
     np.testing.assert_allclose(back[:, 0], 100 + 7 * Y)
-    assert "target SD²" in found.plot("loss").axes[0].get_ylabel()
+    assert "target SD²" in result.plot("loss").axes[0].get_ylabel()
 
 
 def test_a_run_with_no_time_reports_its_linearisation(tmp_path):
     keys = SMALL | {"finite.optimizer": "adam", "finite.steps": (2, 9), "finite.linearized": True}
-    found = run(keys | {"finite.measure": ()}, tmp_path)
-    early, late = rows(found.results, "gap", "output_rms_drift", "test").value
+    result = run(keys | {"finite.measure": ()}, tmp_path)
+    early, late = rows(result.results, "gap", "output_rms_drift", "test").value
     assert 0 < early < late
     assert 'id="gap_output_rms"' in (tmp_path / "report.html").read_text()

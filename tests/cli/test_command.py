@@ -8,11 +8,20 @@ import sys
 from unittest import mock
 
 import pytest
-from support import ROOT, SMALL, contents, finish, flags, run, start, without_figures
+from support import (
+    ROOT,
+    SMALL,
+    assert_same_table,
+    contents,
+    finish,
+    flags,
+    run,
+    start,
+    without_figures,
+)
 
 import ntk_vs_finite
 from ntk_vs_finite import cli, config, configs
-from ntk_vs_finite.cli import flags as flags_lib
 from ntk_vs_finite.cli import launching
 from ntk_vs_finite.limits import GradientFlow
 from ntk_vs_finite.plan import Plan
@@ -107,13 +116,13 @@ def test_a_run_that_cannot_start_writes_nothing(command, tmp_path, arguments, me
     ],
 )
 def test_flag_values(arguments, key, expected):
-    _, overrides = flags_lib.parse(["launch.py", *(f"--config.{key}={a}" for a in arguments)])
+    _, overrides = cli.flags.parse(["launch.py", *(f"--config.{key}={a}" for a in arguments)])
     assert {name: v for name, v, _ in config.walk(config.parse({}, overrides))}[key] == expected
 
 
 def test_an_option_for_pandas_is_a_flag_that_adds_to_the_others():
     options = "--config.data.read_options"
-    _, overrides = flags_lib.parse(["", f"{options}.skiprows=2", f"{options}={{'sep': ';'}}"])
+    _, overrides = cli.flags.parse(["", f"{options}.skiprows=2", f"{options}={{'sep': ';'}}"])
     assert dict(config.parse({}, overrides).data.read_options) == {"sep": ";", "skiprows": 2}
 
 
@@ -127,9 +136,22 @@ def test_a_config_file_registers_its_activation_before_the_folder_is_read(comman
     )
     arguments = f"--config={tmp_path / 'mine.py'}", f"--workdir={tmp_path / 'run'}"
     for mode in ("train", "analyze"):
-        with mock.patch.dict(ntk_vs_finite.ACTIVATIONS):  # As in a new process.
+        with mock.patch.dict(ntk_vs_finite.ACTIVATIONS), without_figures():  # As in a new process.
             command(*arguments, f"--mode={mode}")
     assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_a_whole_run_compiled_as_for_users_gives_the_same_table(folder, tmp_path, monkeypatch):
+    """Every other test compiles without XLA's optimisations, which `conftest.py` turns off."""
+    for name in ("XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR", "JAX_TRACEBACK_IN_LOCATIONS_LIMIT"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    output = finish(start(*flags(SMALL, tmp_path / "run")))
+    assert f"Report: {tmp_path}/run/report.html" in output
+    assert list(tmp_path.glob("run/figures/*.png"))
+    assert list(tmp_path.glob("ntk-vs-finite/*"))  # The command's own compilation cache.
+    optimized, unoptimized = (ntk_vs_finite.load(path) for path in (tmp_path / "run", folder))
+    assert_same_table(optimized.results, unoptimized.results, 1e-4)
 
 
 def test_a_platform_that_the_machine_lacks_is_named(tmp_path, monkeypatch):
@@ -149,7 +171,7 @@ def test_gpus_of_several_processes_get_no_cache_unasked(monkeypatch, processes, 
     monkeypatch.setattr("jax.default_backend", lambda: backend)
     monkeypatch.setattr("ntk_vs_finite.runtime.job.check_devices", lambda: None)
     with mock.patch("jax.config.update") as update:
-        launching.start_jax(flags_lib.parse([""])[0])
+        launching.start_jax(cli.flags.parse([""])[0])
     assert ("jax_compilation_cache_dir" in [c.args[0] for c in update.mock_calls]) == cached
 
 
@@ -165,11 +187,11 @@ def test_the_modes_from_a_relative_folder(command, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", configs.NAMES)
 def test_every_config_and_variant_holds_every_key(name):
-    line = next(line for line in flags_lib.usage().splitlines() if line.startswith(f"  {name} "))
+    line = next(line for line in cli.flags.usage().splitlines() if line.startswith(f"  {name} "))
     for variant in ["", *re.findall(r"\w+", line.partition("Variants:")[2])]:
-        given = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
-        parsed = config.parse(given)
-        assert set(given.finite) == set(config.to_dict(parsed.finite))
+        editable = ntk_vs_finite.get_config(f"{ROOT}/configs/{name}.py:{variant}")
+        parsed = config.parse(editable)
+        assert set(editable.finite) == set(config.to_dict(parsed.finite))
         if variant == "paper" and Plan.from_config(parsed, config.Rules()).limits.includes(
             GradientFlow
         ):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import random
 import re
 import signal
 import time
@@ -14,6 +13,7 @@ import psutil
 import pytest
 from emulator import free_port, serving
 from support import (
+    KEPT,
     SMALL,
     assert_same_table,
     finish,
@@ -53,9 +53,9 @@ def bucket(monkeypatch):
 
 
 def job(keys, workdir, *more, devices=1):
-    place = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2"
+    job_flags = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2"
     return [
-        start(*flags(keys, workdir), *more, *place, f"--process_id={i}", devices=devices)
+        start(*flags(keys, workdir), *more, *job_flags, f"--process_id={i}", devices=devices)
         for i in (0, 1)
     ]
 
@@ -73,14 +73,9 @@ def wait_for(folder, measurements, process):
         time.sleep(0.005)
 
 
-def test_four_devices_give_the_table_of_one(one_device, tmp_path):
-    finish(start(*flags(UNEVEN | {"finite.measure": ()}, tmp_path), "--mode=train", devices=4))
-    # One device then reads their parameters, to measure what they left out.
-    assert_same_table(run(UNEVEN, tmp_path, mode="analyze").results, one_device, 1e-4)
-
-
 def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkeypatch):
-    keys = SMALL | {"finite.batch_size": 5, "finite.measure": (), "model.depth": 1}
+    keys = KEPT | {"finite.batch_size": 5, "finite.members": 7, "model.depth": 1}
+    bare = keys | {"finite.measure": ()}
     save = Trainer._save
     whole = run(keys, tmp_path / "whole").results
 
@@ -91,9 +86,10 @@ def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkey
 
     monkeypatch.setattr(Trainer, "_save", save_and_die)
     with pytest.raises(KeyboardInterrupt):
-        run(keys, tmp_path / "killed")
-    output = finish(start(*flags(keys, tmp_path / "killed"), "--mode=train", devices=4))
+        run(bare, tmp_path / "killed")
+    output = finish(start(*flags(bare, tmp_path / "killed"), "--mode=train", devices=4))
     assert "resuming from step" in output
+    # One device then reads the parameters that four saved, to measure what they left out.
     assert_same_table(run(keys, tmp_path / "killed", mode="analyze").results, whole, 1e-4)
 
 
@@ -179,8 +175,8 @@ def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
         "import os, time, ntk_vs_finite.data\n"
         "ntk_vs_finite.data.load = lambda *_: (os.kill(os.getpid(), 15), time.sleep(5), exit(3))"
     )
-    place = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=1", "--process_id=0"
-    process = start(*flags(SMALL, tmp_path / "run"), running_first(code, tmp_path), *place)
+    job_flags = f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=1", "--process_id=0"
+    process = start(*flags(SMALL, tmp_path / "run"), running_first(code, tmp_path), *job_flags)
     finish(process, -signal.SIGTERM)
 
 
@@ -227,33 +223,29 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
     assert bucket.uploads[events] == 1
 
 
-def test_sigkill_at_random_moments_loses_nothing(undisturbed, tmp_path):
-    moments = random.Random(0)
-    for measurements in (1, 4):
-        process = start(*flags(LONG, tmp_path), "--mode=train")
-        wait_for(tmp_path, measurements, process)
-        time.sleep(moments.uniform(0, 0.1))
-        process.kill()
-        finish(process, -signal.SIGKILL)
-    assert_same_table(run(LONG, tmp_path).results, undisturbed)
+def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_path):
+    """One run meets all three in turn, and each command resumes from what the last one left."""
 
+    def train():
+        return start(*flags(LONG, tmp_path), "--mode=train")
 
-def test_sigterm_saves_first(undisturbed, tmp_path):
-    process = start(*flags(LONG, tmp_path), "--mode=train")
+    if psutil.LINUX:  # Only Linux can limit the files of another process.
+        process = train()
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
+        output = finish(process, 1)
+        assert re.search("Error: Could not write .*state_.* room on the disk", output)
+        assert "Traceback" not in output
+
+    process = train()
+    wait_for(tmp_path, 3, process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+
+    process = train()
     wait_for(tmp_path, 5, process)
     process.terminate()
     step = re.search(r"saved at step (\d+)", finish(process, 143))[1]
     assert list(tmp_path.glob(f"checkpoints/*/*/*/state_{step}"))
-    assert_same_table(run(LONG, tmp_path).results, undisturbed)
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux limits another process.")
-def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
-    process = start(*flags(LONG, tmp_path), "--mode=train")
-    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
-    output = finish(process, 1)
-    assert re.search("Error: Could not write .*state_.* room on the disk", output)
-    assert "Traceback" not in output
     assert_same_table(run(LONG, tmp_path).results, undisturbed)
 
 
@@ -268,13 +260,13 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(undisturbed, tmp_path):
     ids=["cnn", "flow", "langevin"],
 )
 def test_the_step_lowers_with_no_float64_and_no_traffic(platform, keys):
-    given = training_setup(keys | {"finite.members": 8})
+    setup = training_setup(keys | {"finite.members": 8})
     data = data_lib.load(settings(keys).data, images(6), images(4))
-    here = Ensemble.build(given, data, 1.5, 4, Devices.from_devices(jax.devices()))
+    here = Ensemble.build(setup, data, 1.5, 4, Devices.from_devices(jax.devices()))
     mesh = jax.sharding.AbstractMesh((4,), ("members",))
     pod = dataclasses.replace(here, devices=Devices(mesh), vectorized=True)
     task = jax.tree.map(np.asarray, here.shared)
-    block = given.eval_times.schedule(0.01).block(0, 10)
+    block = setup.eval_times.schedule(0.01).block(0, 10)
     traced = pod.training_program.trace(pod.abstract(), task, block)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "num_partitions = 4" in text

@@ -11,7 +11,8 @@ from ntk_vs_finite.finite import ensemble
 
 @pytest.fixture(scope="session")
 def whole(tmp_path_factory):
-    return run(KEPT, tmp_path_factory.mktemp("whole"))
+    """An undisturbed run. Its folder has brackets and spaces, which Orbax could misread."""
+    return run(KEPT, tmp_path_factory.mktemp("whole") / "proj [old]" / "run [2]")
 
 
 @pytest.fixture

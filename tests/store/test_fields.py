@@ -26,9 +26,9 @@ OWN = {
 
 @pytest.mark.parametrize("optimizer", OWN)
 def test_the_names_of_a_state(optimizer):
-    given = training_setup({"finite.optimizer": optimizer, "model.depth": 0})
+    setup = training_setup({"finite.optimizer": optimizer, "model.depth": 0})
     data = data_lib.load(settings({}).data, images(6), images(4))
-    state = Ensemble.build(given, data, 1.5, 4, Devices.from_devices(jax.devices())).abstract()
+    state = Ensemble.build(setup, data, 1.5, 4, Devices.from_devices(jax.devices())).abstract()
     shared = parameters("start", "shift") | {"anchor", "length", "losses", "rose"}
     assert set(fields.by_name(state)) == shared | OWN[optimizer]
 

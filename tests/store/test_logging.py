@@ -38,7 +38,7 @@ def test_a_damaged_checkpoint_prints_one_line(tmp_path):
 def test_a_run_leaves_the_root_logger_without_a_handler(copy):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(logging.root, "handlers", [])
-        run(KEPT, copy).member(16)
+        run(KEPT, copy, mode="train").member(16)
         assert logging.root.handlers == []
 
 

@@ -11,7 +11,7 @@ from support import DATA, KEPT, rows, run, value, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
-from ntk_vs_finite.store.migrations import RUN_FORMAT
+from ntk_vs_finite.store import migrations
 
 
 def test_a_newer_format_is_refused(copy):
@@ -30,11 +30,12 @@ def test_a_header_that_lacks_a_part_is_named(copy):
         ntk_vs_finite.load(copy)
 
 
-@pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, migrations.RUN_FORMAT + 1))
 def test_a_folder_of_each_format_opens_and_resumes(version, tmp_path, updates):
     shutil.unpack_archive(DATA / "runs" / f"format-{version}.tar.gz", tmp_path, filter="data")
     old = ntk_vs_finite.load(tmp_path)
     table, config = old.results, old.config
+    assert (tmp_path / "digests.json").exists() == (version >= 3)
     module, variables = old.member(16, 2)
     outputs = old.predictions(16).members[2]
     np.testing.assert_allclose(module.apply(variables, old.data.test.x), outputs, atol=1e-5)
@@ -132,3 +133,11 @@ def test_an_old_record_is_finished_again_under_its_own_rules(old):
     with without_figures():
         again = ntk_vs_finite.Recorder(config, before.workdir, *splits).finish()
     assert_keeps_its_rows(table, again.results)
+
+
+def test_a_run_that_began_in_evaluation_mode_goes_on_so(caplog):
+    assert migrations.may_use_train_mode("runs/a", [])
+    assert migrations.may_use_train_mode("runs/a", [True, True])
+    assert not caplog.text
+    assert not migrations.may_use_train_mode("runs/a", [migrations.migrate_width({})["modal"]])
+    assert "runs/a was begun in evaluation mode" in caplog.text

@@ -5,7 +5,7 @@ import pathlib
 import numpy as np
 import pytest
 from etils.epath import backend, gpath
-from support import KEPT, assert_same_table, run
+from support import KEPT, rows, run
 
 from ntk_vs_finite import UserError
 from ntk_vs_finite.importing.log import MemberLog
@@ -14,8 +14,9 @@ from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.sweeps.folder import SweepFolder
 
 
-def test_a_run_trains_below_a_folder_with_brackets_and_spaces(whole, tmp_path):
-    assert_same_table(run(KEPT, tmp_path / "proj [old]" / "run [2]").results, whole.results)
+def test_a_run_trains_below_a_folder_with_brackets_and_spaces(whole):
+    assert "proj [old]" in whole.workdir
+    assert set(rows(whole.results, "trained", "loss").tau) == {0.05, 0.3, 1.0}
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from support import DATA, KEPT, SMALL, contents, run
+from support import DATA, KEPT, SMALL, contents, plan, run
 
 from ntk_vs_finite import UserError
+from ntk_vs_finite.store import compatibility
 from ntk_vs_finite.store.folder import Folder
 
 
@@ -24,11 +25,16 @@ from ntk_vs_finite.store.folder import Folder
     ],
     ids=lambda change: next(iter(change)),
 )
-@pytest.mark.parametrize("mode", ["all", "analyze"])
-def test_any_other_change_is_refused_by_name(copy, change, mode):
-    before = contents(copy)
+def test_any_other_change_is_refused_by_name(whole, change):
     with pytest.raises(UserError, match=f"other settings: {next(iter(change))} was .* and is now"):
-        run(KEPT | change, copy, mode=mode)
+        compatibility.check_settings(Folder.at(whole.workdir), plan(KEPT | change).settings)
+
+
+@pytest.mark.parametrize("mode", ["all", "analyze"])
+def test_a_refused_change_leaves_the_folder_untouched(copy, mode):
+    before = contents(copy)
+    with pytest.raises(UserError, match="other settings: seed was 0 and is now 1"):
+        run(KEPT | {"seed": 1}, copy, mode=mode)
     assert contents(copy) == before
 
 
@@ -42,7 +48,7 @@ def test_changed_contents_of_the_data_are_refused(tmp_path):
         return run(keys, tmp_path / "run", mode=mode)
 
     from_file("a")
-    from_file("moved")
+    from_file("moved", "train")
     before = contents(tmp_path / "run")
     for mode in ("all", "analyze", "report"):
         with pytest.raises(UserError, match=r"contents of the data, edited.csv, have changed"):

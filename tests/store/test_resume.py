@@ -1,15 +1,11 @@
 """Resuming a run, and what its folder keeps."""
 
 import pytest
-from support import KEPT, SMALL, assert_same_table, rows, run, saved
+from support import KEPT, assert_same_table, rows, run, saved
 
 from ntk_vs_finite.finite import ensemble, trainer
-
-
-def test_train_then_analyze_is_one_run(whole, tmp_path):
-    run(KEPT, tmp_path, mode="train")
-    assert not (tmp_path / "results.csv").exists()
-    assert_same_table(run(KEPT, tmp_path, mode="analyze").results, whole.results)
+from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.folder import Folder
 
 
 def test_a_finished_run_trains_no_further(whole, copy, updates, caplog):
@@ -19,9 +15,8 @@ def test_a_finished_run_trains_no_further(whole, copy, updates, caplog):
     assert "already trained" in caplog.text
 
 
-def test_only_the_last_parameters_stay_by_default(whole, copy, tmp_path):
-    assert_same_table(run(SMALL, tmp_path / "last").results, whole.results)
-    assert (len(saved(tmp_path / "last", "state")), len(saved(copy, "state"))) == (1, 4)
+def test_keep_all_keeps_the_parameters_of_every_measurement(copy):
+    assert len(saved(copy, "state")) == len(saved(copy, "measurement")) == 4
 
 
 def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
@@ -46,8 +41,9 @@ def test_an_interrupted_run_is_analysed_as_far_as_it_got_and_resumes(
 
 
 def test_kept_parameters_give_what_was_not_recorded(whole, tmp_path):
-    bare = run(KEPT | {"finite.measure": ()}, tmp_path).results
-    assert rows(bare, "trained", "gibbs_i_xt").empty
+    run(KEPT | {"finite.measure": ()}, tmp_path, mode="train")
+    assert not (tmp_path / "results.csv").exists()
+    assert "gibbs" not in checkpoints.read(Folder.at(saved(tmp_path, "measurement")[-1]).path)
     assert_same_table(run(KEPT, tmp_path, mode="analyze").results, whole.results, 1e-6)
 
 

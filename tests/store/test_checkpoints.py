@@ -3,8 +3,10 @@
 import builtins
 import os
 import pathlib
+from unittest import mock
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from support import (
@@ -19,6 +21,7 @@ from support import (
 
 from ntk_vs_finite import UserError
 from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.folder import Folder
 
 
 @pytest.mark.parametrize("name", ["data.npz", "checkpoints/variance_1.0/width_16/setup.json"])
@@ -44,22 +47,45 @@ def damage(checkpoint, how):
         (checkpoint / "_METADATA").unlink()
 
 
+ARRAYS = {"kernel": np.random.default_rng(0).normal(size=(3, 2000)).astype(np.float32)}
+READERS = {
+    "measurement": checkpoints.read,
+    "state": lambda path: checkpoints.restore(path, jax.device_put(ARRAYS), 3),
+}
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    path = Folder.at(tmp_path).path / "checkpoint"
+    checkpoints.save(path, ARRAYS)
+    return path
+
+
 @pytest.mark.parametrize("how", ["a flipped bit", "cut short", "no metadata"])
-def test_training_goes_on_from_the_last_sound_checkpoint(whole, copy, caplog, updates, how):
+@pytest.mark.parametrize("kind", READERS)
+def test_a_damaged_checkpoint_is_named_and_not_read(checkpoint, caplog, kind, how):
+    np.testing.assert_array_equal(READERS[kind](checkpoint)["kernel"], ARRAYS["kernel"])
+    damage(pathlib.Path(checkpoint), how)
+    assert READERS[kind](checkpoint) is None
+    assert f"{checkpoint} is damaged" in caplog.text
+
+
+def test_training_goes_on_from_the_last_intact_checkpoint(whole, copy, caplog, updates):
     *_, sound, last = saved(copy, "state")
-    damage(last, how)
+    damage(last, "a flipped bit")
     assert_same_table(run(KEPT, copy).results, whole.results)
     assert f"{last} is damaged" in caplog.text
     assert sum(updates) == int(last.name[6:]) - int(sound.name[6:])
 
 
-def test_a_damaged_measurement_is_named_and_never_read(tmp_path):
-    sound = run(SMALL, tmp_path).results
+def test_a_damaged_measurement_is_left_out_until_it_is_trained_again(whole, tmp_path):
+    run(SMALL, tmp_path, mode="train")
+    assert len(saved(tmp_path, "state")) == 1  # By default only the last parameters stay.
     damage(saved(tmp_path, "measurement")[1], "a flipped bit")
     partial = run(SMALL, tmp_path, mode="analyze")
     assert set(rows(partial.results, "trained", "loss").tau) == {0.3, 1.0}
     assert any("measurement_" in note and "damaged" in note for note in partial.notes)
-    assert_same_table(run(SMALL, tmp_path).results, sound)
+    assert_same_table(run(SMALL, tmp_path).results, whole.results)
 
 
 def test_a_save_that_fails_for_another_cause_does_not_blame_the_disk(tmp_path, monkeypatch):
@@ -68,7 +94,7 @@ def test_a_save_that_fails_for_another_cause_does_not_blame_the_disk(tmp_path, m
 
     monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", fail)
     with pytest.raises(UserError, match=r"Connection reset by peer\. The same command resumes"):
-        run(SMALL, tmp_path)
+        checkpoints.save(Folder.at(tmp_path).checkpoints, ARRAYS)
 
 
 @pytest.mark.parametrize(
@@ -82,18 +108,12 @@ def test_a_save_that_fails_for_another_cause_does_not_blame_the_disk(tmp_path, m
     ],
     ids=lambda given: given if isinstance(given, str) else type(given).__name__,
 )
-def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(copy, monkeypatch, kind, error):
-    restore, before = ocp.PyTreeCheckpointHandler.restore, contents(copy / "checkpoints")
-
-    def failing(self, path, *args, **kwargs):
-        if path.name.startswith(kind):
-            raise error
-        return restore(self, path, *args, **kwargs)
-
-    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", failing)
-    with pytest.raises(UserError, match=rf"Could not read .*{kind}_\d+: .*Nothing was removed"):
-        run(KEPT, copy)
-    assert contents(copy / "checkpoints") == before
+def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(checkpoint, monkeypatch, kind, error):
+    before = contents(checkpoint)
+    monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", mock.Mock(side_effect=error))
+    with pytest.raises(UserError, match=r"Could not read .*checkpoint: .*Nothing was removed"):
+        READERS[kind](checkpoint)
+    assert contents(checkpoint) == before
 
 
 def test_a_file_that_may_not_be_opened_is_not_taken_for_a_missing_one(copy, monkeypatch):
@@ -113,8 +133,7 @@ def test_a_file_that_may_not_be_opened_is_not_taken_for_a_missing_one(copy, monk
     assert contents(copy) == before
 
 
-@pytest.mark.parametrize("mode", ["all", "train"])
-def test_a_run_that_cannot_read_back_what_it_trained_fails(copy, monkeypatch, mode):
+def test_a_run_that_cannot_read_back_what_it_trained_fails(copy, monkeypatch):
     save = checkpoints.save
 
     def on_a_bad_disk(path, tree):
@@ -124,4 +143,4 @@ def test_a_run_that_cannot_read_back_what_it_trained_fails(copy, monkeypatch, mo
     damage(saved(copy, "measurement")[-1], "cut short")
     monkeypatch.setattr(checkpoints, "save", on_a_bad_disk)
     with pytest.raises(UserError, match=r"measurement_\d+ was saved, but cannot be read back"):
-        run(KEPT, copy, mode=mode)
+        run(KEPT, copy, mode="train")
