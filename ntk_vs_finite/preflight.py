@@ -1,4 +1,7 @@
-"""Refuses a run that cannot work, before anything is written."""
+"""Checks that refuse a run which cannot work, before anything is trained.
+
+In a distributed job, every process must call each of them, in the same order.
+"""
 
 import itertools
 import logging
@@ -28,7 +31,11 @@ log = logging.getLogger(__name__)
 
 
 def check_task(setup: TrainingSetup, data: Dataset) -> None:
-    """There must be a device, and the network and the recipe must suit the data."""
+    """Checks that JAX has a device, and that the network, objective and batches suit the data.
+
+    Raises:
+      UserError: If one does not, as when a convolution is given a table.
+    """
     job.check_devices()
     if setup.model.spatial and data.train.x.ndim != 4:
         raise UserError(
@@ -44,7 +51,19 @@ def check_task(setup: TrainingSetup, data: Dataset) -> None:
 
 
 def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
-    """The user's network and optimiser must work. Returns what trying them has shown."""
+    """Tries the network and the optimiser, either of which may be the user's code, on the data.
+
+    Args:
+      setup: What the run trains.
+      data: The run's data.
+      run: The run's folder, whose earlier widths may have fixed the mode of training.
+
+    Returns:
+      What that has shown of the user's code, for `Plan.observing`.
+
+    Raises:
+      UserError: If the code is missing, fails, or gives outputs of the wrong shape.
+    """
     if not (finite := setup.finite).widths:
         return Observed()
     model, shape = setup.model, data.train.x.shape[1:]
@@ -62,7 +81,7 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
         has_train_mode = migrations.may_use_train_mode(run.path, saved_modes)
     traits = OptimizerTraits()
     if setup.recipe.optimizer.has_user_code:
-        setup.eval_times.schedule(1.0)
+        setup.eval_times.schedule(1.0)  # Refuses too many steps before the optimiser runs them.
         traits = job.on_first(lambda: identity.try_optimizer(setup, data))
     return Observed(traits, has_train_mode)
 
@@ -84,7 +103,11 @@ def check_analysis(limits: LimitChoice, data: Dataset) -> None:
 
 
 def check_kernels(problem: LimitProblem, data: Dataset) -> None:
-    """Each kernel must stay within float64's range. Says how long costly ones will take."""
+    """Checks the kernels that set the learning rate, and logs how long costly ones will take.
+
+    Raises:
+      UserError: If a kernel would leave the range of float64, or not fit in memory.
+    """
 
     def check() -> None:
         networks = list(dict.fromkeys(_kernels(problem).values()))
@@ -110,7 +133,20 @@ def _say_how_long(networks: list[Kernel], data: Dataset) -> None:
 
 
 def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatures:
-    """The networks must fit, and their steps be stable."""
+    """Checks that each width fits in memory, and that its steps are stable and not too many.
+
+    Args:
+      problem: The run.
+      data: The run's data.
+      run: The run's folder, which caches costly kernels and holds the rates of earlier widths.
+
+    Returns:
+      The objective's largest initial curvature by weight variance and width, from which training
+        takes its learning rates. It is empty if no kernel sets the rates.
+
+    Raises:
+      UserError: If a check fails. The message names a setting that would pass.
+    """
     setup = problem.setup
     finite, devices = setup.finite, Devices.from_devices(jax.devices())
     if not finite.widths:
@@ -121,7 +157,8 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     curvatures = job.on_first(
         lambda: _curvatures(problem, data, DiskCache.in_folder(run, writable=True))
     )
-    # Under any other objective the curvature is only a ceiling, which a sound rate may pass.
+    # Under any other objective the curvature is only an upper bound, and a stable rate may
+    # exceed the limit that it gives.
     exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.checks_curvature
     if exact and not finite.allow_unstable and curvatures:
         variance, width = max(curvatures, key=curvatures.__getitem__)
@@ -130,7 +167,7 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     rates = {setup.step_rule.rate(curvature) for curvature in curvatures.values()}
     saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
     for rate in rates | saved if setup.eval_times.timed else {1.0}:
-        setup.eval_times.schedule(rate)
+        setup.eval_times.schedule(rate)  # Raises if that would take too many steps.
     return curvatures
 
 
@@ -148,7 +185,7 @@ def _curvatures(problem: LimitProblem, data: Dataset, cache: DiskCache) -> Curva
 def _kernels(
     problem: LimitProblem, cache: DiskCache = NO_CACHE
 ) -> dict[tuple[float, values.Width], Kernel]:
-    """The kernels that set the learning rate, by weight variance and width."""
+    """Returns the kernels that set the learning rate, by weight variance and width."""
     setup, kernel = problem.setup, problem.kernel
     if kernel is None or not problem.rate_from_kernel:
         return {}
