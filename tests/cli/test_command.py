@@ -150,8 +150,13 @@ def test_a_whole_run_compiled_as_for_users_gives_the_same_table(folder, tmp_path
     assert f"Report: {tmp_path}/run/report.html" in output
     assert list(tmp_path.glob("run/figures/*.png"))
     assert list(tmp_path.glob("ntk-vs-finite/*"))  # The command's own compilation cache.
-    optimized, unoptimized = (ntk_vs_finite.load(path) for path in (tmp_path / "run", folder))
-    assert_same_table(optimized.results, unoptimized.results, 1e-4)
+    ours, theirs = (ntk_vs_finite.load(path).results for path in (tmp_path / "run", folder))
+    assert len(ours) == len(theirs)
+    # The limit's Gibbs information is a Monte Carlo estimate, so it agrees only within its error.
+    sampled = ours.quantity.str.startswith("gibbs") & (ours.ensemble != "trained")
+    assert_same_table(ours[~sampled], theirs[~sampled], 1e-4)
+    allowed = 1e-5 + 4 * ours.stderr.fillna(0)
+    assert ((ours.value - theirs.value).abs() <= allowed)[sampled].all()
 
 
 def test_a_platform_that_the_machine_lacks_is_named(tmp_path, monkeypatch):
