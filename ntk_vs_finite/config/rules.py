@@ -17,8 +17,11 @@ class Rules:
         rate, from the kernel. Otherwise each width takes it from its own first member.
       path_chords: Whether the path of full-batch descent is measured along chords that are evenly
         spaced in log time. Otherwise every step counts.
+      inferred_layers: Whether a user's module that sows no hidden layer has them taken from its
+        submodules. Otherwise it has none.
     """
 
     scheme_variances: bool = True
     cross_entropy_rate_from_kernel: bool = True
     path_chords: bool = True
+    inferred_layers: bool = True

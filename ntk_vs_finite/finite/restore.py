@@ -19,6 +19,7 @@ from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, RunningSta
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.forward import Statistics
 from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.user import hidden_layers
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
@@ -83,7 +84,7 @@ class Restorer:
         if self.setup.recipe.center:
             outputs = functools.partial(forward.apply_eval, network, statistics=statistics)
             return Centered(outputs), {"params": params, "start": initial}
-        return network, {"params": params, **statistics}
+        return hidden_layers.as_written(network), {"params": params, **statistics}
 
     def kernels(
         self, record: WidthRecord, index: int, step: int, x1: np.ndarray, x2: np.ndarray

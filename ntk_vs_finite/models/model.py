@@ -146,6 +146,13 @@ class Model(abc.ABC):
           UserError: If a network does not fit the data, or would give wrong measurements.
         """
 
+    def needs_channel_axis(self, width: values.Width, x: np.ndarray, outputs: int) -> bool | None:
+        """Returns whether inputs `x`, `(points, a, b)`, must be given as `(points, a, b, 1)`.
+
+        It is None for a model that leaves no choice, and reads all such inputs as images.
+        """
+        return None
+
     def cautions(self, shape: tuple[int, ...]) -> Iterator[str]:
         """Yields warnings about a model that works on points of this shape, but looks mistaken."""
         yield from ()

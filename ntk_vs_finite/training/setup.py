@@ -77,7 +77,7 @@ class TrainingSetup:
         Raises:
           UserError: For an unknown name, or for settings that cannot train together.
         """
-        model = _model(settings.model).resolved(observed.has_train_mode)
+        model = _model(settings.model, rules).resolved(observed.has_train_mode)
         center = model.rich if settings.model.center is None else settings.model.center
         recipe = Recipe.from_config(settings.finite, center)
         recipe = dataclasses.replace(
@@ -171,16 +171,16 @@ class TrainingSetup:
 def is_timed(settings: config.Settings) -> bool:
     """Returns whether a run with these settings is measured at times τ, and not at steps."""
     recipe = Recipe.from_config(settings.finite, center=False)
-    return _eval_times(settings, _model(settings.model), recipe).timed
+    return _eval_times(settings, _model(settings.model, config.Rules()), recipe).timed
 
 
-def _model(settings: config.ModelSettings) -> Model:
+def _model(settings: config.ModelSettings, rules: config.Rules) -> Model:
     layered = Layered.from_config(settings)
     if settings.module is None:
         return layered
     if settings.layers is not None:
         raise UserError("model.module and model.layers both describe the network. Set only one.")
-    return UserModule(settings.module)
+    return UserModule(settings.module, infers_layers=rules.inferred_layers)
 
 
 def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> EvalTimes:

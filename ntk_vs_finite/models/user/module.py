@@ -22,6 +22,7 @@ from ntk_vs_finite.models import forward, probing
 from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
+from ntk_vs_finite.models.user import hidden_layers, input_shape
 
 # The size of the batch on which shapes are checked. Other axes rarely have this length.
 _BATCH = 7
@@ -46,10 +47,12 @@ class UserModule(Model):
         module as `factory(width=…, rngs=…)`. In a run that was read back from its folder it is
         only the name of that code, and no network can be built.
       has_train_mode: Whether the module computes something else in training than in evaluation.
+      infers_layers: Whether a module that sows no hidden layer has them taken from its submodules.
     """
 
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
+    infers_layers: bool = True
 
     timed = has_user_code = True
 
@@ -88,6 +91,12 @@ class UserModule(Model):
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         self.check_code()
         assert callable(self.factory)
+        if self.infers_layers:
+            return hidden_layers.with_hidden_layers(self._as_written, self.factory, width)
+        return self._as_written(width)
+
+    def _as_written(self, width: values.Width) -> nn.Module:
+        assert callable(self.factory)
         if _builds_nnx_module(self.factory):
             return _nnx_as_linen(self.factory, width)
         return self.factory(width=width)
@@ -103,6 +112,10 @@ class UserModule(Model):
             f"This run trains your own module, {self.factory}, whose code its folder does not "
             "hold. Give it again: with --config, or as `module` to `load`."
         )
+
+    def needs_channel_axis(self, width: values.Width, x: np.ndarray, outputs: int) -> bool:
+        with blaming(f"model.module(width={width}) on inputs {x.shape}"):
+            return input_shape.needs_channel_axis(self.network(width, outputs, math.nan), x, outputs)
 
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:

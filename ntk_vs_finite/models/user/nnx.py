@@ -13,6 +13,7 @@ import jax
 from flax import nnx
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.models.user import calls
 
 Factory = Callable[..., Any]
 
@@ -47,6 +48,8 @@ class NnxAsLinen(nn.Module):
             saved = self.variable(collection, name, variable.get_value)
             variable.set_value(saved.value)
 
+        if calls.ACTIVE_LOG.get() is not None:
+            _log_calls_of_submodules(module)
         z, sown = _call(module, x, key, train)
         for collection, name, variable in _variables(module):
             if train and collection != "params":
@@ -80,6 +83,28 @@ def _call(module: Any, x: jax.Array, key: jax.Array, train: bool) -> tuple[jax.A
     keywords = {name: value for name, value in offered.items() if name in arguments}
     z, sown = nnx.capture(module, nnx.Intermediate)(x, **keywords)
     return z, jax.tree.leaves(sown)
+
+
+def _log_calls_of_submodules(module: nnx.Module) -> None:
+    """Makes the submodules of this one instance write their calls to the active log."""
+    for path, submodule in list(nnx.iter_modules(module)):
+        if path and callable(submodule) and not isinstance(submodule, nnx.Sequential):
+            object.__setattr__(submodule, "__class__", _logging_subclass(type(submodule)))
+
+
+@functools.cache
+def _logging_subclass(base: Any) -> type:
+    """Returns a subclass that logs its calls. The class itself is shared, so it is left alone."""
+
+    @functools.wraps(base.__call__)
+    def call(self: nnx.Module, *args: Any, **kwargs: Any) -> Any:
+        run = functools.partial(base.__call__, self, *args, **kwargs)
+        if (log := calls.ACTIVE_LOG.get()) is None:
+            return run()
+        has_params = any(isinstance(node, nnx.Param) for _, node in nnx.iter_graph(self))
+        return log.record(id(self), base.__name__, has_params, (args, kwargs), run)
+
+    return type(base)(base.__name__, (base,), {"__call__": call}, pytree=base._pytree__is_pytree)
 
 
 @functools.lru_cache(maxsize=64)

@@ -24,6 +24,7 @@ _RULES_OF_FORMAT_2 = {
     "scheme_variances": False,
     "cross_entropy_rate_from_kernel": False,
     "path_chords": False,
+    "inferred_layers": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {
