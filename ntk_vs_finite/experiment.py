@@ -76,6 +76,7 @@ def _run_stages(
     data = _agreed_data(folder, loaded)
     preflight.check_task(plan.setup, data)
     if trains:
+        data = preflight.choose_input_shape(plan.setup, data)
         plan = plan.observing(preflight.check_code(plan.setup, data, folder))
     else:
         plan = plan.as_trained(folder)
@@ -183,6 +184,8 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
         return data
     saved = folder.data()
     if data is not None:
+        if saved.train.x.ndim < data.train.x.ndim:  # The run's module takes no channel axis.
+            data = data.without_added_axis()
         compatibility.check_data(folder, saved, data)
     return saved
 

@@ -3,6 +3,7 @@
 In a distributed job, every process must call each of them, in the same order.
 """
 
+import dataclasses
 import itertools
 import logging
 
@@ -48,6 +49,24 @@ def check_task(setup: TrainingSetup, data: Dataset) -> None:
             f"finite.batch_size={setup.recipe.batch_size} is more than the {len(data.train):,} "
             "training points. Lower it, or unset it to take them all."
         )
+
+
+def choose_input_shape(setup: TrainingSetup, data: Dataset) -> Dataset:
+    """Returns the data in the shape that a user's module takes, with a note that names the shape.
+
+    Only newly loaded inputs of three axes leave a choice. The folder then stores them as chosen.
+    """
+    if not (data.added_channel_axis and setup.finite.widths):
+        return data
+    as_given, outputs = data.without_added_axis(), setup.recipe.objective.outputs(data)
+    needs_axis = setup.model.needs_channel_axis(setup.finite.widths[0], as_given.train.x, outputs)
+    if needs_axis is None:
+        return data
+    data = data if needs_axis else as_given
+    how = "as images with a channel axis added" if needs_axis else "as you gave them"
+    note = f"model.module gets points of shape {data.train.x.shape[1:]}, {how}."
+    log.warning(note)
+    return dataclasses.replace(data, notes=(*data.notes, note))
 
 
 def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:

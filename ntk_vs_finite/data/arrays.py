@@ -84,11 +84,12 @@ def to_raw_dataset(name: str, splits: Sequence[ArraySplit], settings: DataSettin
     shape = inputs[0].shape[1:]
     check_same_shape("inputs", shape, inputs[-1].shape[1:], splits[0].origin, splits[-1].origin)
     if all(_is_finite_numeric(x) for x in inputs):
-        return cleaning.clean(name, _with_targets(inputs, splits), settings)
-    # Text and missing values are handled column by column, as in a table.
-    columns = [_input_columns(x, split.origin) for x, split in zip(inputs, splits, strict=True)]
-    raw = cleaning.clean(name, _with_targets(columns, splits), settings)
-    return raw if len(shape) == 1 else raw.as_images(shape)
+        raw = cleaning.clean(name, _with_targets(inputs, splits), settings)
+    else:  # Text and missing values are handled column by column, as in a table.
+        columns = [_input_columns(x, split.origin) for x, split in zip(inputs, splits, strict=True)]
+        raw = cleaning.clean(name, _with_targets(columns, splits), settings)
+        raw = raw if len(shape) == 1 else raw.as_images(shape)
+    return dataclasses.replace(raw, added_channel_axis=np.ndim(splits[0].x) == 3)
 
 
 def _from_frame(

@@ -13,7 +13,7 @@ class Split:
 
     Attributes:
       x: The inputs: `(points, features)` in float64, or images `(points, height, width, channels)`
-        in float32.
+        in float32. For a user's own module they may be sequences, `(points, time, features)`.
       y: The targets of the squared loss, `(points, outputs)` in float64. They are real values for
         regression, ±1 for two classes (−1 for the first), and otherwise one-hot rows minus
         `1/classes`.
@@ -59,6 +59,8 @@ class Dataset:
       target_deviation: The standard deviation by which each was then divided, so that a target in
         its original units is `target_mean + target_deviation · y`.
       notes: Sentences that tell the user of any doubtful choice made in reading the data.
+      added_channel_axis: Whether the source's inputs had three axes, and were given a last one of
+        size 1. A folder's copy has the shape that its networks take, so there it is False.
     """
 
     train: Split
@@ -71,6 +73,7 @@ class Dataset:
     target_mean: tuple[float, ...] = ()
     target_deviation: tuple[float, ...] = ()
     notes: tuple[str, ...] = ()
+    added_channel_axis: bool = False
 
     def split(self, name: str) -> Split:
         """Returns the split called `name`, which is "train" or "test"."""
@@ -84,6 +87,13 @@ class Dataset:
         if split.labels is None:
             return np.ones((len(split), 1))
         return np.eye(len(self.classes))[split.labels]
+
+    def without_added_axis(self) -> "Dataset":
+        """Returns the data with its inputs in the shape that the source gave them."""
+        if not self.added_channel_axis:
+            return self
+        train, test = (dataclasses.replace(s, x=s.x[..., 0]) for s in (self.train, self.test))
+        return dataclasses.replace(self, train=train, test=test, added_channel_axis=False)
 
     def canonical(self) -> "Dataset":
         """Returns the same data with each split sorted by `Split.order`.

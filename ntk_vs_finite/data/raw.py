@@ -101,6 +101,7 @@ class RawDataset:
       test: The source's test set, if it has one.
       label_names: The names of the labels 0, 1, …, if the source gives them.
       notes: Sentences that tell the user of any doubtful choice made in reading the data.
+      added_channel_axis: Whether the inputs had three axes, and were given a last one of size 1.
     """
 
     name: str
@@ -108,6 +109,7 @@ class RawDataset:
     test: RawSplit | None = None
     label_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    added_channel_axis: bool = False
 
     @property
     def test_source(self) -> RawSplit:

@@ -171,7 +171,7 @@ class _RegimeEvidence:
         cure = "Measure step 1, as a run in a new folder does"
         if len(self._first_moves) >= 3:
             lacks = "No hidden layer was measured at three widths"
-            cure = "A module shows its layers by sowing them"
+            cure = "Sow the module's hidden layers, and use a new folder"
         if not self.distance.high < 0:
             lacks += ", and they are not seen to approach a fixed kernel"
         return self._unclear(f"{lacks}.", f"{cure}.")

@@ -59,6 +59,8 @@ def prepare(raw: RawDataset, settings: DataSettings) -> Dataset:
 
     notes = tuple(dict.fromkeys(notes + input_notes))
     data = Dataset(train_split, test_split, raw.name, train.targets, classes, notes=notes)
+    if raw.added_channel_axis and not settings.image_shape:
+        data = dataclasses.replace(data, added_channel_axis=True)
     if classes or not standardize:
         return data
     standardizer = standardizing.fit_columns(train.y[train_rows])

@@ -7,6 +7,7 @@ An array `(points, a, b)` may hold sequences or grey images. It is loaded as ima
 import functools
 from collections.abc import Iterator
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.extend.core
@@ -44,7 +45,10 @@ def needs_channel_axis(network: nn.Module, x: np.ndarray, outputs: int) -> bool:
         )
     if fault or fault_with_axis:
         return bool(fault)
-    return _convolves_over_points(network, shapes[0]) or probing.mixes_points(network, x)
+    try:
+        return _convolves_over_points(network, shapes[0]) or probing.mixes_points(network, x)
+    except flax.errors.FlaxError:  # It has no evaluation mode, which `UserModule.check` explains.
+        return False
 
 
 def _trace(network: nn.Module, shape: Shape) -> jax.stages.Traced:

@@ -115,7 +115,9 @@ class UserModule(Model):
 
     def needs_channel_axis(self, width: values.Width, x: np.ndarray, outputs: int) -> bool:
         with blaming(f"model.module(width={width}) on inputs {x.shape}"):
-            return input_shape.needs_channel_axis(self.network(width, outputs, math.nan), x, outputs)
+            return input_shape.needs_channel_axis(
+                self.network(width, outputs, math.nan), x, outputs
+            )
 
     def check(self, widths: Sequence[values.Width], x: np.ndarray, outputs: int) -> None:
         for width in widths:

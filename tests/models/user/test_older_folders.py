@@ -1,0 +1,55 @@
+"""Folders that a release wrote before modules had inferred layers or any scaling."""
+
+import shutil
+
+import flax.linen as nn
+import numpy as np
+import optax
+import pytest
+from support import DATA, without_figures
+
+import ntk_vs_finite
+
+
+class Mlp(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        for _ in range(2):
+            x = nn.relu(nn.Dense(self.width)(x))
+        return nn.Dense(1)(x)
+
+
+def old_config(model, **finite):
+    return {
+        "taus": (0.01, 0.03),
+        "data": {"train_size": 12, "test_size": 8},
+        "model": model,
+        "finite": {"widths": (8, 16), "members": 3, "steps": (2, 5), "measure": ()} | finite,
+    }
+
+
+# The config that wrote each folder of the archive.
+CONFIGS = {
+    "module": old_config({"module": Mlp}),
+    "module_mup": old_config({"module": Mlp, "parameterization": "mup"}),
+    "adam": old_config({"depth": 2}, optimizer="adam"),
+    "lamb": old_config({"depth": 2, "parameterization": "mup"}, optimizer=optax.lamb),
+}
+
+
+@pytest.fixture
+def old(tmp_path):
+    shutil.unpack_archive(DATA / "runs" / "format-2-modules.tar.gz", tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_module_that_was_begun_without_hidden_layers_grows_without_them(old):
+    before = ntk_vs_finite.load(old / "module", module=Mlp).predictions(16).members
+    with without_figures():
+        grown = ntk_vs_finite.run(old_config({"module": Mlp}, widths=(8, 16, 24)), old / "module")
+    trained = grown.results[grown.results.ensemble == "trained"]
+    assert set(trained.width) == {8, 16, 24}
+    assert "feature_drift" not in set(trained.quantity)
+    np.testing.assert_array_equal(grown.predictions(16).members, before)
