@@ -13,6 +13,7 @@ from support import ROOT
 from ntk_vs_finite import (
     UserError,
 )
+from ntk_vs_finite.models.user import hidden_layers
 from ntk_vs_finite.models.user.module import UserModule
 
 X = np.random.default_rng(0).normal(size=(8, 3))
@@ -40,7 +41,7 @@ def broken_nnx(monkeypatch):
 def test_a_linen_module_needs_no_nnx(broken_nnx, factory):
     model = UserModule(factory)
     model.check([4], X, outputs=1)
-    assert model.network(4, 1, 1.0) == Linen(4)
+    assert hidden_layers.as_written(model.network(4, 1, 1.0)) == Linen(4)
 
 
 def test_a_failed_import_of_nnx_is_blamed_on_the_installation(broken_nnx):
