@@ -4,7 +4,6 @@ An array `(points, a, b)` may hold sequences or grey images. It is loaded as ima
 `(points, a, b, 1)`, and only the module can tell which of the two it is meant for.
 """
 
-import functools
 from collections.abc import Iterator
 
 import flax.errors
@@ -53,9 +52,9 @@ def needs_channel_axis(network: nn.Module, x: np.ndarray, outputs: int) -> bool:
 
 def _trace(network: nn.Module, shape: Shape) -> jax.stages.Traced:
     """Traces the pass that initialises a network, which works whatever its modes need."""
-    init = functools.partial(network.init_with_output, **forward.eval_kwargs(network))
+    key, mode = jax.random.key(0), forward.eval_kwargs(network)
     x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
-    return jax.jit(lambda x: init(jax.random.key(0), x)[0]).trace(x)
+    return jax.jit(lambda x: network.init_with_output(key, x, **mode)[0]).trace(x)
 
 
 def _fault(network: nn.Module, shape: Shape, outputs: int) -> str | None:
