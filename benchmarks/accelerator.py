@@ -43,7 +43,7 @@ SAME_MEMBERS_STDERRS = 0.25
 SAMPLED_STDERRS = 4.0
 
 _LIMITS = ("infinite", "matched", "nngp", "lazy", "forecast")
-_PLACE = ["ensemble", "weight_variance", "width", "step", "tau", "split", "layer", "quantity"]
+_ROW_KEYS = ["ensemble", "weight_variance", "width", "step", "tau", "split", "layer", "quantity"]
 
 
 class Case(NamedTuple):
@@ -111,7 +111,7 @@ def disagreements(ours: pd.DataFrame, reference: pd.DataFrame, tolerance: float)
     """
     # Where a row has a step, its time is that step times a rate that was itself computed.
     keyed = (table.assign(tau=table.tau.where(table.step.isna())) for table in (ours, reference))
-    both = pd.merge(*keyed, how="outer", on=_PLACE, suffixes=("", "_reference"))
+    both = pd.merge(*keyed, how="outer", on=_ROW_KEYS, suffixes=("", "_reference"))
     is_limit = both.ensemble.isin(_LIMITS)
     size = both.value_reference.abs().groupby([both.quantity, is_limit]).transform("max")
     rounding = size * np.where(is_limit, tolerance, max(tolerance, TRAINED))
@@ -148,7 +148,7 @@ def check(cases: tuple[Case, ...], device: Device, runner: Runner = run_default_
     lines, passed = [], True
     for case in cases:
         print(f"Running: {case.name}", flush=True)
-        ours, cpu = (harness.cost(_run_on, each, runner, case.keys) for each in (device, CPU))
+        ours, cpu = (harness.cost(_run_on, d, runner, case.keys) for d in (device, CPU))
         wrong = disagreements(ours.result.table, cpu.result.table, case.tolerance)
         if len(wrong):
             print(wrong.head(20).to_string(index=False))
@@ -187,7 +187,7 @@ def _default_platform() -> tuple[float, str]:
 
 
 def _run_on(device: Device, runner: Runner, keys: Keys) -> tuple[float, Outcome]:
-    """The seconds that the run takes, compilation included, and what it gives."""
+    """Returns the seconds that the run takes, compilation included, and its outcome."""
     import jax
 
     with _only(device) as chosen, tempfile.TemporaryDirectory() as workdir:
@@ -197,7 +197,7 @@ def _run_on(device: Device, runner: Runner, keys: Keys) -> tuple[float, Outcome]
             forecast = pd.read_csv(path).rename(columns={"coefficient": "value"})
             table = pd.concat([table, forecast.assign(ensemble="forecast", quantity="coefficient")])
         name = f"{chosen.device_kind} ({jax.numpy.zeros(()).device})"
-        return seconds, Outcome(table[[*_PLACE, "value", "stderr"]], name)
+        return seconds, Outcome(table[[*_ROW_KEYS, "value", "stderr"]], name)
 
 
 @contextlib.contextmanager

@@ -12,25 +12,30 @@ from ntk_vs_finite import config, data
 
 
 def gaussian(train: int, test: int) -> data.Dataset:
+    """Returns the generated Gaussian data set at those sizes."""
     return data.load(config.DataSettings(train_size=train, test_size=test))
 
 
 def our_moments(points: int, times: int) -> tuple[float, Any]:
-    from ntk_vs_finite.infinite import closed_form, kernels, spectrum
+    """Times our test means and variances, with so many points in each split and so many τ."""
+    from ntk_vs_finite.infinite import kernels
+    from ntk_vs_finite.infinite.solvers.spectral import closed_form, mode_progress, spectrum
     from ntk_vs_finite.models.layered import Layered
 
     dataset, taus = gaussian(points, points), np.logspace(-2, 10, times)
-    model = Layered.from_config(config.ModelSettings())
+    model = Layered.from_config(config.ModelSettings(bias_variance=0.01))
 
     def solve() -> np.ndarray:
         modes = spectrum.decompose(kernels.AnalyticKernel(model, 1.5), dataset)
-        moments = closed_form.moments(modes, modes.test, closed_form.flow(modes, taus))
+        progress = mode_progress.under_flow(modes.values, 0.0, list(taus))
+        moments = closed_form.moments(modes, modes.test, progress)
         return np.array([[z.mean[:, 0] for z in moments], [z.variance for z in moments]])
 
     return timed(solve, repeats=3, warm_up=True)
 
 
 def their_moments(points: int, times: int) -> tuple[float, Any]:
+    """Times neural-tangents on the problem of `our_moments`, without its compilation."""
     import jax
 
     from ntk_vs_finite.models.layers import tangents
@@ -53,13 +58,14 @@ def their_moments(points: int, times: int) -> tuple[float, Any]:
 
 
 def command(*flags: str) -> tuple[float, Any]:
-    """The whole command, from the start of Python to the report."""
+    """Times the whole command, from the start of Python to the report."""
     with tempfile.TemporaryDirectory() as workdir:
         line = [sys.executable, "launch.py", "--config=gaussian", f"--workdir={workdir}", *flags]
         return timed(lambda: subprocess.run(line, check=True, capture_output=True).returncode)
 
 
 def closed_form_flags(train: int, test: int, times: int) -> list[str]:
+    """Returns the flags of a run that has no finite networks."""
     return [
         "--config.finite.widths=()",
         "--config.model.activation=relu",
@@ -71,6 +77,7 @@ def closed_form_flags(train: int, test: int, times: int) -> list[str]:
 
 
 def sweep() -> str:
+    """Compares the two libraries on 1,000 + 1,000 points at 100 times."""
     ours, theirs = cost(our_moments, 1000, 100), cost(their_moments, 1000, 100)
     difference = np.abs(ours.result - theirs.result).max()
     return (
@@ -80,6 +87,7 @@ def sweep() -> str:
 
 
 def whole_run() -> str:
+    """Compares our whole command with their moments alone, on 2,000 + 2,000 points."""
     flags = closed_form_flags(2000, 2000, 50)
     cost(command, *flags)  # Fills the compilation cache: the peer's compilation is not timed.
     ours, theirs = cost(command, *flags), cost(their_moments, 2000, 50)
@@ -87,11 +95,12 @@ def whole_run() -> str:
 
 
 def large() -> str:
+    """Times the whole command on 10,000 + 2,000 points."""
     return str(cost(command, *closed_form_flags(10_000, 2000, 13)))
 
 
 def scaling() -> str:
-    """The default run at its two narrowest widths, then with ten times as much of one thing."""
+    """Times the default run at two widths, and then with ten times as much of one thing."""
     taus = [f"{tau:.4g}" for tau in np.logspace(-2, 1, 70)] + [
         f"{tau:.4g}" for tau in np.logspace(1.1, 4, 50)
     ]

@@ -16,7 +16,7 @@ import pandas as pd
 from benchmarks.harness import Cost, cost, timed
 from ntk_vs_finite import config, data
 
-PLACE = ["ensemble", "tau", "split", "layer", "quantity"]
+ROW_KEYS = ["ensemble", "tau", "split", "layer", "quantity"]
 SHOWN = ["loss", "ensemble_loss", "accuracy", "ensemble_accuracy", "i_zx_lower", "i_zx_upper"]
 
 
@@ -28,7 +28,7 @@ class Worked(NamedTuple):
 
 
 def keys(train: int, test: int, solver: str) -> dict[str, object]:
-    """A ReLU MLP of depth 2 with 10 outputs, at the 14 default times."""
+    """Returns the keys of a ReLU MLP of depth 2 with 10 outputs, at the 14 default times."""
     if "FASHION_MNIST" not in os.environ:
         sys.exit("Set FASHION_MNIST to the folder of that data set's four files.")
     return {
@@ -43,32 +43,40 @@ def keys(train: int, test: int, solver: str) -> dict[str, object]:
 
 
 def clocked(work: Callable[[], Any]) -> tuple[float, Worked]:
+    """Returns the seconds that `work` takes, and its result with its CPU seconds."""
     before = sum(os.times()[:4])
     seconds, result = timed(work)
     return seconds, Worked(sum(os.times()[:4]) - before, result)
 
 
-def spent(found: Cost) -> str:
-    return f"{found.seconds:.0f} s ({found.result.cpu:.0f} CPU s) in {found.gigabytes:.1f} GB"
+def spent(measured: Cost) -> str:
+    """Returns the time and the memory of a `clocked` benchmark in words."""
+    return (
+        f"{measured.seconds:.0f} s ({measured.result.cpu:.0f} CPU s) in {measured.gigabytes:.1f} GB"
+    )
 
 
-def command(given: dict[str, object], processes: int = 1) -> tuple[float, Worked]:
-    """The whole command, from the start of Python to the report. Gives its table and its log."""
+def command(config_keys: dict[str, object], processes: int = 1) -> tuple[float, Worked]:
+    """Times the whole command in so many processes, and returns its table and its log."""
     with tempfile.TemporaryDirectory() as folder, socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         job = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--num_processes={processes}"]
         free.close()
         line = [sys.executable, "launch.py", "--config=from_file", f"--workdir={folder}"]
-        line += [f"--config.{name}={value}" for name, value in given.items()]
+        line += [f"--config.{name}={value}" for name, value in config_keys.items()]
         lines = [[*line, *job, f"--process_id={i}"] for i in range(processes)]
 
         def run() -> tuple[pd.DataFrame, str]:
-            others = [subprocess.Popen(own, stdout=subprocess.DEVNULL) for own in lines[1:]]
-            pipe = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            others = [subprocess.Popen(other, stdout=subprocess.DEVNULL) for other in lines[1:]]
+            pipe: dict[str, Any] = {
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.STDOUT,
+                "text": True,
+            }
             first, log = subprocess.Popen(lines[0] if others else line, **pipe), ""
-            for said in first.stdout:
-                print(said, end="", file=sys.stderr, flush=True)
-                log += said
+            for text in first.stdout or ():
+                print(text, end="", file=sys.stderr, flush=True)
+                log += text
             if any(process.wait() for process in (first, *others)):
                 raise RuntimeError("The command failed.")
             return pd.read_csv(f"{folder}/results.csv"), log
@@ -76,43 +84,42 @@ def command(given: dict[str, object], processes: int = 1) -> tuple[float, Worked
         return clocked(run)
 
 
-def limits(given: dict[str, object]) -> Any:
-    from ntk_vs_finite.limits.kernel_solver import Limits
+def kernel_solver(config_keys: dict[str, object]) -> Any:
+    """Returns the `KernelSolver` of the run with those keys."""
+    from ntk_vs_finite.limits.kernel_solver import KernelSolver
     from ntk_vs_finite.plan import Plan
 
-    study = Plan.from_config(config.parse({}, given), config.Rules())
-    return Limits(
-        study, data.load(study.settings.data).canonical(), study.setup.weight_variances[0]
-    )
+    plan = Plan.from_config(config.parse({}, config_keys), config.Rules())
+    dataset = data.load(plan.settings.data).canonical()
+    return KernelSolver(plan.limits.problem, dataset, plan.setup.weight_variances[0])
 
 
-def means_and_table(solver: str) -> tuple[float, Worked]:
-    from ntk_vs_finite.analysis.tables import rows
+def means_and_table(name: str) -> tuple[float, Worked]:
+    """Times the solver of that name, and returns its mean outputs and its rows of the table."""
+    from ntk_vs_finite.analysis.tables.rows import RowBlock, tabulate
     from ntk_vs_finite.scoring.scorer import Scorer
 
-    own = limits(keys(3000, 1000, solver))
-    taus, scorer = own.study.settings.taus, Scorer(own.data, own.study.setup.recipe, 0)
+    solver = kernel_solver(keys(3000, 1000, name))
+    taus, scorer = solver.problem.settings.taus, Scorer(solver.data, solver.problem.setup.recipe, 0)
 
     def solve() -> tuple[np.ndarray, pd.DataFrame]:
-        flowed, posterior = list(own.closed_form.flow(taus)), own.posterior()
-        scored = scorer.score_limit(flowed, own.constants(own.closed_form))
+        flowed, [posterior] = solver.under_flow.flow(taus).snapshots, solver.posterior().snapshots
+        scored = scorer.score_limit(flowed, solver.gibbs() | solver.fisher_trace(solver.under_flow))
         named = zip(taus, scored, strict=True)
-        blocks = [rows.RowBlock("infinite", 1, None, None, tau, found) for tau, found in named]
-        blocks += [
-            rows.RowBlock("nngp", 1, None, None, math.inf, *scorer.score_limit([posterior], {}))
-        ]
+        blocks = [RowBlock("infinite", 1, None, None, tau, estimates) for tau, estimates in named]
+        blocks += [RowBlock("nngp", 1, None, None, math.inf, *scorer.score_limit([posterior], {}))]
         means = [np.vstack([z.mean for z in at.outputs.values()]) for at in (*flowed, posterior)]
-        return np.array(means), rows.tabulate(blocks)[0]
+        return np.array(means), tabulate(blocks)[0]
 
     return clocked(solve)
 
 
 def in_errors(ours: pd.DataFrame, exact: pd.DataFrame) -> str:
-    """How far the sampled rows lie from the exact solver's.
+    """Says how far the sampled rows lie from the exact solver's.
 
     A row that is sampled more finely than the solver converges does not count.
     """
-    both = ours.merge(exact, on=PLACE, suffixes=("", "_exact"))
+    both = ours.merge(exact, on=ROW_KEYS, suffixes=("", "_exact"))
     both = both[
         (both.stderr > 1e-7 + 1e-6 * both.value.abs())
         & ((both.tau == math.inf) | both.layer.isna())
@@ -129,7 +136,7 @@ def in_errors(ours: pd.DataFrame, exact: pd.DataFrame) -> str:
 
 
 def agreement() -> str:
-    """On 3,000 + 1,000 images."""
+    """Compares the two solvers' results on 3,000 + 1,000 images."""
     ours, exact = (cost(means_and_table, solver) for solver in ("iterative", "exact"))
     (means, table), (exact_means, exact_table) = ours.result.result, exact.result.result
     apart = np.abs(means - exact_means).max((1, 2))
@@ -140,23 +147,24 @@ def agreement() -> str:
 
 
 def whole_set() -> str:
-    """All 60,000 + 10,000 images, with the solver left to `auto`."""
-    found = cost(command, keys(60_000, 10_000, "auto"))
-    table = found.result.result[0]
+    """Runs all 60,000 + 10,000 images, with the solver left to `auto`."""
+    measured = cost(command, keys(60_000, 10_000, "auto"))
+    table = measured.result.result[0]
     shown = table.quantity.isin(SHOWN) & (table.split == "test") | (table.quantity == "path_length")
     shown |= table.quantity.str.startswith("gibbs") & (table.tau == table.tau.max())
-    return f"{spent(found)}\n{table[shown][[*PLACE[1:], 'value', 'stderr']].to_string(index=False)}"
+    rows = table[shown][[*ROW_KEYS[1:], "value", "stderr"]]
+    return f"{spent(measured)}\n{rows.to_string(index=False)}"
 
 
 def tenth() -> str:
-    """The same on a tenth of the images."""
+    """Runs the command of `whole_set` on a tenth of the images."""
     return spent(cost(command, keys(6000, 1000, "iterative")))
 
 
 def against_exact() -> str:
-    """The whole command on 10,000 + 1,000 images. More times would slow the exact solver more."""
-    given = (keys(10_000, 1000, s) | {"taus": "0.01,0.1,1,inf"} for s in ("iterative", "exact"))
-    ours, exact = (cost(command, own) for own in given)
+    """Times the whole command under both solvers, on 10,000 + 1,000 images at four times."""
+    both = (keys(10_000, 1000, s) | {"taus": "0.01,0.1,1,inf"} for s in ("iterative", "exact"))
+    ours, exact = (cost(command, config_keys) for config_keys in both)
     return (
         f"{exact.seconds / ours.seconds:.1f}× faster, {exact.result.cpu / ours.result.cpu:.1f}× "
         f"in CPU time: {spent(ours)} against {spent(exact)}; "
@@ -165,55 +173,53 @@ def against_exact() -> str:
 
 
 def our_last_mean() -> tuple[float, Worked]:
-    own = limits(keys(10_000, 2000, "iterative") | {"model.center": True})
-    return clocked(lambda: own.closed_form.predict(math.inf, "test").mean)
+    """Times the iterative solver's test mean at τ = ∞."""
+    solver = kernel_solver(keys(10_000, 2000, "iterative") | {"model.center": True})
+    return clocked(lambda: solver.under_flow.predict(math.inf, "test").mean)
 
 
 def choleskys_last_mean() -> tuple[float, Worked]:
+    """Times the same mean by a Cholesky decomposition."""
     from scipy import linalg
 
-    from ntk_vs_finite.infinite import blocks
-    from ntk_vs_finite.infinite.large import gram
-
-    own = limits(keys(10_000, 2000, "exact"))
-    train, test = own.data.train, own.data.test
+    solver = kernel_solver(keys(10_000, 2000, "exact"))
+    train, test = solver.data.train, solver.data.test
 
     def solve() -> np.ndarray:
-        source = gram.Gram(own.network(), train.x, "ntk").source
-        upper, layout = np.zeros((len(train),) * 2), blocks.layout(source.formula, len(train))
-        for at, block in source.compute(train.x, train.x, layout):
+        source, upper = solver.kernel().block_source(train.x, "ntk"), np.zeros((len(train),) * 2)
+        for at, block in source.compute(train.x, train.x, source.layout(len(train))):
             upper[at.rows, at.columns] = block
         root = linalg.cho_factor(upper.T, lower=True, overwrite_a=True, check_finite=False)
         alpha = linalg.cho_solve(root, train.y, check_finite=False)
-        return gram.between(source, test.x, train.x) @ alpha
+        return source.matrix(test.x, train.x) @ alpha
 
     return clocked(solve)
 
 
 def against_cholesky() -> str:
-    """The test mean at τ = ∞ alone, on 10,000 + 2,000 images. Both compute our fastest kernel."""
+    """Compares the two test means at τ = ∞ on 10,000 + 2,000 images, from the same kernel."""
     ours, theirs = cost(our_last_mean), cost(choleskys_last_mean)
     apart = np.abs(ours.result.result - theirs.result.result).max()
     return f"{spent(ours)} against {spent(theirs)}; they differ by {apart:.0e}"
 
 
 def two_processes() -> str:
-    """On 6,000 + 500 images at two times."""
-    given = keys(6000, 500, "iterative") | {"taus": "1,inf"}
-    one, two = (cost(command, given, processes) for processes in (1, 2))
+    """Compares one process with two, on 6,000 + 500 images at two times."""
+    config_keys = keys(6000, 500, "iterative") | {"taus": "1,inf"}
+    one, two = (cost(command, config_keys, processes) for processes in (1, 2))
     (alone, _), (shared, log) = one.result.result, two.result.result
-    pd.testing.assert_frame_equal(alone[PLACE], shared[PLACE])
+    pd.testing.assert_frame_equal(alone[ROW_KEYS], shared[ROW_KEYS])
     size = alone.value.abs().groupby(alone.quantity).transform("max")
     return (
         f"the tables differ by {((alone.value - shared.value).abs() / size).max():.0e} of a "
-        f"quantity's size; the processes hold {re.search('hold (.* MB)', log)[1]} of the kernel; "
+        f"quantity's size; the processes hold {re.findall('hold (.* MB)', log)[0]} of the kernel; "
         f"{spent(two)} against {spent(one)}"
     )
 
 
 def classifier() -> str:
-    """Cross-entropy in batches of 64 on all the images: four members of width 256, and twins."""
-    given = keys(60_000, 10_000, "auto") | {
+    """Trains four members and their twins by cross-entropy, in batches of 64 of all the images."""
+    config_keys = keys(60_000, 10_000, "auto") | {
         "finite.objective": "cross_entropy",
         "finite.batch_size": 64,
         "finite.steps": 50,
@@ -221,7 +227,9 @@ def classifier() -> str:
         "finite.members": 4,
         "finite.measure": (),
     }
-    found = cost(command, given)
-    table = found.result.result[0].query("split == 'test' and quantity in ('loss', 'output_rms')")
+    measured = cost(command, config_keys)
+    table = measured.result.result[0].query(
+        "split == 'test' and quantity in ('loss', 'output_rms')"
+    )
     shown = table[["ensemble", "quantity", "value", "stderr"]]
-    return f"{spent(found)}\n{shown.to_string(index=False)}"
+    return f"{spent(measured)}\n{shown.to_string(index=False)}"

@@ -18,24 +18,24 @@ POINTS, TEST, CLASSES, STEPS = 1000, 500, 10, 500
 
 
 def problem(networks: int) -> tuple[Any, ...]:
-    """The study, its rate, both kernels, the targets, and `(points, networks, k)` starts."""
-    from ntk_vs_finite.infinite.kernels import AnalyticKernel
+    """Returns the plan, its rate, both splits' NTKs, the targets and both splits' starts."""
     from ntk_vs_finite.plan import Plan
 
     keys = {"finite.objective": "cross_entropy", "finite.steps": STEPS}
-    study, rng = Plan.from_config(config.parse({}, keys), config.Rules()), np.random.default_rng(0)
+    plan, rng = Plan.from_config(config.parse({}, keys), config.Rules()), np.random.default_rng(0)
     x = data.load(config.DataSettings(train_size=POINTS, test_size=TEST))
     targets = np.eye(CLASSES)[x.train.x[:, :CLASSES].argmax(1)]
-    network = AnalyticKernel(study.setup.model, 1.5)
+    network = plan.limits.problem.build_kernel(1.5)
     ntk, cross = network.on_train(x.train.x).ntk, network.on_test(x.test.x, x.train.x).ntk
-    rate = study.setup.step_rule.rate(
-        study.setup.recipe.curvature(np.linalg.eigvalsh(ntk)[-1], POINTS, POINTS)
+    rate = plan.setup.step_rule.rate(
+        plan.setup.recipe.curvature(np.linalg.eigvalsh(ntk)[-1], POINTS, POINTS)
     )
     starts = (rng.standard_normal((n, networks, CLASSES)) for n in (POINTS, TEST))
-    return study, rate, ntk, cross, targets, *starts
+    return plan, rate, ntk, cross, targets, *starts
 
 
 def clocked(solve: Callable[[], np.ndarray]) -> tuple[float, Any]:
+    """Times a second call of `solve`, and returns its CPU seconds beside its result."""
     solve()
     before = time.process_time()
     seconds, outputs = timed(solve)
@@ -43,20 +43,22 @@ def clocked(solve: Callable[[], np.ndarray]) -> tuple[float, Any]:
 
 
 def ours(networks: int) -> tuple[float, Any]:
-    from ntk_vs_finite.infinite import walk
+    """Times our simulation of so many networks."""
+    from ntk_vs_finite.infinite.solvers.stepped.simulation import simulate
+    from ntk_vs_finite.infinite.solvers.stepped.updaters import DenseUpdater
 
-    study, rate, ntk, cross, targets, train, test = problem(networks)
+    plan, rate, ntk, cross, targets, train, test = problem(networks)
 
     def solve() -> np.ndarray:
-        [end] = walk.walk(
-            study.setup.recipe, study.setup.schedule(rate, POINTS), ntk, targets, train
-        )
+        schedule = plan.setup.schedule(rate, POINTS)
+        [end] = simulate(plan.setup.recipe, schedule, DenseUpdater(ntk), targets, train)
         return np.concatenate([train + end.moved, test + np.tensordot(cross, end.alpha, 1)])
 
     return clocked(solve)
 
 
 def theirs(networks: int) -> tuple[float, Any]:
+    """Times neural-tangents on the same networks."""
     import jax
     import jax.numpy as jnp
 
@@ -71,13 +73,16 @@ def theirs(networks: int) -> tuple[float, Any]:
     @jax.jit
     def solve(ntk: Any, cross: Any, train: Any, test: Any) -> Any:
         predict = tangents.load("predict").gradient_descent(loss, ntk, targets)
-        each = jax.vmap(lambda a, b: jnp.concatenate(predict(STEPS * rate, a, b, cross)), 1, 1)
-        return each(train, test)
+        over_networks = jax.vmap(
+            lambda a, b: jnp.concatenate(predict(STEPS * rate, a, b, cross)), 1, 1
+        )
+        return over_networks(train, test)
 
     return clocked(lambda: np.asarray(solve(ntk, cross, train, test)))
 
 
 def stepped() -> str:
+    """Compares the two libraries on one network and on eight."""
     lines = []
     for networks in (1, 8):
         one, other = cost(ours, networks), cost(theirs, networks)

@@ -113,9 +113,10 @@ def slow_problem() -> dict[str, Any]:
 
 def to_late_time(optimizer: str) -> tuple[float, Any]:
     """Times training alone, with its compilation, checks of the curvature and checkpoints."""
+    from scipy import linalg
+
     import ntk_vs_finite
     from ntk_vs_finite.finite import trainer
-    from ntk_vs_finite.infinite import kernels, spectrum
 
     given: dict[str, Any] = {
         "data": {"standardize": False},
@@ -128,11 +129,11 @@ def to_late_time(optimizer: str) -> tuple[float, Any]:
             "max_tau": "inf",
         },
     }
-    model, arrays = (
-        Plan.from_config(config.parse(given), config.Rules()).setup.model.analytic,
+    problem, arrays = (
+        Plan.from_config(config.parse(given), config.Rules()).limits.problem,
         slow_problem(),
     )
-    top = spectrum.largest_eigenvalue(kernels.AnalyticKernel(model, 1.0), arrays["train"][0])
+    top = linalg.eigvalsh(problem.build_kernel(1.0).on_train(arrays["train"][0]).ntk)[-1]
     given["taus"] = (5e4 / top, 1e5 / top)
     with tempfile.TemporaryDirectory() as workdir:
         seconds, _ = timed(lambda: ntk_vs_finite.run(given, workdir, mode="train", **arrays))

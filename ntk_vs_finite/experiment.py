@@ -114,7 +114,7 @@ def _forecast_only(plan: Plan, folder: Folder, loaded: Dataset | None) -> str | 
     forecast.check(plan.limits)
     data = _agreed_data(folder, loaded)
     preflight.check_task(plan.setup, data)
-    job.on_first(lambda: forecast.check_size(plan.setup.model, data))
+    job.on_first(lambda: forecast.check_size(plan.limits.problem, data))
     preflight.check_kernels(plan.limits.problem, data)
     with _locked(plan, folder, data) as data:
         if not job.on_first(folder.has_checkpoints):  # A trained run stays as it is.

@@ -16,7 +16,6 @@ from ntk_vs_finite.finite import identity
 from ntk_vs_finite.finite import memory as device_memory
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.train_widths import Curvatures
-from ntk_vs_finite.infinite import memory as host_memory
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
@@ -129,20 +128,20 @@ def check_kernels(problem: LimitProblem, data: Dataset) -> None:
     """
 
     def check() -> None:
-        networks = list(dict.fromkeys(_kernels(problem).values()))
-        for network in networks:
-            host_memory.check_tile(network, data.train.x)
-            network.check_range(data.train.x)
-        if networks and problem.setup.model.spatial:
-            _say_how_long(networks, data)
+        kernels = list(dict.fromkeys(_kernels(problem).values()))
+        for kernel in kernels:
+            kernel.check_memory(data.train.x)
+            kernel.check_values(data.train.x)
+        if kernels and kernels[0].costly:
+            _say_how_long(kernels, data)
 
     job.on_first(check)
 
 
-def _say_how_long(networks: list[Kernel], data: Dataset) -> None:
+def _say_how_long(kernels: list[Kernel], data: Dataset) -> None:
     train, test = len(data.train), len(data.test)
-    pairs = len(networks) * train * (train // 2 + test)
-    if (seconds := pairs * networks[0].seconds_per_pair(data.train.x)) > progress.LONG_SECONDS:
+    pairs = len(kernels) * train * (train // 2 + test)
+    if (seconds := pairs * kernels[0].seconds_per_pair(data.train.x)) > progress.LONG_SECONDS:
         log.info(
             "The kernels of %s pairs of points take one process about %s in all. What is finished "
             "is kept in the run's folder, and the same command resumes from it.",
@@ -173,16 +172,17 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     for width in finite.widths:
         device_memory.choose_layout(setup, data, width, devices)
 
-    curvatures = job.on_first(
-        lambda: _curvatures(problem, data, DiskCache.in_folder(run, writable=True))
-    )
+    # Each process makes its own keys, since a NaN that has been sent no longer equals any key.
+    kernels = _kernels(problem, DiskCache.in_folder(run, writable=True))
+    in_order = job.on_first(lambda: _curvatures(problem, data, list(kernels.values())))
+    curvatures = dict(zip(kernels, in_order, strict=True))
     # Under any other objective the curvature is only an upper bound, and a stable rate may
     # exceed the limit that it gives.
     exact = setup.recipe.objective.quadratic and setup.recipe.optimizer.checks_curvature
     if exact and not finite.allow_unstable and curvatures:
         variance, width = max(curvatures, key=curvatures.__getitem__)
         where = f" and width {values.first_width(width)}" if problem.kernel_varies("ntk") else ""
-        setup.step_rule.check(curvatures[variance, width], f"σw² = {variance:g}{where}")
+        setup.step_rule.check(curvatures[variance, width], kernels[variance, width].label + where)
     rates = {setup.step_rule.rate(curvature) for curvature in curvatures.values()}
     saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
     for rate in rates | saved if setup.eval_times.timed else {1.0}:
@@ -190,24 +190,22 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     return curvatures
 
 
-def _curvatures(problem: LimitProblem, data: Dataset, cache: DiskCache) -> Curvatures:
-    setup = problem.setup
+def _curvatures(problem: LimitProblem, data: Dataset, kernels: list[Kernel]) -> list[float]:
+    """Returns the objective's curvature under each kernel. Equal kernels are solved only once."""
+    setup, settings = problem.setup, problem.settings
     ordered, batches = data.canonical(), setup.batches(len(data.train))
-    networks = _kernels(problem, cache)
-    found = {
-        network: solvers.curvature(problem.settings, network, ordered, setup.recipe, batches)
-        for network in dict.fromkeys(networks.values())
-    }
-    return {place: found[network] for place, network in networks.items()}
+    by_kernel = {}
+    for kernel in dict.fromkeys(kernels):
+        solver = solvers.choose(settings.infinite.solver, kernel, ordered, settings.seed)
+        by_kernel[kernel] = solvers.curvature(solver, kernel, setup.recipe, batches)
+    return [by_kernel[kernel] for kernel in kernels]
 
 
 def _kernels(
     problem: LimitProblem, cache: DiskCache = NO_CACHE
 ) -> dict[tuple[float, values.Width], Kernel]:
     """Returns the kernels that set the learning rate, by weight variance and width."""
-    setup, kernel = problem.setup, problem.kernel
-    if kernel is None or not problem.rate_from_kernel:
+    if not problem.rate_from_kernel:
         return {}
-    setup.model.check_code()
-    grid = itertools.product(setup.weight_variances, setup.finite.widths or (1,))
-    return {place: kernel.from_model(setup.model, *place, cache) for place in grid}
+    grid = itertools.product(problem.setup.weight_variances, problem.setup.finite.widths or (1,))
+    return {ensemble: problem.build_kernel(*ensemble, cache) for ensemble in grid}

@@ -1,6 +1,6 @@
-"""`forecast.csv`: the gap and the width needed, before any training."""
+"""Makes `forecast.csv`, which predicts the gap and the width needed before any training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,73 +8,84 @@ import pandas as pd
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.infinite import forecast, memory
+from ntk_vs_finite.infinite import forecast
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.solvers import memory
 from ntk_vs_finite.limits import GradientFlow, LimitChoice, LimitProblem
-from ntk_vs_finite.limits.kernel_solver import KernelSolver
-from ntk_vs_finite.models.layers import kernel
-from ntk_vs_finite.models.model import Model
 
 COLUMNS = ["weight_variance", "tau", "split", "coefficient", "stderr", "width_needed"]
 
-_UNASKED_ENTRIES = (
-    2**23
-)  # Of the kernel, at all positions. Beyond this it would add much to a run's time.
+# Any run makes the forecast too, if its kernel has at most so many entries at all positions.
+# Beyond that it would add much to the run's time.
+_UNASKED_ENTRIES = 2**23
 
 
 def check(limits: LimitChoice) -> None:
     """Raises UserError unless the run can be forecast."""
-    if reason := limits.by_name[GradientFlow.name].why_not():
-        raise UserError(
-            f"--mode=forecast needs the limit in closed form, and {reason}. It takes the ntk "
-            "parameterisation, the squared objective and sgd, momentum or flow."
-        )
-    if not _in_proportion(limits.problem.setup.finite.widths):
-        raise UserError(
-            "--mode=forecast needs all finite.widths to have their layers in one proportion."
-        )
+    if lacking := _why_not(limits):
+        raise UserError(f"--mode=forecast needs {lacking}.")
 
 
-def _in_proportion(widths: Sequence[values.Width]) -> bool:
-    entries = (np.atleast_1d(width) for width in widths)
-    return len({tuple(e / e[0]) if np.ptp(e) else () for e in entries}) <= 1
-
-
-def check_size(model: Model, data: Dataset) -> None:
+def check_size(problem: LimitProblem, data: Dataset) -> None:
     """Raises UserError unless the kernel's eigenvectors fit in memory."""
-    assert model.analytic is not None
-    model.check_code()
-    memory.check_closed_form(model.analytic, data)
+    memory.check_closed_form(problem.build_kernel(problem.setup.weight_variances[0]), data)
 
 
 def comes_unasked(limits: LimitChoice, data: Dataset) -> bool:
-    """Whether the forecast is cheap enough for an ordinary run to make it too."""
-    setup = limits.problem.setup
-    model, widths = setup.model.analytic, setup.finite.widths
-    if not (limits.includes(GradientFlow) and widths and model):
+    """Whether a run with finite widths can be forecast cheaply enough to do that too."""
+    problem, setup = limits.problem, limits.problem.setup
+    if not setup.finite.widths or _why_not(limits):
         return False
-    entries = kernel.entries_per_pair(model.layers, data.train.x.shape[1:])
-    return _in_proportion(widths) and len(data.train) ** 2 * entries <= _UNASKED_ENTRIES
+    entries = _kernel(problem, setup.weight_variances[0]).entries_per_pair(data.train.x.shape[1:])
+    return len(data.train) ** 2 * entries <= _UNASKED_ENTRIES
 
 
 def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
-    """Returns `forecast.csv`, for data in canonical order."""
-    each = (KernelSolver(problem, data, variance) for variance in problem.setup.weight_variances)
-    rows = pd.DataFrame([row for solver in each for row in _rows(solver)], columns=COLUMNS[:-1])
-    target_rms = np.sqrt(np.square(data.train.y).mean())
-    return with_widths(rows, problem.settings.report.tolerance * target_rms)
+    """Returns `forecast.csv` for a run that passes `check`, and data in canonical order."""
+    settings, setup, rows = problem.settings, problem.setup, []
+    widest = settings.finite.widths[-1] if settings.finite.widths else 1
+    for variance in setup.weight_variances:
+        by_split = forecast.coefficients(
+            _kernel(problem, variance), data, setup.recipe, settings.taus, settings.seed, widest
+        )
+        rows += [
+            (variance, tau, split, estimates[i].value, estimates[i].draws)
+            for i, tau in enumerate(settings.taus)
+            for split, estimates in by_split.items()
+        ]
+    target = settings.report.tolerance * np.sqrt(np.square(data.train.y).mean())
+    return with_widths(pd.DataFrame(rows, columns=COLUMNS[:-1]), target)
 
 
 def with_widths(table: pd.DataFrame, target: float) -> pd.DataFrame:
-    """At which the gap is `target`."""
+    """Returns the forecast with `width_needed`: the width at which `output_rms` is `target`."""
     return table.assign(width_needed=np.ceil(np.square(table.coefficient / target)).clip(1))
 
 
-def _rows(solver: KernelSolver) -> Iterator[tuple[object, ...]]:
-    settings, data = solver.problem.settings, solver.data
-    like = settings.finite.widths[-1] if settings.finite.widths else 1
-    found = forecast.coefficients(
-        solver.kernel(), data, solver.problem.setup.recipe, settings.taus, settings.seed, like
-    )
-    for i, tau in enumerate(settings.taus):
-        for split, each in found.items():
-            yield solver.weight_variance, tau, split, each[i].value, each[i].draws
+def _why_not(limits: LimitChoice) -> str | None:
+    """Returns what the forecast needs and this run lacks, or None if it lacks nothing."""
+    if reason := limits.by_name[GradientFlow.name].why_not():
+        return (
+            f"the limit in closed form, and {reason}. It takes the ntk parameterisation, the "
+            "squared objective and sgd, momentum or flow"
+        )
+    if (kind := limits.problem.kernel) and not issubclass(kind, AnalyticKernel):
+        return (
+            f"the analytic kernel of built-in layers, and this run's kernel is {kind.__name__}. "
+            "Describe the network with model.layers, or train it to measure its gap"
+        )
+    if not _in_proportion(limits.problem.setup.finite.widths):
+        return "all finite.widths to have their layers in one proportion"
+    return None
+
+
+def _in_proportion(widths: Sequence[values.Width]) -> bool:
+    """Whether the layers' widths have the same ratios in every entry of `finite.widths`."""
+    entries = (np.atleast_1d(width) for width in widths)
+    return len({tuple(entry / entry[0]) if np.ptp(entry) else () for entry in entries}) <= 1
+
+
+def _kernel(problem: LimitProblem, weight_variance: float) -> AnalyticKernel:
+    kernel = problem.build_kernel(weight_variance)
+    assert isinstance(kernel, AnalyticKernel)  # `_why_not` refuses any other.
+    return kernel

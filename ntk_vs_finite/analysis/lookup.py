@@ -12,8 +12,9 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
-from ntk_vs_finite.infinite import memory, solvers
+from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
+from ntk_vs_finite.infinite.solvers import memory
 from ntk_vs_finite.limits import Limit, LimitChoice, LimitInputs, Role
 from ntk_vs_finite.limits.base import FittedOutputs
 from ntk_vs_finite.limits.kernel_solver import KernelSolver

@@ -1,6 +1,6 @@
-"""Dense linear algebra in float64: on an accelerator where that pays, and else on the host.
+"""Dense linear algebra in float64, on an accelerator where that pays and otherwise on the host.
 
-Results are NumPy arrays either way. They agree to rounding.
+Results are NumPy arrays either way, and agree to rounding.
 """
 
 import abc
@@ -14,46 +14,87 @@ from scipy import linalg
 
 from ntk_vs_finite.runtime.precision import free_accelerators, in_float64
 
-WORTH_SENDING = 2000  # Rows. On fewer, the host has finished before a program is compiled.
+MIN_DEVICE_ROWS = 2000  # On fewer rows the host has finished before a program is compiled.
 # LAPACK's `syevd` takes a workspace of 2n² + 6n + 1 numbers, and SciPy counts them in 32 bits.
 MAX_EIGH_ROWS = 32_766
-_MATRICES = 8  # On a device at once: an eigensolver's input, output and workspace.
-_EIGH_BELOW = 2**14  # Rows. From 2 GiB on, the workspace of a GPU's eigensolver overflows.
+_DEVICE_MATRICES = 8  # An eigensolver's input, output and workspace take as much as so many.
+_DEVICE_EIGH_ROWS = 2**14  # From so many rows on, the workspace of a GPU's eigensolver overflows.
 
 
 class Algebra(abc.ABC):
-    @abc.abstractmethod
-    def put(self, matrix: np.ndarray) -> Any:
-        """The same, for a matrix that will be an argument of many products."""
+    """The costly matrix operations of the solvers. `suited_to` chooses where they run."""
 
     @abc.abstractmethod
-    def product(self, a: Any, b: Any) -> np.ndarray: ...
+    def put(self, matrix: np.ndarray) -> Any:
+        """Moves a matrix to where the work is done, so that many products need not copy it."""
+
+    @abc.abstractmethod
+    def product(self, a: Any, b: Any) -> np.ndarray:
+        """Returns `a @ b`, for NumPy arrays or results of `put`."""
 
     @abc.abstractmethod
     def eigh(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rising eigenvalues and their vectors, from the lower triangle. Uses `matrix` up."""
+        """Returns a symmetric matrix's eigenvalues, rising, and its eigenvectors as columns.
+
+        It reads only the lower triangle, and may overwrite `matrix`.
+        """
 
     @abc.abstractmethod
     def half_log_det(self, matrix: np.ndarray) -> float:
-        """Of a positive definite matrix, which it uses up."""
+        """Returns `½ log det` of a positive definite matrix, which it may overwrite."""
 
     @abc.abstractmethod
     def quadratic_forms(
         self, rows: np.ndarray, matrix: Any, mix: np.ndarray, basis: np.ndarray
     ) -> np.ndarray:
-        """`(len(mix), len(rows))`: `vᵀ matrix v`, for each row of `mix @ basis` times each row."""
+        """Returns `vᵀ matrix v` for `v = (mix @ basis)[t] * rows[p]`, as an array `[t, p]`.
+
+        Args:
+          rows: `(points, n)`.
+          matrix: The result of `put` for a symmetric `(n, n)` matrix.
+          mix, basis: `(times, rank)` and `(rank, n)`. The cost grows with the rank, and hardly with
+            the number of times.
+        """
+
+
+def eigenmodes(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Decomposes a kernel matrix, and leaves out the modes whose eigenvalue is only rounding.
+
+    It may overwrite `kernel`.
+
+    Returns:
+      The eigenvalues, `(modes,)` and rising, and the eigenvectors, `(points, modes)`.
+    """
+    values, vectors = suited_to(len(kernel)).eigh(kernel.T)
+    # A kernel has no negative eigenvalue, so one that is found measures its own rounding. For
+    # ReLU on parallel inputs that is far above `N eps λmax`.
+    cutoff = max(len(kernel) * np.finfo(np.float64).eps * values[-1], -4 * values[0])
+    null = np.searchsorted(values, cutoff, side="right")
+    return values[null:], vectors[:, null:]
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """Returns `L`, `(n, rank)`, with `L Lᵀ = covariance`. The matrix may be singular."""
+    deviation = np.sqrt(np.maximum(np.diag(covariance), 0))
+    scale = np.where(deviation > 0, deviation, 1)
+    correlation = covariance / scale
+    correlation /= scale[:, None]
+    lower, pivots, rank, _ = linalg.lapack.dpstrf(correlation.T, lower=True, overwrite_a=True)
+    return np.tril(lower[:, :rank])[np.argsort(pivots)] * scale[:, None]
 
 
 def suited_to(size: int) -> Algebra:
-    """For matrices of at most that many rows and columns."""
-    if size >= WORTH_SENDING:
+    """Returns the fastest algebra that has room for matrices of so many rows and columns."""
+    if size >= MIN_DEVICE_ROWS:
         for device, free in free_accelerators().items():
-            if _MATRICES * 8 * size**2 <= free:
-                return Device(device)
-    return Host()
+            if _DEVICE_MATRICES * 8 * size**2 <= free:
+                return DeviceAlgebra(device)
+    return HostAlgebra()
 
 
-class Host(Algebra):
+class HostAlgebra(Algebra):
+    """Uses BLAS and LAPACK on the CPU."""
+
     def put(self, matrix: np.ndarray) -> np.ndarray:
         return matrix
 
@@ -82,7 +123,9 @@ class Host(Algebra):
 
 
 @dataclasses.dataclass(frozen=True)
-class Device(Algebra):
+class DeviceAlgebra(Algebra):
+    """Uses JAX on one accelerator."""
+
     device: jax.Device
 
     def put(self, matrix: np.ndarray) -> jax.Array:
@@ -94,16 +137,16 @@ class Device(Algebra):
             return np.array(jnp.matmul(a, b))
 
     def eigh(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if len(matrix) >= _EIGH_BELOW:
-            return Host().eigh(matrix)
+        if len(matrix) >= _DEVICE_EIGH_ROWS:
+            return HostAlgebra().eigh(matrix)
         with in_float64(self.device):
             values, vectors = jnp.linalg.eigh(matrix, UPLO="L", symmetrize_input=False)
-            rising = _solved(values, "The eigenvalues did not converge.")
+            rising = _finite(values, "The eigenvalues did not converge.")
             return rising, _with_fixed_signs(np.array(vectors))
 
     def half_log_det(self, matrix: np.ndarray) -> float:
         with in_float64(self.device):
-            return float(_solved(_half_log_det(matrix), "The matrix is not positive definite."))
+            return float(_finite(_half_log_det(matrix), "The matrix is not positive definite."))
 
     def quadratic_forms(
         self, rows: np.ndarray, matrix: jax.Array, mix: np.ndarray, basis: np.ndarray
@@ -118,17 +161,17 @@ def _with_fixed_signs(vectors: np.ndarray) -> np.ndarray:
     Seeded draws are made in the eigenbasis, so they would otherwise depend on whether an
     accelerator had room for the matrix. A small matrix is never sent to one, and is left as it is.
     """
-    if len(vectors) >= WORTH_SENDING:
+    if len(vectors) >= MIN_DEVICE_ROWS:
         direction = np.random.default_rng(0).standard_normal(len(vectors))
         vectors *= np.where(direction @ vectors < 0, -1.0, 1.0)
     return vectors
 
 
-def _solved(result: jax.Array, otherwise: str) -> np.ndarray:
-    """Where LAPACK raises an error, JAX gives NaN."""
-    if not np.isfinite(found := np.array(result)).all():
-        raise np.linalg.LinAlgError(otherwise)
-    return found
+def _finite(result: jax.Array, message: str) -> np.ndarray:
+    """Fetches a result, and raises as LAPACK would where JAX has only returned NaN."""
+    if not np.isfinite(array := np.array(result)).all():
+        raise np.linalg.LinAlgError(message)
+    return array
 
 
 @jax.jit

@@ -1,15 +1,18 @@
-"""How far wide networks will be from their twins, from untrained networks alone.
+"""Predicts how far wide networks will end from their twins, using only untrained networks.
 
-Most of that distance arises because a network's kernel `Θ̂ = Θ + δ` is random at the start. With
-`Θ = V Λ Vᵀ`, `g(λ) = (1 − e^(−τ(λ + r)))/(λ + r)` and `R = Vᵀ(Y − z₀)`, to first order
+Most of that distance arises because a network's NTK `Θ̂ = Θ + δ` is random at the start. Let
+`Θ = V Λ Vᵀ` on the training points `X`, let `r` be the ridge, and let `R = Vᵀ(Y − z₀)` be the
+initial residual. With `g(λ) = (1 − e^(−τ(λ + r)))/(λ + r)`, the outputs differ to first order by
 
     δz(x) = δ(x, X) V g R + Θ(x, X) V (G ∘ Vᵀ δ V) R         Gᵢⱼ = (gᵢ − gⱼ)/(λᵢ − λⱼ)
 
-`δ` is never formed. `g` and all rows of `G`, at every τ, lie in the span of a few functions of λ.
-So each network multiplies only a few vectors by its `Θ̂`, with all its blocks between outputs.
+`δ` is never formed. At every τ, `g` and all rows of `G` lie in the span of a few functions of λ. So
+each network multiplies only a few vectors by its `Θ̂`, including its blocks between outputs.
 
-`z₀` is drawn from the NNGP kernel. A narrow network's own outputs go with its `δ`, which would add
-a term of order outputs · points/width that wide networks lack.
+`z₀` is drawn from the NNGP kernel. A narrow network's own outputs are correlated with its `δ`,
+which would add a term of order outputs · points/width that wide networks lack.
+
+The forecast needs networks whose mean NTK is exactly `Θ`, so it is only for built-in layers.
 """
 
 import functools
@@ -28,7 +31,7 @@ from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite import spectrum
+from ntk_vs_finite.infinite import algebra
 from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.layered import Layered
@@ -36,23 +39,27 @@ from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 
-WIDTH, CHANNELS = 128, 32  # Of the untrained networks. The result's own error is of order 1/width.
+# The width of the untrained dense and convolutional networks. The forecast's own error is of order
+# 1/width.
+WIDTH, CHANNELS = 128, 32
 
 _TEST_POINTS = 1024
-_SPANNED = 1e-3  # What may lie outside the span, as a share of each function.
-_AIM = 0.025  # More networks are drawn until the standard error is this share of the result.
+_SPAN_TOLERANCE = 1e-3  # The share of each function of λ that may lie outside the basis.
+_RELATIVE_ERROR = 0.025  # More networks are drawn until the standard error is this small.
 _AT_A_TIME, _MOST_NETWORKS = 16, 256
-_WORK = 5e9  # Or until so many products of a parameter and a point have been spent.
+_MOST_WORK = 5e9  # Drawing also stops after so many products of a parameter and a point.
 
 
 class Expansion(NamedTuple):
-    """`δz` at every τ, as a linear function of `δ V (basis ∘ R)`.
+    """What gives `δz` at every τ, as a linear function of the products `δ V (basis ∘ R)`.
 
     Attributes:
-      vectors, features: `V`, and `Θ(x, X) V` for the training and then the test points.
+      vectors: The NTK's eigenvectors `V`, `(training points, modes)`.
+      features: `Θ(x, X) V` for the training and then the test points, `(points, modes)`.
       start: A square root of the covariance of `z₀` on the training points.
-      basis: `(modes, functions)`.
-      direct, indirect: `g`, `(taus, functions)`, and `G`, `(taus, modes, functions)`, in it.
+      basis: `(modes, functions)`, the few functions of λ.
+      direct: The coefficients of `g` in that basis, `(taus, functions)`.
+      indirect: Those of each row of `G`, `(taus, modes, functions)`.
     """
 
     vectors: np.ndarray
@@ -64,40 +71,53 @@ class Expansion(NamedTuple):
 
 
 def coefficients(
-    network: AnalyticKernel,
+    kernel: AnalyticKernel,
     data: Dataset,
     recipe: Recipe,
     taus: Sequence[float],
     seed: int,
     like: values.Width = 1,
 ) -> dict[str, list[Estimate]]:
-    """For each split and τ, the `C` of `output_rms ≈ C/√width`, with layers `like` those."""
-    model, (points, outputs) = network.model, data.train.y.shape
+    """Estimates the constant `C` in `output_rms ≈ C/√width` under gradient flow.
+
+    Args:
+      kernel: The infinite network.
+      data: The data, in canonical order.
+      recipe: Its ridge and its centring matter here.
+      taus: The times.
+      seed: Fixes the untrained networks.
+      like: An entry of `finite.widths`, whose proportions the networks' layers keep. The width in
+        the formula is that of the first layer.
+
+    Returns:
+      For each split, an estimate at each of the `taus`.
+    """
+    model, (points, outputs) = kernel.model, data.train.y.shape
     x = np.concatenate([data.train.x, data.test.x[evenly_spaced(len(data.test), _TEST_POINTS)]])
-    expansion = expand(network, data, x[points:], recipe, taus)
+    expansion = expand(kernel, data, x[points:], recipe, taus)
     if not expansion.basis.size:  # Every τ is 0, where a network is its twin.
         return {split: [Estimate(0.0)] * len(taus) for split in SPLITS}
     first = CHANNELS if model.spatial else WIDTH
     width: values.Width = first
     if not isinstance(like, int):
-        width = tuple(max(1, round(first * each / like[0])) for each in like)
-    finite = model.network(width, outputs, network.weight_variance)
+        width = tuple(max(1, round(first * n / like[0])) for n in like)
+    finite = model.network(width, outputs, kernel.weight_variance)
     shapes = jax.eval_shape(finite.init, jax.random.key(0), x[:1])
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
     positions = math.prod(x.shape[1:-1]) if model.spatial else 1
-    affordable = _WORK / (parameters * positions * len(x) * expansion.basis.shape[1])
+    affordable = _MOST_WORK / (parameters * positions * len(x) * expansion.basis.shape[1])
 
     squares, rng = np.zeros((0, len(taus), len(SPLITS))), np.random.default_rng(seed)
     with on_host():
-        shared = jax.device_put((network.weight_variance, x, expansion))
+        shared = jax.device_put((kernel.weight_variance, x, expansion))
         while True:
             numbers = len(squares) + np.arange(_AT_A_TIME)
             draws = rng.standard_normal((_AT_A_TIME, expansion.start.shape[1], outputs))
             residuals = data.train.y - expansion.start @ draws
-            more = _squares(model, width, seed, numbers, residuals, *shared)
+            more = _mean_squares(model, width, seed, numbers, residuals, *shared)
             squares = np.concatenate([squares, first * np.asarray(more)])
             mean, error = squares.mean(0), squares.std(0, ddof=1) / math.sqrt(len(squares))
-            if (error <= 2 * _AIM * mean)[:, -1].all() or len(squares) >= min(
+            if (error <= 2 * _RELATIVE_ERROR * mean)[:, -1].all() or len(squares) >= min(
                 affordable, _MOST_NETWORKS
             ):
                 break
@@ -108,15 +128,16 @@ def coefficients(
 
 
 def expand(
-    network: AnalyticKernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
+    kernel: AnalyticKernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
 ) -> Expansion:
-    train = network.on_train(data.train.x)
-    eigenvalues, vectors = spectrum.eigenmodes(train.ntk)
+    """Builds the expansion at those times, on the training set and the test inputs `test`."""
+    train = kernel.on_train(data.train.x)
+    eigenvalues, vectors = algebra.eigenmodes(train.ntk)
     features = np.concatenate(
-        [vectors * eigenvalues, network.on_test(test, data.train.x).ntk @ vectors]
+        [vectors * eigenvalues, kernel.on_test(test, data.train.x).ntk @ vectors]
     )
     y = data.train.y
-    start = np.zeros((len(y), 1)) if recipe.center else spectrum.factor(train.nngp)
+    start = np.zeros((len(y), 1)) if recipe.center else algebra.covariance_root(train.nngp)
     power = np.square(vectors.T @ y).sum(1) + y.shape[1] * np.square(vectors.T @ start).sum(1)
     # A mode counts by the size of its row of the Jacobian, times that of its residual.
     weights, rates = np.sqrt(eigenvalues * power), eigenvalues + recipe.ridge
@@ -128,7 +149,7 @@ def expand(
     functions = functions[functions.any(1)]
     functions /= np.linalg.norm(functions, axis=1, keepdims=True)
     _, sizes, span = np.linalg.svd(functions, full_matrices=False)
-    span = span[sizes > _SPANNED].T
+    span = span[sizes > _SPAN_TOLERANCE].T
     onto = weights[:, None] * span
     blocks = np.array_split(rates, math.ceil(len(rates) / 512))
     return Expansion(
@@ -147,12 +168,12 @@ def expand(
 
 
 def _filter(rates: np.ndarray, tau: float) -> np.ndarray:
-    """`g`, of `λ + r`."""
+    """Returns `g`, given the rates `λ + r`."""
     return -np.expm1(-tau * rates) / rates
 
 
 def _slopes(rows: np.ndarray, rates: np.ndarray, tau: float) -> np.ndarray:
-    """`G`. Between close neighbours it is `g′`, where the difference would be rounding."""
+    """Returns rows of `G`. Between close rates it takes `g′`, since a difference would round."""
     apart, middle = rows[:, None] - rates, (rows[:, None] + rates) / 2
     close = np.abs(apart) < 1e-4 * (middle + (1 / tau if tau else math.inf))
     slopes = (_filter(rows, tau)[:, None] - _filter(rates, tau)) / np.where(close, 1, apart)
@@ -163,15 +184,22 @@ def _slopes(rows: np.ndarray, rates: np.ndarray, tau: float) -> np.ndarray:
 def first_order(
     outputs: Callable[[Params], jax.Array], params: Params, residual: jax.Array, e: Expansion
 ) -> jax.Array:
-    """`δz`, `(taus, points, k)`, of the network whose `outputs(params)` are at all the points."""
-    z, push = jax.linearize(outputs, params)
-    pull, points = jax.linear_transpose(push, params), len(residual)
+    """Returns `δz` for one network, `(taus, points, outputs)`.
+
+    Args:
+      outputs: Maps its parameters to its outputs on the training and then the test points.
+      params: Its initial parameters.
+      residual: `Y − z₀`, `(training points, outputs)`.
+      e: The result of `expand` for those points.
+    """
+    z, linearized = jax.linearize(outputs, params)
+    transposed, points = jax.linear_transpose(linearized, params), len(residual)
     by_mode = e.vectors.T @ residual
 
     def times_delta(function: jax.Array) -> jax.Array:
         along = function[:, None] * by_mode
-        [move] = pull(jnp.zeros_like(z).at[:points].set(e.vectors @ along))
-        return push(move) - e.features @ along
+        [move] = transposed(jnp.zeros_like(z).at[:points].set(e.vectors @ along))
+        return linearized(move) - e.features @ along
 
     products = jax.lax.map(times_delta, e.basis.T)
     mixed = jnp.einsum("tif,ni,fnk->tik", e.indirect, e.vectors, products[:, :points])
@@ -179,7 +207,7 @@ def first_order(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _squares(
+def _mean_squares(
     model: Layered,
     width: values.Width,
     seed: jax.Array,
@@ -189,11 +217,11 @@ def _squares(
     x: jax.Array,
     expansion: Expansion,
 ) -> jax.Array:
-    """`(networks, taus, splits)`: the mean square of `δz`."""
+    """Returns the mean square of `δz`, `(networks, taus, splits)`, for the numbered networks."""
     _, points, outputs = residuals.shape
     finite, x = model.network(width, outputs, weight_variance), x.astype(jnp.float64)
 
-    def of_network(number: jax.Array, residual: jax.Array) -> jax.Array:
+    def mean_squares(number: jax.Array, residual: jax.Array) -> jax.Array:
         variables = finite.init(jax.random.fold_in(jax.random.key(seed), number), x[:1])
         params = optax.tree.cast(variables["params"], jnp.float64)
         change = first_order(
@@ -202,4 +230,4 @@ def _squares(
         parts = jnp.split(change, [points], 1)
         return jnp.stack([jnp.square(part).mean((1, 2)) for part in parts], 1)
 
-    return jax.lax.map(lambda each: of_network(*each), (numbers, residuals))
+    return jax.lax.map(lambda pair: mean_squares(*pair), (numbers, residuals))

@@ -1,33 +1,33 @@
-"""What analysis may ask of a limit, whichever way it is solved."""
+"""What a solver returns: the infinite ensemble and the members' twins, at a series of times."""
 
-import abc
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
-from ntk_vs_finite.training.schedule import Schedule
 
-Outputs = Mapping[str, np.ndarray]  # `(networks, points, k)` for each split.
+T = TypeVar("T")
+SplitOutputs = Mapping[str, np.ndarray]  # `(networks, points, outputs)` for `train` and `test`.
 
-DIVERGED = 4.0
+DIVERGED = 4.0  # Training has diverged once a residual has grown by this factor.
 
 
 class Diverges(Exception):
-    """The steps are unstable at infinite width, where no network can grow less sharp."""
+    """The steps are unstable at infinite width, where the curvature cannot fall to make up."""
 
 
 class Moments(NamedTuple):
-    """The infinite ensemble at one time, where it is Gaussian.
+    """The infinite ensemble at one time, where its outputs are Gaussian.
 
     Attributes:
-      outputs: On each split. Times at which nothing has moved share this very object.
-      untrained: On the test split, before training.
-      totals: The quantities that do not follow from the outputs.
-      replicates: Where the variances are from draws, the jackknife's: `(groups, points)` for each
-        split.
+      outputs: The mean and variance on each split. Times between which nothing has moved share
+        this object, so that it is scored only once.
+      untrained: The mean and variance on the test split before training.
+      totals: The quantities that do not follow from the outputs, such as the path length.
+      replicates: If the variances are estimated from draws, their jackknife replicates,
+        `(groups, points)` for each split.
     """
 
     outputs: Mapping[str, Gaussian]
@@ -37,9 +37,13 @@ class Moments(NamedTuple):
 
 
 class NetworkSample(NamedTuple):
-    """Some infinitely wide networks at one time. Each array's first axis is the networks.
+    """Some infinitely wide networks at one time.
 
-    `untrained` is their test outputs at the start.
+    Attributes:
+      train, test: Their outputs, `(networks, points, outputs)`.
+      path_length: `(networks,)`, the Fisher length of the path that each has taken.
+      param_distance_sq: `(networks,)`, `‖θ − θ₀‖²`.
+      untrained: Their test outputs before training.
     """
 
     train: np.ndarray
@@ -48,64 +52,32 @@ class NetworkSample(NamedTuple):
     param_distance_sq: np.ndarray
     untrained: np.ndarray
 
-    def part(self, networks: slice) -> "NetworkSample":
+    def part(self, networks: slice | np.ndarray) -> "NetworkSample":
+        """Returns the sample of the networks that a slice or an array of indices selects."""
         return NetworkSample(*(array[networks] for array in self))
 
 
 class SolverSnapshot(NamedTuple):
-    """Where some steps have led the whole infinite ensemble, and the twins.
+    """The infinite ensemble and the twins after some steps.
 
-    Where its moments are not known, the ensemble is a random sample, or else one network like all.
+    Attributes:
+      ensemble: Its moments if they are known, and otherwise a random sample of its networks. If
+        all its networks are equal, as centred ones are, the sample has only one.
+      twins: One network for each member, which began at that member's outputs.
     """
 
     ensemble: Moments | NetworkSample
     twins: NetworkSample
 
 
-class Dynamics(abc.ABC):
-    """One infinitely wide network, on one data set, under one recipe."""
+class Solved(NamedTuple, Generic[T]):
+    """A solver's answer.
 
-    @abc.abstractmethod
-    def solve(self, schedule: Schedule, starts: Outputs) -> Iterator[SolverSnapshot]:
-        """At each of the schedule's eval_steps. A twin is the network that begins at one of `starts`.
+    Attributes:
+      snapshots: One for each time that was asked for. If the solver does not converge at some
+        time, the list ends before it.
+      notes: What the reader of the table should know. If times are missing, the last says why.
+    """
 
-        A solver that does not converge at some mark stops before it, and leaves a note.
-
-        Raises:
-          Diverges: Once some residual has grown `DIVERGED` times over.
-        """
-
-    @abc.abstractmethod
-    def ntk(self, rows: np.ndarray) -> np.ndarray:
-        """Θ among those training points."""
-
-    @abc.abstractmethod
-    def eigenmodes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Θ's eigenvalues, rising, and its `(N, modes)` eigenvectors. Null modes are left out.
-
-        None from a solver that never has them all.
-        """
-
-    @property
-    @abc.abstractmethod
-    def fisher_trace(self) -> float:
-        """`k Tr Θ`."""
-
-
-class FlowDynamics(Dynamics):
-    """A limit that is also known under gradient flow, at any τ."""
-
-    @abc.abstractmethod
-    def flow(self, taus: Sequence[float]) -> Iterator[Moments]:
-        """At each of the rising `taus`. What diverges with τ is absent at infinity.
-
-        A solver that does not converge at some τ stops before it, and leaves a note.
-        """
-
-    @abc.abstractmethod
-    def predict(self, tau: float, split: str) -> Gaussian: ...
-
-    @property
-    @abc.abstractmethod
-    def lost_modes(self) -> int:
-        """How many modes, beyond those of repeated inputs, are rounding and never train."""
+    snapshots: list[T]
+    notes: tuple[str, ...] = ()

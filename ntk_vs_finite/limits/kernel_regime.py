@@ -12,11 +12,12 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import (
     Diverges,
-    Dynamics,
     Moments,
     NetworkSample,
+    Solved,
     SolverSnapshot,
 )
+from ntk_vs_finite.infinite.solvers import Dynamics
 from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.limits.base import (
     Limit,
@@ -28,7 +29,6 @@ from ntk_vs_finite.limits.base import (
 )
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.models import jacobian
-from ntk_vs_finite.models.parameterizations import Ntk
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
 from ntk_vs_finite.training.schedule import Schedule
@@ -64,12 +64,12 @@ class GradientFlow(Limit):
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         solver = inputs.solver
-        log.info("Solving the closed form at σw² = %g.", solver.weight_variance)
         dynamics, notes = solver.under_flow, []
+        log.info("Solving the closed form at %s.", dynamics.kernel.label)
         constants = solver.gibbs() | solver.fisher_trace(dynamics)
         if lost := dynamics.lost_modes:
             notes.append(
-                f"At σw² = {solver.weight_variance:g}, {lost} of the NTK's eigenvalues are zero to "
+                f"At {dynamics.kernel.label}, {lost} of the NTK's eigenvalues are zero to "
                 "within rounding. Those modes never train, even at τ = ∞."
             )
         if self.role == Role.IDEALIZED:
@@ -78,12 +78,13 @@ class GradientFlow(Limit):
                 "`matched`, so those are drawn as the limit. The rows `infinite` are for gradient "
                 "flow."
             )
-        times = zip(inputs.taus, list(dynamics.flow(inputs.taus)), strict=False)
+        solved = dynamics.flow(inputs.taus)
+        times = zip(inputs.taus, solved.snapshots, strict=False)
         yield LimitSolution(
             snapshots=[LimitSnapshot(None, tau, moments) for tau, moments in times],
             constants=constants,
             modes=None if self.problem.setup.finite.widths else dynamics.eigenmodes(),
-            notes=[*solver.method.notes, *notes],
+            notes=[*solver.method.notes, *solved.notes, *notes],
         )
 
     def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
@@ -128,11 +129,11 @@ class Posterior(Limit):
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         for width in inputs.widths if self.by_width else (1,):
-            posterior = inputs.solver.posterior(width)
+            solved = inputs.solver.posterior(width)
             yield LimitSolution(
-                snapshots=[] if posterior is None else [LimitSnapshot(None, math.inf, posterior)],
+                snapshots=[LimitSnapshot(None, math.inf, moments) for moments in solved.snapshots],
                 width=values.first_width(width) if self.by_width else None,
-                notes=tuple(inputs.solver.method.notes),
+                notes=[*inputs.solver.method.notes, *solved.notes],
             )
 
 
@@ -178,19 +179,19 @@ class Matched(Limit):
             log.info("%s: following the same steps at infinite width.", record.folder.title)
         dynamics, schedule = solver.under_steps(width, rate), _schedule(ensembles[0], inputs)
         starts = {split: np.concatenate([e.start[split] for e in ensembles]) for split in SPLITS}
-        if (reached := _follow(dynamics, schedule, starts)) is None:
+        if (solved := _solve_if_stable(dynamics, schedule, starts)) is None:
             note = (
-                f"At a learning rate of {rate:.4g} and σw² = {solver.weight_variance:g} the "
+                f"At a learning rate of {rate:.4g} and {dynamics.kernel.label} the "
                 "infinite network diverges, since its kernel cannot grow less sharp. So it has no "
                 "rows: no matched, twin, gap or corrected."
             )
             return LimitSolution(notes=[note])
         snapshots = [
             LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
-            for (step, tau), now in zip(schedule.eval_steps.items(), reached, strict=False)
+            for (step, tau), now in zip(schedule.eval_steps.items(), solved.snapshots, strict=False)
         ]
         if inputs.only_step is not None:
-            return LimitSolution(snapshots, notes=tuple(solver.method.notes))
+            return LimitSolution(snapshots, notes=solved.notes)
         widest, notes = inputs.ensembles[-1], []
         has_widest = ensembles[-1] is widest
         moved = next((snapshot for snapshot in snapshots if snapshot.step), None)
@@ -203,12 +204,13 @@ class Matched(Limit):
             constants=solver.gibbs(width) | solver.fisher_trace(dynamics),
             ntk=dynamics.ntk(jacobian.ntk_rows(len(inputs.data.train))),
             modes=dynamics.eigenmodes() if has_widest else None,
-            notes=[*solver.method.notes, *notes],
+            notes=[*solver.method.notes, *solved.notes, *notes],
         )
 
     def _twins_by_width(
         self, twins: NetworkSample, ensembles: Sequence[TrainedEnsemble]
     ) -> dict[int, Measurement]:
+        """Splits the twins of several widths, which were solved together, by their width."""
         edges = np.cumsum([0, *(ensemble.members for ensemble in ensembles)])
         by_width = {}
         for ensemble, rows in zip(ensembles, itertools.pairwise(edges), strict=True):
@@ -239,11 +241,11 @@ class Lazy(Limit):
         dynamics = solver.under_steps(1, widest.record.header.learning_rate)
         schedule = _schedule(widest, inputs)
         starts = {split: np.zeros_like(widest.start[split][:1]) for split in SPLITS}
-        if (reached := _follow(dynamics, schedule, starts)) is None:
+        if (solved := _solve_if_stable(dynamics, schedule, starts)) is None:
             note = "The lazy limit diverges at this learning rate, and has no rows."
             yield LimitSolution(notes=[note])
             return
-        by_step, notes = dict(zip(schedule.eval_steps, reached, strict=False)), []
+        by_step, notes = dict(zip(schedule.eval_steps, solved.snapshots, strict=False)), []
         if self.problem.setup.recorded and 1 in by_step:  # Features cannot matter after one update.
             twins = by_step[1].twins._asdict()
             twins["train"] = twins["train"] + widest.start["train"]
@@ -251,14 +253,13 @@ class Lazy(Limit):
         yield LimitSolution(
             [LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()],
             constants=solver.fisher_trace(dynamics),
-            notes=[*solver.method.notes, *notes],
+            notes=[*solver.method.notes, *solved.notes, *notes],
         )
 
     def _lazy_problem(self) -> LimitProblem:
-        """The same run under `ntk`, with centred outputs."""
+        """Returns the same run without feature learning, and with centred outputs."""
         setup = self.problem.setup
-        assert setup.model.analytic is not None
-        model = dataclasses.replace(setup.model.analytic, parameterization=Ntk())
+        model = setup.model.lazy()
         recipe = dataclasses.replace(setup.recipe, center=True)
         setup = dataclasses.replace(setup, model=model, recipe=recipe)
         return dataclasses.replace(self.problem, setup=setup)
@@ -284,18 +285,18 @@ def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
 
 
 def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
-    """That ensemble's updates, measured only where `inputs` asks."""
+    """Returns the ensemble's updates, measured only where `inputs` asks."""
     schedule = ensemble.record.schedule
     if inputs.only_step is None:
         return schedule
     return dataclasses.replace(schedule, eval_steps={inputs.only_step: math.nan})
 
 
-def _follow(
+def _solve_if_stable(
     dynamics: Dynamics, schedule: Schedule, starts: Measurement
-) -> list[SolverSnapshot] | None:
-    """The limit at each measurement, or None if the steps diverge."""
+) -> Solved[SolverSnapshot] | None:
+    """Returns the limit at each measurement, or None if the steps diverge."""
     try:
-        return list(dynamics.solve(schedule, starts))
+        return dynamics.solve(schedule, starts)
     except Diverges:
         return None

@@ -5,11 +5,11 @@ import functools
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
-from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
-from ntk_vs_finite.infinite.solution import Dynamics, FlowDynamics, Moments
+from ntk_vs_finite.infinite.solution import Moments, Solved
+from ntk_vs_finite.infinite.solvers import Dynamics, FlowDynamics
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.quantities import Estimates, Key
@@ -37,16 +37,15 @@ class KernelSolver:
 
     def kernel(self, width: values.Width = 1) -> Kernel:
         """Returns the kernel of the infinitely wide network."""
-        if self.problem.kernel is None:
-            raise UserError(f"This run has no kernel: {self.problem.why_no_kernel}.")
-        model = self.problem.setup.model
-        model.check_code()
-        return self.problem.kernel.from_model(model, self.weight_variance, width, self.cache)
+        return self.problem.build_kernel(self.weight_variance, width, self.cache)
 
     @functools.cached_property
     def method(self) -> solvers.Solver:
         """The exact or the iterative solver. Raises UserError if it does not fit in memory."""
-        return solvers.for_analysis(self.problem.settings, self.kernel().model, self.data, [])
+        settings = self.problem.settings
+        return solvers.for_analysis(
+            settings.infinite.solver, self.kernel(), self.data, settings.seed
+        )
 
     @functools.cached_property
     def under_flow(self) -> FlowDynamics:
@@ -56,12 +55,12 @@ class KernelSolver:
     def under_steps(self, width: values.Width, rate: float) -> Dynamics:
         """Returns the dynamics under the networks' own optimiser, at that learning rate."""
         setup = self.problem.setup
-        if setup.eval_times.timed and not solvers.takes_steps(setup.recipe):
+        if setup.eval_times.timed and not solvers.needs_simulation(setup.recipe):
             return self.under_flow  # Its eigendecomposition serves the steps too.
         return self.method.under_steps(self.kernel(width), setup.recipe.at(rate))
 
-    def posterior(self, width: values.Width = 1) -> Moments | None:
-        """Returns the Bayesian network's posterior, or None if the solver does not converge."""
+    def posterior(self, width: values.Width = 1) -> Solved[Moments]:
+        """Returns the Bayesian network's posterior, unless the solver does not converge."""
         return self.method.posterior(self.kernel(width), self.problem.setup.recipe.ridge)
 
     def fisher_trace(self, dynamics: Dynamics) -> Estimates:
@@ -75,7 +74,11 @@ class KernelSolver:
         width = width if self.problem.kernel_varies("nngp") else 1
         if width not in self._gibbs:
             estimates: Estimates = {}
-            for layer, information in enumerate(self.method.gibbs(self.kernel(width)), start=1):
+            method = self.method
+            layers = self.kernel(width).gibbs_information(
+                self.data, method.seed, method.holds_whole_kernels
+            )
+            for layer, information in enumerate(layers, start=1):
                 estimates |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
             self._gibbs[width] = estimates
         return self._gibbs[width]

@@ -4,8 +4,11 @@ import dataclasses
 from typing import Self
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config import values
+from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import kernels
-from ntk_vs_finite.infinite.kernels import Kernel
+from ntk_vs_finite.infinite.kernels import Field, Kernel
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.setup import TrainingSetup
 
@@ -42,14 +45,28 @@ class LimitProblem:
     @property
     def why_no_kernel(self) -> str | None:
         """Why the model has no kernel at infinite width, or None if it has one."""
-        return None if self.kernel else self.setup.model.why_no_kernel
+        return None if self.kernel else kernels.why_none(self.setup.model)
 
     @property
     def rate_by_member(self) -> bool:
         """Whether each width takes its learning rate from its own first member."""
         return not self.setup.step_rule.fixed and not self.rate_from_kernel
 
-    def kernel_varies(self, field: str) -> bool:
+    def build_kernel(
+        self, weight_variance: float, width: values.Width = 1, cache: DiskCache = NO_CACHE
+    ) -> Kernel:
+        """Returns the run's kernel. The width matters only where each width has its own.
+
+        Raises:
+          UserError: If the model has no kernel, or if its code has not been given.
+        """
+        if self.kernel is None:
+            raise UserError(f"This run has no kernel: {self.why_no_kernel}.")
+        model = self.setup.model
+        model.check_code()
+        return self.kernel.from_model(model, weight_variance, width, cache, self.settings)
+
+    def kernel_varies(self, field: Field) -> bool:
         """Whether each width has its own `ntk`, or its own `nngp` kernel."""
         return self.kernel is not None and self.kernel.varies_with_width(self.setup.model, field)
 

@@ -21,6 +21,7 @@ from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
     AffineSpec,
+    Ntk,
     Parameterization,
     Scalar,
     Scaling,
@@ -152,6 +153,9 @@ class Layered(Model):
     @property
     def rich(self) -> bool:
         return self.parameterization.rich
+
+    def lazy(self) -> Self:
+        return dataclasses.replace(self, parameterization=Ntk()) if self.rich else self
 
     def gain(self, width: values.Width) -> float:
         return self.parameterization.gain(values.last_width(width))

@@ -114,6 +114,10 @@ class Model(abc.ABC):
         """Whether the networks are scaled to learn features at any width, as under μP."""
         return False
 
+    def lazy(self) -> Self:
+        """Returns the same networks in the kernel regime. Only a `rich` model differs from it."""
+        return self
+
     def gain(self, width: values.Width) -> float:
         """Returns γ: a network divides its outputs by γ, and trains at γ² times the rate."""
         return 1.0

@@ -127,17 +127,17 @@ from ntk_vs_finite.errors import UserError
 
 def share_a_kernel():
     from ntk_vs_finite.infinite.kernels import AnalyticKernel
-    from ntk_vs_finite.infinite.large import gram
+    from ntk_vs_finite.infinite.solvers.distributed import gram
     from ntk_vs_finite.models.layered import Layered
 
     x, vectors = np.random.default_rng(0).normal(size=(2, 128, 3))
     model = Layered.from_config(config.ModelSettings(depth=0, bias_variance=0.01))
     ntk = gram.Gram(AnalyticKernel(model, 3.0), x, "ntk")
     small = dataclasses.replace(ntk.source.formula, size=16, span=2)
-    vars(ntk)["source"] = ntk.source._replace(formula=small)
+    vars(ntk)["source"] = dataclasses.replace(ntk.source, formula=small)
     kernel = x @ x.T + 0.01
     np.testing.assert_allclose(ntk.times(vectors), kernel @ vectors)
-    np.testing.assert_allclose(ntk.times_from(x[:70], vectors), kernel[:70] @ vectors)
+    np.testing.assert_allclose(ntk.cross_times(x[:70], vectors), kernel[:70] @ vectors)
     gram.release()
     try:
         job.on_all(gram._times, vectors)  # No process has a share now, so each one fails.

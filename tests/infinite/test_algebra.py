@@ -9,9 +9,9 @@ from ntk_vs_finite.infinite import algebra
 RNG = np.random.default_rng(0)
 FACTOR = RNG.normal(size=(30, 40))
 MATRIX = FACTOR @ FACTOR.T
-DEVICE = algebra.Device(jax.devices()[0])
+DEVICE = algebra.DeviceAlgebra(jax.devices()[0])
 
-either = pytest.mark.parametrize("dense", [algebra.Host(), DEVICE], ids=["host", "device"])
+either = pytest.mark.parametrize("dense", [algebra.HostAlgebra(), DEVICE], ids=["host", "device"])
 
 
 @either
@@ -29,11 +29,11 @@ def test_the_lower_triangle_alone_gives_the_eigenmodes(dense):
 
 
 def test_eigenvectors_are_the_same_whether_or_not_the_accelerator_had_room(monkeypatch):
-    monkeypatch.setattr(algebra, "WORTH_SENDING", len(MATRIX))
+    monkeypatch.setattr(algebra, "MIN_DEVICE_ROWS", len(MATRIX))
     values, vectors = np.linalg.eigh(MATRIX)
     other_signs = vectors * (-1) ** np.arange(len(MATRIX))
     monkeypatch.setattr(algebra.jnp.linalg, "eigh", lambda *_, **__: (values, other_signs))
-    on_device, on_host = (dense.eigh(MATRIX.copy())[1] for dense in (DEVICE, algebra.Host()))
+    on_device, on_host = (dense.eigh(MATRIX.copy())[1] for dense in (DEVICE, algebra.HostAlgebra()))
     np.testing.assert_allclose(on_device, on_host, atol=1e-10)
 
 
@@ -59,7 +59,8 @@ def test_a_matrix_that_is_not_positive_definite_is_an_error_and_no_nan(dense):
 
 
 @pytest.mark.parametrize(
-    ("size", "kind"), [(100, algebra.Host), (3000, algebra.Device), (30_000, algebra.Host)]
+    ("size", "kind"),
+    [(100, algebra.HostAlgebra), (3000, algebra.DeviceAlgebra), (30_000, algebra.HostAlgebra)],
 )
 def test_an_accelerator_gets_what_is_worth_sending_and_fits(size, kind, monkeypatch):
     monkeypatch.setattr(algebra, "free_accelerators", lambda: {DEVICE.device: 16e9})

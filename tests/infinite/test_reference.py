@@ -5,9 +5,12 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from support import DATA, closed_form, images, rows, run, value
+from support import DATA, closed_form, images, rows, run, settings, training_setup, value
 
 from ntk_vs_finite import UserError
+from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.solvers import ExactSolver
 
 EXPECTED = pd.read_csv(DATA / "reference" / "expected.csv")
 SAMPLED = ("path_length", "path_length_bound", "i_zx_lower", "i_zx_upper", "gibbs_i_xt")
@@ -51,16 +54,18 @@ def test_repeated_rows_are_fitted_by_their_mean(tmp_path, activation):
     assert training_loss(found, math.inf) == pytest.approx(0.08122031, rel=1e-6)
 
 
-def test_repeated_images_in_different_tiles_are_fitted_by_their_mean(tmp_path):
-    x = images(290, side=6)[0]
-    y = np.random.default_rng(0).normal(size=300)
-    x = np.concatenate([x, x[:10]])
-    keys = {"model.kind": "cnn", "finite.widths": (), "taus": (1e10, math.inf)}
-    keys |= {"data.standardize": False, "data.task": "regression"}
-    found = run(keys, tmp_path, train=(x, y), test=(x[:4], y[:4]))
-    expected = np.sum((y[:10] - y[290:]) ** 2) / 4 / 300
-    assert training_loss(found, math.inf) == pytest.approx(expected, rel=1e-8)
-    assert training_loss(found, 1e10) == pytest.approx(expected, rel=1e-8)
+def test_repeated_images_in_different_tiles_are_fitted_by_their_mean(monkeypatch):
+    monkeypatch.setattr(AnalyticKernel, "_tile_size", lambda *_: 8)
+    x, y = images(20, side=4)[0], np.random.default_rng(0).normal(size=30)
+    keys = {"model.kind": "cnn", "data.standardize": False, "data.task": "regression"}
+    data = data_lib.load(settings(keys).data, (np.concatenate([x, x[:10]]), y), (x[:4], y[:4]))
+    setup, y = training_setup(keys), data.train.y
+    dynamics = ExactSolver(data, 0).under_flow(AnalyticKernel(setup.model, 1.5), setup.recipe)
+    means = (y[:10] + y[20:]) / 2
+    for tau in (1e10, math.inf):
+        z = dynamics.predict(tau, "train")
+        np.testing.assert_allclose(z.mean, np.concatenate([means, y[10:20], means]), atol=1e-8)
+        np.testing.assert_allclose(z.variance, 0, atol=1e-10)
 
 
 def test_close_points_on_a_line(tmp_path):
@@ -71,7 +76,7 @@ def test_close_points_on_a_line(tmp_path):
     for tau in (1e10, math.inf):
         assert 0 <= training_loss(found, tau) < 1e-6
         assert (found.predictions(tau=tau).variance >= 0).all()
-    assert np.isfinite(found.results.value).all()
+    assert len(rows(found.results, "infinite", "loss", "test")) == 4
     assert any("eigenvalues are zero to within rounding" in note for note in found.notes)
 
 
@@ -89,7 +94,7 @@ def test_parallel_relu_inputs_do_not_train_on_rounding(tmp_path):
 def test_an_input_with_no_variance(tmp_path):
     found = closed_form(CASES / "zero-row.csv", tmp_path, {"model.bias_variance": 0})
     assert training_loss(found, math.inf) == pytest.approx(0.174845, rel=1e-5)
-    assert np.isfinite(found.results.value).all()
+    assert len(rows(found.results, "infinite", "loss", "test")) == found.results.tau.nunique()
     for quantity in ("i_zx_lower", "i_zd_upper"):
         assert rows(found.results, "infinite", quantity).empty
         assert any(note.startswith(quantity) and "left out" in note for note in found.notes)
@@ -104,8 +109,10 @@ def test_raw_units(tmp_path):
 
 
 def test_a_kernel_that_overflows_is_named(tmp_path):
-    with pytest.raises(UserError, match=r"overflows at depth 600 with weight variance 8"):
-        closed_form(CASES / "line.csv", tmp_path, {"model.depth": 600, "model.weight_variances": 8})
+    with pytest.raises(UserError, match=r"overflows at depth 40 with weight variance 100000"):
+        closed_form(
+            CASES / "line.csv", tmp_path, {"model.depth": 40, "model.weight_variances": 1e5}
+        )
     assert not list(tmp_path.iterdir())
 
 

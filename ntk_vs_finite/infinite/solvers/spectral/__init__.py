@@ -1,0 +1,1 @@
+"""Training solved mode by mode, from one eigendecomposition of the NTK."""

@@ -1,0 +1,1 @@
+"""Training simulated one update at a time, for any objective and any batches."""
