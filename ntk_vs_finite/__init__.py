@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Nonlinearity,
         Residual,
     )
+    from ntk_vs_finite.scaling.public import scale_to_width
     from ntk_vs_finite.sweeps import Sweep, sweep
 
 __all__ = [
@@ -50,12 +51,13 @@ __all__ = [
     "get_config",
     "load",
     "run",
+    "scale_to_width",
     "sweep",
 ]
 
 # These modules import JAX, so they are loaded on first use.
 # `--help` and the estimators need no JAX.
-_LAZY_MODULES = ("models.layers", "api", "importing", "sweeps")
+_LAZY_MODULES = ("models.layers", "api", "importing", "sweeps", "scaling.public")
 
 
 def __getattr__(name: str) -> object:

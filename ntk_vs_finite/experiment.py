@@ -77,7 +77,9 @@ def _run_stages(
     preflight.check_task(plan.setup, data)
     if trains:
         data = preflight.choose_input_shape(plan.setup, data)
-        plan = plan.observing(preflight.check_code(plan.setup, data, folder))
+        observed = preflight.check_code(plan.setup, data, folder)
+        exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
+        plan = plan.observing(observed._replace(exponents=exponents))
     else:
         plan = plan.as_trained(folder)
     if analyzes:
@@ -88,6 +90,7 @@ def _run_stages(
     with _locked(plan, folder, data) as data:
         if trains:
             _begin(plan, folder, data)
+            job.on_first(lambda: folder.write_exponents(plan.setup.exponents))
             _train(plan, folder, data, curvatures)
         else:
             compatibility.check_same_members(folder, plan.setup)

@@ -41,7 +41,7 @@ class Plan:
         Raises:
           UserError: For settings that cannot work together.
         """
-        settings = config.with_variances(settings, rules)
+        settings = config.with_defaults(settings, rules)
         setup = TrainingSetup.from_config(settings, rules, observed or Observed())
         choice = limits.choose(settings, rules, setup)
         if not settings.finite.widths and not choice.includes(limits.GradientFlow):

@@ -12,15 +12,17 @@ import jax
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.finite import identity
+from ntk_vs_finite.finite import identity, width_scaling
 from ntk_vs_finite.finite import memory as device_memory
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.train_widths import Curvatures
+from ntk_vs_finite.finite.width_scaling import Curvature
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.runtime import job, progress
+from ntk_vs_finite.scaling.exponents import Exponents
 from ntk_vs_finite.store import migrations, widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
@@ -104,6 +106,17 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
     return Observed(traits, has_train_mode)
 
 
+def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents | None:
+    """Returns the exponents that the folder was trained with, or else measures any that it needs.
+
+    Raises:
+      UserError: If the module or the optimiser cannot be scaled. It names the tensor and the cause.
+    """
+    return job.on_first(
+        lambda: run.exponents() or width_scaling.measure_exponents(setup, data.canonical())
+    )
+
+
 def check_analysis(limits: LimitChoice, data: Dataset) -> None:
     """Checks that every limit which the run will solve fits on the first process, which solves it.
 
@@ -172,6 +185,8 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     for width in finite.widths:
         device_memory.choose_layout(setup, data, width, devices)
 
+    if setup.rate_from_module_kernel:
+        return _check_module_steps(setup, data, run)
     # Each process makes its own keys, since a NaN that has been sent no longer equals any key.
     kernels = _kernels(problem, DiskCache.in_folder(run, writable=True))
     in_order = job.on_first(lambda: _curvatures(problem, data, list(kernels.values())))
@@ -187,6 +202,20 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
     for rate in rates | saved if setup.eval_times.timed else {1.0}:
         setup.eval_times.schedule(rate)  # Raises if that would take too many steps.
+    return {place: Curvature(value) for place, value in curvatures.items()}
+
+
+def _check_module_steps(setup: TrainingSetup, data: Dataset, run: Folder) -> Curvatures:
+    """Returns the curvatures of those widths of a user's module that have no rate yet."""
+
+    def measure() -> list[tuple[values.Width, Curvature]]:
+        new = [w for v, w in setup.grid() if widths.WidthFolder(run, v, w).header() is None]
+        measured = width_scaling.module_curvatures(setup, data.canonical(), new) if new else []
+        return list(zip(new, measured, strict=True))
+
+    curvatures = {(setup.weight_variances[0], w): each for w, each in job.on_first(measure)}
+    for curvature in curvatures.values():  # This raises if a width would take too many steps.
+        setup.schedule(setup.step_rule.rate(curvature.value), len(data.train), curvature.clock)
     return curvatures
 
 

@@ -76,13 +76,15 @@ def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasse
 KEYS = {name: field for name, _, field in walk(Settings())}
 
 
-def with_variances(settings: Settings, rules: Rules) -> Settings:
-    """Returns the settings with any unset variance replaced by its parameterisation's default."""
+def with_defaults(settings: Settings, rules: Rules) -> Settings:
+    """Returns the settings with their parameterisation and variances filled in, where unset."""
     model = settings.model
+    as_written = model.module is not None and rules.measured_scaling
     known = SCHEME_VARIANCES if rules.scheme_variances else {}
-    weight, bias = known.get(model.parameterization, (1.5, 0.01))
+    weight, bias = known.get(model.parameterization or "", (1.5, 0.01))
     model = dataclasses.replace(
         model,
+        parameterization=model.parameterization or (None if as_written else "ntk"),
         weight_variances=model.weight_variances or (weight,),
         bias_variance=bias if model.bias_variance is None else model.bias_variance,
     )

@@ -21,7 +21,7 @@ class FiniteSettings:
     optimizer: str | values.Code = key(
         "sgd",
         values.name_or_function,
-        "`sgd`, `momentum`, `flow`, `adam` or `langevin`. Or a function, called with "
+        "`sgd`, `momentum`, `flow`, `adam`, `adamw` or `langevin`. Or a function, called with "
         "`learning_rate=…`, that returns an Optax optimiser; `optax.lion` also works as a flag.",
     )
     batch_size: int | None = key(
@@ -29,7 +29,9 @@ class FiniteSettings:
     )
     ridge: float = key(0.0, real(at_least=0), "`r` in the penalty `½ r ‖θ − θ₀‖²`.")
     weight_decay: float = key(
-        0.0, real(at_least=0), "`d` in the penalty `½ d ‖θ‖²`. Under `adam` it is decoupled."
+        0.0,
+        real(at_least=0),
+        "`d` in the penalty `½ d ‖θ‖²`. Under `adam` and `adamw` it is decoupled.",
     )
     momentum: float = key(0.9, real(at_least=0, below=1), "β of the `momentum` optimiser.")
     headroom: float = key(

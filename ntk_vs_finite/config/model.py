@@ -31,8 +31,14 @@ class ModelSettings:
         optional(real(at_least=0)),
         "σb². Unset, 0 under `lecun` and `standard`, ⅓ under `pytorch`, and otherwise 0.01.",
     )
-    parameterization: str = key(
-        "ntk", values.text, "`ntk`, `lecun`, `pytorch`, `mup` or `standard`."
+    parameterization: str | None = key(
+        None,
+        optional(values.text),
+        "`ntk`, `mup`, `lecun`, `pytorch` or `standard`. Unset, layers use `ntk`, and a module "
+        "trains as written. Only `ntk` and `mup` can rescale a module.",
+    )
+    base_width: int = key(
+        64, integer(1, 2**16), "The width at which a rescaled module or optimiser is as written."
     )
     richness: float = key(1.0, real(above=0), "γ₀ under `mup`: how strongly features are learned.")
     center: bool | None = key(
@@ -48,6 +54,6 @@ class ModelSettings:
     module: Callable[..., Any] | str | None = key(
         None,
         optional(values.factory),
-        "Your own Flax module, called as `module(width=…)`, in place of the other `model` keys "
-        "but `center`.",
+        "Your own Flax module, called as `module(width=…)`, in place of `layers` and the "
+        "variances.",
     )

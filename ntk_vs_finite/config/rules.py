@@ -19,9 +19,14 @@ class Rules:
         spaced in log time. Otherwise every step counts.
       inferred_layers: Whether a user's module that sows no hidden layer has them taken from its
         submodules. Otherwise it has none.
+      measured_scaling: Whether exponents are measured, to rescale a module or an optimiser under
+        `ntk` and `mup`, and to take a module's rate and clock from its kernel. Otherwise a module
+        trains as written, at its first member's rate. Optimisers then act as written under `ntk`,
+        and under `mup` all that are not linear are scaled as Adam is.
     """
 
     scheme_variances: bool = True
     cross_entropy_rate_from_kernel: bool = True
     path_chords: bool = True
     inferred_layers: bool = True
+    measured_scaling: bool = True

@@ -33,7 +33,7 @@ def network_fingerprint(
 
 
 def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
-    """Runs the user's optimiser on the first width's parameters, and returns how it behaves.
+    """Runs the user's optimiser on the network's parameters, and returns how it behaves.
 
     Raises:
       UserError: If the optimiser fails on those parameters.
@@ -43,7 +43,11 @@ def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
     params = _init_params(setup, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
         introspection.fingerprint(optimizer, params, (1,))
-    return introspection.traits(optimizer, params, finite.steps)
+    traits = introspection.traits(optimizer, params, finite.steps)
+    if traits.linear and len(finite.widths) > 1:  # Its rates may depend on the tensors' sizes.
+        widest = _init_params(setup, data, finite.widths[-1])
+        return introspection.traits(optimizer, widest, finite.steps)
+    return traits
 
 
 def optimizer_fingerprint(

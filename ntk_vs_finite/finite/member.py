@@ -89,7 +89,7 @@ def init(spec: NetworkSpec, index: jax.Array, shared: SharedArrays) -> Member:
         running = running | RunningState(key=jax.random.key_data(jax.random.fold_in(params_key, 1)))
     delta = optax.tree.zeros_like(init_params)
     loss, _, predictions = network.loss_and_grad(init_params, delta, train, train.size)
-    optimizer = ScaledOptimizer.for_network(spec, train.first_input)
+    optimizer = ScaledOptimizer.for_network(spec, init_params, train.first_input)
     params = TrainedParams.from_delta(init_params, delta)
     return Member(
         init_params=init_params,
@@ -171,8 +171,8 @@ def _update(
 
     examples = SinglePoints(example_gradient, train.size)
     update = Update(block.rates[i], block.momentum[i], examples, Loss(loss, loss_at))
-    optimizer = ScaledOptimizer.for_network(spec, train.first_input)
-    changes, optimizer_state = optimizer.apply(update, grads, member.optimizer, params.current)
+    optimizer = ScaledOptimizer.for_network(spec, params.initial, train.first_input)
+    changes, optimizer_state = optimizer.apply(update, grads, member.optimizer, params)
 
     # The path is that of the whole training set in evaluation mode.
     reusable = not (spec.recipe.batch_size or spec.model.has_train_mode)

@@ -20,6 +20,7 @@ from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.forward import Statistics
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.user import hidden_layers
+from ntk_vs_finite.scaling.module import RescaledNetwork
 from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import WidthRecord
@@ -27,23 +28,27 @@ from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.training.setup import TrainingSetup
 
 
-class Centered(nn.Module):
-    """A module that subtracts a network's initial outputs from its current ones.
+class Wrapped(nn.Module):
+    """A module that gives a network's outputs as training used them: centred, or divided by γ.
 
-    Its variables hold the current parameters as `params`, and the initial ones as `start`.
+    Its variables hold the current parameters as `params`. If they also hold the initial ones as
+    `start`, the initial outputs are subtracted.
 
     Attributes:
       network: Maps parameters and a batch to the outputs and a list of the hidden layers.
+      gain: What the outputs are divided by.
     """
 
     network: Callable[..., Any]
+    gain: float
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        now, initial = (self.variables[name] for name in ("params", "start"))
-        z, layers = self.network(now, x)
+        z, layers = self.network(self.variables["params"], x)
         for layer in layers:
             self.sow("intermediates", "hidden", layer)
-        return z - self.network(initial, x)[0]
+        if "start" in self.variables:
+            z = z - self.network(self.variables["start"], x)[0]
+        return z / self.gain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,9 +86,14 @@ class Restorer:
           UserError: If there is no such member, or its parameters at that step were not kept.
         """
         network, initial, params, statistics = self._variables(record, index, step)
-        if self.setup.recipe.center:
+        gain = 1.0
+        if isinstance(network, RescaledNetwork):  # The user gets parameters that fit their module.
+            initial, params = network.module_params(initial), network.module_params(params)
+            network, gain = network.module, network.gain
+        if self.setup.recipe.center or gain != 1:
             outputs = functools.partial(forward.apply_eval, network, statistics=statistics)
-            return Centered(outputs), {"params": params, "start": initial}
+            start = {"start": initial} if self.setup.recipe.center else {}
+            return Wrapped(outputs, gain), {"params": params, **start}
         return hidden_layers.as_written(network), {"params": params, **statistics}
 
     def kernels(

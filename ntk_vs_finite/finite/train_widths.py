@@ -17,6 +17,7 @@ from ntk_vs_finite.finite import identity, threads, trainer
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.finite.monitor import Monitor, monitoring
+from ntk_vs_finite.finite.width_scaling import Curvature
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
@@ -27,7 +28,7 @@ from ntk_vs_finite.training.setup import TrainingSetup
 log = logging.getLogger(__name__)
 
 # The objective's largest initial curvature, by weight variance and width.
-Curvatures = Mapping[tuple[float, values.Width], float]
+Curvatures = Mapping[tuple[float, values.Width], Curvature]
 
 
 def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatures) -> None:
@@ -68,7 +69,7 @@ def _header(
     data: Dataset,
     folder: WidthFolder,
     ensemble: Ensemble,
-    curvature: float | None,
+    curvature: Curvature | None,
 ) -> WidthHeader:
     """Brings the width's saved header up to date, or writes a new one, and returns it."""
     saved = job.on_first(folder.header)
@@ -79,10 +80,15 @@ def _header(
             f"{fitting} fit here. Resume it with more memory or more devices."
         )
     rate = saved.learning_rate if saved else setup.step_rule.fixed
-    rate = rate or setup.step_rule.rate(curvature or _initial_curvature(setup, ensemble))
+    if rate is None:
+        curvature = curvature or Curvature(_initial_curvature(setup, ensemble))
+        rate = setup.step_rule.rate(curvature.value)
+    clock = curvature.clock if curvature else 1.0
 
     def write() -> WidthHeader:
-        header = saved or WidthHeader(rate, fitting, has_train_mode=setup.model.has_train_mode)
+        header = saved or WidthHeader(
+            rate, fitting, has_train_mode=setup.model.has_train_mode, clock=clock
+        )
         if header.group_ends:  # The ensemble has grown, and its new members need groups.
             header = header.with_groups(members, fitting)
         if setup.model.has_user_code and not saved:

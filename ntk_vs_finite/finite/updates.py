@@ -1,4 +1,4 @@
-"""Applies the optimiser to one network's gradients, with μP's rate for each parameter."""
+"""Applies the optimiser to one network's gradients, rescaled for the network's width."""
 
 import dataclasses
 from typing import Self
@@ -6,50 +6,64 @@ from typing import Self
 import jax
 import optax
 
-from ntk_vs_finite.measuring.network import NetworkSpec
+from ntk_vs_finite.config import values
+from ntk_vs_finite.finite.width_scaling import refuse_line_search
+from ntk_vs_finite.measuring.network import NetworkSpec, TrainedParams
 from ntk_vs_finite.models.model import Params
-from ntk_vs_finite.training.optimizers import InitContext, Update
-from ntk_vs_finite.training.recipe import Recipe
+from ntk_vs_finite.scaling.factors import OptimizerFactors
+from ntk_vs_finite.training.optimizers import InitContext, Loss, Update
 
 
 @dataclasses.dataclass(frozen=True)
 class ScaledOptimizer:
-    """The recipe's optimiser, with a multiple of the learning rate for each parameter.
-
-    The optimiser sees gradients and parameters divided by these multiples. Under μP the gradients
-    are then of order 1 at any width, so that Adam's ε stays negligible beside them.
+    """The recipe's optimiser, with factors on each tensor's gradient and update.
 
     Attributes:
-      recipe: Holds the optimiser and the weight decay.
-      rates: The multiples, as a tree in the shape of the parameters, or None if all are 1.
+      spec: The networks, and how they are trained.
+      factors: The factors, or None if the optimiser acts as written.
     """
 
-    recipe: Recipe
-    rates: Params | None
+    spec: NetworkSpec
+    factors: OptimizerFactors | None
 
     @classmethod
-    def for_network(cls, spec: NetworkSpec, x: jax.Array) -> Self:
-        """Builds the optimiser of the networks `spec`, where `x` is any batch of their inputs."""
-        if spec.recipe.optimizer.linear:  # The objective's factor γ² already scales its updates.
-            return cls(spec.recipe, None)
-        return cls(spec.recipe, spec.model.adaptive_rates(spec.width, spec.output_shape[-1], x))
+    def for_network(cls, spec: NetworkSpec, params: Params, x: jax.Array) -> Self:
+        """Builds the optimiser of a network with parameters like `params`, and inputs like `x`."""
+        if spec.recipe.optimizer.linear:  # The parameters' units, and the objective's γ², scale it.
+            return cls(spec, None)
+        if (scaling := spec.recipe.scaling) is not None:
+            units = spec.model.parameter_units(spec.width, params)
+            factors = scaling.factors(values.last_width(spec.width), spec.gain, units)
+            # The objective, and so its gradient, already has a factor of γ².
+            gradient = jax.tree.map(lambda factor: factor / spec.gain**2, factors.gradient)
+            return cls(spec, factors._replace(gradient=gradient))
+        rates = spec.model.adaptive_rates(spec.width, spec.output_shape[-1], x)
+        if rates is None:
+            return cls(spec, None)
+        inverse = jax.tree.map(lambda rate: 1 / rate, rates)
+        return cls(spec, OptimizerFactors(gradient=inverse, update=rates, initial=inverse))
 
     def init(self, params: Params, context: InitContext) -> optax.OptState:
         """Returns the optimiser's state before the first update."""
-        scaled = optax.tree.div(params, self.rates) if self.rates else params
-        return self.recipe.optimizer.init(scaled, context)
+        shown = optax.tree.mul(params, self.factors.initial) if self.factors else params
+        return self.spec.recipe.optimizer.init(shown, context)
 
     def apply(
-        self, update: Update, grads: Params, state: optax.OptState, params: Params
+        self, update: Update, grads: Params, state: optax.OptState, params: TrainedParams
     ) -> tuple[Params, optax.OptState]:
         """Takes one update. Returns what to add to the parameters, and the next state."""
-        optimizer, decay = self.recipe.optimizer, self.recipe.weight_decay
-        if self.rates:
-            grads, scaled = (optax.tree.div(tree, self.rates) for tree in (grads, params))
-            changes, state = optimizer.apply(update._replace(loss=None), grads, state, scaled)
-            changes = optax.tree.mul(changes, self.rates)
+        optimizer, decay = self.spec.recipe.optimizer, self.spec.recipe.weight_decay
+        if self.factors is None:
+            changes, state = optimizer.apply(update, grads, state, params.current)
         else:
-            changes, state = optimizer.apply(update, grads, state, params)
+            loss = update.loss and Loss(update.loss.value / self.spec.gain**2, refuse_line_search)
+            changes, state = optimizer.apply(
+                update._replace(loss=loss),
+                optax.tree.mul(grads, self.factors.gradient),
+                state,
+                self.factors.shown_params(params.initial, params.delta),
+            )
+            changes = optax.tree.mul(changes, self.factors.update)
         if optimizer.decoupled and decay:
-            changes = optax.tree.add_scale(changes, -update.rate * decay, params)
+            changes = optax.tree.add_scale(changes, -update.rate * decay, params.current)
         return changes, state

@@ -88,7 +88,7 @@ class Extrapolated(Limit):
 
 def _what_the_fit_lacks(ensembles: Sequence[TrainedEnsemble]) -> str | None:
     """Returns what the ensembles lack for an extrapolation, as the end of a sentence, or None."""
-    rates = [ensemble.record.header.learning_rate for ensemble in ensembles]
+    rates = [e.record.header.learning_rate * e.record.header.clock for e in ensembles]
     if not math.isclose(min(rates), max(rates), rel_tol=1e-5):
         return "one rate at all widths: set finite.learning_rate"
     if len(ensembles) < extrapolation.MIN_WIDTHS:

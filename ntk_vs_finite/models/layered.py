@@ -69,7 +69,8 @@ class Layered(Model):
     def from_config(cls, settings: config.ModelSettings) -> Self:
         """Builds the model from the keys under `model`, or raises UserError for an invalid one."""
         kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
-        rule = config.chosen("model.parameterization", settings.parameterization, PARAMETERIZATIONS)
+        scheme = settings.parameterization or "ntk"
+        rule = config.chosen("model.parameterization", scheme, PARAMETERIZATIONS)
         if settings.layers is None:
             hidden = kind(settings.depth, Activation(settings.activation))
             title = settings.kind.upper().replace("_", " ")
@@ -79,7 +80,7 @@ class Layered(Model):
                 hidden, name = architectures.read_layers(settings.layers), "your own layers"
         if hidden:
             hidden = (*hidden[0].as_first_layer(), *hidden[1:])
-        name += f" under the {settings.parameterization} parameterisation{rule.remark}"
+        name += f" under the {scheme} parameterisation{rule.remark}"
         assert settings.bias_variance is not None
         return cls(hidden, rule.from_config(settings), settings.bias_variance, name)
 
@@ -149,6 +150,15 @@ class Layered(Model):
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         widths, scaling = self.widths(width, outputs), self.scaling(weight_variance)
         return LayeredNetwork(self.layers, widths, scaling, self.gain(width))
+
+    def unscaled_network(
+        self, width: values.Width, outputs: int, weight_variance: Scalar
+    ) -> nn.Module:
+        return self.network(width, outputs, weight_variance).clone(gain=1.0)
+
+    @property
+    def scaled_with_width(self) -> bool:  # type: ignore[override]
+        return self.parameterization.timed
 
     @property
     def rich(self) -> bool:

@@ -29,9 +29,11 @@ class Model(abc.ABC):
     Attributes:
       has_train_mode: Whether the networks compute something else in training than when they are
         measured, as with BatchNorm or Dropout. It is False until `resolved` sets it.
+      scaled_with_width: Whether they are under `ntk` or `mup`, which rescale the optimiser too.
     """
 
     has_train_mode = False
+    scaled_with_width = False
 
     @abc.abstractmethod
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
@@ -121,6 +123,16 @@ class Model(abc.ABC):
     def gain(self, width: values.Width) -> float:
         """Returns γ: a network divides its outputs by γ, and trains at γ² times the rate."""
         return 1.0
+
+    def unscaled_network(
+        self, width: values.Width, outputs: int, weight_variance: Scalar
+    ) -> nn.Module:
+        """Builds what `network` does, but with γ = 1 and its parameters in their own units."""
+        return self.network(width, outputs, weight_variance)
+
+    def parameter_units(self, width: values.Width, like: Params) -> Params:
+        """Returns each tensor of `unscaled_network` over that of `network`, in a tree."""
+        return jax.tree.map(lambda _: 1.0, like)
 
     def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
         """Returns each parameter's multiple of the learning rate, for an optimiser such as Adam.

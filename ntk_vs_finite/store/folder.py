@@ -22,6 +22,9 @@ from ntk_vs_finite.store.migrations import older_tables
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ntk_vs_finite.scaling.exponents import Exponents
+
+_EXPONENTS = "exponents.json"
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes")
 _RUN_FILES = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
@@ -241,6 +244,22 @@ class Folder:
         buffer = io.BytesIO()
         np.savez(buffer, **arrays)
         write(self.path / "data.npz", buffer.getvalue())
+
+    def exponents(self) -> "Exponents | None":
+        """Returns the exponents that the checkpoints were trained with, if any were measured."""
+        from ntk_vs_finite.scaling.exponents import Exponents  # It imports JAX.
+
+        if not ((self.path / _EXPONENTS).exists() and self.has_checkpoints()):
+            return None
+        with reading(self.path / _EXPONENTS) as file:
+            return Exponents.from_json(json.load(file))
+
+    def write_exponents(self, exponents: "Exponents | None") -> None:
+        """Saves the measured exponents, so that a resumed run cannot round them differently."""
+        if exponents is None:
+            (self.path / _EXPONENTS).unlink(missing_ok=True)
+        else:
+            write_json(self.path / _EXPONENTS, exponents.to_json())
 
     def batches(self) -> np.ndarray | None:
         """Returns the batches that a `Recorder` was given, or None if it was given none.

@@ -95,7 +95,8 @@ class WidthRecord:
     @functools.cached_property
     def schedule(self) -> Schedule:
         """The updates that this width takes, at its saved learning rate."""
-        return self.setup.schedule(self.header.learning_rate, self.folder.run.summary().train_size)
+        train_size = self.folder.run.summary().train_size
+        return self.setup.schedule(self.header.learning_rate, train_size, self.header.clock)
 
     @property
     def eval_steps(self) -> list[int]:

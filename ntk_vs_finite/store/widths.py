@@ -48,6 +48,8 @@ class WidthHeader:
       group_ends: The index after each group's last member. It is empty until the ensemble grows,
         since all groups but the last then have `group_size` members.
       has_train_mode: Whether the network is trained in a training mode, as with BatchNorm.
+      clock: The time τ that a sum of learning rates of 1 stands for. It differs from 1 only for a
+        module as written, which trains the faster the wider it is.
     """
 
     learning_rate: float
@@ -58,6 +60,7 @@ class WidthHeader:
     traits: OptimizerTraits = OptimizerTraits()
     group_ends: tuple[int, ...] = ()
     has_train_mode: bool = False
+    clock: float = 1.0
 
     def groups(self, members: int) -> list[range]:
         """Returns the indices of each group's members, in an ensemble of that many members."""
@@ -112,6 +115,7 @@ class WidthFolder:
                 traits=OptimizerTraits(saved["linear"], saved["memoryless"]),
                 group_ends=tuple(saved["group_ends"]),
                 has_train_mode=saved["modal"],
+                clock=saved["clock"],
             )
 
     def write_header(self, header: WidthHeader) -> None:
@@ -125,6 +129,7 @@ class WidthFolder:
             **header.traits._asdict(),
             "group_ends": header.group_ends,
             "modal": header.has_train_mode,
+            "clock": header.clock,
         }
         files.write_json(self._header_path, saved)
 
@@ -149,6 +154,7 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
         ),
         has_train_mode=any(h.has_train_mode for h in begun),
         batches=None if rows is None else GivenBatches(rows),
+        exponents=run.exponents(),
     )
 
 

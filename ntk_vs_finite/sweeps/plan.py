@@ -55,7 +55,7 @@ class SweepPlan:
         base, runs = config.to_dict(self.base), []
         for combination in itertools.product(*self.over.values()):
             values = dict(zip(self.over, combination, strict=True))
-            settings = config.with_variances(config.parse_stored(base, values), self.rules)
+            settings = config.with_defaults(config.parse_stored(base, values), self.rules)
             runs.append(PlannedRun(self._folder_name(values), values, settings, self.rules))
         return runs
 

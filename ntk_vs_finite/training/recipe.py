@@ -9,6 +9,7 @@ import numpy as np
 from ntk_vs_finite import config
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.scaling.factors import OptimizerScaling
 from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
 from ntk_vs_finite.training.optimizers import Optimizer, introspection
@@ -32,6 +33,7 @@ class Recipe:
       weight_decay: The objective gains `½ weight_decay ‖θ‖²`, unless the optimiser decouples it.
       center: Whether a network's initial outputs are subtracted from its outputs.
       task: Which predictions an example makes.
+      scaling: How an optimiser that is not linear is rescaled with width, if that was measured.
     """
 
     objective: Objective
@@ -41,6 +43,7 @@ class Recipe:
     weight_decay: float = 0.0
     center: bool = False
     task: Task = OnePrediction()
+    scaling: OptimizerScaling | None = None
 
     @classmethod
     def from_config(cls, settings: config.FiniteSettings, center: bool) -> Self:

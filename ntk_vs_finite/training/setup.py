@@ -12,6 +12,9 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.user.module import UserModule
+from ntk_vs_finite.scaling.exponents import Exponents
+from ntk_vs_finite.scaling.factors import OptimizerScaling
+from ntk_vs_finite.scaling.module import RescaledModule
 from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.eval_times import AtSteps, AtTimedSteps, AtTimes, EvalTimes
 from ntk_vs_finite.training.optimizers import Descent, OptimizerTraits
@@ -28,11 +31,13 @@ class Observed(NamedTuple):
       optimizer: The traits of the user's optimiser.
       has_train_mode: Whether the user's module acts differently in training, as with BatchNorm.
       batches: The batches that the user's own loop took, if a `Recorder` was given them.
+      exponents: How the network and the optimiser scale with width, if that was measured.
     """
 
     optimizer: OptimizerTraits = OptimizerTraits()
     has_train_mode: bool = False
     batches: Batches | None = None
+    exponents: Exponents | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +55,9 @@ class TrainingSetup:
       weight_variances: The values of σw² to train at. A user's module has the one value NaN.
       seed: Fixes the initialisations.
       batch_seed: Fixes the order of the batches.
-      path_chords: Whether the path of full-batch descent is measured along chords.
+      base_width: The width at which a rescaled module or optimiser is as written.
+      exponents: How the network and the optimiser scale with width, if that was measured.
+      rules: The rules of the release that began the run.
       recorded: Whether the user trains the networks, and we only see their outputs.
       given_batches: The batches of such a run, if they are known.
       linearized: Whether each member's linearisation is trained too.
@@ -63,7 +70,9 @@ class TrainingSetup:
     weight_variances: tuple[float, ...]
     seed: int
     batch_seed: int
-    path_chords: bool
+    base_width: int
+    exponents: Exponents | None
+    rules: config.Rules
     recorded: bool
     given_batches: Batches | None
     linearized: bool = False
@@ -77,11 +86,16 @@ class TrainingSetup:
         Raises:
           UserError: For an unknown name, or for settings that cannot train together.
         """
-        model = _model(settings.model, rules).resolved(observed.has_train_mode)
-        center = model.rich if settings.model.center is None else settings.model.center
+        exponents, base_width = observed.exponents, settings.model.base_width
+        model = _model(settings.model, rules, exponents).resolved(observed.has_train_mode)
+        center = settings.model.center
+        if center is None:  # A module with two modes has no one initial function to subtract.
+            center = model.rich and not model.has_train_mode
         recipe = Recipe.from_config(settings.finite, center)
+        optimizer = recipe.optimizer.resolved(observed.optimizer)
+        scaling = OptimizerScaling(exponents, base_width) if exponents else None
         recipe = dataclasses.replace(
-            recipe, optimizer=recipe.optimizer.resolved(observed.optimizer)
+            recipe, optimizer=optimizer, scaling=None if optimizer.linear else scaling
         )
         setup = cls(
             model=model,
@@ -91,7 +105,9 @@ class TrainingSetup:
             weight_variances=model.weight_variances(settings.model.weight_variances or ()),
             seed=settings.seed,
             batch_seed=settings.data.seed,
-            path_chords=rules.path_chords,
+            base_width=base_width,
+            exponents=exponents,
+            rules=rules,
             recorded=settings.data.name == RECORDED,
             given_batches=observed.batches,
         )
@@ -113,6 +129,19 @@ class TrainingSetup:
         return self.model.has_user_code or self.recipe.optimizer.has_user_code
 
     @property
+    def scales_optimizer(self) -> bool:
+        """Whether the optimiser needs factors of its own to act alike at every width."""
+        optimizer = self.recipe.optimizer
+        scalable = not (optimizer.linear or optimizer.noisy)
+        return scalable and self.model.scaled_with_width and self.rules.measured_scaling
+
+    @property
+    def rate_from_module_kernel(self) -> bool:
+        """Whether the mean kernel of a user's module sets the learning rates."""
+        unset = self.recipe.optimizer.linear and not self.step_rule.fixed
+        return unset and isinstance(self.model, UserModule) and self.rules.measured_scaling
+
+    @property
     def sparse_path(self) -> bool:
         """Whether the path is known only at some steps, so that its length is a lower bound."""
         return self.recorded and len(self.finite.steps) <= self.finite.steps[-1]
@@ -129,8 +158,23 @@ class TrainingSetup:
             return self.given_batches
         return Shuffled(size, train_size, self.batch_seed)
 
-    def schedule(self, rate: float, train_size: int) -> Schedule:
-        """Lays out every update of one width, whose learning rate is `rate`."""
+    def schedule(self, rate: float, train_size: int, clock: float = 1.0) -> Schedule:
+        """Lays out every update of one width.
+
+        Args:
+          rate: The width's learning rate.
+          train_size: The number of training examples.
+          clock: The time τ that a sum of learning rates of 1 stands for at this width.
+        """
+        schedule = self._schedule(rate * clock, train_size)
+        return dataclasses.replace(
+            schedule,
+            rates=schedule.rates / clock,
+            max_curvature=schedule.max_curvature * clock,
+            rate=rate,
+        )
+
+    def _schedule(self, rate: float, train_size: int) -> Schedule:
         batches = self.batches(train_size)
         schedule = dataclasses.replace(self.eval_times.schedule(rate), batches=batches)
         if self.finite.allow_unstable:
@@ -139,7 +183,7 @@ class TrainingSetup:
         schedule = dataclasses.replace(
             schedule, monotone=self.recipe.optimizer.monotone and not noisy
         )
-        return schedule.with_chords() if self.descends and self.path_chords else schedule
+        return schedule.with_chords() if self.descends and self.rules.path_chords else schedule
 
     def requested_measurements(self, of_linearization: bool) -> frozenset[str]:
         """Returns the costly measurements that the table should have.
@@ -171,16 +215,33 @@ class TrainingSetup:
 def is_timed(settings: config.Settings) -> bool:
     """Returns whether a run with these settings is measured at times τ, and not at steps."""
     recipe = Recipe.from_config(settings.finite, center=False)
-    return _eval_times(settings, _model(settings.model, config.Rules()), recipe).timed
+    return _eval_times(
+        settings, _model(settings.model, config.Rules(measured_scaling=False)), recipe
+    ).timed
 
 
-def _model(settings: config.ModelSettings, rules: config.Rules) -> Model:
+def _model(
+    settings: config.ModelSettings, rules: config.Rules, exponents: Exponents | None = None
+) -> Model:
     layered = Layered.from_config(settings)
     if settings.module is None:
         return layered
     if settings.layers is not None:
         raise UserError("model.module and model.layers both describe the network. Set only one.")
-    return UserModule(settings.module, infers_layers=rules.inferred_layers)
+    scheme = settings.parameterization
+    if scheme is None or not rules.measured_scaling:
+        return UserModule(settings.module, infers_layers=rules.inferred_layers)
+    if scheme not in ("ntk", "mup"):
+        raise UserError(
+            f"model.parameterization={scheme} describes the built-in layers, and a module draws "
+            "its own weights. Unset it to train the module as written, or use ntk or mup."
+        )
+    return RescaledModule(
+        settings.module,
+        base_width=settings.base_width,
+        richness=settings.richness if scheme == "mup" else None,
+        exponents=exponents,
+    )
 
 
 def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> EvalTimes:
@@ -206,10 +267,11 @@ def _check_together(setup: TrainingSetup, settings: config.Settings) -> None:
         )
     if settings.model.richness != 1 and not setup.model.rich:
         raise UserError("model.richness acts only under model.parameterization=mup.")
-    if setup.model.rich and optimizer.noisy:
+    if optimizer.noisy and (setup.model.rich or isinstance(setup.model, RescaledModule)):
         raise UserError(
             f"finite.optimizer={finite.optimizer} adds noise that has no rule for "
-            "model.parameterization=mup. Use sgd, momentum, flow or adam."
+            f"model.parameterization={settings.model.parameterization}. Use sgd, momentum, flow "
+            "or adam."
         )
     need_one_mode = {
         "finite.linearized": finite.linearized,

@@ -19,7 +19,7 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
             "Not every step was recorded, so the path length is a lower bound: that of straight "
             "lines between the recorded steps. It has no twin and no gap."
         )
-    if setup.descends and setup.finite.widths and not setup.path_chords:
+    if setup.descends and setup.finite.widths and not setup.rules.path_chords:
         yield (
             "This run was begun by an earlier release, and keeps its rule for the path length, in "
             "which every step counts. For ReLU that includes a zigzag, which a new run leaves out."

@@ -34,6 +34,7 @@ def summary_row(
         "stable_sharpness": recipe.optimizer.max_curvature(header.learning_rate),
         "stopped_at": header.stop.step if header.stop else None,
         "cause": header.stop.cause if header.stop else None,
+        "clock": header.clock,
         "decay_share": recipe.decay_share(record.schedule),
     }
     return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})

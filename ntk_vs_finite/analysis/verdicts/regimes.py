@@ -81,7 +81,8 @@ class _RegimeEvidence:
         """
         moves = self._first_moves.dropna(subset="value")
         if len(moves) and self.results.tau.notna().any():
-            rates = moves.width.map(self.training.set_index("width").learning_rate)
+            training = self.training.set_index("width")
+            rates = moves.width.map(training.learning_rate * training.get("clock", 1))
             speeds = moves.assign(value=moves.value / rates, stderr=moves.stderr / rates)
             if (speed := self._exponent(speeds)).falls:
                 return speed

@@ -25,6 +25,7 @@ _RULES_OF_FORMAT_2 = {
     "cross_entropy_rate_from_kernel": False,
     "path_chords": False,
     "inferred_layers": False,
+    "measured_scaling": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {
@@ -34,6 +35,7 @@ _LATER_WIDTH_KEYS: Header = {
     "memoryless": False,
     "group_ends": (),
     "modal": False,
+    "clock": 1.0,
 }
 
 

@@ -20,6 +20,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "momentum": Momentum,
     "flow": Flow,
     "adam": Adam,
+    "adamw": Adam,  # Its weight decay is decoupled under either name.
     "langevin": Langevin,
 }
 

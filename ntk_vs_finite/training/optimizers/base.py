@@ -93,6 +93,7 @@ class Optimizer(abc.ABC):
       averaged: Whether it takes the mean of the points' losses, even if the objective is their sum.
       decoupled: Whether weight decay shrinks the parameters directly, as in AdamW, and is not added
         to the gradient.
+      entrywise: Whether it is known to treat each entry by itself, as Adam does.
       needs_time: Whether it works only in a run that is measured at times τ.
       needs_whole_set: Why it cannot train on minibatches, as a clause. It is empty if it can.
       noisy: Whether it adds noise of its own, of the same size for every parameter.
@@ -101,6 +102,7 @@ class Optimizer(abc.ABC):
 
     averaged: ClassVar[bool] = False
     decoupled: ClassVar[bool] = False
+    entrywise: ClassVar[bool] = False
     needs_time: ClassVar[bool] = False
     needs_whole_set: ClassVar[str] = ""
     noisy: ClassVar[bool] = False

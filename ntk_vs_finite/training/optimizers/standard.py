@@ -48,7 +48,7 @@ class Adam(Optimizer):
     """Adam with Optax's default hyperparameters. It is not linear, so it has no twins."""
 
     default_rate = 1e-3
-    decoupled = True
+    decoupled = entrywise = True
 
     def transformation(self, update: Update) -> optax.GradientTransformation:
         return optax.adam(update.rate)

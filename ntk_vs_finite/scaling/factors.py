@@ -1,0 +1,61 @@
+"""The factors that stand between a network and its optimiser at one width."""
+
+from typing import NamedTuple
+
+import jax
+import optax
+
+from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.scaling.exponents import Exponents
+
+
+class OptimizerFactors(NamedTuple):
+    """Rescales what an optimiser sees and what it returns, so that it acts alike at every width.
+
+    Each factor is a tree in the form of the parameters, with a number for each tensor.
+
+    Attributes:
+      gradient: Multiplies the gradient of the loss before the optimiser sees it.
+      update: Multiplies the optimiser's update.
+      initial: Multiplies the initial parameters before the optimiser sees them.
+    """
+
+    gradient: Params
+    update: Params
+    initial: Params
+
+    def shown_params(self, init_params: Params, delta: Params) -> Params:
+        """Returns the parameters as the optimiser sees them, given their start and their change.
+
+        The change is divided by `update`, so the optimiser sees the moves that it made itself.
+        """
+        return optax.tree.add(
+            optax.tree.mul(init_params, self.initial), optax.tree.div(delta, self.update)
+        )
+
+
+class OptimizerScaling(NamedTuple):
+    """An optimiser's measured exponents, and the width at which it acts as written."""
+
+    exponents: Exponents
+    base_width: int
+
+    def factors(self, width: int, gain: float, units: Params) -> OptimizerFactors:
+        """Returns the factors at one width.
+
+        Args:
+          width: The width.
+          gain: γ, by which the network's outputs are divided.
+          units: For each tensor, the module's own parameter over the one that is trained.
+        """
+        m = width / self.base_width
+        gradient, update = (
+            jax.tree.map(lambda factor, unit: gain * factor / unit, factors(m, units), units)
+            for factors in (self.exponents.gradient_factors, self.exponents.update_factors)
+        )
+        # An optimiser that sizes its steps by the parameters must see their true initial size. Any
+        # other sees them over `update`, so that its weight decay takes one share at every width.
+        inverse = jax.tree.map(lambda factor: 1 / factor, update)
+        return OptimizerFactors(
+            gradient, update, units if self.exponents.relative_steps else inverse
+        )
