@@ -130,8 +130,9 @@ class Conclusions:
 
         ensembles = set(table.ensemble)
         present = [limit for limit in limits.chosen if {limit.name, limit.counterpart} & ensembles]
+        sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         verdicts = convergence.verdicts(
-            table, members, tolerance, data.target_rms, regime, _gap_sources(present)
+            table, members, tolerance, data.target_rms, regime, sources, limit_errors
         )
         if limits.problem.rate_by_member and not limits.why_no_twins and training is not None:
             verdicts["verdict"] += (

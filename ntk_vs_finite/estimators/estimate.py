@@ -21,29 +21,37 @@ class Estimate:
       members: `(groups,)`, the signed error that each of the jackknife's groups of members
         contributes. It is 0 for a value that does not come from members.
       draws: The standard error from random sampling, such as a Monte Carlo integral's.
+      limit: `(parts,)`, the signed parts of the error of a limit that is estimated from draws of
+        untrained networks. It is 0 for a value that does not depend on such a limit.
     """
 
     value: float
     members: np.ndarray | float = 0.0
     draws: float = 0.0
+    limit: np.ndarray | float = 0.0
 
     @property
     def stderr(self) -> float:
-        """The standard error from both sources, or NaN if the value is exact."""
-        if np.ndim(self.members) == 0 and not self.draws:
+        """The standard error from all sources, or NaN if the value is exact."""
+        if np.ndim(self.members) == np.ndim(self.limit) == 0 and not self.draws:
             return math.nan
-        return math.hypot(np.linalg.norm(self.members), self.draws)
+        return math.hypot(np.linalg.norm(self.members), self.draws, np.linalg.norm(self.limit))
 
     def __add__(self, other: "Estimate") -> "Estimate":
         return Estimate(
-            self.value + other.value, self.members + other.members, self.draws + other.draws
+            self.value + other.value,
+            self.members + other.members,
+            self.draws + other.draws,
+            self.limit + other.limit,
         )
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return self + other * -1.0
 
     def __mul__(self, factor: float) -> "Estimate":
-        return Estimate(self.value * factor, self.members * factor, self.draws * factor)
+        return Estimate(
+            self.value * factor, self.members * factor, self.draws * factor, self.limit * factor
+        )
 
     def sqrt(self) -> "Estimate":
         """Returns the square root, with errors to first order. It is NaN for a negative value."""

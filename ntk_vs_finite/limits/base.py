@@ -19,6 +19,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.scoring import sampled
 from ntk_vs_finite.scoring.quantities import Estimates
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
@@ -93,6 +94,14 @@ class LimitSolution:
       ntk: Its NTK among the points on which the members' own NTKs are recorded.
       modes: The NTK's eigenvalues and `(points, modes)` eigenvectors, for the table of modes.
       notes: What the reader of the table should know, such as why a time is missing.
+      groups: For a limit that is estimated from draws of untrained networks, the same solution from
+        each of several independent and equally large groups of those draws. Analysis takes the
+        limit's errors from them. They need only `snapshots`, `ntk`, and those `constants` that have
+        no error of their own. A time that one of them does not reach gets no rows.
+      narrower: The same solution from other draws, `sampled.NARROWER` times narrower. It gives the
+        error that is due to the draws' finite width.
+      draws: The number of draws in all `groups` together.
+      has_floor: Whether the networks stay random at any width, and so never reach this limit.
     """
 
     snapshots: Sequence[LimitSnapshot] = ()
@@ -101,6 +110,15 @@ class LimitSolution:
     ntk: np.ndarray | None = None
     modes: tuple[np.ndarray, np.ndarray] | None = None
     notes: Sequence[str] = ()
+    groups: Sequence["LimitSolution"] = ()
+    narrower: "LimitSolution | None" = None
+    draws: int = 0
+    has_floor: bool = False
+
+    @property
+    def replicates(self) -> "sampled.Replicates[LimitSolution] | None":
+        """The solution as each set of draws gives it, or None if it is not sampled."""
+        return sampled.Replicates(self, self.groups, self.narrower) if self.groups else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,6 +98,19 @@ class Scorer:
             totals = {Key(name): value for name, value in ensemble.totals.items()}
             yield self._with_derived(scores | totals | constants)
 
+    def score_values(self, ensemble: Moments | Measurement, constants: Estimates) -> Estimates:
+        """Scores an infinite ensemble or a sample of networks quickly, without any jackknife.
+
+        A sample must hold the networks' initial test outputs as `untrained`.
+        """
+        if isinstance(ensemble, Moments):
+            return next(self.score_limit([ensemble._replace(replicates=None)], constants))
+        means = {Key(n): Estimate(float(ensemble[n].mean())) for n in _PER_NETWORK if n in ensemble}
+        if len(ensemble["train"]) == 1:
+            ensemble = {name: np.repeat(array, 2, axis=0) for name, array in ensemble.items()}
+        scores = self._subset_score(ensemble, {"test": ensemble["untrained"]})(resampling.ALL)
+        return self._with_derived(scores | means | constants)
+
     def output_grads(self, outputs: np.ndarray) -> np.ndarray:
         """Returns `∂loss/∂z` at the `(networks, points, k)` training outputs, in the same shape."""
         objective, data = self.recipe.objective, self._by_prediction

@@ -111,7 +111,13 @@ def _analyze_variance(
         warnings += config_agreement.check_initial_outputs(solver, ensembles[-1])
     warnings += (note for limit in scored for note in limit.notes)
     smaller |= _concatenated(modes=[table for limit in scored for table in limit.modes])
-    return _VarianceTables(list(comparison.rows(scored)), warnings, smaller)
+    blocks = list(comparison.rows(scored))
+    if (reference := comparison.reference(scored)) and reference.draws:
+        errors = rows.limit_errors(blocks)
+        smaller["limit_errors"] = errors.assign(
+            draws=reference.draws, has_floor=reference.has_floor
+        )
+    return _VarianceTables(blocks, warnings, smaller)
 
 
 def _concatenated(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -5,13 +5,16 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ntk_vs_finite.analysis.tables.modes import ModeBands
 from ntk_vs_finite.analysis.tables.rows import RowBlock
+from ntk_vs_finite.data.dataset import SPLITS
+from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
-from ntk_vs_finite.scoring import distances, quantities
-from ntk_vs_finite.scoring.quantities import Estimates
+from ntk_vs_finite.scoring import distances, quantities, sampled
+from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
@@ -33,12 +36,14 @@ class Pairing(NamedTuple):
       distances: How far the members' outputs lie from the limit's.
       counterparts: One network for each member, if the limit has them.
       ensemble: The quantities of the infinite ensemble, if `reference` is that of the counterparts.
+      replicates: The counterparts from each set of draws, if the limit is sampled.
     """
 
     reference: Estimates
     distances: Estimates
     counterparts: Measurement | None = None
     ensemble: Estimates | None = None
+    replicates: sampled.Replicates[Measurement] | None = None
 
 
 @dataclasses.dataclass
@@ -52,6 +57,7 @@ class ScoredLimit:
       ntk_errors: The distance of the members' own NTKs from its NTK.
       modes: Its rows of `modes.csv`.
       notes: What the reader should know of it.
+      draws, has_floor: Those of its solutions, if it is sampled.
     """
 
     limit: Limit
@@ -60,6 +66,8 @@ class ScoredLimit:
     ntk_errors: dict[WidthAtStep, Estimates] = dataclasses.field(default_factory=dict)
     modes: list[pd.DataFrame] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    draws: int = 0
+    has_floor: bool = False
 
 
 class Comparison:
@@ -99,17 +107,21 @@ class Comparison:
         """Solves a limit from `inputs`, scores it, and pairs it with the real networks."""
         scored = ScoredLimit(limit)
         for solution in limit.solve(inputs):
+            solution = _as_far_as_all_groups(solution)
             scored.notes += solution.notes
+            scored.draws = max(scored.draws, solution.draws)
+            scored.has_floor |= solution.has_floor
             scored.modes += self._modes(limit, solution)
             ensembles = (snapshot.ensemble for snapshot in solution.snapshots)
             solved = self._scorer.score_limit(
                 (e for e in ensembles if e is not None and not isinstance(e, FittedOutputs)),
                 solution.constants,
             )
-            for snapshot in solution.snapshots:
+            for index, snapshot in enumerate(solution.snapshots):
                 fit = snapshot.ensemble if isinstance(snapshot.ensemble, FittedOutputs) else None
                 estimates = fit.estimates if fit else snapshot.ensemble and next(solved)
                 if estimates is not None:
+                    estimates = self._with_limit_errors(estimates, solution, index)
                     labels = (solution.width, snapshot.step, snapshot.tau)
                     scored.rows.append(
                         RowBlock(limit.name, self._weight_variance, *labels, estimates)
@@ -117,9 +129,14 @@ class Comparison:
                 for at in (at for at in self.trained if at.step == snapshot.step):
                     if fit and at.width in fit.distances:
                         scored.pairings[at] = Pairing(fit.estimates, fit.distances[at.width])
-                    elif (counterparts := snapshot.counterparts.get(at.width)) is not None:
-                        self._pair(scored, solution, at, counterparts, estimates)
+                    elif at.width in snapshot.counterparts:
+                        self._pair(scored, solution, index, at, estimates)
         return scored
+
+    @staticmethod
+    def reference(limits: Sequence[ScoredLimit]) -> ScoredLimit | None:
+        """Returns the limit that the gaps are taken from: the first that offers any."""
+        return next((s for s in limits if s.pairings and s.limit.wording), None)
 
     def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[RowBlock]:
         """Yields the blocks of `results.csv`: first the limits', and then the real networks'.
@@ -129,7 +146,7 @@ class Comparison:
         """
         for scored in limits:
             yield from sorted(scored.rows, key=lambda rows: (rows.ensemble, rows.width or 0))
-        reference = next((s for s in limits if s.pairings and s.limit.wording), None)
+        reference = self.reference(limits)
         for at, trained in self.trained.items():
             ntk_errors = collections.ChainMap(*(s.ntk_errors.get(at, {}) for s in limits))
             yield self._block("trained", at, trained | dict(ntk_errors))
@@ -151,22 +168,52 @@ class Comparison:
             | distances.movement(self._objective, now, start)
         )
 
+    def _with_limit_errors(
+        self, estimates: Estimates, solution: LimitSolution, index: int
+    ) -> Estimates:
+        """Adds a sampled limit's errors to the estimates of its snapshot number `index`."""
+
+        def score(replicate: LimitSolution) -> Estimates:
+            ensemble = replicate.snapshots[index].ensemble
+            assert isinstance(ensemble, Moments | NetworkSample)
+            networks = ensemble if isinstance(ensemble, Moments) else ensemble._asdict()
+            return self._scorer.score_values(networks, replicate.constants)
+
+        replicates = solution.replicates
+        return sampled.with_errors(estimates, replicates.map(score)) if replicates else estimates
+
     def _pair(
         self,
         scored: ScoredLimit,
         solution: LimitSolution,
+        index: int,
         at: WidthAtStep,
-        counterparts: Measurement,
         ensemble: Estimates | None,
     ) -> None:
-        """Scores one width's counterparts, and adds them to `scored`."""
+        """Scores one width's counterparts in snapshot number `index`, and adds them to `scored`."""
+
+        def counterparts_in(replicate: LimitSolution) -> Measurement:
+            return replicate.snapshots[index].counterparts[at.width]
+
+        def score(replicate: LimitSolution) -> Estimates:
+            networks = {**counterparts_in(replicate), "untrained": start["test"]}
+            return self._scorer.score_values(networks, replicate.constants)
+
+        counterparts, twins = counterparts_in(solution), None
         now, start = self._measurement(at), self._ensembles[at.width].start
         reference = self._scorer.score_members(counterparts, start, solution.constants)
+        output_distances = distances.between_outputs(self._objective, now, counterparts)
+        ntk_error = distances.ntk_distance("ntk_error", now, solution.ntk)
+        if replicates := solution.replicates:
+            twins = replicates.map(counterparts_in)
+            reference = sampled.with_errors(reference, replicates.map(score))
+            output_distances = sampled.between_outputs(self._objective, now, twins)
+            if solution.ntk is not None:
+                ntk_error = sampled.ntk_error(now, replicates.map(lambda r: np.asarray(r.ntk)))
         twinned = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
         scored.rows.append(self._block(scored.limit.counterpart or scored.limit.name, at, twinned))
-        output_distances = distances.between_outputs(self._objective, now, counterparts)
-        scored.pairings[at] = Pairing(reference, output_distances, counterparts, ensemble)
-        scored.ntk_errors[at] = distances.ntk_distance("ntk_error", now, solution.ntk)
+        scored.pairings[at] = Pairing(reference, output_distances, counterparts, ensemble, twins)
+        scored.ntk_errors[at] = ntk_error
 
     def _split_distance(
         self, at: WidthAtStep, pairing: Pairing, limits: Sequence[ScoredLimit]
@@ -184,7 +231,12 @@ class Comparison:
         parts = distances.output_rms(
             "output_rms_drift", objective, self._measurement(at), linearized
         )
-        if linear is not pairing:
+        if pairing.replicates:
+            between_outputs = sampled.between_outputs(objective, linearized, pairing.replicates)
+            parts |= {
+                Key("output_rms_init", s): between_outputs[Key("output_rms", s)] for s in SPLITS
+            }
+        elif linear is not pairing:
             parts |= distances.output_rms(
                 "output_rms_init", objective, linearized, pairing.counterparts
             )
@@ -214,3 +266,19 @@ class Comparison:
 
     def _block(self, ensemble: str, at: WidthAtStep, estimates: Estimates) -> RowBlock:
         return RowBlock(ensemble, self._weight_variance, *at, estimates)
+
+
+def _as_far_as_all_groups(solution: LimitSolution) -> LimitSolution:
+    """Ends a sampled limit where a group of its draws does, since it has no error beyond that."""
+    if (replicates := solution.replicates) is None:
+        return solution
+    reached = min(len(replicate.snapshots) for replicate in replicates.flat())
+    if reached == len(solution.snapshots):
+        return solution
+    note = (
+        "The limit of some group of draws diverges or cannot be solved, so the sampled limit has "
+        "no error at later times, and no rows there. Raise infinite.draws, or lower the rate."
+    )
+    return dataclasses.replace(
+        solution, snapshots=solution.snapshots[:reached], notes=[*solution.notes, note]
+    )

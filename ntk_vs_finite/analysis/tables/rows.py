@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates
+from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES, Estimates
 
 _BLOCK_COLUMNS = ["ensemble", "weight_variance", "width", "step", "tau"]
 COLUMNS = [*_BLOCK_COLUMNS, "split", "layer", "quantity", "value", "stderr"]
@@ -51,7 +51,9 @@ def tabulate(
     table, left_out = [], collections.defaultdict(list)
     for block in blocks:
         for (quantity, split, layer), estimate in block.estimates.items():
-            if np.isfinite(estimate.value + estimate.members + estimate.draws).all():
+            if np.isfinite(estimate.value + estimate.members + estimate.draws).all() and (
+                np.isfinite(estimate.limit).all()
+            ):
                 table.append(
                     (*block[:5], split, layer or None, quantity, estimate.value, estimate.stderr)
                 )
@@ -59,6 +61,18 @@ def tabulate(
                 left_out[quantity].append(block)
     warnings = [_left_out_warning(quantity, where) for quantity, where in left_out.items()]
     return pd.DataFrame(table, columns=COLUMNS), warnings
+
+
+def limit_errors(blocks: Iterable[RowBlock]) -> pd.DataFrame:
+    """Returns a row for each gap that depends on a sampled limit, with that part of its error."""
+    table = [
+        (*block[1:5], split, layer or None, quantity, np.linalg.norm(estimate.limit))
+        for block in blocks
+        if block.ensemble == "gap"
+        for (quantity, split, layer), estimate in block.estimates.items()
+        if np.ndim(estimate.limit)
+    ]
+    return pd.DataFrame(table, columns=[*COLUMNS[1:-2], "limit_stderr"])
 
 
 def _left_out_warning(quantity: str, blocks: list[RowBlock]) -> str:
@@ -75,6 +89,8 @@ def _left_out_warning(quantity: str, blocks: list[RowBlock]) -> str:
         "sharpness": "its iteration did not converge",
         "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",
     }.get(quantity, "some point's variance is zero, or lost to rounding")
+    if quantity in DISTANCES or quantity == "ntk_error":
+        cause = "the sampled limit's own noise exceeds it, which a larger infinite.draws cures"
     return (
         f"{quantity} is infinite or undefined at {'τ =' if timed else 'step'} {span} "
         f"({ensembles}), where {cause}. Those rows are left out."

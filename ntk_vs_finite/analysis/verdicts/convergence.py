@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.verdicts import regimes, tolerance
+from ntk_vs_finite.analysis.verdicts import regimes, sampling, tolerance
 from ntk_vs_finite.analysis.verdicts.tolerance import ResultRow, ResultsIndex, ToleranceScale
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
@@ -55,6 +55,7 @@ def verdicts(
     target_rms: float,
     regime_table: pd.DataFrame | None = None,
     sources: GapSources = GapSources(),  # noqa: B008
+    limit_errors: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Fits every gap against width, and finds the width at which it is within the tolerance.
 
@@ -67,6 +68,7 @@ def verdicts(
       target_rms: The root mean square of the training targets, which is the scale of a distance.
       regime_table: `regimes.csv`. No width is named in a regime that has no limit.
       sources: The limits that the gaps were taken from.
+      limit_errors: `limit_errors.csv`, if the gaps are from a sampled limit.
 
     Returns:
       A row for each weight variance, quantity and time. It has `COLUMNS`, the fields of the fitted
@@ -88,7 +90,12 @@ def verdicts(
         if regime_table is not None:
             matching = regime_table[regime_table.weight_variance.isin([variance])]
             regime = next(iter(matching.itertuples()), None)
-        judge = _GapJudge(ResultsIndex(group), members, tolerance, target_rms, regime, sources)
+        shared = {}
+        if limit_errors is not None:
+            matching = limit_errors[limit_errors.weight_variance.isin([variance])]
+            shared = sampling.shared_errors(matching.itertuples())
+        index = ResultsIndex(group)
+        judge = _GapJudge(index, members, tolerance, target_rms, regime, sources, shared)
         rows += ({"weight_variance": variance} | row for row in judge.rows())
     table = pd.DataFrame(rows, columns=COLUMNS + _FURTHER_COLUMNS)
     return table.astype({"layer": "Int64", "step": "Int64"})
@@ -104,6 +111,7 @@ class _GapJudge:
     target_rms: float
     regime: Any
     sources: GapSources
+    shared_errors: dict[tuple[Key, float], sampling.SharedError]
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yields a row of the table for each quantity and time that has a gap."""
@@ -119,11 +127,16 @@ class _GapJudge:
         theory = self._predicted_exponent(key.quantity)
         free_fit, law, verdict = self._fit(key, time, gaps, scale)
         widest, widest_gap_bound = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
+        shared = self.shared_errors.get((key, time))
         if not self._approaches_a_limit:
             law = GapLaw()
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
         elif math.isnan(law.width_needed) and widest_gap_bound < self.tolerance * scale.value:
             verdict += f" Width {widest:.0f} is within the tolerance."
+        elif shared and shared.has_floor and not law.width_needed <= widest:
+            law, verdict = GapLaw(), sampling.HAS_FLOOR
+        elif shared and math.isnan(law.width_needed) and not scale.negligible:
+            verdict += shared.advice(gaps, self.tolerance * scale.value)
         extrapolated = law.width_needed > widest
         contradicts_theory = not (free_fit.verdict or theory.allows(free_fit))
         doubted = extrapolated and law.offset > widest / 2 and contradicts_theory
@@ -168,7 +181,8 @@ class _GapJudge:
             # A free exponent would only recover the −1 that the extrapolation has assumed.
             return PowerLaw(), law, verdict
         free_fit, theory = power_law.fit(gaps), self._predicted_exponent(key.quantity)
-        return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target)
+        shared = self.shared_errors.get((key, time))
+        return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target, shared)
 
     @functools.cached_property
     def _approaches_a_limit(self) -> bool:
@@ -205,7 +219,11 @@ class _GapJudge:
 
 
 def _fit_predicted_law(
-    gaps: WidthSeries, free_fit: PowerLaw, theory: PredictedExponent, target: float
+    gaps: WidthSeries,
+    free_fit: PowerLaw,
+    theory: PredictedExponent,
+    target: float,
+    shared: sampling.SharedError | None,
 ) -> tuple[GapLaw, str]:
     """Returns the theory's law and the verdict. The law is empty if no width can be named."""
     if len(gaps) < least_squares.MIN_WIDTHS:
@@ -226,7 +244,7 @@ def _fit_predicted_law(
         return GapLaw(), free_fit.verdict or otherwise
     if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
-    return _name_width(law, gaps)
+    return _name_width(shared.widened(law, gaps) if shared else law, gaps)
 
 
 def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
