@@ -6,6 +6,7 @@ import sys
 
 from benchmarks import (
     closed_form,
+    coordinate_check,
     features,
     first_run,
     large,
@@ -40,6 +41,7 @@ ALL = (
     features.extrapolation,
     features.regimes,
     features.transfer,
+    coordinate_check.planted_mistakes,
     layers.layers,
     layers.wide_layers,
     prediction.forecast,

@@ -100,6 +100,20 @@ class Run:
         return self._view.conclusions.regimes
 
     @property
+    def scaling(self) -> pd.DataFrame:
+        """The table `scaling.csv`: whether each parameter tensor keeps its part in training.
+
+        A tensor's `verdict` is `dies` or `grows` if that part changes with width as it should not.
+        Multiplying its learning rate by width to the power `rate_exponent` would mend it.
+        """
+        if (table := self._view.conclusions.scaling) is None:
+            raise UserError(
+                f"{self.workdir} has no scaling.csv. The tensors' effects are measured when this "
+                "release begins to train a width, and not for networks that you train yourself."
+            )
+        return table
+
+    @property
     def forecast(self) -> pd.DataFrame:
         """The table `forecast.csv`: the width needed, as predicted without training any network."""
         if (table := self._folder.table("forecast")) is None:

@@ -98,6 +98,7 @@ class Conclusions:
       verdicts: `convergence.csv`, with each verdict in words and the fits behind it.
       notes: The warnings that go with the tables.
       header: `config.json`.
+      scaling: `scaling.csv`.
     """
 
     run: RunDescription
@@ -111,6 +112,7 @@ class Conclusions:
     verdicts: pd.DataFrame
     notes: list[str]
     header: dict[str, object]
+    scaling: pd.DataFrame | None = None
 
     @classmethod
     def read(cls, limits: LimitChoice, folder: Folder) -> Self:
@@ -140,7 +142,8 @@ class Conclusions:
                 f"{training.learning_rate.min():.3g} would make them comparable."
             )
         tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
-        return cls(_describe(limits, present), data, *tables, folder.notes(), folder.header())
+        run, scaling = _describe(limits, present), folder.table("scaling")
+        return cls(run, data, *tables, folder.notes(), folder.header(), scaling)
 
     @functools.cached_property
     def final_verdicts(self) -> dict[float, summary.FinalVerdicts]:

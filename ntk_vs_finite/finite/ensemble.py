@@ -15,6 +15,8 @@ from ntk_vs_finite.finite.member import Member, SharedArrays
 from ntk_vs_finite.measuring import measurement
 from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
 from ntk_vs_finite.measuring.network import NetworkSpec
+from ntk_vs_finite.scaling.exponents import tensor_names
+from ntk_vs_finite.store import fields
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.training.schedule import Block, Schedule
@@ -134,13 +136,16 @@ class Ensemble:
 
         Returns:
           `first_moves`, `(members, updates)`. With hidden layers, also `first_drifts`,
-          `(members, updates, layers)`.
+          `(members, updates, layers)`. Also the arrays of `effects.tensor_effects` after the last
+          update, with the `tensor_names`.
         """
         state, history = self.init(), []
         for step in schedule.eval_steps:
             state = self.advance(state, schedule.block(step - 1, step))
             history.append(self._measure_features(state))
-        return measurement.coordinate_check(history)
+        effects = self._measure(state, frozenset({"effects"}))
+        names = fields.encode_names(tensor_names(state.delta), len(self.members))
+        return measurement.coordinate_check(history) | effects | {"tensor_names": names}
 
     def fetch(self, tree: object) -> Any:
         """Returns a tree of arrays over the members in NumPy, without the members that pad it."""

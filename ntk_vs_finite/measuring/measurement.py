@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from ntk_vs_finite.measuring import curvature, features
+from ntk_vs_finite.measuring import curvature, effects, features
 from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
 from ntk_vs_finite.measuring.network import FlaxNetwork, MeasurableNetwork, TrainedParams
 from ntk_vs_finite.models import jacobian
@@ -32,7 +32,7 @@ def measure(
       data: The data, in the kind of arrays that the network takes.
       names: What to measure. Any network has `outputs`, `gibbs`, `kernel_alignment` and
         `movement`. A `FlaxNetwork` also has `param_distance_sq`, `learned_drift`, `fisher_trace`,
-        `ntk` and `sharpness`.
+        `ntk`, `sharpness` and `effects`.
       eigenvector_guess: A guess at the Hessian's top eigenvector, which speeds up `sharpness`.
 
     Returns:
@@ -54,6 +54,7 @@ def measure(
         methods |= {
             "param_distance_sq": lambda: _param_distance_sq(network, params),
             "learned_drift": lambda: features.learned_drift(network, params, train),
+            "effects": lambda: effects.tensor_effects(network, params, train),
             "fisher_trace": lambda: _fisher_trace(network, params.current, train),
             "ntk": lambda: _ntk(network, params.current, train),
             "sharpness": lambda: {

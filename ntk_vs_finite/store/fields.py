@@ -4,6 +4,7 @@ There are two kinds of checkpoint. A measurement holds all that analysis learns 
 one step. A state holds what training needs to resume: parameters, optimiser state and running sums.
 """
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
@@ -33,6 +34,10 @@ MEASURED = {
     "kernel_alignment": "(layers,): the centred alignment of h hᵀ with Y Yᵀ",
     "first_moves": "(updates,), at step 0: output_move after each update of the coordinate check",
     "first_drifts": "(updates, layers), at step 0: feature_drift after each of those updates",
+    "effects": "(tensors, 1 + layers), at step 0: what each tensor alone moved in those updates",
+    "gradient_norms": "(tensors,), at step 0: each tensor's gradient norm after those updates",
+    "tensor_sizes": "(tensors,), at step 0: the number of entries in each tensor",
+    "tensor_names": "(bytes,), at step 0: the tensors' names in UTF-8, one to a line",
     "negrea": "The running sum of Negrea et al.'s bound",
     "haghifam": "The running sum of Haghifam et al.'s bound",
 }
@@ -46,6 +51,8 @@ MAY_BE_UNDEFINED = {
     "kernel_alignment",
     "first_moves",
     "first_drifts",
+    "effects",
+    "gradient_norms",
 }
 
 # The name of each part of a member's state in Python, and its name in a checkpoint. The first
@@ -73,6 +80,16 @@ def save_measurement(path: epath.Path, measurement: Measurement) -> None:
     if unknown := measurement.keys() - MEASURED.keys():
         raise KeyError(f"The folder's format has no place for {', '.join(sorted(unknown))}.")
     checkpoints.save(path, measurement)
+
+
+def encode_names(names: Sequence[str], members: int) -> np.ndarray:
+    """Returns names as the `(members, bytes)` array that a measurement can hold."""
+    return np.tile(np.frombuffer("\n".join(names).encode(), np.uint8), (members, 1))
+
+
+def decode_names(encoded: np.ndarray) -> list[str]:
+    """Returns the names in an array from `encode_names`, which may have been read as floats."""
+    return encoded[0].astype(np.uint8).tobytes().decode().split("\n")
 
 
 def save_state(path: epath.Path, state: object) -> None:

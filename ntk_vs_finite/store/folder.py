@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _EXPONENTS = "exponents.json"
 SWEEP_HEADER = "sweep.json"
-SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors")
+SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling")
 _RUN_FILES = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
 _HEADER_KEYS = ("config", "rules", "data", "versions", "devices")
 _STALE_NOTE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"

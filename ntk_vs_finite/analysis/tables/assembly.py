@@ -90,6 +90,11 @@ def _analyze_variance(
     summaries = [training.summary_row(r, begun[r.folder.width], scorer) for r in records]
     first_steps = [training.first_steps_rows(ensemble, scorer) for ensemble in ensembles]
     smaller = _concatenated(widths=summaries, first_steps=first_steps)
+    initial = {ensemble.width: ensemble.start for ensemble in ensembles}
+    rates = {record.width: record.header.learning_rate for record in records}
+    scaling = training.scaling_rows(setup, solver.weight_variance, initial, rates, scorer)
+    if scaling is not None:
+        smaller["scaling"] = scaling
 
     comparison = Comparison(scorer, solver.weight_variance, ensembles)
     taus, trained = limits.problem.settings.taus, comparison.trained_by_step()

@@ -1,15 +1,21 @@
-"""Makes the two tables about each width's training: `widths.csv` and `first_steps.csv`."""
+"""Makes the tables about training: `widths.csv`, `first_steps.csv` and `scaling.csv`."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from ntk_vs_finite.analysis.tables import effects
+from ntk_vs_finite.analysis.verdicts import regimes
+from ntk_vs_finite.analysis.verdicts.scaling import CoordinateCheck
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import Scorer
+from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
+from ntk_vs_finite.training.setup import TrainingSetup
 
 _FIRST_STEPS_COLUMNS = ["weight_variance", "width", "step", "layer", "quantity", "value", "stderr"]
 
@@ -63,3 +69,43 @@ def first_steps_rows(ensemble: TrainedEnsemble, scorer: Scorer) -> pd.DataFrame:
             for key, mean in estimates.items()
         ]
     return pd.DataFrame(rows, columns=_FIRST_STEPS_COLUMNS).replace(np.inf, np.nan)
+
+
+def scaling_rows(
+    setup: TrainingSetup,
+    weight_variance: float,
+    starts: Mapping[int, Measurement],
+    rates: Mapping[int, float],
+    scorer: Scorer,
+) -> pd.DataFrame | None:
+    """Returns one weight variance's rows of `scaling.csv`, or None if no width has the effects.
+
+    Args:
+      setup: What the run trains.
+      weight_variance: The σw² of these networks.
+      starts: Each width's measurement at step 0.
+      rates: Each width's learning rate.
+      scorer: Gives the gradient of the loss in the outputs.
+    """
+    starts = {width: start for width, start in starts.items() if "effects" in start}
+    if not starts:
+        return None
+    mean_errors = {
+        width: np.linalg.norm(scorer.output_grads(start["train"]).mean(1), axis=1)
+        for width, start in starts.items()
+    }
+    check = CoordinateCheck(
+        effects.fit(starts),
+        intended=_intended_regime(setup),
+        rate_follows_curvature=len({rates[width] for width in starts}) > 1,
+        mean_error=effects.exponent_of_mean(mean_errors),
+    )
+    return check.table(weight_variance, setup.exponents.table() if setup.exponents else None)
+
+
+def _intended_regime(setup: TrainingSetup) -> str | None:
+    """Returns the regime that `mup` or `ntk` is meant to give, or None under any other scaling."""
+    if setup.model.rich:
+        return regimes.FEATURES
+    built_in_ntk = setup.model.analytic is not None and setup.model.timed
+    return regimes.KERNEL if built_in_ntk or setup.exponents else None

@@ -7,7 +7,7 @@ from collections.abc import Container
 
 from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.report import numbers, page
-from ntk_vs_finite.report.runs import contents, terminal, words
+from ntk_vs_finite.report.runs import contents, scaling, terminal, words
 from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.store.folder import Folder
 
@@ -36,6 +36,8 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
     variables = {
         "wording": view.run.wording,
         "regimes": [regime for v in view.variances if (regime := words.regime(view, v))],
+        "checks": [check for v in view.variances if (check := scaling.verdict(view, v))],
+        "tensors": [row for v in view.variances for row in scaling.table_rows(view, v)],
         "setting": words.setting(view),
         "verdicts": [
             {

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.report import numbers
-from ntk_vs_finite.report.runs import words
+from ntk_vs_finite.report.runs import scaling, words
 from ntk_vs_finite.report.runs.view import RunView
 from ntk_vs_finite.scoring.quantities import Key
 
@@ -20,6 +20,7 @@ _COLUMNS = (
     Key("gibbs_i_xt", layer=1),
     Key("i_sw_estimate"),
 )
+_MAX_FAULTS = 8  # The terminal names at most this many tensors of the coordinate check.
 
 
 def run_summary(view: RunView) -> str:
@@ -30,6 +31,11 @@ def run_summary(view: RunView) -> str:
         suffix = f", σw² = {variance:g}" if variance else ""
         if regime := words.regime(view, variance):
             blocks.append(" ".join(regime))
+        if check := scaling.verdict(view, variance):
+            faults = check.faults[:_MAX_FAULTS]
+            if more := len(check.faults) - len(faults):
+                faults.append(f"The report and scaling.csv have {more} more.")
+            blocks.append("\n- ".join([check.summary, *faults]))
         if headline := words.headline(view, variance):
             time = view.verdict_time(variance)
             rows = {width: _cells(view, "gap", variance, width, time) for width in view.widths}

@@ -1,0 +1,137 @@
+"""Plants mistakes in a hand-written μP, and counts how often the coordinate check finds them."""
+
+import collections
+import functools
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import optax
+import pandas as pd
+
+from ntk_vs_finite import config
+from ntk_vs_finite.analysis.tables import training
+from ntk_vs_finite.data import load
+from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.ensemble import Ensemble
+from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.scoring.scorer import Scorer
+
+SEEDS = range(10)
+WIDTHS = (64, 128, 256)
+_BASE, _RATE = 64, 1e-3
+
+
+class HandWritten(nn.Module):
+    """An MLP in μP. With m = width/64, its read-out is multiplied by `m**multiplier`.
+
+    The read-out's initial weights have a size of `m**initial / 8`.
+    """
+
+    width: int
+    multiplier: float = -1
+    initial: float = 0
+
+    @nn.compact
+    def __call__(self, h: jax.Array) -> jax.Array:
+        m = self.width / _BASE
+        for name in ("input", "hidden"):
+            h = nn.relu(nn.Dense(self.width, name=name)(h))
+            self.sow("intermediates", "hidden", h)
+        normal = nn.initializers.normal(m**self.initial / math.sqrt(_BASE))
+        return nn.Dense(1, kernel_init=normal, name="read_out")(h * m**self.multiplier)
+
+
+def adam(learning_rate: float, **powers: float) -> optax.GradientTransformation:
+    """Returns Adam with the rate of each named layer's weights times `(width/64)**power`."""
+
+    def scale(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
+        layer, _, tensor = jax.tree_util.keystr(path, simple=True, separator="/").partition("/")
+        power = powers.get(layer, 0) if tensor == "kernel" else 0
+        return update * (max(update.shape, default=_BASE) / _BASE) ** power
+
+    by_tensor = optax.stateless(lambda updates, _: jax.tree.map_with_path(scale, updates))
+    return optax.chain(optax.adam(learning_rate), by_tensor)
+
+
+class Case(NamedTuple):
+    """A module, its optimiser, and each faulty tensor's verdict and mending power of the width."""
+
+    module: Any = HandWritten
+    optimizer: Any = functools.partial(adam, hidden=-1)
+    faults: tuple[tuple[str, str, float], ...] = ()
+
+
+CASES = {
+    "correct": Case(),
+    "hidden rate divided by the width twice": Case(
+        optimizer=functools.partial(adam, hidden=-2), faults=(("hidden/kernel", "dies", 1),)
+    ),
+    "hidden rate not divided by the width": Case(
+        optimizer=functools.partial(adam, hidden=0), faults=(("hidden/kernel", "grows", -1),)
+    ),
+    "input rate divided by the width": Case(
+        optimizer=functools.partial(adam, input=-1, hidden=-1),
+        faults=(("input/kernel", "dies", 1),),
+    ),
+    "read-out rate divided by the width, as well as its outputs": Case(
+        optimizer=functools.partial(adam, hidden=-1, read_out=-1),
+        faults=(("read_out/kernel", "dies", 1),),
+    ),
+    "read-out multiplier missing": Case(
+        module=functools.partial(HandWritten, multiplier=0),
+        faults=(("read_out/kernel", "grows", -1),),
+    ),
+    "read-out drawn at the standard scale": Case(
+        module=functools.partial(HandWritten, initial=0.5),
+        faults=(("read_out/kernel", "amplifies", 0),),
+    ),
+}
+
+
+def keys(case: Case, seed: int) -> dict[str, Any]:
+    """Returns the config of a run that trains the case's module as written, for one step."""
+    task = {"data.name": "single_index", "data.train_size": 32, "data.test_size": 8}
+    code = {"model.module": case.module, "finite.optimizer": case.optimizer}
+    size = {"finite.widths": WIDTHS, "finite.members": 8, "finite.steps": 1, "finite.measure": ()}
+    return task | code | size | {"finite.learning_rate": _RATE, "seed": seed, "data.seed": seed}
+
+
+def scaling_table(case: Case, seed: int) -> pd.DataFrame:
+    """Returns the `scaling.csv` of that run. It takes only the check's updates, in no folder."""
+    settings = config.parse({}, keys(case, seed))
+    setup, data = Plan.from_config(settings, config.Rules()).setup, load(settings.data).canonical()
+    devices, starts = Devices.from_devices(jax.devices()), {}
+    updates = setup.schedule(_RATE, len(data.train)).coord_check_steps
+    for width in WIDTHS:
+        ensemble = Ensemble.build(setup, data, math.nan, width, devices).with_rate(_RATE)
+        starts[width] = ensemble.measure(ensemble.init(), frozenset())
+        starts[width] |= ensemble.first_steps(updates)
+    rates, scorer = dict.fromkeys(WIDTHS, _RATE), Scorer(data, setup.recipe, seed)
+    table = training.scaling_rows(setup, math.nan, starts, rates, scorer)
+    assert table is not None
+    return table
+
+
+def faults(table: pd.DataFrame) -> tuple[tuple[str, str, float], ...]:
+    """Returns the tensors that a table blames, in the form of `Case.faults`."""
+    blamed = table[table.verdict.isin(["dies", "grows", "amplifies", "overflows"])]
+    return tuple(zip(blamed.tensor, blamed.verdict, blamed.rate_exponent.fillna(0), strict=True))
+
+
+def planted_mistakes() -> str:
+    """Counts the seeds in which just the faulty tensor is blamed, with the right cure."""
+    lines = []
+    for name, case in CASES.items():
+        tables = [scaling_table(case, seed) for seed in SEEDS]
+        blamed = collections.Counter(map(faults, tables))
+        line = f"{name}: right in {blamed.pop(case.faults, 0)} of {len(SEEDS)} seeds"
+        rows = pd.concat(tables)
+        for tensor, _, _ in case.faults:
+            exponents = rows.effect_exponent[rows.tensor == tensor]
+            line += f", exponent {exponents.min():.2f} to {exponents.max():.2f}"
+        if unclear := rows.tensor[rows.verdict == "unclear"].value_counts().to_dict():
+            line += f", unclear: {unclear}"
+        lines.append(line + (f", otherwise {dict(blamed)}" if blamed else ""))
+    return "\n  ".join(["", *lines])

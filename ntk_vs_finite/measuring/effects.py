@@ -1,0 +1,83 @@
+"""Measures each parameter tensor's own part in training, which is called its effect.
+
+A layer's activations also move when only the layers below it learn, so their drift cannot show that
+one tensor has stopped learning. An effect is what the change of one tensor alone does to them.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.measuring.chunks import Chunk, ChunkedSplit
+from ntk_vs_finite.measuring.network import FlaxNetwork, TrainedParams
+
+_POINTS = 32  # The number of training examples that effects are measured on.
+# A tensor with fewer entries learns largely along its initial value, which would pass for decay.
+_MIN_SIZE_FOR_DECAY = 8
+_ROUNDING = 1e-5  # What float32 may leave of a change that is all decay, as a share of it.
+
+
+def tensor_effects(
+    network: FlaxNetwork, params: TrainedParams, train: ChunkedSplit
+) -> dict[str, jax.Array]:
+    """Computes how much each tensor's own change moves the outputs and each hidden layer.
+
+    The move is the derivative along that tensor's change, at the current parameters. Unlike the
+    difference of two forward passes, it is not lost to rounding however small the change is, and it
+    is exactly 0 in the layers before the tensor.
+
+    Args:
+      network: The network.
+      params: Its parameters, a few updates after their initialisation.
+      train: The training set, of which a few dozen examples are used.
+
+    Returns:
+      Three arrays, with the tensors in the order of `jax.tree.leaves`. `effects` is
+      `(tensors, 1 + layers)`: the RMS move of the predictions in column 0, and that of hidden layer
+      l over the layer's own RMS in column l. `gradient_norms` and `tensor_sizes`, the numbers of
+      entries, are `(tensors,)`.
+    """
+    sample = train.take(jnp.asarray(evenly_spaced(train.size, _POINTS)))
+    changes = params.delta
+    if network.spec.recipe.may_decay:
+        changes = jax.tree.map(_without_decay, params.initial, changes)
+    leaves, structure = jax.tree.flatten(changes)
+
+    def sums_of_squares(chunk: Chunk) -> tuple[jax.Array, jax.Array]:
+        def by_layer(arrays: tuple[jax.Array, list[jax.Array]]) -> jax.Array:
+            squares = (jnp.square(h).reshape(len(h), -1).mean(1) for h in jax.tree.leaves(arrays))
+            return jnp.stack([(square * chunk.mask).sum() for square in squares])
+
+        def moves(index: jax.Array) -> jax.Array:
+            alone = [jnp.where(index == i, leaf, 0) for i, leaf in enumerate(leaves)]
+            return by_layer(derivative(jax.tree.unflatten(structure, alone)))
+
+        layers, derivative = jax.linearize(lambda p: network.apply(p, chunk.x), params.current)
+        return jax.lax.map(moves, jnp.arange(len(leaves))), by_layer(layers)
+
+    moves, sizes = sample.sum(sums_of_squares)
+    return {
+        "effects": jnp.sqrt(jnp.where(moves == 0, 0, moves / sizes.at[0].set(sample.size))),
+        "gradient_norms": _gradient_norms(network, params, sample),
+        "tensor_sizes": jnp.array([leaf.size for leaf in leaves], jnp.float32),
+    }
+
+
+def _without_decay(initial: jax.Array, delta: jax.Array) -> jax.Array:
+    """Removes the part of a tensor's change that lies along its initial value, as decay does."""
+    if initial.size < _MIN_SIZE_FOR_DECAY:
+        return delta
+    square = jnp.square(initial).sum()
+    learned = delta - initial * (initial * delta).sum() / jnp.where(square > 0, square, 1)
+    only_decayed = jnp.square(learned).sum() < _ROUNDING**2 * jnp.square(delta).sum()
+    return jnp.where(only_decayed, 0, learned)
+
+
+def _gradient_norms(network: FlaxNetwork, params: TrainedParams, batch: ChunkedSplit) -> jax.Array:
+    """Returns the norm of the loss's gradient in each tensor, as in training but with no penalty."""
+    recipe = dataclasses.replace(network.spec.recipe, ridge=0.0, weight_decay=0.0, center=False)
+    plain = dataclasses.replace(network, spec=dataclasses.replace(network.spec, recipe=recipe))
+    grads = plain.loss_and_grad(params.initial, params.delta, batch, batch.size)[1]
+    return jnp.stack([jnp.linalg.norm(grad.ravel()) for grad in jax.tree.leaves(grads)])

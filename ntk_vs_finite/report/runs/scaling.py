@@ -1,0 +1,116 @@
+"""Puts the verdicts of `scaling.csv` into sentences, for the page and for the terminal."""
+
+import math
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ntk_vs_finite.report import numbers
+from ntk_vs_finite.report.runs.view import RunView, at_variance
+
+_FAULTS = ("dies", "grows", "amplifies", "overflows")
+_PATTERNS = {"features": "μP", "kernel": "the kernel regime"}
+_MAX_NAMED = 3  # A sentence on tensors that are not at fault names at most this many.
+
+
+class ScalingWords(NamedTuple):
+    """The coordinate check's verdict at one weight variance.
+
+    Attributes:
+      summary: A sentence on all the tensors.
+      faults: A sentence on each tensor that departs from the pattern, the worst first.
+    """
+
+    summary: str
+    faults: list[str]
+
+
+def verdict(view: RunView, variance: float) -> ScalingWords | None:
+    """Returns the verdict in words, or None if the effects tell nothing."""
+    rows = at_variance(view.conclusions.scaling, variance)
+    if rows.empty:
+        return None
+    opening = "Coordinate check" + view.variance_label(" at σw² = {:g}", variance)
+    narrowest = int(at_variance(view.conclusions.training, variance).width.min())
+    if (words := describe(rows, narrowest)) is None:
+        return None
+    regimes = set(at_variance(view.conclusions.regimes, variance).regime)
+    if regimes & {"diverging", "frozen"} and not words.faults:
+        return None  # No single tensor is to blame, and the regime's own reason says what is.
+    return words._replace(summary=f"{opening}: {words.summary}")
+
+
+def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
+    """Words the rows of one weight variance. A mending factor is 1 at `base_width`."""
+    pattern = _PATTERNS[rows.pattern.iloc[0]]
+    faults = rows[rows.verdict.isin(_FAULTS)]
+    if len(faults):
+        # A tensor that grows disturbs the gradients of all the others, so those come first.
+        ranked = faults.assign(
+            dies=faults.verdict == "dies",
+            departure=-(faults.effect_exponent - faults.expected_exponent).abs(),
+        ).sort_values(["dies", "departure"])
+        verb = "does" if len(faults) == 1 else "do"
+        summary = f"{len(faults)} of {len(rows)} parameter tensors {verb} not scale as in {pattern}."
+        if len(faults) > 1:
+            summary += " Mend the first and check again, since one fault can cause others."
+        return ScalingWords(summary, [_fault(row, base_width) for row in ranked.itertuples()])
+    if not (rows.verdict == "sound").any():
+        return None
+    exceptions = [
+        template.format(_listed(names))
+        for name, template in (
+            ("fades", "the part of {} fades, which is ordinary"),
+            ("unclear", "more members or widths are needed to judge {}"),
+            ("not updated", "the first updates did not move {}"),
+        )
+        if (names := list(rows.tensor[rows.verdict == name]))
+    ]
+    if not exceptions:
+        return ScalingWords(f"every tensor's own part in training scales as in {pattern}.", [])
+    return ScalingWords(f"no tensor is seen to depart from {pattern}; {'; '.join(exceptions)}.", [])
+
+
+def table_rows(view: RunView, variance: float) -> list[list[str]]:
+    """Returns the cells of the page's table: tensor, layer, exponent, expectation and verdict."""
+    cells = []
+    for row in at_variance(view.conclusions.scaling, variance).itertuples():
+        fitted = not math.isnan(row.effect_exponent)
+        layer = "outputs" if pd.isna(row.layer) else f"layer {row.layer}"
+        name = row.tensor + view.variance_label(",  σw² = {:g}", variance)
+        fit = [layer, _exponent(row), _expected(row)] if fitted else ["", "", ""]
+        cells.append([name, *fit, row.verdict])
+    return cells
+
+
+def _fault(row: Any, base_width: int) -> str:
+    if row.verdict == "overflows":
+        return f"{row.tensor} overflows in the first updates. Lower the learning rate to see why."
+    if row.verdict == "amplifies":
+        return (
+            f"{row.tensor} starts too large: the layers below it move the outputs ever further. "
+            "Start it at zero, or make its initial weights fall as 1/width."
+        )
+    layer = "the outputs" if pd.isna(row.layer) else f"hidden layer {row.layer}"
+    ratio, power = f"width/{base_width}", abs(row.rate_exponent)
+    factor = {0.5: f"√({ratio})", 1.0: ratio}.get(power, f"({ratio})^{power:g}")
+    return (
+        f"{row.tensor} {row.verdict}: its effect on {layer} goes as width to the power "
+        f"{_exponent(row)}, where {_expected(row)} is expected. "
+        f"{'Multiply' if row.rate_exponent > 0 else 'Divide'} its learning rate by {factor}."
+    )
+
+
+def _exponent(row: Any) -> str:
+    bounds = f"{row.effect_low:z.2f} to {row.effect_high:z.2f}"
+    return numbers.minus(f"{row.effect_exponent:z.2f} ({bounds})")
+
+
+def _expected(row: Any) -> str:
+    return "−½ or less" if row.expected_exponent < 0 else "0"
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > _MAX_NAMED:
+        return f"{len(names)} tensors"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
