@@ -36,7 +36,7 @@ class HandWritten(nn.Module):
     @nn.compact
     def __call__(self, h: jax.Array) -> jax.Array:
         m = self.width / _BASE
-        for name in ("input", "hidden"):
+        for name in ("first", "second"):
             h = nn.relu(nn.Dense(self.width, name=name)(h))
             self.sow("intermediates", "hidden", h)
         normal = nn.initializers.normal(m**self.initial / math.sqrt(_BASE))
@@ -59,24 +59,24 @@ class Case(NamedTuple):
     """A module, its optimiser, and each faulty tensor's verdict and mending power of the width."""
 
     module: Any = HandWritten
-    optimizer: Any = functools.partial(adam, hidden=-1)
+    optimizer: Any = functools.partial(adam, second=-1)
     faults: tuple[tuple[str, str, float], ...] = ()
 
 
 CASES = {
     "correct": Case(),
     "hidden rate divided by the width twice": Case(
-        optimizer=functools.partial(adam, hidden=-2), faults=(("hidden/kernel", "dies", 1),)
+        optimizer=functools.partial(adam, second=-2), faults=(("second/kernel", "dies", 1),)
     ),
     "hidden rate not divided by the width": Case(
-        optimizer=functools.partial(adam, hidden=0), faults=(("hidden/kernel", "grows", -1),)
+        optimizer=functools.partial(adam, second=0), faults=(("second/kernel", "grows", -1),)
     ),
     "input rate divided by the width": Case(
-        optimizer=functools.partial(adam, input=-1, hidden=-1),
-        faults=(("input/kernel", "dies", 1),),
+        optimizer=functools.partial(adam, first=-1, second=-1),
+        faults=(("first/kernel", "dies", 1),),
     ),
     "read-out rate divided by the width, as well as its outputs": Case(
-        optimizer=functools.partial(adam, hidden=-1, read_out=-1),
+        optimizer=functools.partial(adam, second=-1, read_out=-1),
         faults=(("read_out/kernel", "dies", 1),),
     ),
     "read-out multiplier missing": Case(
