@@ -76,7 +76,7 @@ def _without_decay(initial: jax.Array, delta: jax.Array) -> jax.Array:
 
 
 def _gradient_norms(network: FlaxNetwork, params: TrainedParams, batch: ChunkedSplit) -> jax.Array:
-    """Returns the norm of the loss's gradient in each tensor, as in training but with no penalty."""
+    """Returns the norm of each tensor's gradient, as in training but with no penalty."""
     recipe = dataclasses.replace(network.spec.recipe, ridge=0.0, weight_decay=0.0, center=False)
     plain = dataclasses.replace(network, spec=dataclasses.replace(network.spec, recipe=recipe))
     grads = plain.loss_and_grad(params.initial, params.delta, batch, batch.size)[1]

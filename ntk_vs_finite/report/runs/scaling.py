@@ -51,7 +51,9 @@ def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
             departure=-(faults.effect_exponent - faults.expected_exponent).abs(),
         ).sort_values(["dies", "departure"])
         verb = "does" if len(faults) == 1 else "do"
-        summary = f"{len(faults)} of {len(rows)} parameter tensors {verb} not scale as in {pattern}."
+        summary = (
+            f"{len(faults)} of {len(rows)} parameter tensors {verb} not scale as in {pattern}."
+        )
         if len(faults) > 1:
             summary += " Mend the first and check again, since one fault can cause others."
         return ScalingWords(summary, [_fault(row, base_width) for row in ranked.itertuples()])
