@@ -19,7 +19,7 @@ from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.scoring.scorer import Scorer
 
 SEEDS = range(10)
-WIDTHS = (64, 128, 256)
+WIDTHS = (32, 128, 512)
 _BASE, _RATE = 64, 1e-3
 
 
@@ -49,7 +49,7 @@ def adam(learning_rate: float, **powers: float) -> optax.GradientTransformation:
     def scale(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
         layer, _, tensor = jax.tree_util.keystr(path, simple=True, separator="/").partition("/")
         power = powers.get(layer, 0) if tensor == "kernel" else 0
-        return update * (max(update.shape, default=_BASE) / _BASE) ** power
+        return update * (update.shape[layer == "first"] / _BASE) ** power if power else update
 
     by_tensor = optax.stateless(lambda updates, _: jax.tree.map_with_path(scale, updates))
     return optax.chain(optax.adam(learning_rate), by_tensor)
@@ -121,12 +121,15 @@ def faults(table: pd.DataFrame) -> tuple[tuple[str, str, float], ...]:
 
 
 def planted_mistakes() -> str:
-    """Counts the seeds in which just the faulty tensor is blamed, with the right cure."""
+    """Counts the seeds in which just the faulty tensor is blamed, and with the right cure."""
     lines = []
     for name, case in CASES.items():
         tables = [scaling_table(case, seed) for seed in SEEDS]
         blamed = collections.Counter(map(faults, tables))
-        line = f"{name}: right in {blamed.pop(case.faults, 0)} of {len(SEEDS)} seeds"
+        wanted = [fault[0] for fault in case.faults]
+        caught = sum(n for seen, n in blamed.items() if [fault[0] for fault in seen] == wanted)
+        line = f"{name}: the right tensors in {caught} of {len(SEEDS)} seeds"
+        line += f", the right cure in {blamed.pop(case.faults, 0)}"
         rows = pd.concat(tables)
         for tensor, _, _ in case.faults:
             exponents = rows.effect_exponent[rows.tensor == tensor]

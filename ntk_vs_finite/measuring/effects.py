@@ -36,8 +36,8 @@ def tensor_effects(
     Returns:
       Three arrays, with the tensors in the order of `jax.tree.leaves`. `effects` is
       `(tensors, 1 + layers)`: the RMS move of the predictions in column 0, and that of hidden layer
-      l over the layer's own RMS in column l. `gradient_norms` and `tensor_sizes`, the numbers of
-      entries, are `(tensors,)`.
+      l in column l, over the layer's initial RMS unless that is 0. `gradient_norms` and
+      `tensor_sizes`, the numbers of entries, are `(tensors,)`.
     """
     sample = train.take(jnp.asarray(evenly_spaced(train.size, _POINTS)))
     changes = params.delta
@@ -54,12 +54,14 @@ def tensor_effects(
             alone = [jnp.where(index == i, leaf, 0) for i, leaf in enumerate(leaves)]
             return by_layer(derivative(jax.tree.unflatten(structure, alone)))
 
-        layers, derivative = jax.linearize(lambda p: network.apply(p, chunk.x), params.current)
-        return jax.lax.map(moves, jnp.arange(len(leaves))), by_layer(layers)
+        _, derivative = jax.linearize(lambda p: network.apply(p, chunk.x), params.current)
+        initial_layers = network.apply(params.initial, chunk.x)
+        return jax.lax.map(moves, jnp.arange(len(leaves))), by_layer(initial_layers)
 
     moves, sizes = sample.sum(sums_of_squares)
+    sizes = jnp.where(sizes.at[0].set(0) == 0, sample.size, sizes)
     return {
-        "effects": jnp.sqrt(jnp.where(moves == 0, 0, moves / sizes.at[0].set(sample.size))),
+        "effects": jnp.sqrt(moves / sizes),
         "gradient_norms": _gradient_norms(network, params, sample),
         "tensor_sizes": jnp.array([leaf.size for leaf in leaves], jnp.float32),
     }

@@ -1,5 +1,6 @@
 """The feature-learning limit, on a linear network whose limit is known exactly."""
 
+import dataclasses
 import re
 from unittest import mock
 
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 from support import SMALL, rows, run, training_setup, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
+from ntk_vs_finite.report.runs import terminal
+from ntk_vs_finite.report.runs.view import RunView
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -120,3 +123,13 @@ def test_a_poor_network_is_lazy_and_keeps_the_meaning_of_its_ridge(tmp_path):
 def test_what_mup_cannot_take_is_refused(key):
     with pytest.raises(UserError, match="mup"):
         training_setup(LINEAR | key)
+
+
+def test_the_coordinate_check_blames_no_tensor_and_names_a_planted_fault(rich):
+    rows = rich.scaling.set_index("tensor")
+    assert list(rows.verdict[["layer_1/kernel", "read_out/kernel"]]) == ["sound", "sound"]
+    assert rows.verdict["layer_1/bias"] == "no gradient"  # It is multiplied by σb = 0.
+    assert "own part in training scales as in μP." in page(rich)
+    faulty = rich.scaling.replace({"verdict": {"sound": "dies"}}).assign(rate_exponent=1.0)
+    view = RunView(dataclasses.replace(rich._view.conclusions, scaling=faulty))
+    assert "Multiply its learning rate by width/64." in terminal.run_summary(view)

@@ -31,8 +31,7 @@ def verdict(view: RunView, variance: float) -> ScalingWords | None:
     if rows.empty:
         return None
     opening = "Coordinate check" + view.variance_label(" at σw² = {:g}", variance)
-    narrowest = int(at_variance(view.conclusions.training, variance).width.min())
-    if (words := describe(rows, narrowest)) is None:
+    if (words := describe(rows, view.run.settings.model.base_width)) is None:
         return None
     regimes = set(at_variance(view.conclusions.regimes, variance).regime)
     if regimes & {"diverging", "frozen"} and not words.faults:

@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pandas as pd
 import pytest
-from support import run, training_setup
+from support import training_setup
 
 from benchmarks import coordinate_check
 from ntk_vs_finite.analysis.tables import effects, training
@@ -130,10 +130,7 @@ def test_the_words_put_the_worst_first_with_its_factor():
     )
 
 
-def test_a_run_names_the_mistake_in_a_hand_written_mup(tmp_path):
+def test_a_mistake_in_a_hand_written_mup_is_found():
     case = coordinate_check.CASES["hidden rate divided by the width twice"]
-    result = run(coordinate_check.keys(case, seed=0), tmp_path)
-    assert coordinate_check.faults(result.scaling) == (("second/kernel", "dies", 1),)
-    page = (tmp_path / "report.html").read_text()
-    assert "second/kernel dies" in page
-    assert "Multiply its learning rate by width/64." in page
+    rows = coordinate_check.scaling_table(case, seed=0)
+    assert coordinate_check.faults(rows) == (("second/kernel", "dies", 1),)
