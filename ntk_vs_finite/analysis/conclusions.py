@@ -10,7 +10,7 @@ from ntk_vs_finite import config
 from ntk_vs_finite.analysis import forecast, summary
 from ntk_vs_finite.analysis.tables import rows
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
-from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording, extrapolation
+from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.eval_times import EvalTimes
@@ -46,6 +46,7 @@ class RunDescription:
       limits: The limits that have rows, those that the networks approach first.
       reference: The role of the limit that the gaps are taken from, if there is one.
       wording: What to call that limit.
+      fitted_limit: The limit that was fitted to the trained networks, if there is one.
     """
 
     settings: config.Settings
@@ -56,6 +57,7 @@ class RunDescription:
     limits: tuple[LimitLine, ...]
     reference: Role | None
     wording: Wording
+    fitted_limit: Limit | None
 
     @property
     def main_limits(self) -> list[LimitLine]:
@@ -70,7 +72,12 @@ class RunDescription:
     @property
     def has_fitted_limit(self) -> bool:
         """Whether a limit was fitted to the trained networks."""
-        return any(limit.fitted for limit in self.limits)
+        return self.fitted_limit is not None
+
+    @property
+    def phrase_for_averages(self) -> str:
+        """What to call the limit for which the verdict on an average names a width."""
+        return ((self.fitted_limit and self.fitted_limit.wording) or self.wording).phrase
 
     @property
     def gaps_from_same_width(self) -> bool:
@@ -78,8 +85,8 @@ class RunDescription:
         return self.reference == Role.SAME_WIDTH
 
     def why_no_fitted_limit(self, quantity: str) -> str | None:
-        """Returns why the run's fitted limit leaves out a quantity, or None if it does not."""
-        return extrapolation.why_not(quantity) if self.has_fitted_limit else None
+        """Returns why the run's fitted limit may lack a quantity, or None if the run has none."""
+        return self.fitted_limit.why_not_quantity(quantity) if self.fitted_limit else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,6 +139,9 @@ class Conclusions:
 
         ensembles = set(table.ensemble)
         present = [limit for limit in limits.chosen if {limit.name, limit.counterpart} & ensembles]
+        # The words for the kernel regime are true in any regime, so one such variance decides.
+        shown = regimes.KERNEL if regimes.KERNEL in set(regime.regime) else regimes.FEATURES
+        present = [limit.in_regime(shown) for limit in present]
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         verdicts = convergence.verdicts(
             table, members, tolerance, data.target_rms, regime, sources, limit_errors
@@ -204,4 +214,5 @@ def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
         limits=tuple(sorted(lines, key=lambda line: line.role)),
         reference=reference.role if reference else None,
         wording=(reference and reference.wording) or unpaired,
+        fitted_limit=next((limit for limit in present if limit.fitted), None),
     )

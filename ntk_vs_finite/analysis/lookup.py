@@ -105,7 +105,7 @@ class Lookup:
             if (now := record.measurement(step)) is None:
                 raise UserError(f"{record.folder.title} has no sound measurement at step {step}.")
             return Predictions.from_members(now[split]).take(rows)
-        limit = self._limit(ensemble)
+        limit = self._limit(ensemble).in_regime(self._regime)
         paired = ensemble is not None and ensemble == limit.counterpart
         self._width_entry(width, required=paired or limit.by_width)
         try:
@@ -203,12 +203,16 @@ class Lookup:
             if when.step is not None or not tau >= 0:
                 raise UserError(f"The {limit.name} ensemble takes no step, and a tau of 0 or more.")
             return LimitInputs(solver.data, solver, widths, (), (tau,))
-        step, regime = self.measured(width, when)[1], None
-        if limit.fitted and (regimes := self.run.table("regimes")) is not None:
-            matching = regimes.regime[regimes.weight_variance.isin([self.weight_variance])]
-            regime = next(iter(matching), None)
+        step = self.measured(None if limit.fitted else width, when)[1]
         ensembles = [self._ensemble(values.first_width(entry)) for entry in widths]
-        return LimitInputs(solver.data, solver, widths, ensembles, (), step, regime=regime)
+        return LimitInputs(solver.data, solver, widths, ensembles, (), step)
+
+    @property
+    def _regime(self) -> str | None:
+        if (regimes := self.run.table("regimes")) is None:
+            return None
+        matching = regimes.regime[regimes.weight_variance.isin([self.weight_variance])]
+        return next(iter(matching), None)
 
     def _width_entry(self, width: int | None, required: bool = False) -> values.Width:
         """Returns the entry of `finite.widths`. None picks the widest, unless it is `required`."""
@@ -235,10 +239,9 @@ class Lookup:
 def _limit_predictions(
     ensemble: Moments | NetworkSample | FittedOutputs, split: str
 ) -> Predictions:
-    if isinstance(ensemble, Moments):
+    if isinstance(ensemble, Moments | FittedOutputs):
         return Predictions(*ensemble.outputs[split][:2])
-    fitted = isinstance(ensemble, FittedOutputs)
-    outputs = ensemble.outputs[split][None] if fitted else getattr(ensemble, split)  # type: ignore[union-attr]
+    outputs = getattr(ensemble, split)
     if len(outputs) == 1:  # All members are one network.
         return Predictions(outputs[0], np.zeros(outputs.shape[1]))
     return Predictions.from_members(outputs)

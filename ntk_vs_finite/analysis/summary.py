@@ -51,7 +51,7 @@ def final_verdicts(
     """Chooses the time at which a run is judged, and the verdict that sums it up.
 
     The leading verdict is that of the test outputs' distance from their limit. Where the limit is
-    fitted and only the test loss names a width, it is that of the test loss.
+    fitted, and that distance is missing or alone names no width, it is that of the test loss.
 
     Args:
       results: The run's `results.csv`.
@@ -73,7 +73,8 @@ def final_verdicts(
 
 
 def _last_common_time(results: pd.DataFrame, time_column: str) -> float:
-    gaps = results.query("ensemble == 'gap' and quantity == 'output_rms' and split == 'test'")
+    gaps = results.query("ensemble == 'gap' and split == 'test'")
+    gaps = gaps[gaps.quantity == ("output_rms" if "output_rms" in set(gaps.quantity) else "loss")]
     if gaps.empty:
         return math.nan
     width_counts = gaps[time_column].astype(float).value_counts()

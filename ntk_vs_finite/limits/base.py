@@ -9,13 +9,14 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
@@ -54,13 +55,16 @@ class FittedOutputs(NamedTuple):
     """A limit at one time, where it is fitted to the trained networks and not solved.
 
     Attributes:
-      outputs: `(points, k)` for each split.
+      outputs: Their mean and variance on each split.
       estimates: The limit's quantities, which the fit has already scored.
-      distances: For each width, how far its members' outputs lie from `outputs`.
+      steps: For each width in the fit, the step at which it reached this time.
+      distances: For each width, how far its members' outputs lie from the mean. It is empty where
+        single members do not approach the mean.
     """
 
-    outputs: Mapping[str, np.ndarray]
+    outputs: Mapping[str, Gaussian]
     estimates: Estimates
+    steps: Mapping[int, int]
     distances: Mapping[int, Estimates]
 
 
@@ -133,7 +137,6 @@ class LimitInputs:
       taus: The times for a limit that is known at any τ.
       only_step: If set, only the outputs at that step are wanted, and not a whole table.
       trained: The real networks' quantities by step, and then by width.
-      regime: The regime that was measured. Only a `fitted` limit is told it.
     """
 
     data: Dataset
@@ -143,7 +146,6 @@ class LimitInputs:
     taus: Sequence[float]
     only_step: int | None = None
     trained: Mapping[int, Mapping[int, Estimates]] = dataclasses.field(default_factory=dict)
-    regime: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,6 +205,14 @@ class Limit(abc.ABC):
     def by_width(self) -> bool:
         """Whether each width has its own."""
         return False
+
+    def in_regime(self, regime: str | None) -> Self:
+        """Returns the limit for networks in that measured regime. Only a `fitted` one differs."""
+        return self
+
+    def why_not_quantity(self, quantity: str) -> str | None:
+        """Returns why it may lack a quantity that the networks have, as a clause, or None."""
+        return None
 
     def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
         """Returns the limit at the one time that `inputs` asks for.

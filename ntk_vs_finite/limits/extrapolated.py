@@ -1,7 +1,9 @@
-"""The limit of networks that learn features, extrapolated from the widths that were trained."""
+"""The limit of networks that follow no known kernel, extrapolated from the trained widths."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.limits import extrapolation
@@ -14,24 +16,58 @@ from ntk_vs_finite.limits.base import (
     Role,
     Wording,
 )
+from ntk_vs_finite.limits.extrapolation import Extrapolator
 from ntk_vs_finite.limits.kernel_regime import Matched
 from ntk_vs_finite.store.record import TrainedEnsemble
 
+_FEATURE_LEARNING = Wording(
+    title="Finite networks against the feature-learning limit",
+    phrase="the feature-learning limit",
+    meaning="The feature-learning limit is what these networks become at infinite width. It has no "
+    "formula, so it is extrapolated from the trained widths as a + b/width.",
+    distance="RMS of member − limit",
+)
+_KERNEL_REGIME = Wording(
+    title="Finite networks against their extrapolated limit",
+    phrase="the extrapolated limit",
+    meaning="The extrapolated limit is what the ensemble becomes at infinite width. No fixed "
+    "kernel describes this training, so its averages are extrapolated from the trained widths as "
+    "a + b/width.",
+    distance="RMS of member − limit",
+)
+_OWN_RATES = (
+    "Each width takes its learning rate from its own first member, and the extrapolated limit sees "
+    "the luck of that only as scatter between the widths. With model.parameterization=ntk or mup, "
+    "one finite.learning_rate suits all widths."
+)
 
+
+@dataclasses.dataclass(frozen=True)
 class Extrapolated(Limit):
-    """The feature-learning limit: the `a` of `a + b/width`, fitted to the trained networks.
+    """The `a` of `a + b/width`, fitted to the trained networks.
 
-    It applies to runs whose networks have no twins, if they are built to learn features or are
-    measured to do so. `extrapolation` does the fitting.
+    It applies to any run whose networks have no twins, once they are measured to be in the kernel
+    regime or to learn features. `extrapolation` does the fitting.
+
+    Attributes:
+      regime: The regime that was measured, or None until it is known.
     """
 
     name = label = "extrapolated"
-    caption = "Black is the feature-learning limit, wherever its law gives a possible value."
+    caption = "Black is the limit, extrapolated wherever a + b/width describes the widths."
     fitted = True
+
+    regime: str | None = None
 
     def why_not(self) -> str | None:
         has_twins = Matched(self.problem).why_not() is None
         return "its networks have twins, which are exact" if has_twins else None
+
+    def in_regime(self, regime: str | None) -> Self:
+        return dataclasses.replace(self, regime=regime)
+
+    def why_not_quantity(self, quantity: str) -> str | None:
+        return self._extrapolator().why_not(quantity) or extrapolation.NOT_APPROACHED
 
     @property
     def role(self) -> Role:
@@ -39,60 +75,91 @@ class Extrapolated(Limit):
 
     @property
     def wording(self) -> Wording:
-        return Wording(
-            title="Finite networks against the feature-learning limit",
-            phrase="the feature-learning limit",
-            meaning="The feature-learning limit is what these networks become at infinite width. "
-            "It has no formula, so it is extrapolated from the trained widths as a + b/width.",
-            distance="RMS of member − limit",
-        )
+        return _KERNEL_REGIME if self.regime == "kernel" else _FEATURE_LEARNING
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         if not inputs.ensembles:
             return
-        if not (self.problem.setup.model.rich or inputs.regime == "features"):
-            reason = Matched(self.problem).why_not()
-            yield LimitSolution(notes=[f"This run has no kernel limit: {reason}."])
-        elif lacking := _what_the_fit_lacks(inputs.ensembles):
-            note = "This run has no limit. Its networks learn features, and the limit of that needs"
-            yield LimitSolution(notes=[f"{note} {lacking}."])
-        else:
-            yield LimitSolution(list(self._snapshots(inputs)), notes=[extrapolation.NOTE])
+        if obstacle := self._obstacle(inputs.ensembles):
+            note = f"This run has no kernel limit: {Matched(self.problem).why_not()}. {obstacle}"
+            yield LimitSolution(notes=[note])
+            return
+        notes = [self._extrapolator(inputs.ensembles).note]
+        rates = [e.record.header.learning_rate * e.record.header.clock for e in inputs.ensembles]
+        one_rate = math.isclose(min(rates), max(rates), rel_tol=1e-5)
+        if not (one_rate or self.problem.setup.eval_times.timed):
+            notes.append(_OWN_RATES)
+        yield LimitSolution(list(self._snapshots(inputs)), notes=notes)
+
+    def _extrapolator(self, ensembles: Sequence[TrainedEnsemble] = ()) -> Extrapolator:
+        recipe, kernel_regime = self.problem.setup.recipe, self.regime == "kernel"
+        # Members also start equal without centring, if their read-out starts at zero.
+        start_equal = recipe.center or any(not e.start["test"].var(0).any() for e in ensembles)
+        return Extrapolator(
+            kernel_regime,
+            members_agree=not kernel_regime or (start_equal and not recipe.optimizer.noisy),
+            weight_decay=bool(recipe.weight_decay),
+        )
+
+    def _obstacle(self, ensembles: Sequence[TrainedEnsemble]) -> str | None:
+        """Returns a sentence on why nothing can be extrapolated and what would help, or None."""
+        if self.regime in ("diverging", "frozen"):
+            return (
+                f"Its networks are {self.regime}, so they approach no other limit either. They do "
+                "under model.parameterization=ntk or mup, at a stable finite.learning_rate."
+            )
+        needs = "An extrapolated limit needs"
+        if len(ensembles) < extrapolation.MIN_WIDTHS:
+            return f"{needs} {extrapolation.MIN_WIDTHS} widths: add to finite.widths."
+        if self.regime not in ("kernel", "features") and not self.problem.setup.model.rich:
+            return f"{needs} a clear regime: raise finite.members, and add wider finite.widths."
+        if len({ensemble.members for ensemble in ensembles}) > 1:
+            return f"{needs} as many members at each width as at any other."
+        return None
 
     def _snapshots(self, inputs: LimitInputs) -> Iterator[LimitSnapshot]:
-        """Yields the fit at each step that enough widths have reached."""
-        setup, members = self.problem.setup, inputs.ensembles[0].members
-        taus = {s: tau for e in inputs.ensembles for s, tau in e.record.schedule.eval_steps.items()}
-        for step in sorted(taus) if inputs.only_step is None else [inputs.only_step]:
-            measured = {
-                ensemble.width: now
-                for ensemble in inputs.ensembles
-                if (now := ensemble.measurement(step)) is not None
-            }
-            if len(measured) < extrapolation.MIN_WIDTHS:
+        """Yields the fit at each time that enough widths have reached.
+
+        Widths with different rates reach one τ at different steps. The limit is labelled with the
+        step of the widest.
+        """
+        eval_times = self.problem.setup.eval_times
+        steps_by_time = [
+            {eval_times.time(*item): item[0] for item in e.record.schedule.eval_steps.items()}
+            for e in inputs.ensembles
+        ]
+        for step, tau in inputs.ensembles[-1].record.schedule.eval_steps.items():
+            if inputs.only_step not in (None, step):
                 continue
-            estimates = extrapolation.limit_averages(inputs.trained.get(step, {}), members)
-            if setup.sparse_path:  # The recorded path lengths are then only lower bounds.
-                estimates = {k: v for k, v in estimates.items() if k.quantity != "path_length"}
-            outputs = {
-                split: extrapolation.limit_outputs({w: now[split] for w, now in measured.items()})
-                for split in SPLITS
+            time = eval_times.time(step, tau)
+            reached = {
+                ensemble: steps[time]
+                for ensemble, steps in zip(inputs.ensembles, steps_by_time, strict=True)
+                if time in steps and ensemble.measurement(steps[time]) is not None
             }
-            fit = FittedOutputs(
-                outputs,
-                estimates | extrapolation.limit_accuracies(measured, inputs.data),
-                extrapolation.distances_from_limit(setup.recipe.objective, measured),
-            )
-            yield LimitSnapshot(step, taus.get(step, 0.0), fit)
+            if len(reached) >= extrapolation.MIN_WIDTHS:
+                yield LimitSnapshot(step, tau, self._fit(inputs, reached))
+        if inputs.only_step == 0:
+            yield LimitSnapshot(0, 0.0, self._fit(inputs, dict.fromkeys(inputs.ensembles, 0)))
 
-
-def _what_the_fit_lacks(ensembles: Sequence[TrainedEnsemble]) -> str | None:
-    """Returns what the ensembles lack for an extrapolation, as the end of a sentence, or None."""
-    rates = [e.record.header.learning_rate * e.record.header.clock for e in ensembles]
-    if not math.isclose(min(rates), max(rates), rel_tol=1e-5):
-        return "one rate at all widths: set finite.learning_rate"
-    if len(ensembles) < extrapolation.MIN_WIDTHS:
-        return f"{extrapolation.MIN_WIDTHS} widths: add to finite.widths"
-    if len({ensemble.members for ensemble in ensembles}) > 1:
-        return "as many members at each width as at any other"
-    return None
+    def _fit(self, inputs: LimitInputs, reached: dict[TrainedEnsemble, int]) -> FittedOutputs:
+        """Extrapolates the ensembles, each at the step at which it reached one common time."""
+        setup, extrapolator = self.problem.setup, self._extrapolator(inputs.ensembles)
+        steps = {ensemble.width: step for ensemble, step in reached.items()}
+        measured = {e.width: now for e, step in reached.items() if (now := e.measurement(step))}
+        trained = {w: inputs.trained.get(step, {}).get(w, {}) for w, step in steps.items()}
+        estimates = extrapolator.averages(trained, inputs.ensembles[0].members)
+        if setup.sparse_path:  # The recorded path lengths are then only lower bounds.
+            estimates = {k: v for k, v in estimates.items() if k.quantity != "path_length"}
+        outputs = {
+            split: extrapolator.moments({width: now[split] for width, now in measured.items()})
+            for split in SPLITS
+        }
+        if extrapolator.kernel_regime:
+            return FittedOutputs(outputs, estimates, steps, {})
+        return FittedOutputs(
+            outputs,
+            estimates | extrapolation.limit_accuracies(measured, inputs.data),
+            steps,
+            extrapolation.distances_from_limit(setup.recipe.objective, measured),
+        )

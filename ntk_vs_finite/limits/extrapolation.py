@@ -1,30 +1,33 @@
-"""Extrapolates the measurements of networks that learn features to infinite width.
+"""Extrapolates the measurements of finite ensembles to infinite width.
 
-Their limit has no closed form, but smooth averages over the members approach it as `a + b/width`.
-This module says which quantities follow that law, and applies it to them and to the outputs.
+Smooth averages over the members approach their limit as `a + b/width`, in the kernel regime and
+under feature learning alike. This module says which quantities follow that law in each regime, and
+applies it to them and to the outputs.
 """
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
-from ntk_vs_finite.estimators import decoders
+from ntk_vs_finite.estimators import decoders, estimate, gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.scoring import quantities, resampling
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates, Key
 from ntk_vs_finite.scoring.resampling import MemberSubset
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
-from ntk_vs_finite.width_fits import expansion
+from ntk_vs_finite.width_fits import expansion, trends
 from ntk_vs_finite.width_fits.series import WidthSeries
 
 MIN_WIDTHS = 4
 
 # These are smooth functions of the outputs or of the layers, so their averages follow the law.
-AVERAGES = (
+_SMOOTH = (
     "loss",
     "ensemble_loss",
     "marginal_log_likelihood",
@@ -34,59 +37,128 @@ AVERAGES = (
     "param_distance_sq",
     "fisher_trace",
     "output_move",
-    "feature_drift",
-    "learned_drift",
     "kernel_alignment",
 )
-# An accuracy counts points and is not smooth, so it is taken from the extrapolated outputs.
+_DRIFTS = ("feature_drift", "learned_drift")
+# These count points. They are smooth only on average over members that keep their spread.
 _ACCURACIES = ("accuracy", "ensemble_accuracy")
+_COUNTS = (*_ACCURACIES, "gen_gap", "i_y_yhat", "i_xbar_yhat")
+# These are sums over the parameters, so they may grow with their number while the outputs converge.
+_PARAMETER_SUMS = ("param_distance_sq", "fisher_trace")
 
 _SPREAD = "the members' spread falls to zero as they widen, so it grows without end"
 _RARE = "it rests on the rarest, most active neurons, and moves far more slowly than 1/width"
 _NO_LAW = "it is not known to follow a + b/width"
-_WHY_NOT = {
-    **dict.fromkeys(quantities.NEED_VARIANCE, _SPREAD),
-    **dict.fromkeys(("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t"), _RARE),
-    **dict.fromkeys(("i_sw_estimate", "gen_estimate"), "it is built on Gibbs information"),
-}
-NOTE = (
-    "No feature-learning limit is drawn for the information that the output carries about the "
-    "input, I(Z;X|D): it grows without end. Nor is one drawn for the layers' Gibbs information, or "
-    "wherever else a + b/width fails. Each figure says why."
-)
+NOT_APPROACHED = "it is not seen to approach a possible value as a + b/width"
+
+_ROUNDING = 1e-9
 
 
-def why_not(quantity: str) -> str | None:
-    """Returns why the named quantity is not extrapolated, as a clause, or None if it is."""
-    if quantity in (*AVERAGES, *_ACCURACIES, "gen_gap", *quantities.DISTANCES):
-        return None
-    return _WHY_NOT.get(quantity, _NO_LAW)
+def follows_law(quantity: str, kernel_regime: bool) -> bool:
+    """Whether a quantity's limit, where it has one, is the `a` of its own `a + b/width`."""
+    if kernel_regime:
+        return quantity in (*_SMOOTH, *_COUNTS, *quantities.NEED_VARIANCE)
+    return quantity in (*_SMOOTH, *_DRIFTS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Extrapolator:
+    """Applies `a + b/width` to the quantities that follow it in one run.
+
+    Attributes:
+      kernel_regime: Whether the networks are in the kernel regime, and do not learn features.
+      members_agree: Whether all members become one network at infinite width.
+      weight_decay: Whether training shrinks the parameters.
+    """
+
+    kernel_regime: bool
+    members_agree: bool
+    weight_decay: bool = False
+
+    @property
+    def note(self) -> str:
+        """Tells the reader of the table what this limit leaves out."""
+        rest = "Nor is a limit drawn wherever else a + b/width fails. Each figure says why."
+        if self.members_agree:
+            return (
+                "The information that the output carries about the input, I(Z;X|D), has no limit "
+                f"here: it grows without end. {rest}"
+            )
+        return (
+            "These members keep their spread at any width, so the extrapolated limit has averages "
+            f"over them, but no outputs for a single member to approach. {rest}"
+        )
+
+    def why_not(self, quantity: str) -> str | None:
+        """Returns why the quantity is never extrapolated in this run, as a clause, or None."""
+        if quantity in quantities.NEED_VARIANCE and self.members_agree:
+            return _SPREAD
+        if quantity in ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t"):
+            return _RARE
+        if quantity in ("i_sw_estimate", "gen_estimate"):
+            return "it is built on Gibbs information"
+        if self.kernel_regime:
+            if quantity in _DRIFTS:
+                return "what the layers learn falls as width^−½, and not as 1/width"
+            if quantity == "param_distance_sq" and self.weight_decay:
+                return "weight decay moves every parameter, so it grows without end"
+        elif quantity in (*_ACCURACIES, *quantities.DISTANCES):
+            return None  # They are taken from the extrapolated outputs.
+        return None if follows_law(quantity, self.kernel_regime) else _NO_LAW
+
+    def averages(self, trained: Mapping[int, Estimates], members: int) -> Estimates:
+        """Extrapolates each quantity that follows the law and was measured at every width.
+
+        A quantity is left out if it is seen to change without end. So is a value outside its
+        quantity's range, such as a late training loss below 0, since that refutes the law.
+
+        Args:
+          trained: The real networks' quantities at one time, by width.
+          members: The size of each ensemble.
+        """
+        limits = {}
+        for key in next(iter(trained.values()), ()):
+            name = key.quantity
+            if self.why_not(name) or not follows_law(name, self.kernel_regime):
+                continue
+            by_width = {w: by_key.get(key, estimate.UNDEFINED) for w, by_key in trained.items()}
+            series = WidthSeries.from_estimates(by_width, members)
+            if not (np.isfinite(series.values).all() and _approaches_a_limit(name, series)):
+                continue
+            limit = expansion.fit(series, self.kernel_regime).limit
+            # An estimate of information that is near zero may be negative, as the networks' own is.
+            slack = 3 * limit.stderr if name in quantities.NEED_VARIANCE else _ROUNDING
+            if QUANTITIES[name].allows(limit.value, slack):
+                limits[key] = limit
+        return limits
+
+    def moments(self, outputs: Mapping[int, np.ndarray]) -> Gaussian:
+        """Returns the limit's mean and variance, from `(members, points, k)` outputs by width.
+
+        The variance at one point is noisy. Where it would come out negative, it is 0.
+        """
+        weights = expansion.limit_weights(list(outputs), self.kernel_regime)
+        means, variances, _ = zip(*map(gaussian.from_members, outputs.values()), strict=True)
+        mean, variance = np.tensordot(weights, means, 1), np.tensordot(weights, variances, 1)
+        return Gaussian(mean, np.maximum(variance, 0) * (not self.members_agree))
+
+
+def _approaches_a_limit(quantity: str, series: WidthSeries) -> bool:
+    """Whether nothing suggests that the quantity goes on changing with width.
+
+    One that can grow while the outputs converge gets no benefit of the doubt. For any other, a
+    slight misfit is taken for a higher order in 1/width.
+    """
+    if quantity in _PARAMETER_SUMS:
+        return not (expansion.runs_away(series) or trends.fit(series).likely_grows)
+    suspect = quantity in quantities.NEED_VARIANCE or expansion.is_rejected(series)
+    return not (suspect and expansion.runs_away(series))
 
 
 def limit_outputs(outputs: Mapping[int, np.ndarray]) -> np.ndarray:
-    """Returns the limit's `(points, k)` outputs, from `(members, points, k)` at each width."""
+    """Returns the feature-learning limit's `(points, k)` outputs, from each width's members."""
     means = [z.mean(0) for z in outputs.values()]
     return np.tensordot(expansion.limit_weights(list(outputs)), means, 1)
-
-
-def limit_averages(trained: Mapping[int, Estimates], members: int) -> Estimates:
-    """Extrapolates each quantity in `AVERAGES` that was measured at every width.
-
-    A value outside its quantity's range, such as a late training loss below 0, refutes the law and
-    is left out.
-
-    Args:
-      trained: The real networks' quantities at one step, by width.
-      members: The size of each ensemble.
-    """
-    limits = {}
-    for key in next(iter(trained.values()), ()):
-        if key.quantity in AVERAGES and all(key in estimates for estimates in trained.values()):
-            by_width = {width: estimates[key] for width, estimates in trained.items()}
-            limit = expansion.fit(WidthSeries.from_estimates(by_width, members)).limit
-            if QUANTITIES[key.quantity].allows(limit.value):
-                limits[key] = limit
-    return limits
 
 
 def limit_accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:

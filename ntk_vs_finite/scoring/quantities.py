@@ -48,9 +48,9 @@ class Quantity(NamedTuple):
     minimum: float = 0.0
     maximum: float = math.inf
 
-    def allows(self, value: float) -> bool:
-        """Whether the value lies within the quantity's range."""
-        return self.minimum <= value <= self.maximum
+    def allows(self, value: float, slack: float = 0.0) -> bool:
+        """Whether the value lies within the quantity's range, or at most `slack` outside it."""
+        return self.minimum - slack <= value <= self.maximum + slack
 
 
 _BOTH, _TEST = ("train", "test"), ("test",)

@@ -81,15 +81,16 @@ def fit_average(gaps: WidthSeries, target: float) -> GapLaw | None:
     return None
 
 
-def fit_extrapolated(trained: WidthSeries, target: float) -> GapLaw:
+def fit_extrapolated(trained: WidthSeries, target: float, equal_weights: bool = False) -> GapLaw:
     """Finds the gap's law `b/width` where the limit itself is extrapolated as `a + b/width`.
 
     Args:
       trained: The finite networks' own values. Their gaps cannot be fitted, since those all share
         the error of the limit.
       target: The largest absolute gap that the user accepts, in the same units.
+      equal_weights: Whether the limit was fitted with the same weight for every width.
     """
-    b = expansion.fit(trained).coefficient
+    b = expansion.fit(trained, equal_weights).coefficient
     margin = least_squares.t_multiplier(trained.members) * b.stderr
     needed, low, high = ((abs(b.value) + side * margin) / target for side in (0, -1, 1))
     return GapLaw(b.value, 0.0, 1.0, 0.0, trained.widths[0], needed, low, high)

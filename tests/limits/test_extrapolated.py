@@ -1,4 +1,4 @@
-"""The feature-learning limit, on a linear network whose limit is known exactly."""
+"""The extrapolated limit in both regimes, on runs whose limit is known exactly."""
 
 import dataclasses
 import re
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from support import SMALL, rows, run, training_setup, value
+from support import SMALL, plan, rows, run, training_setup, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
 from ntk_vs_finite.report.runs import terminal
@@ -133,3 +133,51 @@ def test_the_coordinate_check_blames_no_tensor_and_names_a_planted_fault(rich):
     faulty = rich.scaling.replace({"verdict": {"sound": "dies"}}).assign(rate_exponent=1.0)
     view = RunView(dataclasses.replace(rich._view.conclusions, scaling=faulty))
     assert "Multiply its learning rate by width/64." in terminal.run_summary(view)
+
+
+DECAYING = SMALL | {"model.depth": 1, "taus": (0.3,), "finite.measure": ("fisher_trace", "gibbs")}
+DECAYING |= {"finite.weight_decay": 1e-6, "finite.widths": (16, 64, 256, 1024)}
+DECAYING |= {"finite.members": 32}
+
+
+@pytest.fixture(scope="module")
+def decaying(tmp_path_factory):
+    return run(DECAYING, tmp_path_factory.mktemp("decaying"))
+
+
+def test_with_a_tiny_weight_decay_the_extrapolated_limit_is_the_kernel_limit(decaying, tmp_path):
+    exact = run(DECAYING | {"finite.weight_decay": 0.0, "finite.widths": 16}, tmp_path)
+    names = ["quantity", "split", "layer"]
+    both = pd.merge(
+        decaying.results.query("ensemble == 'extrapolated'"),
+        exact.results.query("ensemble == 'matched'"),
+        on=names,
+        suffixes=("", "_exact"),
+    )
+    assert {"loss", "i_zx_lower", "path_length", "fisher_trace"} <= set(both.quantity)
+    assert ((both.value - both.value_exact).abs() < 3 * both.stderr).all(), both
+    ours, theirs = decaying.predictions(), exact.predictions(ensemble="matched")
+    assert ours.variance.mean() == pytest.approx(theirs.variance.mean(), rel=0.2)
+    assert np.square(ours.mean - theirs.mean).mean() < 0.05 * theirs.variance.mean()
+
+
+def test_the_kernel_regime_has_a_verdict_on_averages_and_none_on_a_member(decaying):
+    assert list(decaying.regimes.regime) == ["kernel"]
+    gaps = set(decaying.results.quantity[decaying.results.ensemble == "gap"])
+    assert "loss" in gaps and not gaps & {"output_rms", "feature_drift", "param_distance_sq"}
+    assert "test loss comes within 5% of that of the extrapolated limit" in page(decaying)
+    assert "feature-learning limit" not in page(decaying)
+
+
+@pytest.mark.parametrize(
+    ("regime", "widths", "setting"),
+    [
+        ("kernel", 3, "add to finite.widths"),
+        ("unclear", 4, "raise finite.members"),
+        ("diverging", 4, "model.parameterization=ntk or mup"),
+    ],
+)
+def test_a_run_without_a_limit_names_the_setting_that_gives_one(regime, widths, setting):
+    limit = plan(DECAYING).limits.by_name["extrapolated"].in_regime(regime)
+    [solution] = limit.solve(mock.Mock(ensembles=[mock.Mock(members=4)] * widths))
+    assert not solution.snapshots and setting in solution.notes[0]

@@ -1,7 +1,6 @@
 """Makes a run's tables from its checkpoints and its limits."""
 
 import collections
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -105,8 +104,8 @@ def _analyze_variance(
     smaller["regimes"] = regimes.table(
         evidence, smaller.get("first_steps"), smaller.get("widths"), setup.finite.members
     )
-    inputs = dataclasses.replace(inputs, regime=next(iter(smaller["regimes"].regime), None))
-    scored += [comparison.score(limit, inputs) for limit in limits.chosen if limit.fitted]
+    regime = next(iter(smaller["regimes"].regime), None)
+    scored += [comparison.score(x.in_regime(regime), inputs) for x in limits.chosen if x.fitted]
 
     warnings = [record.why_stopped() for record in records if record.header.stop]
     warnings += notes.about_unfinished_widths(folders, records, ensembles)

@@ -126,9 +126,12 @@ class Comparison:
                     scored.rows.append(
                         RowBlock(limit.name, self._weight_variance, *labels, estimates)
                     )
-                for at in (at for at in self.trained if at.step == snapshot.step):
-                    if fit and at.width in fit.distances:
-                        scored.pairings[at] = Pairing(fit.estimates, fit.distances[at.width])
+                for at in self.trained:
+                    if at.step != (fit.steps.get(at.width) if fit else snapshot.step):
+                        continue
+                    if fit:
+                        from_limit = fit.distances.get(at.width, {})
+                        scored.pairings[at] = Pairing(fit.estimates, from_limit)
                     elif at.width in snapshot.counterparts:
                         self._pair(scored, solution, index, at, estimates)
         return scored

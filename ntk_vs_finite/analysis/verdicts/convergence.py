@@ -168,16 +168,15 @@ class _GapJudge:
         if np.abs(gaps.values).max() < _ROUNDING * scale.value:
             return PowerLaw(), GapLaw(), "No gap beyond rounding at any width."
         fitted = self.sources.fitted
-        if (
-            fitted
-            and time in self.index.rows(fitted, key)
-            and key.quantity in extrapolation.AVERAGES
-        ):
+        kernel_regime = self.regime is not None and self.regime.regime == regimes.KERNEL
+        follows_law = extrapolation.follows_law(key.quantity, kernel_regime)
+        if fitted and follows_law and time in self.index.rows(fitted, key):
             trained = self._series(self.index.rows("trained", key)[time])
-            law, verdict = _name_width(gap_laws.fit_extrapolated(trained, target), trained)
+            law = gap_laws.fit_extrapolated(trained, target, equal_weights=kernel_regime)
+            law, verdict = _name_width(law, trained)
             if self.sources.same_width:  # The law is then not that of the gaps, so is not drawn.
                 law = law._replace(coefficient=math.nan)
-                verdict += " This width is for the feature-learning limit, not the linearisation."
+                verdict += " This width is for the extrapolated limit, not the linearisation."
             # A free exponent would only recover the −1 that the extrapolation has assumed.
             return PowerLaw(), law, verdict
         free_fit, theory = power_law.fit(gaps), self._predicted_exponent(key.quantity)

@@ -156,7 +156,7 @@ def _against_time(view: RunView, section: str, name: str) -> FigureEntry:
     elif black:
         caption += [black.caption or "Black is the limit."]
     elif reason := view.run.why_no_fitted_limit(name):
-        caption += [f"No feature-learning limit is drawn: {reason}."]
+        caption += [f"No limit is drawn: {reason}."]
     if black and not black.approached:
         caption += ["It is that of gradient flow, which these networks do not follow."]
     if black and not black.takes_steps and math.inf in view.run.settings.taus:

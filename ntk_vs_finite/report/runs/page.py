@@ -65,7 +65,7 @@ def _lead_figure(view: RunView, available: Container[str]) -> str | None:
     """Returns the name of the figure for the page's first screen."""
     if set(view.conclusions.regimes.regime) & {"diverging", "frozen"}:
         preferred = ["coordinate_check", "loss"]
-    elif view.run.has_fitted_limit:
+    elif view.run.has_fitted_limit and "kernel" not in set(view.conclusions.regimes.regime):
         preferred = ["loss"]
     else:
         preferred = ["gap_probability_rms", "gap_output_rms", "loss"]

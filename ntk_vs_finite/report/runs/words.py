@@ -66,7 +66,7 @@ def headline(view: RunView, variance: float) -> str | None:
     when, limit = verdict_time(view, variance), view.run.wording.phrase
     if math.isnan(row.width_needed):
         return f"{when} no width can be named for a network to match {limit}. {row.verdict}"
-    claim = f"test loss comes within {share} of that of the feature-learning limit"
+    claim = f"test loss comes within {share} of that of {view.run.phrase_for_averages}"
     if key.quantity == "probability_rms":
         claim = f"predicted probabilities match those of {limit} to within {view.tolerance:g}"
     elif key.quantity in DISTANCES:
