@@ -25,7 +25,7 @@ from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job, root_logger
-from ntk_vs_finite.store import compatibility, record
+from ntk_vs_finite.store import compatibility, record, widths
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import DataSummary, Folder
 
@@ -79,7 +79,9 @@ def _run_stages(
         data = preflight.choose_input_shape(plan.setup, data)
         observed = preflight.check_code(plan.setup, data, folder)
         exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
-        plan = plan.observing(observed._replace(exponents=exponents))
+        size = widths.data_size(plan.setup, DataSummary.from_dataset(data))
+        plan = plan.observing(observed._replace(exponents=exponents, data_size=size))
+        preflight.announce_size_limits(plan.limits.problem)
     else:
         plan = plan.as_trained(folder)
     if analyzes:

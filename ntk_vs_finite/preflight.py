@@ -21,6 +21,7 @@ from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
 from ntk_vs_finite.limits import LimitChoice, LimitProblem
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.runtime import job, progress
 from ntk_vs_finite.scaling.exponents import Exponents
 from ntk_vs_finite.store import migrations, widths
@@ -115,6 +116,13 @@ def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents
     return job.on_first(
         lambda: run.exponents() or width_scaling.measure_exponents(setup, data.canonical())
     )
+
+
+def announce_size_limits(problem: LimitProblem) -> None:
+    """Says before training if the run is too large for the sampled features that it would get."""
+    features = SampledFeatures(problem)
+    if (reason := features.why_too_large()) and features.why_not() == reason:
+        log.warning("This run has no kernel limit: %s. Any limit will be extrapolated.", reason)
 
 
 def check_analysis(limits: LimitChoice, data: Dataset) -> None:

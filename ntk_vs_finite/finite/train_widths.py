@@ -97,7 +97,7 @@ def _header(
         if (optimizer := setup.recipe.optimizer).has_user_code:
             # It is taken again each time, so that it covers any steps that have been added.
             fingerprint = identity.optimizer_fingerprint(setup, data, folder, rate)
-            traits = OptimizerTraits(optimizer.linear, optimizer.memoryless)
+            traits = OptimizerTraits(optimizer.linear, optimizer.memoryless, optimizer.entrywise)
             header = dataclasses.replace(header, optimizer=fingerprint, traits=traits)
         if header != saved:
             folder.write_header(header)

@@ -6,7 +6,6 @@ from typing import Self
 import jax
 import optax
 
-from ntk_vs_finite.config import values
 from ntk_vs_finite.finite.width_scaling import refuse_line_search
 from ntk_vs_finite.measuring.network import NetworkSpec, TrainedParams
 from ntk_vs_finite.models.model import Params
@@ -29,19 +28,8 @@ class ScaledOptimizer:
     @classmethod
     def for_network(cls, spec: NetworkSpec, params: Params, x: jax.Array) -> Self:
         """Builds the optimiser of a network with parameters like `params`, and inputs like `x`."""
-        if spec.recipe.optimizer.linear:  # The parameters' units, and the objective's γ², scale it.
-            return cls(spec, None)
-        if (scaling := spec.recipe.scaling) is not None:
-            units = spec.model.parameter_units(spec.width, params)
-            factors = scaling.factors(values.last_width(spec.width), spec.gain, units)
-            # The objective, and so its gradient, already has a factor of γ².
-            gradient = jax.tree.map(lambda factor: factor / spec.gain**2, factors.gradient)
-            return cls(spec, factors._replace(gradient=gradient))
-        rates = spec.model.adaptive_rates(spec.width, spec.output_shape[-1], x)
-        if rates is None:
-            return cls(spec, None)
-        inverse = jax.tree.map(lambda rate: 1 / rate, rates)
-        return cls(spec, OptimizerFactors(gradient=inverse, update=rates, initial=inverse))
+        outputs = spec.output_shape[-1]
+        return cls(spec, spec.recipe.optimizer_factors(spec.model, spec.width, params, x, outputs))
 
     def init(self, params: Params, context: InitContext) -> optax.OptState:
         """Returns the optimiser's state before the first update."""

@@ -251,6 +251,10 @@ class Recorder:
         traits = OptimizerTraits()
         if plan.setup.recipe.optimizer.has_user_code and plan.setup.model.analytic is not None:
             traits = identity.try_optimizer(plan.setup, self._ordered)
+        observed = plan.observing(Observed(traits))
+        if observed.setup.scales_optimizer and not observed.limits.why_no_twins:
+            exponents = preflight.check_scaling(observed.setup, self.data, self._folder)
+            self._folder.write_exponents(exponents)
         for width, members in logs.items():
             header = WidthHeader(
                 rates[width], len(members), traits=traits, group_ends=(len(members),)

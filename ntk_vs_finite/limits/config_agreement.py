@@ -5,7 +5,8 @@ from that description. If it is wrong, the gaps compare the networks with the li
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import permutation
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.limits.base import LimitSnapshot
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
@@ -24,6 +26,7 @@ _MIN_EIGENVALUE_SHARE = 1e-4
 _STANDARD_ERRORS = 4
 _VARIANCE_FACTOR, _MOVE_FACTOR = 1.4, 1.25
 _MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least this well aligned.
+_MIN_WIDTH = 32  # Narrower networks stray too far from their twins to show how they are scaled.
 _CONSEQUENCE = "Until it does, the twins, the gaps and the verdict are not those of your networks."
 
 
@@ -79,33 +82,64 @@ def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) 
     Raises:
       UserError: If the difference can only be explained by test rows in another order.
     """
-    record, start = ensemble.record, ensemble.start
-    if (now := ensemble.measurement(step)) is None:
+    if (mismatch := _mismatch(ensemble, step, twins)) is None:
         return
-    _check_row_order(record, start, step, now, twins)
-    moves, twin_moves = (
-        (z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins["train"])
-    )
-    if not twin_moves.any(1).all():
-        return
-    overlaps = (moves * twin_moves).sum(1)
-    ratios, rate = overlaps / np.square(twin_moves).sum(1), record.header.learning_rate
-    where = f"by step {step}, at width {values.first_width(record.folder.width)}, the outputs have"
-    if ratios.mean() > 0 and _differs_from_one(ratios, _MOVE_FACTOR):
+    setup, rate = ensemble.record.setup, ensemble.record.header.learning_rate
+    scaling = ""
+    if setup.scales_optimizer:
+        scaling = (
+            "Your loop must also rescale its optimiser, as ntk_vs_finite.scale_to_width does. "
+        )
+    if mismatch.ratio is not None:
         loss = "half the squared error, summed over all training points"
-        if not record.setup.recipe.objective.summed:
+        if not setup.recipe.objective.summed:
             loss = "the mean over the points"
         yield (
-            f"The first steps do not fit finite.learning_rate={rate:g}: {where} moved "
-            f"{ratios.mean():.3g} times as far as their twins', as under a rate of about "
-            f"{rate * ratios.mean():.3g}. Check that the config has your rate, given that its "
-            f"objective is {loss}, and your model.parameterization. {_CONSEQUENCE}"
+            f"The first steps do not fit finite.learning_rate={rate:g}: {mismatch.description}, as "
+            f"under a rate of about {rate * mismatch.ratio:.3g}. Check that the config has your "
+            f"rate, given that its objective is {loss}, and your model.parameterization. "
+            f"{scaling}{_CONSEQUENCE}"
         )
-    elif not overlaps.sum() > _MIN_COSINE * np.linalg.norm(moves) * np.linalg.norm(twin_moves):
+    else:
         yield (
-            f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: {where} not "
-            "moved the way that their twins' have. Check that the config has your objective and "
-            f"optimiser, and the Recorder your targets and batches. {_CONSEQUENCE}"
+            f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: "
+            f"{mismatch.description}. Check that the config has your objective and optimiser, and "
+            f"the Recorder your targets and batches. {scaling}{_CONSEQUENCE}"
+        )
+
+
+def check_width_scaling(
+    ensembles: Sequence[TrainedEnsemble], snapshots: Sequence[LimitSnapshot]
+) -> Iterator[str]:
+    """Yields a note if the user's loop does not rescale an optimiser such as Adam as the twins do.
+
+    At the base width no rescaling is needed, so every width is checked and not only the widest.
+
+    Args:
+      ensembles: The recorded networks, narrowest first.
+      snapshots: The limit, with twins for each of those widths.
+
+    Raises:
+      UserError: If the networks' moves can only be explained by test rows in another order.
+    """
+    evidence = []
+    if len({ensemble.record.header.learning_rate for ensemble in ensembles}) > 1:
+        evidence.append("rate_factor gives each width its own rate")
+    elif moved := next((snapshot for snapshot in snapshots if snapshot.step), None):
+        assert moved.step is not None
+        for ensemble in reversed(ensembles):
+            if ensemble is ensembles[-1] or ensemble.width >= _MIN_WIDTH:
+                twins = moved.counterparts[ensemble.width]
+                if (mismatch := _mismatch(ensemble, moved.step, twins)) is not None:
+                    evidence.append(mismatch.description)
+    if evidence:
+        setup = ensembles[-1].record.setup
+        yield (
+            f"Your loop does not seem to rescale finite.optimizer={setup.finite.optimizer} with "
+            f"width as its limit does: {evidence[0]}. So this run has no twins and no gaps. Train "
+            "with the optimiser of ntk_vs_finite.scale_to_width(…, parameterization='ntk', "
+            f"base_width={setup.base_width}), and check that the config has your network, rate and "
+            "objective, and the Recorder your batches."
         )
 
 
@@ -120,6 +154,34 @@ def wrong_row_order(evidence: str) -> UserError:
         "data, as from a loader that shuffles. Nothing was removed. Evaluate without shuffling, "
         "add each affected member again from step 0, and finish again."
     )
+
+
+class _Mismatch(NamedTuple):
+    """How networks have moved otherwise than their twins, and how much further if that is all."""
+
+    description: str
+    ratio: float | None = None
+
+
+def _mismatch(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> _Mismatch | None:
+    """Compares the moves of networks and of their twins, and returns None if they agree."""
+    record, start = ensemble.record, ensemble.start
+    if (now := ensemble.measurement(step)) is None:
+        return None
+    _check_row_order(record, start, step, now, twins)
+    moves, twin_moves = (
+        (z - start["train"]).reshape(len(z), -1) for z in (now["train"], twins["train"])
+    )
+    if not twin_moves.any(1).all():
+        return None
+    overlaps = (moves * twin_moves).sum(1)
+    ratios = overlaps / np.square(twin_moves).sum(1)
+    where = f"by step {step}, at width {values.first_width(record.folder.width)}, the outputs have"
+    if (ratio := ratios.mean()) > 0 and _differs_from_one(ratios, _MOVE_FACTOR):
+        return _Mismatch(f"{where} moved {ratio:.3g} times as far as their twins'", ratio)
+    if not overlaps.sum() > _MIN_COSINE * np.linalg.norm(moves) * np.linalg.norm(twin_moves):
+        return _Mismatch(f"{where} not moved the way that their twins' have")
+    return None
 
 
 def _check_row_order(

@@ -1,4 +1,4 @@
-"""The limits in which a network is a linear model on a fixed kernel."""
+"""The limits in which a network is a linear model on fixed features."""
 
 import dataclasses
 import itertools
@@ -10,14 +10,7 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.solution import (
-    Diverges,
-    Moments,
-    NetworkSample,
-    Solved,
-    SolverSnapshot,
-)
-from ntk_vs_finite.infinite.solvers import Dynamics
+from ntk_vs_finite.infinite.solution import Diverges, Moments, NetworkSample, SolverSnapshot
 from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.limits.base import (
     Limit,
@@ -28,7 +21,8 @@ from ntk_vs_finite.limits.base import (
     Wording,
 )
 from ntk_vs_finite.limits.problem import LimitProblem
-from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.limits.sampled_features import SampledFeatures
+from ntk_vs_finite.limits.steps import KernelSteps, StepMethod, StepRequest
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
 from ntk_vs_finite.training.schedule import Schedule
@@ -162,7 +156,7 @@ class Matched(Limit):
 
     @property
     def by_width(self) -> bool:
-        return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
+        return step_method(self.problem).by_width
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         size = 1 if self.by_width else max(1, len(inputs.ensembles))
@@ -177,35 +171,31 @@ class Matched(Limit):
         width, rate = record.folder.width, record.header.learning_rate
         if not self.problem.setup.eval_times.timed:
             log.info("%s: following the same steps at infinite width.", record.folder.title)
-        dynamics, schedule = solver.under_steps(width, rate), _schedule(ensembles[0], inputs)
+        schedule = _schedule(ensembles[0], inputs)
         starts = {split: np.concatenate([e.start[split] for e in ensembles]) for split in SPLITS}
-        if (solved := _solve_if_stable(dynamics, schedule, starts)) is None:
+
+        def to_snapshots(solved: Sequence[SolverSnapshot]) -> list[LimitSnapshot]:
+            return [
+                LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
+                for (step, tau), now in zip(schedule.eval_steps.items(), solved, strict=False)
+            ]
+
+        method, has_widest = step_method(self.problem), ensembles[-1] is inputs.ensembles[-1]
+        wanted = _wanted(inputs, "gibbs", "ntk", *["modes"] * has_widest)
+        try:
+            solution = method.solve(
+                StepRequest(solver, width, rate, schedule, starts, to_snapshots, wanted)
+            )
+        except Diverges:
             note = (
-                f"At a learning rate of {rate:.4g} and {dynamics.kernel.label} the "
+                f"At a learning rate of {rate:.4g} and {solver.kernel(width).label} the "
                 "infinite network diverges, since its kernel cannot grow less sharp. So it has no "
                 "rows: no matched, twin, gap or corrected."
             )
             return LimitSolution(notes=[note])
-        snapshots = [
-            LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
-            for (step, tau), now in zip(schedule.eval_steps.items(), solved.snapshots, strict=False)
-        ]
-        if inputs.only_step is not None:
-            return LimitSolution(snapshots, notes=solved.notes)
-        widest, notes = inputs.ensembles[-1], []
-        has_widest = ensembles[-1] is widest
-        moved = next((snapshot for snapshot in snapshots if snapshot.step), None)
-        if self.problem.setup.recorded and has_widest and moved and moved.step:
-            twins = moved.counterparts[widest.width]
-            notes = list(config_agreement.check_first_steps(widest, moved.step, twins))
-        return LimitSolution(
-            snapshots,
-            width=ensembles[0].width if self.by_width else None,
-            constants=solver.gibbs(width) | solver.fisher_trace(dynamics),
-            ntk=dynamics.ntk(jacobian.ntk_rows(len(inputs.data.train))),
-            modes=dynamics.eigenmodes() if has_widest else None,
-            notes=[*solver.method.notes, *solved.notes, *notes],
-        )
+        if wanted and self.problem.setup.recorded and has_widest:
+            solution = method.checked_against_record(solution, ensembles)
+        return dataclasses.replace(solution, width=ensembles[0].width if self.by_width else None)
 
     def _twins_by_width(
         self, twins: NetworkSample, ensembles: Sequence[TrainedEnsemble]
@@ -238,23 +228,35 @@ class Lazy(Limit):
             return
         solver = dataclasses.replace(inputs.solver, problem=self._lazy_problem())
         widest = inputs.ensembles[-1]
-        dynamics = solver.under_steps(1, widest.record.header.learning_rate)
-        schedule = _schedule(widest, inputs)
+        width, rate = widest.record.folder.width, widest.record.header.learning_rate
+        schedule, first_twins = _schedule(widest, inputs), []
         starts = {split: np.zeros_like(widest.start[split][:1]) for split in SPLITS}
-        if (solved := _solve_if_stable(dynamics, schedule, starts)) is None:
+
+        def to_snapshots(solved: Sequence[SolverSnapshot]) -> list[LimitSnapshot]:
+            by_step = dict(zip(schedule.eval_steps, solved, strict=False))
+            first_twins.extend(now.twins for step, now in by_step.items() if step == 1)
+            return [
+                LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()
+            ]
+
+        request = StepRequest(solver, width, rate, schedule, starts, to_snapshots, _wanted(inputs))
+        try:
+            solution = self._method().solve(request)
+        except Diverges:
             note = "The lazy limit diverges at this learning rate, and has no rows."
             yield LimitSolution(notes=[note])
             return
-        by_step, notes = dict(zip(schedule.eval_steps, solved.snapshots, strict=False)), []
-        if self.problem.setup.recorded and 1 in by_step:  # Features cannot matter after one update.
-            twins = by_step[1].twins._asdict()
+        notes = list(solution.notes)
+        if self.problem.setup.recorded and first_twins:  # Features cannot matter after one update.
+            twins = first_twins[0]._asdict()
             twins["train"] = twins["train"] + widest.start["train"]
-            notes = list(config_agreement.check_first_steps(widest, 1, twins))
-        yield LimitSolution(
-            [LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()],
-            constants=solver.fisher_trace(dynamics),
-            notes=[*solver.method.notes, *solved.notes, *notes],
-        )
+            notes += config_agreement.check_first_steps(widest, 1, twins)
+        yield dataclasses.replace(solution, notes=notes)
+
+    def _method(self) -> StepMethod:
+        """The method keeps the model under `mup`, since that says how to rescale the optimiser."""
+        setup = dataclasses.replace(self._lazy_problem().setup, model=self.problem.setup.model)
+        return step_method(dataclasses.replace(self.problem, setup=setup))
 
     def _lazy_problem(self) -> LimitProblem:
         """Returns the same run without feature learning, and with centred outputs."""
@@ -265,6 +267,11 @@ class Lazy(Limit):
         return dataclasses.replace(self.problem, setup=setup)
 
 
+def step_method(problem: LimitProblem) -> StepMethod:
+    """Returns the method that is meant for the run's optimiser."""
+    return (KernelSteps if problem.setup.recipe.optimizer.linear else SampledFeatures)(problem)
+
+
 def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
     """Why wide networks follow no fixed kernel, and the nearest setting under which they do."""
     setup = problem.setup
@@ -272,16 +279,11 @@ def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
         return problem.why_no_kernel
     if setup.model.rich:
         return "under mup wide networks learn features, and leave their kernel; ntk keeps it"
-    if not setup.recipe.optimizer.linear:
-        return (
-            f"finite.optimizer={setup.finite.optimizer} is not one linear rule for every "
-            "parameter's gradients; sgd and momentum are, on any schedule"
-        )
     if setup.recipe.weight_decay:
         return "finite.weight_decay shrinks the kernel as it goes; finite.ridge does not"
     if setup.recorded and setup.recipe.batch_size and setup.given_batches is None:
         return "twins must take the very batches of your loop; give the Recorder its `batches`"
-    return None
+    return step_method(problem).why_not()
 
 
 def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
@@ -292,11 +294,6 @@ def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
     return dataclasses.replace(schedule, eval_steps={inputs.only_step: math.nan})
 
 
-def _solve_if_stable(
-    dynamics: Dynamics, schedule: Schedule, starts: Measurement
-) -> Solved[SolverSnapshot] | None:
-    """Returns the limit at each measurement, or None if the steps diverge."""
-    try:
-        return dynamics.solve(schedule, starts)
-    except Diverges:
-        return None
+def _wanted(inputs: LimitInputs, *extras: str) -> frozenset[str]:
+    """Returns `StepRequest.wanted`, which is empty if `inputs` asks for outputs alone."""
+    return frozenset(["errors", "fisher_trace", *extras] if inputs.only_step is None else [])

@@ -12,10 +12,10 @@ from etils import epath
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files, migrations
-from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.batches import GivenBatches
 from ntk_vs_finite.training.optimizers import OptimizerTraits
-from ntk_vs_finite.training.setup import Observed, TrainingSetup
+from ntk_vs_finite.training.setup import DataSize, Observed, TrainingSetup
 
 _STOP = ("step", "cause", "sharpest")  # The keys of a `Stop` in `setup.json`.
 
@@ -112,7 +112,7 @@ class WidthFolder:
                 stop=saved["stop"] and Stop(*(saved["stop"][name] for name in _STOP)),
                 fingerprint=saved["fingerprint"],
                 optimizer=saved["optimizer"],
-                traits=OptimizerTraits(saved["linear"], saved["memoryless"]),
+                traits=OptimizerTraits(*(saved[name] for name in OptimizerTraits._fields)),
                 group_ends=tuple(saved["group_ends"]),
                 has_train_mode=saved["modal"],
                 clock=saved["clock"],
@@ -150,12 +150,20 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
     rows = run.batches() if setup.recorded else None
     return Observed(
         OptimizerTraits(
-            all(h.traits.linear for h in begun), all(h.traits.memoryless for h in begun)
+            *(all(getattr(h.traits, name) for h in begun) for name in OptimizerTraits._fields)
         ),
         has_train_mode=any(h.has_train_mode for h in begun),
         batches=None if rows is None else GivenBatches(rows),
         exponents=run.exponents(),
+        data_size=data_size(setup, run.summary()) if run.holds_run() else None,
     )
+
+
+def data_size(setup: TrainingSetup, data: DataSummary) -> DataSize:
+    """Returns the numbers of points in the data, and of outputs under the setup's objective."""
+    one_sign = len(data.classes) == 2 and setup.recipe.objective.quadratic
+    outputs = 1 if one_sign else len(data.classes or data.targets)
+    return DataSize(data.train_size, data.test_size, outputs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,12 +4,15 @@ import dataclasses
 import math
 from typing import Self
 
+import jax
 import numpy as np
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.scaling.factors import OptimizerScaling
+from ntk_vs_finite.models.model import Model, Params
+from ntk_vs_finite.scaling.factors import OptimizerFactors, OptimizerScaling
 from ntk_vs_finite.training import optimizers
 from ntk_vs_finite.training.objectives import OBJECTIVES, Objective
 from ntk_vs_finite.training.optimizers import Optimizer, introspection
@@ -65,6 +68,31 @@ class Recipe:
     def at(self, rate: float) -> Self:
         """Returns the recipe whose optimiser has this learning rate."""
         return dataclasses.replace(self, optimizer=self.optimizer.with_rate(rate))
+
+    def optimizer_factors(
+        self, model: Model, width: values.Width, params: Params, x: jax.Array, outputs: int
+    ) -> OptimizerFactors | None:
+        """Returns the factors that rescale the optimiser at a width, or None if it needs none.
+
+        The gradient's factor is meant for the gradient of the objective times γ².
+
+        Args:
+          model: The family of networks.
+          width: An entry of `finite.widths`.
+          params: Parameters of that width, of which only the structure matters.
+          x: Any batch of inputs, `(batch, *shape)`.
+          outputs: The number of outputs for each point.
+        """
+        if self.optimizer.linear:  # The parameters' units, and the objective's γ², scale it.
+            return None
+        if self.scaling is not None:
+            gain, units = model.gain(width), model.parameter_units(width, params)
+            factors = self.scaling.factors(values.last_width(width), gain, units)
+            return factors._replace(gradient=jax.tree.map(lambda f: f / gain**2, factors.gradient))
+        if (rates := model.adaptive_rates(width, outputs, x)) is None:
+            return None
+        inverse = jax.tree.map(lambda rate: 1 / rate, rates)
+        return OptimizerFactors(gradient=inverse, update=rates, initial=inverse)
 
     def divisor(self, points: int, train_size: int) -> float:
         """Returns what a batch's summed loss is divided by, to estimate the whole objective.

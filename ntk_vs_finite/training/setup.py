@@ -24,6 +24,14 @@ from ntk_vs_finite.training.schedule import Schedule
 RECORDED = "recorded"  # The `data.name` of a run whose networks the user trains.
 
 
+class DataSize(NamedTuple):
+    """The numbers of training points, of test points, and of outputs at each point."""
+
+    train: int
+    test: int
+    outputs: int
+
+
 class Observed(NamedTuple):
     """What a config cannot say, and only running the user's code or reading the folder can.
 
@@ -32,12 +40,14 @@ class Observed(NamedTuple):
       has_train_mode: Whether the user's module acts differently in training, as with BatchNorm.
       batches: The batches that the user's own loop took, if a `Recorder` was given them.
       exponents: How the network and the optimiser scale with width, if that was measured.
+      data_size: The size of the data, once it is loaded.
     """
 
     optimizer: OptimizerTraits = OptimizerTraits()
     has_train_mode: bool = False
     batches: Batches | None = None
     exponents: Exponents | None = None
+    data_size: DataSize | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +70,7 @@ class TrainingSetup:
       rules: The rules of the release that began the run.
       recorded: Whether the user trains the networks, and we only see their outputs.
       given_batches: The batches of such a run, if they are known.
+      data_size: The size of the data, once it is loaded.
       linearized: Whether each member's linearisation is trained too.
     """
 
@@ -75,6 +86,7 @@ class TrainingSetup:
     rules: config.Rules
     recorded: bool
     given_batches: Batches | None
+    data_size: DataSize | None = None
     linearized: bool = False
 
     @classmethod
@@ -110,6 +122,7 @@ class TrainingSetup:
             rules=rules,
             recorded=settings.data.name == RECORDED,
             given_batches=observed.batches,
+            data_size=observed.data_size,
         )
         _check_together(setup, settings)
         return setup

@@ -51,6 +51,7 @@ OTHERS = {
     "centralize": then_sgd(optax.centralize()),
     "mask": then_sgd(optax.masked(optax.set_to_zero(), matrices)),
     "by layer": by_layer,
+    "by fan-in": then_sgd(optax.stateless_with_tree_map(lambda grad, _: grad / len(grad))),
     "late decay": then_sgd(
         optax.conditionally_transform(optax.add_decayed_weights(0.1), lambda step: step > 15)
     ),
@@ -58,9 +59,10 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("name", LINEAR | OTHERS)
-def test_only_one_linear_rule_for_every_gradient_counts_as_linear(name):
+def test_an_optimiser_is_found_to_be_linear_or_entrywise_or_neither(name):
     optimizer = UserOptimizer(name, (LINEAR | OTHERS)[name])
-    assert introspection.traits(optimizer, PARAMS, (2, 20)) == (name in LINEAR, name == "sgd")
+    traits = introspection.traits(optimizer, PARAMS, (2, 20))
+    assert traits == (name in LINEAR, name == "sgd", name in ("adam", "mask", "by layer"))
 
 
 def test_the_decay_inside_an_optimiser_is_found():

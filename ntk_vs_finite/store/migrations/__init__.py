@@ -33,6 +33,7 @@ _LATER_WIDTH_KEYS: Header = {
     "optimizer": None,
     "linear": False,
     "memoryless": False,
+    "entrywise": False,
     "group_ends": (),
     "modal": False,
     "clock": 1.0,

@@ -76,10 +76,13 @@ class OptimizerTraits(NamedTuple):
     Attributes:
       linear: Whether it applies the same linear rule to every parameter's gradients.
       memoryless: Whether each update is a multiple of the current gradient.
+      entrywise: Whether it is not linear, but each entry's updates depend only on that entry's
+        gradients. Weight decay and clipping by a norm each rule that out.
     """
 
     linear: bool = False
     memoryless: bool = False
+    entrywise: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +96,6 @@ class Optimizer(abc.ABC):
       averaged: Whether it takes the mean of the points' losses, even if the objective is their sum.
       decoupled: Whether weight decay shrinks the parameters directly, as in AdamW, and is not added
         to the gradient.
-      entrywise: Whether it is known to treat each entry by itself, as Adam does.
       needs_time: Whether it works only in a run that is measured at times τ.
       needs_whole_set: Why it cannot train on minibatches, as a clause. It is empty if it can.
       noisy: Whether it adds noise of its own, of the same size for every parameter.
@@ -102,7 +104,6 @@ class Optimizer(abc.ABC):
 
     averaged: ClassVar[bool] = False
     decoupled: ClassVar[bool] = False
-    entrywise: ClassVar[bool] = False
     needs_time: ClassVar[bool] = False
     needs_whole_set: ClassVar[str] = ""
     noisy: ClassVar[bool] = False
@@ -162,7 +163,15 @@ class Optimizer(abc.ABC):
     def linear(self) -> bool:
         """Whether it applies the same linear rule to every parameter's gradients.
 
-        Only then can a kernel limit follow its steps, so that the members have twins.
+        Only then can a kernel follow its steps.
+        """
+        return False
+
+    @property
+    def entrywise(self) -> bool:
+        """Whether it is not linear, but each entry's updates depend only on its own gradients.
+
+        Sampled features can then follow its steps, as they do Adam's.
         """
         return False
 

@@ -1,8 +1,8 @@
 """Finds out what a user's optimiser does, by running it on synthetic gradients.
 
-Its code cannot be inspected, but a run must know whether it is linear, which decides the limits,
-and whether it has changed since the run began. The synthetic gradient of step `t` is `s · (cos(t) A
-+ (½ + sin(t/7)) B)`, for a scale `s` and fixed pseudorandom trees `A` and `B`.
+Its code cannot be inspected, but a run must know whether it is linear or entrywise, which decides
+the limits, and whether it has changed since the run began. The synthetic gradient of step `t` is
+`s · (cos(t) A + (½ + sin(t/7)) B)`, for a scale `s` and fixed pseudorandom trees `A` and `B`.
 """
 
 import functools
@@ -23,15 +23,50 @@ _SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)  # The gradient scales at which linearity
 
 
 def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> OptimizerTraits:
-    """Finds out whether an optimiser is linear and memoryless.
+    """Finds out whether an optimiser is linear, memoryless or entrywise.
 
     Args:
       optimizer: The user's optimiser.
       params: A network's parameters, since an optimiser may treat them by name or by shape.
       steps: The run's eval steps. The optimiser is run up to the last of them.
     """
-    linear = is_linear(optimizer, params, steps)
-    return OptimizerTraits(linear, linear and _is_memoryless(optimizer, max(*steps, 2)))
+    if is_linear(optimizer, params, steps):
+        return OptimizerTraits(linear=True, memoryless=_is_memoryless(optimizer, max(*steps, 2)))
+    return OptimizerTraits(entrywise=_is_entrywise(optimizer, params, steps))
+
+
+def _is_entrywise(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> bool:
+    """Returns whether each entry's updates depend only on that entry's own gradients.
+
+    If they do, a few entries of each tensor move in the same way when they are taken out of it and
+    start from zero. Rates and masks may depend on a tensor's name and its number of axes. Decay,
+    noise, clipping by a norm, and rates that depend on a tensor's shape each change the moves.
+    """
+
+    def few(tensor: jax.Array, leading: int = 0) -> np.ndarray:
+        kept, axes = tensor.shape[:leading], tensor.ndim - leading
+        entries = np.reshape(np.asarray(tensor), (*kept, -1))[..., :-4:-1]
+        return entries.reshape((*kept, *[1] * (axes - 1), -1) if axes else kept)
+
+    eval_steps = np.array(sorted({1, *steps} - {0}))
+    with on_host():
+        params = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf), jnp.float64), params)
+        zeros = jax.tree.map(lambda leaf: np.zeros_like(few(leaf)), params)
+        for size in _SIZES:
+            a, b = _scaled(size, *_directions(params))
+            try:
+                inside = _displacements(optimizer, False, params, a, b, eval_steps)
+                alone = _displacements(
+                    optimizer, False, zeros, *jax.tree.map(few, (a, b)), eval_steps
+                )
+            except Exception:  # It needs the loss, or the tensors' own shapes.
+                return False
+            for whole, part in zip(
+                *jax.device_get([*map(jax.tree.leaves, (inside, alone))]), strict=True
+            ):
+                if not (np.abs(few(whole, 1) - part) <= 1e-7 * np.abs(part).max()).all():
+                    return False
+    return True
 
 
 def _is_memoryless(optimizer: Optimizer, steps: int) -> bool:

@@ -45,7 +45,7 @@ class Momentum(Descent):
 
 
 class Adam(Optimizer):
-    """Adam with Optax's default hyperparameters. It is not linear, so it has no twins."""
+    """Adam with Optax's default hyperparameters."""
 
     default_rate = 1e-3
     decoupled = entrywise = True

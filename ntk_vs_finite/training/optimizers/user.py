@@ -28,6 +28,7 @@ class UserOptimizer(Optimizer):
       function: The function, or None in a run that was loaded from its folder without it.
       linear: See `OptimizerTraits`. It is set by `resolved`.
       memoryless: See `OptimizerTraits`. It is set by `resolved`.
+      entrywise: See `OptimizerTraits`. It is set by `resolved`.
       rate: The learning rate that `function` is called with. It is a Python number and not a traced
         one, since Optax's schedules branch on it.
     """
@@ -36,6 +37,7 @@ class UserOptimizer(Optimizer):
     function: Callable[..., optax.GradientTransformation] | None
     linear: bool = False
     memoryless: bool = False
+    entrywise: bool = False
     rate: float = _ADAPTIVE_RATE
 
     has_user_code = True
@@ -66,7 +68,7 @@ class UserOptimizer(Optimizer):
         )
 
     def resolved(self, traits: OptimizerTraits) -> Self:
-        return dataclasses.replace(self, linear=traits.linear, memoryless=traits.memoryless)
+        return dataclasses.replace(self, **traits._asdict())
 
     def with_rate(self, rate: float) -> Self:
         return dataclasses.replace(self, rate=rate)

@@ -1,0 +1,146 @@
+"""Follows an optimiser such as Adam at infinite width, on features of untrained networks."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from ntk_vs_finite.config import values
+from ntk_vs_finite.data.dataset import SPLITS
+from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.infinite.kernels import blocks
+from ntk_vs_finite.infinite.solution import Diverges, NetworkSample, SolverSnapshot, SplitOutputs
+from ntk_vs_finite.infinite.solvers.features import sizes
+from ntk_vs_finite.infinite.solvers.features.draws import FeatureSampler
+from ntk_vs_finite.infinite.solvers.features.simulation import FeatureModels
+from ntk_vs_finite.limits import config_agreement
+from ntk_vs_finite.limits.base import LimitSolution
+from ntk_vs_finite.limits.steps import StepMethod, StepRequest
+from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.scoring import sampled
+from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.store.record import TrainedEnsemble
+
+
+class SampledFeatures(StepMethod):
+    """Trains linear models on sampled features, with the networks' own rescaled optimiser.
+
+    The initial outputs, the Gibbs information and the Fisher trace come from the run's kernel,
+    since they do not depend on the optimiser.
+    """
+
+    def why_not(self) -> str | None:
+        setup = self.problem.setup
+        name = f"finite.optimizer={setup.finite.optimizer}"
+        if not setup.recipe.optimizer.entrywise:
+            return (
+                f"{name} is not one linear rule for every parameter's gradients, and does not move "
+                "each entry by that entry's gradients alone, as with weight decay, noise or "
+                "clipping by a norm; sgd, momentum and adam have twins, and so does optax.lion "
+                "with weight_decay=0"
+            )
+        if not setup.rules.measured_scaling:
+            return (
+                f"{name} is not one linear rule for every parameter's gradients, and this run was "
+                "begun by an earlier release, which had no limit for it; a new folder has one"
+            )
+        if not setup.scales_optimizer:
+            return (
+                f"{name} is not one linear rule for every parameter's gradients, so its steps must "
+                "be rescaled with width to have a limit; model.parameterization=ntk does that"
+            )
+        return self.why_too_large()
+
+    def why_too_large(self) -> str | None:
+        """Returns why the sample is too large, or None if it fits or the data is not yet known."""
+        setup = self.problem.setup
+        if setup.data_size is None or not setup.finite.widths:
+            return None
+        return self._sample_size().why_too_large(setup, setup.data_size)
+
+    @property
+    def by_width(self) -> bool:
+        return len(set(map(sizes.proportions, self.problem.setup.finite.widths))) > 1
+
+    def solve(self, request: StepRequest) -> LimitSolution:
+        setup, solver, data = self.problem.setup, request.solver, request.solver.data
+        recipe, size = setup.recipe.at(request.rate), self._sample_size()
+        narrow = self._narrower_width(request.width)
+        variance, cache = solver.weight_variance, solver.cache
+        setup.model.check_code()
+        sampler = FeatureSampler(
+            setup.model, recipe, data, variance, size, narrow, setup.seed, cache
+        )
+        starts, ensemble, twins = self._starts(request)
+        targets = recipe.objective.targets(data, data.train)
+
+        def models(width: values.Width) -> FeatureModels:
+            features = sampler.sample(width)
+            return FeatureModels(recipe, sampler.layout, features, targets, cache.unfinished)
+
+        def solution(by_step: Sequence[NetworkSample]) -> LimitSolution:
+            snapshots = [SolverSnapshot(now.part(ensemble), now.part(twins)) for now in by_step]
+            return dataclasses.replace(untrained, snapshots=request.to_snapshots(snapshots))
+
+        untrained = self._from_kernel(request)
+        wide = models(sizes.multiplied(narrow, sampled.NARROWER))
+        whole = solution(wide.train(request.schedule, starts))
+        if "errors" not in request.wanted:
+            return whole
+        try:
+            groups = [*map(solution, wide.train_by_group(request.schedule, starts))]
+            del wide  # Only one width's features are held at a time.
+            narrower = solution(models(narrow).train(request.schedule, starts))
+        except Diverges:
+            note = (
+                "The limit diverges on some groups of its sampled features, so it has no error, "
+                "and no rows. Raise infinite.draws, or lower finite.learning_rate."
+            )
+            return LimitSolution(notes=[note])
+        return dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)
+
+    def checked_against_record(
+        self, solution: LimitSolution, ensembles: Sequence[TrainedEnsemble]
+    ) -> LimitSolution:
+        """Withdraws the limit unless the user's loop rescales its optimiser as the twins do.
+
+        Most loops do not, and their networks have another limit or none.
+        """
+        notes = list(config_agreement.check_width_scaling(ensembles, solution.snapshots))
+        return LimitSolution(notes=notes) if notes else solution
+
+    def _sample_size(self) -> sizes.SampleSize:
+        setup = self.problem.setup
+        assert setup.data_size is not None
+        return sizes.SampleSize.for_run(setup, setup.data_size, None)
+
+    def _narrower_width(self, width: values.Width) -> values.Width:
+        """Follows from the config, so that a twin is the same whichever widths are asked for."""
+        widths = self.problem.setup.finite.widths
+        return sizes.narrower_width(
+            [other for other in widths if sizes.proportions(other) == sizes.proportions(width)]
+        )
+
+    def _starts(self, request: StepRequest) -> tuple[SplitOutputs, slice, np.ndarray]:
+        """Returns all models' initial outputs, and which of them are the ensemble and the twins."""
+        setup, starts = self.problem.setup, request.starts
+        if setup.recipe.center:  # All networks start at zero, so the first stands for the ensemble.
+            first, index = blocks.distinct_rows(np.concatenate([starts[s] for s in SPLITS], axis=1))
+            return {split: starts[split][first] for split in SPLITS}, slice(1), index
+        twins, _, outputs = starts["train"].shape
+        drawn = request.solver.kernel(request.width).draw_outputs(
+            request.solver.data, sizes.ENSEMBLE_SIZE, outputs, setup.seed
+        )
+        both = {split: np.concatenate([starts[split], drawn[split]]) for split in SPLITS}
+        return both, slice(twins, None), np.arange(twins)
+
+    def _from_kernel(self, request: StepRequest) -> LimitSolution:
+        """Returns the parts of the solution that never change in training."""
+        solver, wanted = request.solver, request.wanted
+        kernel, x = solver.kernel(request.width), solver.data.train.x
+        constants = dict(solver.gibbs(request.width)) if "gibbs" in wanted else {}
+        if "fisher_trace" in wanted and self.problem.setup.recipe.objective.quadratic:
+            trace = solver.data.train.y.shape[1] * float(kernel.diagonal(x, "ntk").sum())
+            constants[Key("fisher_trace")] = Estimate(trace)
+        ntk = kernel.on_train(x[jacobian.ntk_rows(len(x))]).ntk if "ntk" in wanted else None
+        return LimitSolution(constants=constants, ntk=ntk)

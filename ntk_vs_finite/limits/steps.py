@@ -1,0 +1,109 @@
+"""The interface through which infinitely wide networks follow the real networks' own steps.
+
+`Matched` and `Lazy` both train such networks. A kernel can do that if the optimiser is linear, and
+sampled features can if it treats each entry by itself.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ntk_vs_finite.config import values
+from ntk_vs_finite.infinite.solution import SolverSnapshot, SplitOutputs
+from ntk_vs_finite.limits import config_agreement
+from ntk_vs_finite.limits.base import LimitSnapshot, LimitSolution
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
+from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.store.record import TrainedEnsemble
+from ntk_vs_finite.training.schedule import Schedule
+
+
+class StepRequest(NamedTuple):
+    """What a limit asks a `StepMethod` to solve.
+
+    Attributes:
+      solver: Gives the data, the kernel and the cache.
+      width: An entry of `finite.widths` that the limit belongs to.
+      rate: The learning rate.
+      schedule: The updates to take, and the steps at which to measure.
+      starts: The twins' initial outputs, `(twins, points, outputs)` for each split.
+      to_snapshots: Turns the networks at each eval step into the limit's snapshots.
+      wanted: What is wanted besides the outputs, among `errors`, `fisher_trace`, `gibbs`, `ntk` and
+        `modes`.
+    """
+
+    solver: KernelSolver
+    width: values.Width
+    rate: float
+    schedule: Schedule
+    starts: SplitOutputs
+    to_snapshots: Callable[[Sequence[SolverSnapshot]], list[LimitSnapshot]]
+    wanted: frozenset[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class StepMethod(abc.ABC):
+    """A way to train a run's infinitely wide networks without feature learning."""
+
+    problem: LimitProblem
+
+    @abc.abstractmethod
+    def why_not(self) -> str | None:
+        """Returns why it cannot follow the run's optimiser, as a clause, or None if it can."""
+
+    @property
+    @abc.abstractmethod
+    def by_width(self) -> bool:
+        """Whether each width has its own limit."""
+
+    @abc.abstractmethod
+    def solve(self, request: StepRequest) -> LimitSolution:
+        """Trains the infinite ensemble and the twins.
+
+        Raises:
+          Diverges: If the steps are unstable at infinite width.
+        """
+
+    def checked_against_record(
+        self, solution: LimitSolution, ensembles: Sequence[TrainedEnsemble]
+    ) -> LimitSolution:
+        """Adds a note to the solution if networks that the user trained do not start as its twins.
+
+        Args:
+          solution: The limit, with twins for each of the `ensembles`.
+          ensembles: The recorded networks, narrowest first.
+        """
+        moved = next((snapshot for snapshot in solution.snapshots if snapshot.step), None)
+        if moved is None or moved.step is None:
+            return solution
+        twins = moved.counterparts[ensembles[-1].width]
+        notes = config_agreement.check_first_steps(ensembles[-1], moved.step, twins)
+        return dataclasses.replace(solution, notes=[*solution.notes, *notes])
+
+
+class KernelSteps(StepMethod):
+    """Follows a linear optimiser, which acts on the outputs through the NTK alone."""
+
+    def why_not(self) -> str | None:
+        return None
+
+    @property
+    def by_width(self) -> bool:
+        return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
+
+    def solve(self, request: StepRequest) -> LimitSolution:
+        solver, wanted = request.solver, request.wanted
+        dynamics = solver.under_steps(request.width, request.rate)
+        solved = dynamics.solve(request.schedule, request.starts)
+        constants = solver.gibbs(request.width) if "gibbs" in wanted else {}
+        fisher_trace = solver.fisher_trace(dynamics) if "fisher_trace" in wanted else {}
+        rows = jacobian.ntk_rows(len(solver.data.train))
+        return LimitSolution(
+            request.to_snapshots(solved.snapshots),
+            constants=constants | fisher_trace,
+            ntk=dynamics.ntk(rows) if "ntk" in wanted else None,
+            modes=dynamics.eigenmodes() if "modes" in wanted else None,
+            notes=[*solver.method.notes, *solved.notes],
+        )
