@@ -229,7 +229,8 @@ class Lazy(Limit):
         solver = dataclasses.replace(inputs.solver, problem=self._lazy_problem())
         widest = inputs.ensembles[-1]
         width, rate = widest.record.folder.width, widest.record.header.learning_rate
-        schedule, first_twins = _schedule(widest, inputs), []
+        schedule = _schedule(widest, inputs)
+        first_twins: list[NetworkSample] = []
         starts = {split: np.zeros_like(widest.start[split][:1]) for split in SPLITS}
 
         def to_snapshots(solved: Sequence[SolverSnapshot]) -> list[LimitSnapshot]:

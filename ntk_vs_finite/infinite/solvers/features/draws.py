@@ -211,7 +211,7 @@ class FeatureSampler:
 
         def by_tensor() -> tuple[jax.Array, ...]:
             factors = self.recipe.optimizer_factors(
-                self.model, width, params, self._x[:1], self._outputs
+                self.model, width, params, jnp.asarray(self._x[:1]), self._outputs
             )
             trees = factors[:2] if factors else [jax.tree.map(lambda _: 1.0, params)] * 2
             return tuple(jnp.array([jnp.ravel(f)[0] for f in jax.tree.leaves(t)]) for t in trees)

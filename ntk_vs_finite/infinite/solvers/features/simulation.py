@@ -123,8 +123,8 @@ class FeatureModels:
         self, schedule: Schedule, start: np.ndarray, pooled: bool, progress: Progress
     ) -> np.ndarray:
         """Returns what `_record` does at each eval step, `(groups, eval steps, models, ...)`."""
-        arrays = (jnp.asarray(array, jnp.float32) for array in (self.targets, start))
-        inputs = _Inputs(self._on_device, *arrays, jnp.asarray(pooled))
+        targets, initial = (jnp.asarray(array, jnp.float32) for array in (self.targets, start))
+        inputs = _Inputs(self._on_device, targets, initial, jnp.asarray(pooled))
         static, steps = (self.recipe, self.layout), max(schedule.eval_steps)
 
         def simulate() -> np.ndarray:
@@ -238,7 +238,7 @@ def _unpacked(record: np.ndarray, starts: SplitOutputs) -> NetworkSample:
     return NetworkSample(*outputs, length[:, 0], distance[:, 0], test)
 
 
-def _moves(inputs: _Inputs, at_points: jax.Array, params: jax.Array) -> jax.Array:
+def _moves(inputs: _Inputs, at_points: np.ndarray, params: jax.Array) -> jax.Array:
     """Returns the change in the outputs at some points, `(groups, models, points · outputs)`."""
     features = inputs.features
     draws = at_points.shape[-1] // params.shape[-1]
