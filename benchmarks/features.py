@@ -7,10 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from benchmarks import runs
 from ntk_vs_finite import config
-from ntk_vs_finite.data import load
+from ntk_vs_finite.data import Dataset, load
 from ntk_vs_finite.report import style
 from ntk_vs_finite.width_fits import least_squares
 
@@ -20,8 +21,14 @@ _WIDE, _RATE, _STEPS = 2048, 0.004, 120
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def wide_loss(depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test: tuple) -> jax.Array:
-    """Trains one wide μP network in a loop that shares no code with the package, for its loss."""
+def wide_network(
+    depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test_x: jax.Array
+) -> tuple[jax.Array, list[jax.Array]]:
+    """Trains one wide μP network in a loop that shares no code with the package.
+
+    Returns:
+      Its test outputs, and its hidden layers on the training set.
+    """
     sizes = [x.shape[1], *[_WIDE] * depth, 1]
     keys = jax.random.split(key, len(sizes) - 1)
     start = [jax.random.normal(k, sizes[i : i + 2]) for i, k in enumerate(keys)]
@@ -39,34 +46,61 @@ def wide_loss(depth: int, key: jax.Array, x: jax.Array, y: jax.Array, test: tupl
         return [w - _WIDE * _RATE * g for w, g in zip(weights, grads, strict=True)]
 
     end = jax.lax.fori_loop(0, _STEPS, step, start)
-    return jnp.square(outputs(end, test[0]) - outputs(start, test[0]) - test[1]).mean() / 2
+    layers = [x]
+    for w in end[:-1]:
+        layers.append(jax.nn.relu(layers[-1] @ w * (2 / len(w)) ** 0.5))
+    return outputs(end, test_x) - outputs(start, test_x), layers[1:]
+
+
+def _information(likelihoods: np.ndarray) -> float:
+    """Returns an outcome's information about a uniform input, from `(inputs, outcomes)` weights."""
+    probs = likelihoods / likelihoods.sum(1, keepdims=True)
+    return special.rel_entr(probs, probs.mean(0)).sum(1).mean()
+
+
+def _wide_values(depth: int, seed: int, data: Dataset) -> dict[tuple[str, int], float]:
+    """Returns the quantities of four wide networks, by name and layer. Their layers are joined."""
+    arrays = data.train.x, data.train.y, data.test.x
+    draws = jax.random.split(jax.random.key(seed), 4)
+    outputs, layers = zip(*(wide_network(depth, key, *arrays) for key in draws), strict=True)
+    z, grid = np.array(outputs, float), np.linspace(-15, 15, 1001)
+    values = {
+        ("loss", 0): np.square(z - data.test.y).mean() / 2,
+        ("i_zx_observed", 0): _information(np.exp(-np.square(z - grid) / 2).mean(0)),
+    }
+    for layer, activations in enumerate(zip(*layers, strict=True), start=1):
+        values["gibbs_i_xt", layer] = _information(np.exp(np.hstack(activations), dtype=float))
+    return values
 
 
 def extrapolation() -> str:
-    """Compares the test loss extrapolated from widths 32 to 256 with that at width 2,048.
+    """Compares the limits extrapolated from widths 32 to 256 with networks of width 2,048.
 
-    Each seed draws its own data, and four of the wide networks.
+    It takes the test loss, `i_zx_observed` and each layer's Gibbs information. Each seed draws its
+    own data. A limit that the run does not give counts as a miss.
     """
     lines = []
     for depth in (1, 2):
-        misses = []
+        misses = collections.defaultdict(list)
         for seed in SEEDS:
             keys = TASK | {"seed": seed, "data.seed": seed, "model.depth": depth}
             keys |= {"model.parameterization": "mup", "model.weight_variances": 2}
-            keys |= {"model.bias_variance": 0, "finite.members": 8}
+            keys |= {"model.bias_variance": 0, "finite.members": 8, "finite.measure": "gibbs"}
             keys |= {"finite.learning_rate": _RATE, "taus": _RATE * _STEPS}
-            limit = runs.last(runs.ensemble_rows(runs.results(keys), "extrapolated"), "loss")
-            data = load(config.parse({}, keys).data)
-            arrays = data.train.x, data.train.y, (data.test.x, data.test.y)
-            draws = jax.random.split(jax.random.key(seed), 4)
-            wide = np.mean([wide_loss(depth, key, *arrays) for key in draws])
-            margin = least_squares.t_multiplier(8) * limit.stderr
-            misses.append(((limit.value - wide) / wide, margin / wide))
-        miss, margin = np.abs(misses).T
-        lines.append(
-            f"depth {depth}: within the interval in {np.sum(miss <= margin)} of {len(miss)} seeds, "
-            f"median miss {np.median(miss):.1%}, median half-width {np.median(margin):.1%}"
-        )
+            rows = runs.ensemble_rows(runs.results(keys), "extrapolated").fillna({"layer": 0})
+            rows = rows[(rows.split == "test") | (rows.layer > 0)]
+            limits = {(row.quantity, row.layer): row for row in rows.itertuples()}
+            for name, wide in _wide_values(depth, seed, load(config.parse({}, keys).data)).items():
+                if limit := limits.get(name):
+                    margin = least_squares.t_multiplier(8) * limit.stderr
+                    misses[name].append(((limit.value - wide) / wide, margin / wide))
+        for (quantity, layer), pairs in misses.items():
+            miss, margin = np.abs(pairs).T
+            lines.append(
+                f"depth {depth}, {quantity}{f' of layer {layer}' if layer else ''}: within the "
+                f"interval in {np.sum(miss <= margin)} of {len(SEEDS)} seeds, median miss "
+                f"{np.median(miss):.1%}, median half-width {np.median(margin):.1%}"
+            )
     return "; ".join(lines)
 
 

@@ -49,7 +49,11 @@ class Plan:
                 "finite.widths is empty, and there is no closed form but under the ntk "
                 "parameterisation, the squared objective and sgd, momentum or flow. Give a width."
             )
-        setup = dataclasses.replace(setup, linearized=choice.includes(limits.Linearized))
+        setup = dataclasses.replace(
+            setup,
+            linearized=choice.includes(limits.Linearized),
+            pools_neurons=choice.includes(limits.Extrapolated),
+        )
         return cls(settings, rules, setup, choice)
 
     def observing(self, observed: Observed) -> Self:

@@ -10,8 +10,10 @@ from ntk_vs_finite import config
 from ntk_vs_finite.analysis import forecast, summary
 from ntk_vs_finite.analysis.tables import rows
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
+from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
+from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.eval_times import EvalTimes
 from ntk_vs_finite.width_fits.trends import Exponent
@@ -160,6 +162,21 @@ class Conclusions:
         """The verdicts that sum up the run, by weight variance, or under 0 if it has none."""
         column, fitted = self.run.eval_times.column, self.run.has_fitted_limit
         return summary.final_verdicts(self.table, self.verdicts, column, fitted)
+
+    @functools.cached_property
+    def growth_per_doubling(self) -> dict[float, dict[Key, Estimate]]:
+        """The estimators that grow without end, with the nats that each doubling of width adds.
+
+        They are `i_zx_lower`, and `gibbs_i_xt` of any layer, at the time of `final_verdicts` and
+        under the same weight variances.
+        """
+        approached = [limit.name for limit in self.run.limits if limit.approached]
+        table = self.table[self.table.ensemble.isin(["trained", *approached])]
+        variances, column = table.weight_variance.fillna(0), self.run.eval_times.column
+        return {
+            variance: summary.endless_growth(table[variances == variance], column, final.time)
+            for variance, final in self.final_verdicts.items()
+        }
 
     @functools.cached_property
     def move_exponents(self) -> dict[tuple[float, int, int], Exponent]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from ntk_vs_finite.estimators import growth
+from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.width_fits import trends
 from ntk_vs_finite.width_fits.gap_laws import GapLaw
@@ -86,6 +88,32 @@ def _lead(rows: dict[Key, Any], fitted_limit: bool) -> Key | None:
     if fitted_limit and _TEST_LOSS in rows:
         candidates.append(_TEST_LOSS)
     return min(candidates, key=lambda key: math.isnan(rows[key].width_needed), default=None)
+
+
+def endless_growth(results: pd.DataFrame, time_column: str, time: float) -> dict[Key, Estimate]:
+    """Finds the estimators that grow without end, and the nats that each doubling of width adds.
+
+    I(Z;X|D) does so where the members come to agree. The limit then has `i_zx_observed` but not
+    `i_zx_lower`, whose growth is fitted to the trained widths. A layer's Gibbs information does so
+    where its limit has the row `gibbs_growth`.
+
+    Args:
+      results: The rows of `results.csv` at one weight variance, of the real networks and of the
+        limits that they approach.
+      time_column: `tau`, or `step` for a run that has no τ.
+      time: The time at which the run is judged.
+    """
+    rows = results[results[time_column].astype(float) == time]
+    trained, limit = rows[rows.ensemble == "trained"], rows[rows.ensemble != "trained"]
+    rates = {
+        Key("gibbs_i_xt", layer=int(row.layer)): Estimate(row.value, draws=row.stderr)
+        for row in limit[limit.quantity == "gibbs_growth"].itertuples()
+    }
+    i_zx, in_limit = trained[trained.quantity == "i_zx_lower"], set(limit.quantity)
+    if "i_zx_observed" in in_limit and "i_zx_lower" not in in_limit and len(i_zx) >= 3:
+        columns = (i_zx[name].to_numpy(float) for name in ("width", "value", "stderr"))
+        rates[Key("i_zx_lower", "test")] = growth.per_doubling(*columns)
+    return rates
 
 
 def move_exponents(

@@ -23,6 +23,8 @@ class Rules:
         `ntk` and `mup`, and to take a module's rate and clock from its kernel. Otherwise a module
         trains as written, at its first member's rate. Optimisers then act as written under `ntk`,
         and under `mup` all that are not linear are scaled as Adam is.
+      fisher_trace_for_any_objective: Whether the networks' Fisher trace is measured under every
+        objective. Otherwise it is measured only under the squared loss.
     """
 
     scheme_variances: bool = True
@@ -30,3 +32,4 @@ class Rules:
     path_chords: bool = True
     inferred_layers: bool = True
     measured_scaling: bool = True
+    fisher_trace_for_any_objective: bool = True

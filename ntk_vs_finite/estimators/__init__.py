@@ -6,10 +6,28 @@ modules hold the formulas that finite and infinite networks share. Information i
 
 from ntk_vs_finite.estimators.public import (
     GibbsInformation,
+    Information,
     InformationBounds,
+    PooledGibbsInformation,
+    fisher_trace,
     gibbs_information,
+    growth_per_doubling,
     i_zx,
+    i_zx_observed,
     path_length,
+    pooled_gibbs_information,
 )
 
-__all__ = ["GibbsInformation", "InformationBounds", "gibbs_information", "i_zx", "path_length"]
+__all__ = [
+    "GibbsInformation",
+    "Information",
+    "InformationBounds",
+    "PooledGibbsInformation",
+    "fisher_trace",
+    "gibbs_information",
+    "growth_per_doubling",
+    "i_zx",
+    "i_zx_observed",
+    "path_length",
+    "pooled_gibbs_information",
+]

@@ -11,6 +11,7 @@ and for several by sampling.
 import math
 
 import numpy as np
+from scipy import special
 
 from ntk_vs_finite.estimators import estimate, gaussian
 from ntk_vs_finite.estimators.estimate import Estimate
@@ -38,6 +39,23 @@ def i_zx(
         estimate.from_draws(lower + math.log(points)),
         estimate.from_draws(upper + math.log(points - 1)),
     )
+
+
+def i_zx_observed(z: gaussian.Gaussian, seed: int, max_samples: int | None = None) -> Estimate:
+    """Returns the information about the input in a prediction drawn from `N(z, I)`, in nats.
+
+    It is the lower bound of `i_zx`, which describes the arguments, with 1 added to each variance.
+    """
+    return i_zx(z._replace(variance=z.variance + 1), seed, max_samples)[0]
+
+
+def i_zx_observed_classes(mean_probs: np.ndarray) -> float:
+    """Returns the information about the input in a class drawn from a random member, in nats.
+
+    Args:
+      mean_probs: `(points, classes)`, the members' mean probabilities on held-out points.
+    """
+    return float(special.entr(mean_probs.mean(0)).sum() - special.entr(mean_probs).sum(1).mean())
 
 
 def _grid(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ntk_vs_finite.errors import UserError, blaming
-from ntk_vs_finite.estimators import estimate, gaussian, gibbs, mixture, path
+from ntk_vs_finite.estimators import estimate, gaussian, gibbs, growth, mixture, path
 from ntk_vs_finite.estimators.labels import class_indices
+from ntk_vs_finite.estimators.pooled_gibbs import NeuronPool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +58,26 @@ class GibbsInformation:
     stderr: GibbsInformationErrors
 
 
+@dataclasses.dataclass(frozen=True)
+class Information:
+    """An amount of information in nats, with its standard error."""
+
+    value: float
+    stderr: float
+
+
+@dataclasses.dataclass(frozen=True)
+class PooledGibbsInformation(GibbsInformation):
+    """The information in the pooled neurons of an ensemble, with errors over its members.
+
+    Attributes:
+      growth: None if the information approaches a limit as more neurons are pooled. If it keeps
+        rising, this is the nats that each doubling of the neurons adds to I(X;T).
+    """
+
+    growth: Information | None
+
+
 def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
     """Bounds I(Z;X|D), the information that an ensemble's output carries about its input.
 
@@ -91,6 +112,68 @@ def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
     return InformationBounds(lower.value, upper.value, errors)
 
 
+def i_zx_observed(outputs: ArrayLike, *, probabilities: bool = False, seed: int = 0) -> Information:
+    """Estimates what a prediction drawn from a random member's likelihood tells of the input.
+
+    That prediction is `N(z, I)` for outputs `z`, or else a class. Its information is at most
+    I(Z;X|D), and stays finite where the members agree. A jackknife over the members gives the error
+    and removes their bias.
+
+    Args:
+      outputs: `(members, points)` or `(members, points, k)`, on held-out points.
+      probabilities: The outputs are class probabilities, trained under cross-entropy.
+      seed: Fixes the draws that several outputs need.
+
+    Raises:
+      UserError: With fewer than three members or two points, or if a value is not finite.
+    """
+    z = _checked(outputs, "outputs", ("members", "points"), at_least=(3, 2)).astype(np.float64)
+    if probabilities:
+        _check_probabilities(z)
+
+    def score(members: np.ndarray) -> estimate.Estimate:
+        if probabilities:
+            return estimate.Estimate(mixture.i_zx_observed_classes(members.mean(0)))
+        return mixture.i_zx_observed(gaussian.from_members(members), seed)
+
+    replicates = [score(z[subset]).value for subset in estimate.leave_out(len(z))]
+    return _information(estimate.debiased_jackknife(score(z), replicates, len(z)))
+
+
+def growth_per_doubling(widths: ArrayLike, values: ArrayLike, stderrs: ArrayLike) -> Information:
+    """Fits how much an information that has no limit grows with each doubling of the width.
+
+    Args:
+      widths: `(widths,)`, at least three different ones.
+      values: `(widths,)`, the information at each, such as the lower bound of `i_zx`.
+      stderrs: `(widths,)`, the standard errors of those values.
+    """
+    table = _checked([widths, values, stderrs], "the arguments", ("3", "widths"), at_least=(3, 3))
+    widths, values, stderrs = table[..., 0].astype(np.float64)
+    if widths.min() <= 0 or len(set(widths)) < 3:
+        raise UserError("widths must be positive, and at least three of them must differ.")
+    return _information(growth.per_doubling(widths, values, stderrs))
+
+
+def fisher_trace(jacobian: ArrayLike, probabilities: ArrayLike | None = None) -> float:
+    """Returns the trace of one network's Fisher information, summed over the points.
+
+    It is `Tr JᵀJ` under the squared loss, and `Tr Jᵀ(diag p − p pᵀ)J` under cross-entropy.
+
+    Args:
+      jacobian: `(points, k, ...)`, the gradient of each output or logit in the parameters.
+      probabilities: `(points, k)`, the predicted probabilities `p` under cross-entropy.
+    """
+    rows = _checked(jacobian, "jacobian", ("points", "k"), at_least=(1, 1)).astype(np.float64)
+    if probabilities is None:
+        return float(np.square(rows).sum())
+    probs = _checked(probabilities, "probabilities", ("points", "k"), at_least=(1, 1))
+    if probs.shape != (*rows.shape[:2], 1):
+        raise UserError(f"probabilities must have the shape {rows.shape[:2]}, as jacobian begins.")
+    _check_probabilities(probs[..., 0])
+    return float((probs * np.square(rows - (probs * rows).sum(1, keepdims=True))).sum())
+
+
 def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.ndarray:
     """Returns the Fisher length of one network's path so far, at each step.
 
@@ -103,8 +186,7 @@ def path_length(trajectory: ArrayLike, *, probabilities: bool = False) -> np.nda
     """
     z = _checked(trajectory, "trajectory", ("steps", "points"), at_least=(1, 1)).astype(np.float64)
     if probabilities:
-        if z.min() < 0 or not np.allclose(z.sum(-1), 1, atol=1e-3):
-            raise UserError("With probabilities=True the last axis must be ≥ 0 and sum to 1.")
+        _check_probabilities(z)
         z = path.sphere(z)
     return np.cumsum([0.0, *map(path.distance, z[:-1], z[1:])])
 
@@ -140,6 +222,40 @@ def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -
     if labels is None:
         return GibbsInformation(values[0], None, None, GibbsInformationErrors(errors[0]))
     return GibbsInformation(*values, GibbsInformationErrors(*errors))
+
+
+def pooled_gibbs_information(
+    activations: ArrayLike, labels: ArrayLike | None = None
+) -> PooledGibbsInformation:
+    """Estimates the Gibbs information of a very wide layer, by pooling an ensemble's neurons.
+
+    That is far nearer to the limit than one network's is. A jackknife over the members gives the
+    errors, and removes the bias of a finite pool.
+
+    Args:
+      activations: `(members, points, ...)`, one layer of at least three networks of one width.
+      labels: Each point's class, as for `gibbs_information`.
+    """
+    t = _checked(activations, "activations", ("members", "points"), at_least=(3, 2))
+    classes = np.zeros(t.shape[1], int) if labels is None else class_indices(labels, t.shape[1])
+    pool = NeuronPool.from_activations(t, np.eye(classes.max() + 1)[classes])
+    (i_xt, i_yt), endless = pool.information(), pool.endless_growth()
+    rate = None if endless is None else _information(endless)
+    if labels is None:
+        errors = GibbsInformationErrors(i_xt.stderr)
+        return PooledGibbsInformation(i_xt.value, None, None, errors, rate)
+    rest = i_xt - i_yt
+    errors = GibbsInformationErrors(i_xt.stderr, i_yt.stderr, rest.stderr)
+    return PooledGibbsInformation(i_xt.value, i_yt.value, rest.value, errors, rate)
+
+
+def _information(result: estimate.Estimate) -> Information:
+    return Information(result.value, result.stderr)
+
+
+def _check_probabilities(probs: np.ndarray) -> None:
+    if probs.min() < 0 or not np.allclose(probs.sum(-1), 1, atol=1e-3):
+        raise UserError("Along their last axis, probabilities must be ≥ 0 and sum to 1.")
 
 
 def _tally_in_chunks(t: np.ndarray, classes: np.ndarray, class_count: int) -> gibbs.Tally:

@@ -205,6 +205,7 @@ class Recorder:
         names = ["outputs"]
         if layers:
             names += ["gibbs", "kernel_alignment", *(["movement"] if initial.hidden else [])]
+            names += ["neuron_sample"] if self._plan.setup.pools_neurons else []
         measured = self._network.measure(initial, current, names)
         measured.pop("output_move", None)  # It follows from the outputs, which are stored anyway.
         member.write(step, measured)

@@ -44,6 +44,7 @@ class NetworkSample(NamedTuple):
       path_length: `(networks,)`, the Fisher length of the path that each has taken.
       param_distance_sq: `(networks,)`, `‖θ − θ₀‖²`.
       untrained: Their test outputs before training.
+      fisher_trace: `(networks,)`, under an objective for which it depends on the outputs.
     """
 
     train: np.ndarray
@@ -51,10 +52,11 @@ class NetworkSample(NamedTuple):
     path_length: np.ndarray
     param_distance_sq: np.ndarray
     untrained: np.ndarray
+    fisher_trace: np.ndarray | None = None
 
     def part(self, networks: slice | np.ndarray) -> "NetworkSample":
         """Returns the sample of the networks that a slice or an array of indices selects."""
-        return NetworkSample(*(array[networks] for array in self))
+        return self._make(None if array is None else array[networks] for array in self)
 
 
 class SolverSnapshot(NamedTuple):

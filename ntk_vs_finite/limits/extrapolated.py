@@ -35,6 +35,10 @@ _KERNEL_REGIME = Wording(
     "a + b/width.",
     distance="RMS of member − limit",
 )
+_ENDLESS_GIBBS = (
+    "The Gibbs information of layer {} keeps rising as more neurons are pooled, as that of a gated "
+    "layer does at any width. Where it does so it has no limit, and gibbs_growth gives its rate."
+)
 _OWN_RATES = (
     "Each width takes its learning rate from its own first member, and the extrapolated limit sees "
     "the luck of that only as scatter between the widths. With model.parameterization=ntk or mup, "
@@ -89,7 +93,11 @@ class Extrapolated(Limit):
         one_rate = math.isclose(min(rates), max(rates), rel_tol=1e-5)
         if not (one_rate or self.problem.setup.eval_times.timed):
             notes.append(_OWN_RATES)
-        yield LimitSolution(list(self._snapshots(inputs)), notes=notes)
+        snapshots = list(self._snapshots(inputs))
+        fits = (s.ensemble for s in snapshots if isinstance(s.ensemble, FittedOutputs))
+        endless = {k.layer for fit in fits for k in fit.estimates if k.quantity == "gibbs_growth"}
+        notes += (_ENDLESS_GIBBS.format(layer) for layer in sorted(endless))
+        yield LimitSolution(snapshots, notes=notes)
 
     def _extrapolator(self, ensembles: Sequence[TrainedEnsemble] = ()) -> Extrapolator:
         recipe, kernel_regime = self.problem.setup.recipe, self.regime == "kernel"
@@ -151,6 +159,7 @@ class Extrapolated(Limit):
         estimates = extrapolator.averages(trained, inputs.ensembles[0].members)
         if setup.sparse_path:  # The recorded path lengths are then only lower bounds.
             estimates = {k: v for k, v in estimates.items() if k.quantity != "path_length"}
+        estimates |= extrapolation.limit_gibbs(measured, inputs.data)
         outputs = {
             split: extrapolator.moments({width: now[split] for width, now in measured.items()})
             for split in SPLITS

@@ -13,9 +13,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from ntk_vs_finite.data.dataset import SPLITS, Dataset
-from ntk_vs_finite.estimators import decoders, estimate, gaussian
+from ntk_vs_finite.estimators import decoders, estimate, gaussian, pooled_gibbs
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.gaussian import Gaussian
+from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.scoring import quantities, resampling
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Estimates, Key
 from ntk_vs_finite.scoring.resampling import MemberSubset
@@ -31,6 +32,7 @@ _SMOOTH = (
     "loss",
     "ensemble_loss",
     "marginal_log_likelihood",
+    "i_zx_observed",
     "i_zy_lower",
     "i_zy_fitted",
     "path_length",
@@ -47,7 +49,9 @@ _COUNTS = (*_ACCURACIES, "gen_gap", "i_y_yhat", "i_xbar_yhat")
 _PARAMETER_SUMS = ("param_distance_sq", "fisher_trace")
 
 _SPREAD = "the members' spread falls to zero as they widen, so it grows without end"
-_RARE = "it rests on the rarest, most active neurons, and moves far more slowly than 1/width"
+_NOT_POOLED = (
+    "pooling more neurons keeps raising it, or training kept no sample of the neurons to pool"
+)
 _NO_LAW = "it is not known to follow a + b/width"
 NOT_APPROACHED = "it is not seen to approach a possible value as a + b/width"
 
@@ -90,13 +94,11 @@ class Extrapolator:
         )
 
     def why_not(self, quantity: str) -> str | None:
-        """Returns why the quantity is never extrapolated in this run, as a clause, or None."""
+        """Returns why this run's limit lacks the quantity, if a cause is known beforehand."""
         if quantity in quantities.NEED_VARIANCE and self.members_agree:
             return _SPREAD
         if quantity in ("gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t"):
-            return _RARE
-        if quantity in ("i_sw_estimate", "gen_estimate"):
-            return "it is built on Gibbs information"
+            return _NOT_POOLED
         if self.kernel_regime:
             if quantity in _DRIFTS:
                 return "what the layers learn falls as width^−½, and not as 1/width"
@@ -127,7 +129,7 @@ class Extrapolator:
                 continue
             limit = expansion.fit(series, self.kernel_regime).limit
             # An estimate of information that is near zero may be negative, as the networks' own is.
-            slack = 3 * limit.stderr if name in quantities.NEED_VARIANCE else _ROUNDING
+            slack = 3 * limit.stderr if name.startswith(("i_zx", "i_zd")) else _ROUNDING
             if QUANTITIES[name].allows(limit.value, slack):
                 limits[key] = limit
         return limits
@@ -183,6 +185,43 @@ def limit_accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Esti
         return {}
     accuracies = resampling.jackknife_members(score, _members(measured))
     return quantities.with_derived(accuracies, len(data.train))
+
+
+def limit_gibbs(measured: Mapping[int, Measurement], data: Dataset) -> Estimates:
+    """Extrapolates each hidden layer's Gibbs information from the members' pooled neurons.
+
+    The neurons are known only on a sample of the points. So the sample says how much pooling adds,
+    and that is added to the members' own information on all the points.
+
+    Args:
+      measured: The real networks' measurement at one time, by width.
+      data: The data, in canonical order.
+
+    Returns:
+      Each layer's information or, if that has no limit, its `gibbs_growth`. It is empty unless
+      every width has a sample of its neurons.
+    """
+    if not all("neuron_sample" in now and "gibbs" in now for now in measured.values()):
+        return {}
+    classes = data.one_hot(data.train)[evenly_spaced(len(data.train), pooled_gibbs.SAMPLE_POINTS)]
+    limits: Estimates = {}
+    for index in range(min(now["log_partition"].shape[1] for now in measured.values())):
+        layer, i_xt, i_yt = index + 1, {}, {}
+        for width, now in sorted(measured.items()):
+            summary = now["log_partition"][:, index], now["neuron_sample"][:, index]
+            pool = pooled_gibbs.NeuronPool(*summary, classes)
+            own = map(estimate.from_members, now["gibbs"][:, layer].T)
+            terms = zip(own, pool.information(), pool.information_alone(), strict=True)
+            i_xt[width], i_yt[width] = (exact + (pooled - alone) for exact, pooled, alone in terms)
+        if growth := pool.endless_growth():  # That of the widest networks.
+            limits[Key("gibbs_growth", layer=layer)] = growth
+            continue
+        information = tuple(
+            expansion.fit(WidthSeries.from_estimates(by_width, _members(measured))).limit
+            for by_width in (i_xt, i_yt, {w: i_xt[w] - i_yt[w] for w in i_xt})
+        )
+        limits |= quantities.gibbs_layer(layer, information, bool(data.classes))
+    return limits
 
 
 def distances_from_limit(

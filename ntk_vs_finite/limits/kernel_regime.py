@@ -240,7 +240,8 @@ class Lazy(Limit):
                 LimitSnapshot(s, schedule.eval_steps[s], now.ensemble) for s, now in by_step.items()
             ]
 
-        request = StepRequest(solver, width, rate, schedule, starts, to_snapshots, _wanted(inputs))
+        wanted = _wanted(inputs, "gibbs")
+        request = StepRequest(solver, width, rate, schedule, starts, to_snapshots, wanted)
         try:
             solution = self._method().solve(request)
         except Diverges:

@@ -79,10 +79,15 @@ class SampledFeatures(StepMethod):
             return FeatureModels(recipe, sampler.layout, features, targets, cache.unfinished)
 
         def solution(by_step: Sequence[NetworkSample]) -> LimitSolution:
+            if diagonal is not None:
+                weights = recipe.objective.fisher_weights
+                by_step = [n._replace(fisher_trace=weights(n.train) @ diagonal) for n in by_step]
             snapshots = [SolverSnapshot(now.part(ensemble), now.part(twins)) for now in by_step]
             return dataclasses.replace(untrained, snapshots=request.to_snapshots(snapshots))
 
-        untrained = self._from_kernel(request)
+        untrained, diagonal = self._from_kernel(request), None
+        if "fisher_trace" in request.wanted and not recipe.objective.quadratic:
+            diagonal = solver.kernel(request.width).diagonal(data.train.x, "ntk")
         wide = models(sizes.multiplied(narrow, sampled.NARROWER))
         whole = solution(wide.train(request.schedule, starts))
         if "errors" not in request.wanted:

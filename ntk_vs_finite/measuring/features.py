@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ntk_vs_finite.estimators import features, gibbs
+from ntk_vs_finite.estimators import features, gibbs, pooled_gibbs
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.measuring.chunks import Chunk, ChunkedSplit
 from ntk_vs_finite.measuring.network import MeasurableNetwork, TrainedParams
@@ -30,6 +30,23 @@ def gibbs_information(
     counts = train.chunks.classes.sum((0, 1))
     rows = [(0.0, 0.0), *(gibbs.information(sums, counts) for sums in tallies)]
     return {"gibbs": counts.__array_namespace__().asarray(rows, dtype=counts.dtype)}
+
+
+def neuron_sample(
+    network: MeasurableNetwork, params: Params, train: ChunkedSplit
+) -> dict[str, Any]:
+    """Computes `neuron_sample` and `log_partition`, which let analysis pool members' neurons.
+
+    Their size depends on neither the width nor the number of examples, once that passes a bound.
+    """
+    x = train.gather(evenly_spaced(train.size, pooled_gibbs.SAMPLE_POINTS)).x
+    layers = network.apply(params, x)[1]
+    summaries = [pooled_gibbs.summarize(h, pooled_gibbs.SAMPLE_NEURONS) for h in layers]
+    if not summaries:
+        return {}
+    xp = train.chunks.classes.__array_namespace__()
+    log_partitions, joints = map(xp.stack, zip(*summaries, strict=True))
+    return {"neuron_sample": joints.astype(xp.float16), "log_partition": log_partitions}
 
 
 def kernel_alignment(

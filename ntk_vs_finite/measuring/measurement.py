@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from ntk_vs_finite.measuring import curvature, effects, features
-from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
+from ntk_vs_finite.measuring.chunks import Chunk, ChunkedData, ChunkedSplit
 from ntk_vs_finite.measuring.network import FlaxNetwork, MeasurableNetwork, TrainedParams
 from ntk_vs_finite.models import jacobian
 from ntk_vs_finite.models.model import Params
@@ -30,15 +30,15 @@ def measure(
       network: The network.
       params: Its parameters, now and before training.
       data: The data, in the kind of arrays that the network takes.
-      names: What to measure. Any network has `outputs`, `gibbs`, `kernel_alignment` and
-        `movement`. A `FlaxNetwork` also has `param_distance_sq`, `learned_drift`, `fisher_trace`,
-        `ntk`, `sharpness` and `effects`.
+      names: What to measure. Any network has `outputs`, `gibbs`, `neuron_sample`,
+        `kernel_alignment` and `movement`. A `FlaxNetwork` also has `param_distance_sq`,
+        `learned_drift`, `fisher_trace`, `ntk`, `sharpness` and `effects`.
       eigenvector_guess: A guess at the Hessian's top eigenvector, which speeds up `sharpness`.
 
     Returns:
       Arrays under the names of `store.fields.MEASURED`. `outputs` gives `train` and `test`, each
-      `(predictions, k)`. `movement` gives `output_move`, `feature_drift` and `feature_size`. Drifts
-      and alignments are left out for a network without hidden layers.
+      `(predictions, k)`. `movement` gives `output_move`, `feature_drift` and `feature_size`.
+      Drifts, alignments and neurons are left out for a network without hidden layers.
 
     Raises:
       KeyError: For a name that this network cannot be measured for.
@@ -47,6 +47,7 @@ def measure(
     methods: dict[str, Callable[[], dict[str, Any]]] = {
         "outputs": lambda: _outputs(network, params, data),
         "gibbs": lambda: features.gibbs_information(network, params.current, train),
+        "neuron_sample": lambda: features.neuron_sample(network, params.current, train),
         "kernel_alignment": lambda: features.kernel_alignment(network, params.current, train),
         "movement": lambda: features.movement(network, params, train),
     }
@@ -55,7 +56,7 @@ def measure(
             "param_distance_sq": lambda: _param_distance_sq(network, params),
             "learned_drift": lambda: features.learned_drift(network, params, train),
             "effects": lambda: effects.tensor_effects(network, params, train),
-            "fisher_trace": lambda: _fisher_trace(network, params.current, train),
+            "fisher_trace": lambda: _fisher_trace(network, params, train),
             "ntk": lambda: _ntk(network, params.current, train),
             "sharpness": lambda: {
                 "sharpness": curvature.sharpness(network, params, train, eigenvector_guess)
@@ -110,10 +111,15 @@ def _param_distance_sq(network: FlaxNetwork, params: TrainedParams) -> dict[str,
 
 
 def _fisher_trace(
-    network: FlaxNetwork, params: Params, train: ChunkedSplit
+    network: FlaxNetwork, params: TrainedParams, train: ChunkedSplit
 ) -> dict[str, jax.Array]:
-    traces = network.jacobian(params).traces
-    return {"fisher_trace": train.sum(lambda chunk: (traces(chunk.x) * chunk.mask).sum())}
+    objective, traces = network.spec.recipe.objective, network.jacobian(params.current).traces
+
+    def chunk_sum(chunk: Chunk) -> jax.Array:
+        predictions = network.predict(params, chunk.x)
+        return (traces(chunk.x, objective.fisher_root, predictions) * chunk.mask).sum()
+
+    return {"fisher_trace": train.sum(chunk_sum)}
 
 
 def _ntk(network: FlaxNetwork, params: Params, train: ChunkedSplit) -> dict[str, jax.Array]:

@@ -16,6 +16,8 @@ from ntk_vs_finite.models.parameterizations import Affine
 
 # A network as a function of its parameters and a batch, which returns `(points, outputs)`.
 Outputs = Callable[[Params, jax.Array], jax.Array]
+# `root(z, dz)` is linear in `dz`, and its squared norm is the Fisher metric at the predictions `z`.
+FisherRoot = Callable[[jax.Array, jax.Array], jax.Array]
 ByLayer = dict[str | None, jax.Array]  # An array for each layer, by the layer's name.
 
 NTK_POINTS = 32
@@ -72,23 +74,29 @@ class Jacobian:
 
         return jax.lax.map(row, jnp.arange(len(x1) * k)).reshape(len(x1), k, len(x2)).mean(1)
 
-    def traces(self, x: jax.Array) -> jax.Array:
-        """Computes each point's term of `Tr JᵀJ`: the squared norm of its outputs' gradients.
+    def traces(self, x: jax.Array, root: FisherRoot, z: jax.Array) -> jax.Array:
+        """Computes each point's term of the Fisher trace, `Tr JᵀFJ`.
 
         Args:
           x: The points, `(n, *shape)`.
+          root: The square root of `F`, the Fisher information in the outputs.
+          z: The predictions at which `F` is taken, `(n, ...)`, with `k` entries for each point.
 
         Returns:
           The terms, `(n,)`, each summed over the outputs.
         """
 
-        def squared_norm(point: jax.Array) -> jax.Array:
-            rows = jax.jacrev(lambda params: self.outputs(params, point[None]))(self.params)
-            return optax.tree.norm(rows, squared=True)
+        def squared_norm(point_and_z: tuple[jax.Array, jax.Array]) -> jax.Array:
+            point, z = point_and_z
+
+            def whitened(params: Params) -> jax.Array:
+                return root(z, self.outputs(params, point[None]).reshape(z.shape))
+
+            return optax.tree.norm(jax.jacrev(whitened)(self.params), squared=True)
 
         most = points_at_once(optax.tree.size(self.params) * self.k)
         batch_size = max(size for size in range(1, most + 1) if len(x) % size == 0)
-        return jax.lax.map(squared_norm, x, batch_size=batch_size)
+        return jax.lax.map(squared_norm, (x, z), batch_size=batch_size)
 
 
 def points_at_once(entries: int) -> int:
@@ -121,8 +129,11 @@ class DenseJacobian(Jacobian):
         grad_grams = jax.lax.fori_loop(0, self.k, add, optax.tree.zeros_like(input_grams))
         return jax.tree.reduce(jnp.add, optax.tree.mul(input_grams, grad_grams)) / self.k
 
-    def traces(self, x: jax.Array) -> jax.Array:
-        inputs, output_grads = self._factors(x)
+    def traces(self, x: jax.Array, root: FisherRoot, z: jax.Array) -> jax.Array:
+        def whitened(params: Params, x: jax.Array) -> jax.Array:
+            return root(z, self.outputs(params, x).reshape(z.shape)).reshape(len(x), -1)
+
+        inputs, output_grads = dataclasses.replace(self, outputs=whitened)._factors(x)
 
         def squared_norms(output: jax.Array) -> jax.Array:
             grads = output_grads(output)

@@ -69,6 +69,10 @@ class GaussianOutputs:
         """Returns an upper bound on I(Z;X|D), the output's information about the test input."""
         return self._i_zx[1]
 
+    def i_zx_observed(self, split: str) -> Value:
+        """Returns the information about the test input in a prediction drawn from `N(z, I)`."""
+        return self._i_zx_observed
+
     def i_zy_lower(self, split: str) -> Value:
         """Returns a lower bound on I(Z;Y), with the fixed decoder `softmax(z)` or `N(z, 1)`."""
         if self.data.classes:
@@ -105,6 +109,10 @@ class GaussianOutputs:
     def _i_zx(self) -> tuple[Estimate, Estimate]:
         """The lower and the upper bound."""
         return mixture.i_zx(self.z["test"], self.seed)
+
+    @property
+    def _i_zx_observed(self) -> Estimate:
+        return mixture.i_zx_observed(self.z["test"], self.seed)
 
     @functools.cached_property
     def _i_zy(self) -> tuple[Estimate, Estimate]:

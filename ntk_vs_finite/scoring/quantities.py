@@ -129,6 +129,11 @@ QUANTITIES = {
         "I(Z;X|D), upper", "nats",
         "What the output tells of the input: an upper bound in a kernel limit, and an estimate for "
         "real networks.", GaussianOutputs.i_zx_upper, _TEST),
+    "i_zx_observed": Quantity(
+        "I(Z;X|D), observed", "nats",
+        "What a prediction that is drawn from the network's own likelihood tells of the input. It "
+        "is at most I(Z;X|D), and has a limit even where the members come to agree.",
+        GaussianOutputs.i_zx_observed, _TEST),
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
         "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
@@ -151,7 +156,8 @@ QUANTITIES = {
     "param_distance_sq": Quantity(
         "‖θ − θ₀‖²", "parameter units²", "How far the parameters have moved, squared.", log=True),
     "fisher_trace": Quantity(
-        "Tr F", "1 / τ", "The trace of the Fisher information. It is constant in a kernel limit."),
+        "Tr F", "1 / τ", "The trace of the Fisher information. In a kernel limit under the squared "
+        "loss it is constant."),
     "sharpness": Quantity(
         "Sharpness", "1 / rate",
         "The objective's largest curvature. Steps are stable while it stays below the dashed line.",
@@ -173,6 +179,10 @@ QUANTITIES = {
         "Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
     "gibbs_i_xbar_t": Quantity(
         "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
+    "gibbs_growth": Quantity(
+        "Growth of Gibbs I(X;T)", "nats per doubling",
+        "What each doubling of a layer's neurons adds to its Gibbs information. It is given only "
+        "where that does not die away, and there the information has no limit."),
     "i_y_yhat": Quantity(
         "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", GaussianOutputs.i_y_yhat),
     "i_xbar_yhat": Quantity(
@@ -197,8 +207,6 @@ QUANTITIES = {
 
 # These are distances between corresponding networks, so they exist only as gaps.
 DISTANCES = ("probability_rms", "output_rms", "output_rms_init", "output_rms_drift")
-# Hidden layers and Jacobians have no twin: their gap is taken from the infinite value itself.
-NO_TWIN = ("fisher_trace", "gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t")
 # These are undefined where the members do not differ.
 NEED_VARIANCE = ("i_zx_lower", "i_zx_upper", "i_zd_upper")
 

@@ -66,6 +66,10 @@ class _ThinnedOutputs(GaussianOutputs):
     def _i_zx(self) -> tuple[Estimate, Estimate]:
         return mixture.i_zx(self.whole_test, self.seed, _REPLICATE_POINTS)
 
+    @property
+    def _i_zx_observed(self) -> Estimate:
+        return mixture.i_zx_observed(self.whole_test, self.seed, _REPLICATE_POINTS)
+
 
 def jackknife_variances(
     scored: Estimates, outputs: GaussianOutputs, replicates: Mapping[str, np.ndarray]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import numpy as np
@@ -29,7 +29,8 @@ I_ZX_POINTS = 2048
 # These are measured for each network, and only need to be averaged.
 _PER_NETWORK = ("path_length", "param_distance_sq", "fisher_trace", "sharpness")
 # These are smooth functions of the ensemble's moments, so the jackknife can remove their bias.
-_SMOOTH = ("ensemble_loss", "i_zx_lower", "i_zx_upper", "i_zd_upper", "i_zy_fitted")
+_I_ZX = ("i_zx_lower", "i_zx_upper", "i_zx_observed")
+_SMOOTH = (*_I_ZX, "ensemble_loss", "i_zd_upper", "i_zy_fitted")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +58,12 @@ class Scorer:
           constants: Quantities that twins take from their limit, having no layers to measure.
         """
         members, _, outputs = now["train"].shape
-        debiased = {"i_zx_lower", "i_zx_upper"}
+        debiased = set(_I_ZX)
         # `i_zd_upper` divides by a sample variance, whose inverse otherwise has infinite variance.
         if (members - 2) * outputs > 4:
             debiased.add("i_zd_upper")
         scores = resampling.jackknife_members(self._subset_score(now, start), members, debiased)
-        scores |= {Key(n): estimate.from_members(now[n]) for n in _PER_NETWORK if n in now}
+        scores |= _averaged(now, estimate.from_members)
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.from_members, now["gibbs"][:, layer].T)
             information = (i_xt, i_yt, i_xt - i_yt)
@@ -105,9 +106,9 @@ class Scorer:
         """
         if isinstance(ensemble, Moments):
             return next(self.score_limit([ensemble._replace(replicates=None)], constants))
-        means = {Key(n): Estimate(float(ensemble[n].mean())) for n in _PER_NETWORK if n in ensemble}
+        means = _averaged(ensemble, lambda values: Estimate(float(values.mean())))
         if len(ensemble["train"]) == 1:
-            ensemble = {name: np.repeat(array, 2, axis=0) for name, array in ensemble.items()}
+            ensemble = _doubled(ensemble)
         scores = self._subset_score(ensemble, {"test": ensemble["untrained"]})(resampling.ALL)
         return self._with_derived(scores | means | constants)
 
@@ -145,9 +146,9 @@ class Scorer:
     def _score_sample(self, sample: NetworkSample) -> Estimates:
         """Scores an infinite ensemble from draws of it, or from the single network that it is."""
         now, draws = sample._asdict(), len(sample.train)
-        means = {Key(name): estimate.from_draws(now[name]) for name in _PER_NETWORK if name in now}
+        means = _averaged(now, estimate.from_draws)
         if draws == 1:  # A variance needs two networks, and two copies give the right one: zero.
-            now = {name: np.repeat(array, 2, axis=0) for name, array in now.items()}
+            now = _doubled(now)
             return self._subset_score(now, {"test": now["untrained"]})(resampling.ALL) | means
         score = self._subset_score(now, {"test": sample.untrained})
         return resampling.jackknife_draws(score, draws, _SMOOTH) | means
@@ -210,15 +211,30 @@ class Scorer:
         return scores
 
 
+def _averaged(networks: Measurement, average: Callable[[np.ndarray], Estimate]) -> Estimates:
+    """Averages each quantity that was measured for every network by itself."""
+    known = (name for name in _PER_NETWORK if networks.get(name) is not None)
+    return {Key(name): average(networks[name]) for name in known}
+
+
+def _doubled(network: Measurement) -> Measurement:
+    """Returns the outputs of two copies of a single network."""
+    return {name: np.repeat(network[name], 2, axis=0) for name in (*SPLITS, "untrained")}
+
+
 def _score_mean_probs(log_probs: np.ndarray, data: Dataset, split: str) -> Estimates:
     """Scores the ensemble's mean prediction, from `(networks, points, classes)` log probs."""
     log_mean = special.logsumexp(log_probs, axis=0) - math.log(len(log_probs))
     true_class = data.one_hot(data.split(split)).astype(bool)
     accuracy = decoders.predicted_classes(log_mean)[true_class].mean()
-    return {
+    scores = {
         Key("ensemble_loss", split): Estimate(float(-log_mean[true_class].mean())),
         Key("ensemble_accuracy", split): Estimate(float(accuracy)),
     }
+    if split == "test":
+        observed = mixture.i_zx_observed_classes(np.exp(log_mean))
+        scores[Key("i_zx_observed", split)] = Estimate(observed)
+    return scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -53,6 +53,17 @@ class Objective(abc.ABC):
         """Maps `(..., k)` outputs to coordinates in which the Fisher length is Euclidean."""
         return z
 
+    def fisher_root(self, z: jax.Array, change: jax.Array) -> jax.Array:
+        """Returns the first-order change of `position` at `(..., k)` outputs `z`, for that change.
+
+        Its squared norm is the Fisher metric.
+        """
+        return jax.jvp(self.position, (z,), (change,))[1]
+
+    def fisher_weights(self, z: np.ndarray) -> np.ndarray:
+        """Returns the trace of the Fisher information in `(..., k)` outputs, as `(...)`."""
+        return np.full(z.shape[:-1], float(z.shape[-1]))
+
     def identified(self, z: np.ndarray) -> np.ndarray:
         """Maps `(..., k)` outputs to orthonormal coordinates, less any that the loss ignores."""
         return z
@@ -103,6 +114,14 @@ class CrossEntropy(Objective):
 
     def position(self, z: jax.Array) -> jax.Array:
         return path.sphere(jax.nn.softmax(z))
+
+    def fisher_root(self, z: jax.Array, change: jax.Array) -> jax.Array:
+        """Is written out, since `√p` has no derivative where a probability has rounded to 0."""
+        probs = jax.nn.softmax(z)
+        return jnp.sqrt(probs) * (change - (probs * change).sum(-1, keepdims=True))
+
+    def fisher_weights(self, z: np.ndarray) -> np.ndarray:
+        return 1 - np.square(special.softmax(z, axis=-1)).sum(-1)
 
     def identified(self, z: np.ndarray) -> np.ndarray:
         return z @ linalg.helmert(z.shape[-1]).T

@@ -72,6 +72,7 @@ class TrainingSetup:
       given_batches: The batches of such a run, if they are known.
       data_size: The size of the data, once it is loaded.
       linearized: Whether each member's linearisation is trained too.
+      pools_neurons: Whether a limit of the Gibbs information is fitted to the members' neurons.
     """
 
     model: Model
@@ -88,6 +89,7 @@ class TrainingSetup:
     given_batches: Batches | None
     data_size: DataSize | None = None
     linearized: bool = False
+    pools_neurons: bool = False
 
     @classmethod
     def from_config(
@@ -208,7 +210,7 @@ class TrainingSetup:
         names = set(self.finite.measure)
         if self.linearized:
             names.add("ntk")
-        if not self.recipe.objective.quadratic:  # Only there is `JᵀJ` the Fisher information.
+        if not (self.recipe.objective.quadratic or self.rules.fisher_trace_for_any_objective):
             names.discard("fisher_trace")
         return frozenset(names)
 
@@ -216,9 +218,12 @@ class TrainingSetup:
         """Returns the costly measurements to take during training.
 
         They are the requested ones and the sharpness, if that is cheap because the curvature is
-        watched anyway, or if the run studies unstable steps.
+        watched anyway, or if the run studies unstable steps. A sample of the neurons goes with the
+        Gibbs information, if a limit will pool them.
         """
         requested = self.requested_measurements(of_linearization)
+        if self.pools_neurons and "gibbs" in requested:
+            requested |= {"neuron_sample"}
         cheap = self.recipe.optimizer.checks_curvature and not self.recipe.batch_size
         if not of_linearization and (cheap or self.finite.allow_unstable):
             return requested | {"sharpness"}

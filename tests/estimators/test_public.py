@@ -91,3 +91,11 @@ def test_path_length_of_known_curves():
 def test_the_estimators_name_bad_arrays(call, message):
     with pytest.raises(UserError, match=message):
         call()
+
+
+def test_the_growth_for_each_doubling_of_the_width():
+    widths = np.array([10, 40, 160])
+    growth = estimators.growth_per_doubling(widths, np.log(widths) / 2, [0.1] * 3)
+    assert (growth.value, growth.stderr) == pytest.approx((math.log(2) / 2, 0.1 / 8**0.5))
+    with pytest.raises(UserError, match="at least three"):
+        estimators.growth_per_doubling([8, 8, 16], [1, 1, 2], [0.1] * 3)

@@ -90,7 +90,8 @@ def test_a_relu_network_goes_through_the_catapult(tmp_path):
 def classifier(tmp_path_factory):
     keys = KEYS | {"finite.objective": "cross_entropy", "finite.widths": (8, 32, 128)}
     keys |= {"data.task": "classification", "data.train_size": None, "data.test_size": None}
-    keys |= {"finite.members": 8, "finite.measure": "gibbs", "finite.steps": (4, 30)}
+    keys |= {"finite.members": 8, "finite.steps": (4, 30)}
+    keys |= {"finite.measure": ("gibbs", "fisher_trace")}
     folder = tmp_path_factory.mktemp("classifier")
     return run(keys, folder, train=images(18, 3, 3), test=images(15, 3, 3, seed=1))
 
@@ -102,7 +103,13 @@ def test_a_classifier_has_twins_a_verdict_and_the_three_estimators(classifier):
             "i_zx_lower",
             "path_length",
             "gibbs_i_xt",
+            "i_zx_observed",
+            "fisher_trace",
         }
+    early, late = (
+        rows(table, "twin", "fisher_trace", width=128, step=s).value.item() for s in (4, 30)
+    )
+    assert abs(value(table, "gap", "fisher_trace", width=128, step=30)) < 0.1 * late < 0.1 * early
     assert rows(table, "matched", "loss").stderr.gt(0).all()
     verdict = classifier.convergence.query("quantity == 'output_rms' and split == 'test'").iloc[-1]
     assert verdict.step == 30 and -0.9 < verdict.exponent < -0.3

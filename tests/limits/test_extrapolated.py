@@ -11,7 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 from support import SMALL, plan, rows, run, training_setup, value
 
-from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError
+from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError, estimators
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.report.runs.view import RunView
 
@@ -36,14 +36,15 @@ def rich(tmp_path_factory):
         yield run(LINEAR | keys, tmp_path_factory.mktemp("rich"))
 
 
-def linear_limit(data, richness):
+def linear_limit(data, richness, with_features=False):
     """Every neuron stays a mix of its own d + 1 initial normals, so the limit has that width."""
     x, d = data.train.x / np.sqrt(30), 30
     a, w = np.eye(d + 1)[:, :1], np.eye(d + 1)[:, 1:]
     for _ in range(20):
         grad = x.T @ (x @ w.T @ a / richness - data.train.y)
         a, w = a - 0.05 * richness * w @ grad, w - 0.05 * richness * a @ grad.T
-    return data.test.x / np.sqrt(d) @ w.T @ a / richness
+    outputs = data.test.x / np.sqrt(d) @ w.T @ a / richness
+    return (outputs, x @ w.T) if with_features else outputs
 
 
 def test_the_limit_of_a_linear_network_is_its_mean_field_solution(rich):
@@ -67,6 +68,17 @@ def test_the_limit_of_a_linear_network_is_its_mean_field_solution(rich):
     )
 
 
+def test_the_information_of_a_linear_network_is_that_of_its_mean_field_solution(rich):
+    outputs, features = linear_limit(rich.data, 1.0, with_features=True)
+    rng = np.random.default_rng(0)
+    wide = estimators.gibbs_information(features @ rng.normal(size=(31, 200_000))).i_xt
+    observed = estimators.i_zx_observed([outputs] * 3).value
+    for quantity, exact in (("gibbs_i_xt", wide), ("i_zx_observed", observed)):
+        [limit] = rows(rich.results, "extrapolated", quantity).itertuples()
+        assert abs(limit.value - exact) < 3 * limit.stderr < 0.15 * exact
+    assert len(rows(rich.results, "lazy", "gibbs_i_xt")) == 1
+
+
 def test_mup_learns_features_and_its_report_says_what_has_no_limit(rich):
     assert list(rich.regimes.regime) == ["features"]
     assert pd.read_csv(f"{rich.workdir}/regimes.csv").feature_exponent[0] == pytest.approx(
@@ -74,7 +86,9 @@ def test_mup_learns_features_and_its_report_says_what_has_no_limit(rich):
     )
     assert rich.convergence.query("quantity == 'output_rms'").width_high.notna().all()
     limits = set(rich.results.quantity[rich.results.ensemble == "extrapolated"])
-    assert "path_length" in limits and not limits & {"i_zx_lower", "gibbs_i_xt"}
+    assert {"path_length", "i_zx_observed", "gibbs_i_xt"} <= limits and "i_zx_lower" not in limits
+    [(key, growth)] = rich._view.conclusions.growth_per_doubling[1.0].items()
+    assert key.quantity == "i_zx_lower" and 3 * growth.stderr < growth.value < np.log(2) / 2 + 0.05
     assert "grows without end" in page(rich) and "twin" not in page(rich)
     assert [text.get_text()[:8] for text in rich.plot("coordinate_check").axes[0].texts] == [
         "outputs:",
@@ -154,8 +168,9 @@ def test_with_a_tiny_weight_decay_the_extrapolated_limit_is_the_kernel_limit(dec
         on=names,
         suffixes=("", "_exact"),
     )
-    assert {"loss", "i_zx_lower", "path_length", "fisher_trace"} <= set(both.quantity)
-    assert ((both.value - both.value_exact).abs() < 3 * both.stderr).all(), both
+    assert set(both.quantity) > {"loss", "i_zx_lower", "i_zx_observed", "path_length", "gibbs_i_xt"}
+    errors = np.hypot(both.stderr, both.stderr_exact.fillna(0))
+    assert ((both.value - both.value_exact).abs() < 3 * errors).all(), both
     ours, theirs = decaying.predictions(), exact.predictions(ensemble="matched")
     assert ours.variance.mean() == pytest.approx(theirs.variance.mean(), rel=0.2)
     assert np.square(ours.mean - theirs.mean).mean() < 0.05 * theirs.variance.mean()

@@ -16,7 +16,7 @@ from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, TrainedPar
 SETUP = training_setup({"model.activation": "erf", "model.depth": 2})
 DATA = data_lib.load(settings({}).data, images(7, 2, classes=3), images(4, 2, classes=3, seed=1))
 NETWORK = FlaxNetwork(NetworkSpec.for_data(SETUP.model, SETUP.recipe, DATA, 4), 1.5, {})
-OF_ANY_NETWORK = ("outputs", "gibbs", "kernel_alignment", "movement")
+OF_ANY_NETWORK = ("outputs", "gibbs", "neuron_sample", "kernel_alignment", "movement")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,8 @@ def test_a_network_in_padded_chunks_and_its_recorded_arrays_measure_the_same(par
     live = measured(params, OF_ANY_NETWORK, chunk_size=3)
     assert live.keys() == recorded.keys()
     for name, array in live.items():
-        np.testing.assert_allclose(array, recorded[name], rtol=1e-4, atol=1e-6, err_msg=name)
+        rtol = 2e-3 if array.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(array, recorded[name], rtol=rtol, atol=1e-6, err_msg=name)
     pairs = zip(before.hidden, after.hidden, strict=True)
     drifts = [np.linalg.norm(h - h0) / np.linalg.norm(h0) for h0, h in pairs]
     np.testing.assert_allclose(live["feature_drift"], drifts, rtol=1e-5)

@@ -10,6 +10,7 @@ from ntk_vs_finite import (
     Dense,
     LayerNorm,
     Residual,
+    estimators,
 )
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.measuring.chunks import ChunkedData
@@ -22,10 +23,10 @@ RELU, GELU = Activation("relu"), Activation("gelu")
 @pytest.mark.parametrize(
     "keys",
     [
-        {"model.kind": "cnn"},
+        {"model.kind": "cnn", "finite.objective": "cross_entropy"},
         {"model.layers": (Dense(), LayerNorm(), Residual(GELU, Dense()), RELU)},
         {"model.parameterization": "standard", "model.bias_variance": 0.0},
-        {"model.parameterization": "mup"},
+        {"model.parameterization": "mup", "finite.objective": "cross_entropy"},
     ],
     ids=["convolutions", "dense layers", "no hidden bias", "mup"],
 )
@@ -43,7 +44,13 @@ def test_the_empirical_ntk_and_the_fisher_trace_against_a_full_jacobian(keys):
         [b.reshape(7, 3, -1) for b in jax.tree.leaves(blocks)], axis=-1
     )
     network, names = FlaxNetwork(spec, 1.5, {}), ("ntk", "fisher_trace")
-    measured = jax.jit(lambda: measure(network, TrainedParams(params, params), chunks, names))()
+    trained = TrainedParams(jax.tree.map(np.negative, params), params)
+    measured = jax.jit(lambda: measure(network, trained, chunks, (*names, "outputs")))()
     ntk, trace = measured["ntk"], measured["fisher_trace"]
     np.testing.assert_allclose(ntk, np.einsum("ikp,jkp->ij", full, full) / 3, rtol=1e-4)
-    assert trace == pytest.approx(np.square(full).sum(), rel=1e-4)
+    metric, probs = np.eye(3)[None], None
+    if "finite.objective" in keys:  # Under mup these are the probabilities of the centred outputs.
+        probs = np.asarray(jax.nn.softmax(measured["train"]))
+        metric = probs[..., None] * np.eye(3) - probs[..., None] * probs[:, None]
+    expected = np.sum(full * (metric @ full))
+    assert (trace, estimators.fisher_trace(full, probs)) == pytest.approx((expected,) * 2, rel=1e-4)

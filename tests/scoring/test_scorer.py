@@ -27,6 +27,6 @@ def test_members_that_are_pure_noise_carry_no_information():
     scorer = Scorer(Dataset(points, points, "noise"), training_setup({}).recipe, seed=0)
     start, now = ({s: rng.normal(size=(16, 64, 10)) for s in ("train", "test")} for _ in range(2))
     scored = scorer.score_members(now, start)
-    for quantity in ("i_zx_lower", "i_zx_upper", "i_zd_upper"):
+    for quantity in ("i_zx_lower", "i_zx_upper", "i_zx_observed", "i_zd_upper"):
         information = scored[Key(quantity, "test")]
         assert abs(information.value) < 2 * information.stderr < 0.2

@@ -13,7 +13,7 @@ from ntk_vs_finite.analysis.tables.rows import RowBlock
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
-from ntk_vs_finite.scoring import distances, quantities, sampled
+from ntk_vs_finite.scoring import distances, sampled
 from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
@@ -213,7 +213,8 @@ class Comparison:
             output_distances = sampled.between_outputs(self._objective, now, twins)
             if solution.ntk is not None:
                 ntk_error = sampled.ntk_error(now, replicates.map(lambda r: np.asarray(r.ntk)))
-        twinned = {k: v for k, v in reference.items() if k.quantity not in quantities.NO_TWIN}
+        # What never changes in the limit has no twin: its gap is taken from the limit itself.
+        twinned = {k: v for k, v in reference.items() if k not in solution.constants}
         scored.rows.append(self._block(scored.limit.counterpart or scored.limit.name, at, twinned))
         scored.pairings[at] = Pairing(reference, output_distances, counterparts, ensemble, twins)
         scored.ntk_errors[at] = ntk_error

@@ -108,7 +108,7 @@ def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series
       classes: The number of classes, whose log bounds the information about them, or 0.
     """
     highest = {name: quantity.maximum for name, quantity in QUANTITIES.items()}
-    highest["i_zx_lower"] = math.log(test_size)
+    highest["i_zx_lower"] = highest["i_zx_observed"] = math.log(test_size)
     if classes:
         highest |= dict.fromkeys(("i_y_yhat", "i_zy_lower", "i_zy_fitted"), math.log(classes))
     lowest = {name: quantity.minimum for name, quantity in QUANTITIES.items()}

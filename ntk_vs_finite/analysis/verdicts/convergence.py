@@ -17,6 +17,7 @@ from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law
 from ntk_vs_finite.width_fits.gap_laws import GapLaw
 from ntk_vs_finite.width_fits.power_law import PowerLaw, PredictedExponent
 from ntk_vs_finite.width_fits.series import WidthSeries
+from ntk_vs_finite.width_fits.trends import Exponent
 
 # The columns of the file. `verdicts` returns the further columns too, for the report.
 COLUMNS = ["weight_variance", "tau", "split", "layer", "quantity"]
@@ -24,7 +25,8 @@ COLUMNS += ["exponent", "exponent_low", "exponent_high"]
 COLUMNS += ["width_needed", "step", "width_low", "width_high"]
 _FURTHER_COLUMNS = ["time", "theory", "or_faster", "amplitude"]
 _FURTHER_COLUMNS += ["coefficient", "offset", "power", "second", "fitted_from", "scale"]
-_FURTHER_COLUMNS += ["extrapolated", "narrowest_will_do", "doubted", "step_error", "verdict"]
+_FURTHER_COLUMNS += ["extrapolated", "narrowest_will_do", "contradicts_theory", "doubted"]
+_FURTHER_COLUMNS += ["step_error", "verdict"]
 
 _MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
@@ -79,6 +81,7 @@ def verdicts(
       - `scale`: What the tolerance is a share of.
       - `extrapolated`: Whether the width needed exceeds the widest that was trained.
       - `narrowest_will_do`: Whether the narrowest trained width is already enough.
+      - `contradicts_theory`: Whether the free exponent's interval excludes the theory's.
       - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory.
       - `step_error`: The limit under the networks' own steps minus that under gradient flow, where
         this exceeds the widest network's gap, and otherwise NaN.
@@ -138,10 +141,12 @@ class _GapJudge:
         elif shared and math.isnan(law.width_needed) and not scale.negligible:
             verdict += shared.advice(gaps, self.tolerance * scale.value)
         extrapolated = law.width_needed > widest
-        contradicts_theory = not (free_fit.verdict or theory.allows(free_fit))
+        contradicts_theory = not (math.isnan(free_fit.exponent) or theory.allows(free_fit))
         doubted = extrapolated and law.offset > widest / 2 and contradicts_theory
+        if contradicts_theory:
+            verdict += _against_theory(free_fit, theory)
         if doubted:
-            verdict += " The exponent is not the theory's, and may still change with width."
+            verdict += " It may still change with width."
         if not math.isnan(step_error := self._step_error(key, time, gaps, scale.value)):
             verdict += " Step-size error exceeds the gap: raise finite.headroom."
         return {
@@ -152,6 +157,7 @@ class _GapJudge:
             "scale": scale.value,
             "extrapolated": extrapolated,
             "narrowest_will_do": law.width_needed <= gaps.widths[0],
+            "contradicts_theory": contradicts_theory,
             "doubted": doubted,
             "step_error": step_error,
             "verdict": verdict,
@@ -239,11 +245,19 @@ def _fit_predicted_law(
     if free_fit.verdict == power_law.NOT_FALLING and not (law and law.second):
         return GapLaw(), free_fit.verdict
     if law is None:
-        otherwise = "The exponent is not the theory's: raise finite.widths."
+        otherwise = "The theory's law does not fit: raise finite.widths."
         return GapLaw(), free_fit.verdict or otherwise
     if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
     return _name_width(shared.widened(law, gaps) if shared else law, gaps)
+
+
+def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:
+    """Returns the sentence that says that a gap's free exponent excludes the predicted one."""
+    pace = "faster" if free_fit.exponent < theory.exponent else "more slowly"
+    exponent = Exponent(free_fit.exponent, free_fit.exponent_low, free_fit.exponent_high)
+    predicted = "−½" if theory.exponent == -0.5 else "−1"
+    return f" The gap falls {pace} than the theory's {predicted}: its exponent is {exponent}."
 
 
 def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:

@@ -26,6 +26,7 @@ _RULES_OF_FORMAT_2 = {
     "path_chords": False,
     "inferred_layers": False,
     "measured_scaling": False,
+    "fisher_trace_for_any_objective": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {

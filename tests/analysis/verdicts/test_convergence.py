@@ -44,7 +44,8 @@ def verdict(
 def test_the_width_needed():
     inside, beyond = verdict(10 / WIDTHS), verdict(-400 / (WIDTHS + 20))
     assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 3980), rel=0.011)
-    assert (inside.verdict, beyond.verdict) == ("Within the trained widths.", "Extrapolation.")
+    assert inside.verdict == "Within the trained widths."
+    assert beyond.verdict.startswith("Extrapolation.")
     assert beyond.width_low < 3980 < beyond.width_high < 4200
     assert beyond.exponent_low > -1  # The free exponent takes the offset for another power.
     narrow = verdict(1 / WIDTHS)
@@ -101,3 +102,10 @@ def test_a_gap_of_many_standard_errors_is_never_called_noise(gaps):
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
     assert "Step-size error" in verdict(10 / WIDTHS, step_error=0.03).verdict
     assert "Step-size error" not in verdict(10 / WIDTHS, step_error=0.01).verdict
+
+
+def test_a_verdict_says_so_where_the_free_exponent_excludes_the_theorys():
+    slow, right = verdict(40 / (WIDTHS + 100)), verdict(10 / WIDTHS)
+    assert slow.contradicts_theory and not slow.extrapolated
+    assert "more slowly than the theory's −1: its exponent is −0." in slow.verdict
+    assert not right.contradicts_theory

@@ -98,7 +98,17 @@ class SteppedDynamics(Dynamics):
                 train = starts["train"] + now.moved.swapaxes(0, 1)
                 test = starts["test"] + moves[:, i].swapaxes(0, 1)
                 distance = np.einsum("imk,imk->m", now.alpha, now.moved)
-                yield NetworkSample(train, test, now.length, distance, starts["test"])
+                trace = self._fisher_traces(train)
+                yield NetworkSample(train, test, now.length, distance, starts["test"], trace)
+
+    def _fisher_traces(self, train: np.ndarray) -> np.ndarray | None:
+        """Returns each network's Fisher trace, unless that is the constant `fisher_trace`."""
+        objective = self.recipe.objective
+        return None if objective.quadratic else objective.fisher_weights(train) @ self._ntk_diagonal
+
+    @functools.cached_property
+    def _ntk_diagonal(self) -> np.ndarray:
+        return self.kernel.diagonal(self.data.train.x, "ntk")
 
     def _simulate_while_stable(
         self, schedule: Schedule, start: np.ndarray
