@@ -45,7 +45,10 @@ def without_sharpness():
     """Leaves out the sharpness unless a run asks for it, which saves a third of its compilation."""
     from ntk_vs_finite.training.setup import TrainingSetup
 
-    with mock.patch.object(
-        TrainingSetup, "costly_measurements", TrainingSetup.requested_measurements
-    ):
+    costly = TrainingSetup.costly_measurements
+
+    def cheaper(setup, linearized):
+        return costly(setup, linearized) - {"sharpness"} | setup.requested_measurements(linearized)
+
+    with mock.patch.object(TrainingSetup, "costly_measurements", cheaper):
         yield

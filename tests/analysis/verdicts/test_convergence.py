@@ -105,7 +105,7 @@ def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
 
 
 def test_a_verdict_says_so_where_the_free_exponent_excludes_the_theorys():
-    slow, right = verdict(40 / (WIDTHS + 100)), verdict(10 / WIDTHS)
+    slow, right = verdict(14 / (WIDTHS + 20)), verdict(10 / WIDTHS)
     assert slow.contradicts_theory and not slow.extrapolated
     assert "more slowly than the theory's −1: its exponent is −0." in slow.verdict
     assert not right.contradicts_theory
