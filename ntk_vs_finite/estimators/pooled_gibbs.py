@@ -12,7 +12,7 @@ inputs, or a sample of neurons from that.
 
 import dataclasses
 import functools
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -30,7 +30,7 @@ _ENDLESS_RATIO = 0.75
 _NEGLIGIBLE_GROWTH = 0.03  # In nats for each doubling.
 
 
-class LayerSummary(NamedTuple):
+class LayerSummary(NamedTuple, Generic[Array]):
     """What pooling needs to know of one network's layer.
 
     Attributes:
@@ -38,11 +38,11 @@ class LayerSummary(NamedTuple):
       joint: `(neurons, points)`, the probability of each neuron and point, up to a constant.
     """
 
-    log_partition: np.ndarray
-    joint: np.ndarray
+    log_partition: Array
+    joint: Array
 
 
-def summarize(activations: Array, neurons: int | None = None) -> LayerSummary:
+def summarize(activations: Array, neurons: int | None = None) -> LayerSummary[Array]:
     """Describes one network's layer, in JAX or in NumPy.
 
     Args:

@@ -148,11 +148,13 @@ def growth_per_doubling(widths: ArrayLike, values: ArrayLike, stderrs: ArrayLike
       values: `(widths,)`, the information at each, such as the lower bound of `i_zx`.
       stderrs: `(widths,)`, the standard errors of those values.
     """
-    table = _checked([widths, values, stderrs], "the arguments", ("3", "widths"), at_least=(3, 3))
-    widths, values, stderrs = table[..., 0].astype(np.float64)
-    if widths.min() <= 0 or len(set(widths)) < 3:
+    with blaming("Reading widths, values and stderrs as equally long lists of numbers"):
+        table = np.array([widths, values, stderrs], np.float64)
+    if table.ndim != 2 or not np.isfinite(table).all():
+        raise UserError("widths, values and stderrs must each be a list of finite numbers.")
+    if len(set(table[0])) < 3 or table[0].min() <= 0:
         raise UserError("widths must be positive, and at least three of them must differ.")
-    return _information(growth.per_doubling(widths, values, stderrs))
+    return _information(growth.per_doubling(*table))
 
 
 def fisher_trace(jacobian: ArrayLike, probabilities: ArrayLike | None = None) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from ntk_vs_finite.estimators.estimate import Estimate
@@ -56,7 +57,7 @@ class NetworkSample(NamedTuple):
 
     def part(self, networks: slice | np.ndarray) -> "NetworkSample":
         """Returns the sample of the networks that a slice or an array of indices selects."""
-        return self._make(None if array is None else array[networks] for array in self)
+        return jax.tree.map(lambda array: array[networks], self)
 
 
 class SolverSnapshot(NamedTuple):
