@@ -30,11 +30,12 @@ def largest_eigenvalues(
     """
     drawn_width = pair.widths[1]
     untrained = Untrained(pair.network(drawn_width))
+    fill_vectors = jnp.array(pair.fill_vectors)
 
     @jax.jit
     def power_iteration(x: jax.Array, ratio: jax.Array) -> jax.Array:
         def times_kernel(number: jax.Array, vector: jax.Array) -> jax.Array:
-            params, outputs = untrained.draw(draw_key(number), x, jnp.array(pair.fill_vectors))
+            params, outputs = untrained.draw(draw_key(number), x, fill_vectors)
             _, jvp = jax.linearize(outputs, params)
             [grads] = jax.linear_transpose(jvp, params)(vector)
             weights = exponents.map(lambda tensor: ratio ** (tensor.gradient or 0), grads)
