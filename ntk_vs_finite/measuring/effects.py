@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.measuring.chunks import Chunk, ChunkedSplit
 from ntk_vs_finite.measuring.network import FlaxNetwork, TrainedParams
+from ntk_vs_finite.models.model import Params
 
 _POINTS = 32  # The number of training examples that effects are measured on.
 # A tensor with fewer entries learns largely along its initial value, which would pass for decay.
@@ -40,9 +41,7 @@ def tensor_effects(
       `tensor_sizes`, the numbers of entries, are `(tensors,)`.
     """
     sample = train.take(jnp.asarray(evenly_spaced(train.size, _POINTS)))
-    changes = params.delta
-    if network.spec.recipe.may_decay:
-        changes = jax.tree.map(_without_decay, params.initial, changes)
+    changes = _without_decay(params) if network.spec.recipe.may_decay else params.delta
     leaves, structure = jax.tree.flatten(changes)
 
     def sums_of_squares(chunk: Chunk) -> tuple[jax.Array, jax.Array]:
@@ -67,14 +66,30 @@ def tensor_effects(
     }
 
 
-def _without_decay(initial: jax.Array, delta: jax.Array) -> jax.Array:
-    """Removes the part of a tensor's change that lies along its initial value, as decay does."""
-    if initial.size < _MIN_SIZE_FOR_DECAY:
-        return delta
+def _without_decay(params: TrainedParams) -> Params:
+    """Returns each tensor's change, less the part along its initial value, which decay makes."""
+    pairs = zip(jax.tree.leaves(params.initial), jax.tree.leaves(params.delta), strict=True)
+    usual_shrinkage = jnp.minimum(_growth(*max(pairs, key=lambda pair: pair[0].size)), 0)
+
+    def learned(initial: jax.Array, delta: jax.Array) -> jax.Array:
+        if initial.size < _MIN_SIZE_FOR_DECAY:
+            return delta
+        growth = _growth(initial, delta)
+        rest = jnp.square(delta - growth * initial).sum()
+        only_decayed = (growth < 0) & (rest < _ROUNDING**2 * jnp.square(delta).sum())
+        # The entries of a gain start equal and may all learn alike. So it is taken to have decayed
+        # like the largest tensor or not at all, whichever is nearer.
+        of_gain = jnp.where(growth < usual_shrinkage / 2, usual_shrinkage, 0)
+        growth = jnp.where(jnp.ptp(initial) == 0, of_gain, growth)
+        return jnp.where(only_decayed, 0, delta - growth * initial)
+
+    return jax.tree.map(learned, params.initial, params.delta)
+
+
+def _growth(initial: jax.Array, delta: jax.Array) -> jax.Array:
+    """Returns the multiple of `initial` that is nearest to `delta`."""
     square = jnp.square(initial).sum()
-    learned = delta - initial * (initial * delta).sum() / jnp.where(square > 0, square, 1)
-    only_decayed = jnp.square(learned).sum() < _ROUNDING**2 * jnp.square(delta).sum()
-    return jnp.where(only_decayed, 0, learned)
+    return (initial * delta).sum() / jnp.where(square > 0, square, 1)
 
 
 def _gradient_norms(network: FlaxNetwork, params: TrainedParams, batch: ChunkedSplit) -> jax.Array:

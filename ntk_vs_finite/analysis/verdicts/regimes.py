@@ -134,7 +134,7 @@ class _RegimeEvidence:
                 return Regime(FEATURES, evidence)
             cure = "Weight decay alone could move them that far. Train without it to tell."
         elif holding and (odd := [n for n in layers if (n in holding) != features.holds]):
-            evidence += f" Hidden layer {odd[0]} {_describe_drift(layers[odd[0]])}."
+            evidence += f" Hidden layer {odd[0]:.0f} {_describe_drift(layers[odd[0]])}."
         return self._unclear(evidence, cure)
 
     def _unclear(self, evidence: str, cure: str) -> Regime:

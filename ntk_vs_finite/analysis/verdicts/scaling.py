@@ -106,8 +106,7 @@ class CoordinateCheck:
 
     def _departure(self, tensor: TensorEffect) -> Exponent:
         """Returns the tensor's exponent less the expected one."""
-        expected = self._expected(tensor) + self._passing_growth
-        return Exponent(*(bound - expected for bound in tensor.exponent))
+        return _less(tensor.exponent, self._expected(tensor) + self._passing_growth)
 
     @functools.cached_property
     def _judged(self) -> list[TensorEffect]:
@@ -145,5 +144,9 @@ class CoordinateCheck:
         if self.pattern != FEATURES or tensor not in self._read_out:
             return False
         sound = [t for t in self._judged if t.layer and self._verdict(t) == "sound"]
-        growing = sum(t.on_outputs.low - self._passing_growth > 0.25 for t in sound)
+        growing = sum(_less(t.on_outputs, self._passing_growth).likely_grows for t in sound)
         return self._verdict(tensor) not in ("dies", "grows") and growing > len(sound) / 2
+
+
+def _less(exponent: Exponent, amount: float) -> Exponent:
+    return Exponent(*(bound - amount for bound in exponent))
