@@ -59,9 +59,10 @@ def tensor_effects(
 
     moves, sizes = sample.sum(sums_of_squares)
     sizes = jnp.where(sizes.at[0].set(0) == 0, sample.size, sizes)
+    grads = jax.tree.leaves(_gradients(network, params, sample))
     return {
         "effects": jnp.sqrt(moves / sizes),
-        "gradient_norms": _gradient_norms(network, params, sample),
+        "gradient_norms": jnp.stack([jnp.linalg.norm(grad.ravel()) for grad in grads]),
         "tensor_sizes": jnp.array([leaf.size for leaf in leaves], jnp.float32),
     }
 
@@ -92,9 +93,11 @@ def _growth(initial: jax.Array, delta: jax.Array) -> jax.Array:
     return (initial * delta).sum() / jnp.where(square > 0, square, 1)
 
 
-def _gradient_norms(network: FlaxNetwork, params: TrainedParams, batch: ChunkedSplit) -> jax.Array:
-    """Returns the norm of each tensor's gradient, as in training but with no penalty."""
-    recipe = dataclasses.replace(network.spec.recipe, ridge=0.0, weight_decay=0.0, center=False)
+def _gradients(network: FlaxNetwork, params: TrainedParams, batch: ChunkedSplit) -> Params:
+    """Returns a multiple of the loss's gradient, in training mode and without any penalty."""
+    recipe = network.spec.recipe
+    if recipe.optimizer.linear and not (recipe.optimizer.noisy or recipe.may_decay):
+        return params.delta  # It is a sum of such gradients, which saves compiling a backward pass.
+    recipe = dataclasses.replace(recipe, ridge=0.0, weight_decay=0.0, center=False)
     plain = dataclasses.replace(network, spec=dataclasses.replace(network.spec, recipe=recipe))
-    grads = plain.loss_and_grad(params.initial, params.delta, batch, batch.size)[1]
-    return jnp.stack([jnp.linalg.norm(grad.ravel()) for grad in jax.tree.leaves(grads)])
+    return plain.loss_and_grad(params.initial, params.delta, batch, batch.size)[1]

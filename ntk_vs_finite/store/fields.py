@@ -37,7 +37,7 @@ MEASURED = {
     "first_moves": "(updates,), at step 0: output_move after each update of the coordinate check",
     "first_drifts": "(updates, layers), at step 0: feature_drift after each of those updates",
     "effects": "(tensors, 1 + layers), at step 0: what each tensor alone moved in those updates",
-    "gradient_norms": "(tensors,), at step 0: each tensor's gradient norm after those updates",
+    "gradient_norms": "(tensors,), at step 0: each tensor's gradient norm, up to a common factor",
     "tensor_sizes": "(tensors,), at step 0: the number of entries in each tensor",
     "tensor_names": "(bytes,), at step 0: the tensors' names in UTF-8, one to a line",
     "negrea": "The running sum of Negrea et al.'s bound",

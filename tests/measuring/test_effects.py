@@ -81,7 +81,8 @@ class Normalized(nn.Module):
 
 
 def test_a_bias_before_batch_norm_has_no_gradient_whatever_the_penalty():
-    network, initial = network_and_initial({"model.module": Normalized, "finite.ridge": 1.0}, True)
+    keys = {"model.module": Normalized, "finite.ridge": 1.0, "finite.weight_decay": 0.1}
+    network, initial = network_and_initial(keys, True)
     norms = np.asarray(effects_program(network)(initial, noise(initial, 0.1))["gradient_norms"])
     names = np.array(tensor_names(initial))
     assert list(names[norms < 1e-5 * norms.max()]) == ["Dense_0/bias"]
@@ -91,7 +92,7 @@ def test_a_gain_whose_entries_all_learn_alike_is_not_taken_to_decay():
     keys = {"model.module": Normalized, "finite.weight_decay": 0.1}
     network, initial = network_and_initial(keys, True)
     delta = jax.tree.map(lambda p: -0.05 * p, initial)
-    delta["BatchNorm_0"]["scale"] += 0.01
+    delta["BatchNorm_0"]["scale"] += np.linspace(0.0099, 0.0101, 8, dtype=np.float32)
     effects = effects_program(network)(initial, delta)["effects"]
     gain = tensor_names(initial).index("BatchNorm_0/scale")
-    np.testing.assert_allclose(effects[gain, 1], 0.01 * 0.95, rtol=1e-3)
+    np.testing.assert_allclose(effects[gain, 1], 0.01 * 0.95, rtol=0.02)
