@@ -108,7 +108,9 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
 
 
 def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents | None:
-    """Returns the exponents that the folder was trained with, or else measures any that it needs.
+    """Returns the exponents with which the network's tensors scale with width, if it needs any.
+
+    They are read from the folder `run` if it has them, and are otherwise measured on `data`.
 
     Raises:
       UserError: If the module or the optimiser cannot be scaled. It names the tensor and the cause.
@@ -119,7 +121,7 @@ def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents
 
 
 def announce_size_limits(problem: LimitProblem) -> None:
-    """Says before training if the run is too large for the sampled features that it would get."""
+    """Logs a warning if the run has no kernel limit because it is too large to sample features."""
     features = SampledFeatures(problem)
     if (reason := features.why_too_large()) and features.why_not() == reason:
         log.warning("This run has no kernel limit: %s. Any limit will be extrapolated.", reason)

@@ -1,4 +1,9 @@
-"""Makes `forecast.csv`, which predicts the gap and the width needed before any training."""
+"""Makes `forecast.csv`, which predicts before training how wide the networks need to be.
+
+The gap `output_rms` is the root mean square difference between the outputs of a finite network and
+those of its twin, the infinitely wide network that starts from the same outputs. It falls as
+`coefficient/√width`, and `infinite.forecast` estimates that coefficient.
+"""
 
 from collections.abc import Sequence
 
@@ -15,13 +20,13 @@ from ntk_vs_finite.limits import GradientFlow, LimitChoice, LimitProblem
 
 COLUMNS = ["weight_variance", "tau", "split", "coefficient", "stderr", "width_needed"]
 
-# Any run makes the forecast too, if its kernel has at most so many entries at all positions.
-# Beyond that it would add much to the run's time.
+# A run also makes the forecast without `--mode=forecast` if its kernel has at most this many
+# entries, counting those for an image's positions. A larger one would add much to the run's time.
 _UNASKED_ENTRIES = 2**23
 
 
 def check(limits: LimitChoice) -> None:
-    """Raises UserError unless the run can be forecast."""
+    """Raises UserError unless the run whose limits these are has what a forecast needs."""
     if lacking := _why_not(limits):
         raise UserError(f"--mode=forecast needs {lacking}.")
 
@@ -32,7 +37,11 @@ def check_size(problem: LimitProblem, data: Dataset) -> None:
 
 
 def comes_unasked(limits: LimitChoice, data: Dataset) -> bool:
-    """Whether a run with finite widths can be forecast cheaply enough to do that too."""
+    """Returns whether a run should make the forecast even without `--mode=forecast`.
+
+    It should if it trains finite networks, passes `check`, and has a kernel small enough for the
+    forecast to be cheap.
+    """
     problem, setup = limits.problem, limits.problem.setup
     if not setup.finite.widths or _why_not(limits):
         return False
@@ -41,7 +50,17 @@ def comes_unasked(limits: LimitChoice, data: Dataset) -> bool:
 
 
 def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
-    """Returns `forecast.csv` for a run that passes `check`, and data in canonical order."""
+    """Computes the table that is saved as `forecast.csv`.
+
+    Args:
+      problem: The settings and the kernel of a run that passes `check`.
+      data: The data, in the order of `Dataset.canonical`.
+
+    Returns:
+      A row of `COLUMNS` for each weight variance, time τ and split. `stderr` is the standard error
+        of `coefficient`. `width_needed` is the width at which the gap falls to `report.tolerance`
+        times the root mean square of the training targets.
+    """
     settings, setup, rows = problem.settings, problem.setup, []
     widest = settings.finite.widths[-1] if settings.finite.widths else 1
     for variance in setup.weight_variances:
@@ -58,7 +77,12 @@ def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
 
 
 def with_widths(table: pd.DataFrame, target: float) -> pd.DataFrame:
-    """Returns the forecast with `width_needed`: the width at which `output_rms` is `target`."""
+    """Returns a copy of a forecast with the column `width_needed` computed for a target gap.
+
+    Args:
+      table: A forecast with the column `coefficient`.
+      target: The largest acceptable `output_rms`, in the units of the outputs.
+    """
     return table.assign(width_needed=np.ceil(np.square(table.coefficient / target)).clip(1))
 
 

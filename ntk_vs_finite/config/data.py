@@ -1,4 +1,7 @@
-"""The config keys under `data`."""
+"""The config keys under `data`.
+
+Each is declared as `key(default, read, doc)`, where `read` converts and checks a user's value.
+"""
 
 import dataclasses
 from typing import Any
@@ -8,6 +11,7 @@ from ntk_vs_finite.config.values import choice, integer, key, optional
 
 
 def _image_shape(value: Any) -> tuple[int, ...]:
+    """Reads `data.image_shape` as two or three positive integers."""
     sizes = values.listed(value)
     if len(sizes) not in (2, 3):
         raise ValueError(f"{value!r} is not height,width or height,width,channels, as 28,28 is.")

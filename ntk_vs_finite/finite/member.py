@@ -76,7 +76,10 @@ class Member(NamedTuple):
 
 
 def init(spec: NetworkSpec, index: jax.Array, shared: SharedArrays) -> Member:
-    """Draws the member numbered `index`. It depends only on that, the seed and its width."""
+    """Returns the untrained state of the ensemble's member number `index`.
+
+    Its random parameters depend only on that number, the run's seed and the width.
+    """
     train, test = shared.data
     key = jax.random.fold_in(jax.random.key(shared.seed), index)
     key = jax.random.fold_in(key, values.first_width(spec.width))
@@ -121,7 +124,17 @@ def advance(spec: NetworkSpec, member: Member, shared: SharedArrays, block: Bloc
 def check_curvature(
     spec: NetworkSpec, member: Member, shared: SharedArrays, rows: jax.Array, iterations: jax.Array
 ) -> tuple[Params, jax.Array]:
-    """Runs power iterations on the batch `rows`. Returns the next eigenvector and the curvature."""
+    """Estimates the largest curvature of the objective at a member's current parameters.
+
+    Args:
+      spec, shared: What all members of the ensemble have in common.
+      member: The member, whose `eigenvector` is where the power iteration starts.
+      rows: The indices of the training examples to use. If it is empty, all are used.
+      iterations: The number of power iterations.
+
+    Returns:
+      The new estimate of the Hessian's top eigenvector, and the curvature.
+    """
     network, train = FlaxNetwork(spec, shared.weight_variance, member.running), shared.data.train
     return curvature.power_iteration(
         network, member.params, _batch(train, rows), train.size, member.eigenvector, iterations
@@ -131,9 +144,10 @@ def check_curvature(
 def measure(
     spec: NetworkSpec, names: frozenset[str], member: Member, shared: SharedArrays
 ) -> dict[str, jax.Array]:
-    """Takes the measurements `names` of `measurement.measure`.
+    """Measures one member, and returns the arrays by name.
 
-    With `outputs`, it adds what only training knows: the path length and the optimiser's totals.
+    `names` selects the measurements, as in `measurement.measure`. If it includes `outputs`, the
+    result also has what only training knows: the path length and the optimiser's running sums.
     """
     network, params = FlaxNetwork(spec, shared.weight_variance, member.running), member.params
     guess = member.eigenvector if spec.recipe.optimizer.checks_curvature else None

@@ -46,7 +46,7 @@ def measure_exponents(setup: TrainingSetup, data: Dataset) -> Exponents | None:
 
     Args:
       setup: What the run trains, with the traits of the user's optimiser.
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
 
     Raises:
       UserError: If a tensor, a layer or the optimiser cannot be scaled. It names the cause.
@@ -70,8 +70,9 @@ def module_curvatures(
 ) -> list[Curvature]:
     """Returns the curvature of a user's module at each width, from its mean kernel.
 
-    A rescaled module has the base width's at every width. One as written grows sharper as it
-    widens, and so gets a faster clock.
+    A module that is rescaled with width (under `ntk` or `mup`) has the base width's curvature at
+    every width. A module that is used as written grows sharper as it widens, so each of its widths
+    is measured.
     """
     assert setup.exponents is not None
     examples = setup.recipe.batch_size or len(data.train)

@@ -89,7 +89,7 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def checked(name: str, values: ArrayLike, rows: int) -> np.ndarray:
-    """Returns the argument `name` in float32 or float64, if it has so many rows of real numbers."""
+    """Returns the argument `name` in float32 or float64, if it has `rows` rows of real numbers."""
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cSU":

@@ -68,7 +68,7 @@ def write(
       logs: Its members, which all have the same steps.
       header: Its header.
       recipe: How the members were trained.
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
       on_path: For each number of updates from 0, whether the path runs through that step. The
         length at any other step is that up to the last such step, plus one chord from there.
     """

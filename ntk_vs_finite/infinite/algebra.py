@@ -17,8 +17,8 @@ from ntk_vs_finite.runtime.precision import free_accelerators, in_float64
 MIN_DEVICE_ROWS = 2000  # On fewer rows the host has finished before a program is compiled.
 # LAPACK's `syevd` takes a workspace of 2n² + 6n + 1 numbers, and SciPy counts them in 32 bits.
 MAX_EIGH_ROWS = 32_766
-_DEVICE_MATRICES = 8  # An eigensolver's input, output and workspace take as much as so many.
-_DEVICE_EIGH_ROWS = 2**14  # From so many rows on, the workspace of a GPU's eigensolver overflows.
+_DEVICE_MATRICES = 8  # The memory of an eigensolver's input, output and workspace, in matrices.
+_DEVICE_EIGH_ROWS = 2**14  # From this many rows on, a GPU eigensolver's workspace overflows.
 
 
 class Algebra(abc.ABC):
@@ -84,7 +84,7 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
 
 
 def suited_to(size: int) -> Algebra:
-    """Returns the fastest algebra that has room for matrices of so many rows and columns."""
+    """Returns the fastest algebra that has room for `(size, size)` matrices."""
     if size >= MIN_DEVICE_ROWS:
         for device, free in free_accelerators().items():
             if _DEVICE_MATRICES * 8 * size**2 <= free:

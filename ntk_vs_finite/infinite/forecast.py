@@ -1,6 +1,8 @@
 """Predicts how far wide networks will end from their twins, using only untrained networks.
 
-Most of that distance arises because a network's NTK `Θ̂ = Θ + δ` is random at the start. Let
+A network's twin is the infinitely wide network that starts from the same outputs.
+
+Most of their distance arises because a network's NTK `Θ̂ = Θ + δ` is random at the start. Let
 `Θ = V Λ Vᵀ` on the training points `X`, let `r` be the ridge, and let `R = Vᵀ(Y − z₀)` be the
 initial residual. With `g(λ) = (1 − e^(−τ(λ + r)))/(λ + r)`, the outputs differ to first order by
 
@@ -47,7 +49,7 @@ _TEST_POINTS = 1024
 _SPAN_TOLERANCE = 1e-3  # The share of each function of λ that may lie outside the basis.
 _RELATIVE_ERROR = 0.025  # More networks are drawn until the standard error is this small.
 _AT_A_TIME, _MOST_NETWORKS = 16, 256
-_MOST_WORK = 5e9  # Drawing also stops after so many products of a parameter and a point.
+_MOST_WORK = 5e9  # Drawing also stops after this many products of a parameter and a point.
 
 
 class Expansion(NamedTuple):
@@ -82,7 +84,7 @@ def coefficients(
 
     Args:
       kernel: The infinite network.
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
       recipe: Its ridge and its centring matter here.
       taus: The times.
       seed: Fixes the untrained networks.
@@ -130,7 +132,10 @@ def coefficients(
 def expand(
     kernel: AnalyticKernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
 ) -> Expansion:
-    """Builds the expansion at those times, on the training set and the test inputs `test`."""
+    """Builds the `Expansion` of `δz` on the training set and on some test inputs.
+
+    `test` holds those inputs, `(points, ...)`. The other arguments are those of `coefficients`.
+    """
     train = kernel.on_train(data.train.x)
     eigenvalues, vectors = algebra.eigenmodes(train.ntk)
     features = np.concatenate(

@@ -27,7 +27,7 @@ Phi = Callable[[np.ndarray], np.ndarray]  # An activation function on the host.
 
 NETWORKS = 16  # How many networks `from_columns` draws.
 NEURONS = 128  # How many neurons it takes from each.
-_NETWORKS_AT_ONCE = 4  # The columns of the kernel are computed for so many networks together.
+_NETWORKS_AT_ONCE = 4  # The columns of the kernel are computed for this many networks together.
 _WINDOW = np.linspace(-9, 9, 1025)  # Quadrature nodes, in deviations from the tilted mode.
 _BLOCK = 2**19  # How many entries of the (neurons, inputs) table are held at once.
 

@@ -1,4 +1,8 @@
-"""What a solver returns: the infinite ensemble and the members' twins, at a series of times."""
+"""What a solver returns: the infinite ensemble and the members' twins, at a series of times.
+
+A member is one finite network. Its twin is the infinitely wide network that starts from the same
+outputs and takes the same steps.
+"""
 
 from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
@@ -16,7 +20,7 @@ DIVERGED = 4.0  # Training has diverged once a residual has grown by this factor
 
 
 class Diverges(Exception):
-    """The steps are unstable at infinite width, where the curvature cannot fall to make up."""
+    """The steps are unstable at infinite width, where training cannot lower the curvature."""
 
 
 class Moments(NamedTuple):

@@ -37,7 +37,7 @@ def neuron_sample(
 ) -> dict[str, Any]:
     """Computes `neuron_sample` and `log_partition`, which let analysis pool members' neurons.
 
-    Their size depends on neither the width nor the number of examples, once that passes a bound.
+    They cover a bounded sample of neurons and of examples, so they stay small in a large run.
     """
     x = train.gather(evenly_spaced(train.size, pooled_gibbs.SAMPLE_POINTS)).x
     layers = network.apply(params, x)[1]

@@ -21,7 +21,7 @@ def free_accelerators() -> dict[jax.Device, float]:
 
 
 def float64_device_for(nbytes: float) -> jax.Device:
-    """Returns the first accelerator with float64 and so many bytes free, or else the host's CPU."""
+    """Returns the first accelerator with float64 and `nbytes` free, or else the host's CPU."""
     roomy = (device for device, free in free_accelerators().items() if nbytes <= free)
     return next(roomy, None) or jax.local_devices(backend="cpu")[0]
 

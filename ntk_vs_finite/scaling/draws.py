@@ -53,7 +53,10 @@ class Untrained:
         return _filled(params, fill_vectors), self._outputs(key, x, statistics)
 
     def gradient_sampler(self, x: np.ndarray) -> Callable[[int, bool], GradientDraw]:
-        """Returns a compiled function from a draw's number, and `fill_vectors`, to that draw."""
+        """Returns a compiled function that draws a network and a random gradient of it on `x`.
+
+        The function takes the draw's number and `fill_vectors`, and returns a `GradientDraw`.
+        """
 
         @jax.jit
         def sample(x: jax.Array, number: jax.Array, fill_vectors: jax.Array) -> GradientDraw:

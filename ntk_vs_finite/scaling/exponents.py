@@ -79,7 +79,11 @@ class Exponents:
         return jax.tree.map_with_path(of_leaf, like)
 
     def multipliers(self, m: float, like: Params) -> Params:
-        """Returns `m^(−a/2)`, which gives each tensor's gradient the same norm at all widths."""
+        """Returns the factors that give each tensor's gradient the same norm at all widths.
+
+        A tensor's factor is `m^(−a/2)`, where `m` is the width over the base width and `a` is its
+        `gradient` exponent. The result is a tree in the form of `like`.
+        """
         return self.map(lambda tensor: m ** (-(tensor.gradient or 0) / 2), like)
 
     def gradient_factors(self, m: float, like: Params) -> Params:
@@ -97,7 +101,11 @@ class Exponents:
         return self.map(factor, like)
 
     def update_factors(self, m: float, like: Params) -> Params:
-        """Returns `m^(−b)`, the factor on each tensor's update, apart from `γ`."""
+        """Returns the factor on each tensor's update, apart from `γ`, as a tree like `like`.
+
+        It is `m^(−b)`, where `m` is the width over the base width and `b` is the tensor's `update`
+        exponent. If that is not set, `b` is half of its `gradient` exponent.
+        """
 
         def factor(tensor: TensorExponents) -> float:
             if tensor.gradient is None:  # Adam turns its rounding noise into steps, as of a bias.

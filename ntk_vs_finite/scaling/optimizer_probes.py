@@ -12,19 +12,20 @@ from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import pseudorandom_like
 from ntk_vs_finite.scaling.exponents import tensor_names
 
-# A warm-up, or the accumulation of gradients, may hold back so many updates.
+# How long to wait for a nonzero update, which a warm-up or gradient accumulation may delay.
 _MOST_IDLE_STEPS = 2000
-_GRADIENT_SIZES = (1e-8, 1e-3, 1.0, 1e8)  # A clip shows only on one side of its threshold.
+# Clipping acts only above its threshold, so gradients of very different sizes are tried.
+_GRADIENT_SIZES = (1e-8, 1e-3, 1.0, 1e8)
 
 
 class OptimizerKind(NamedTuple):
-    """What decides how an optimiser is scaled with width.
+    """The properties of an optimiser that decide how its updates are scaled with width.
 
     Attributes:
       entrywise: Whether an entry's update depends only on that entry's gradients and value.
       relative_steps: Whether the part of an update that comes from the gradient depends on the
         parameters, other than entry by entry. LAMB, for one, scales it by a tensor's norm.
-      decayed: The tensors that it moves even without a gradient, as weight decay does.
+      decayed: The names of the tensors that it moves even without a gradient, as weight decay does.
     """
 
     entrywise: bool
@@ -33,12 +34,21 @@ class OptimizerKind(NamedTuple):
 
 
 def first_update(optimizer: optax.GradientTransformation, grads: Params, params: Params) -> Params:
-    """Returns the first update that is not zero, from a fresh state and a fixed gradient."""
+    """Returns an optimiser's first nonzero update, in the form of `params`.
+
+    The optimiser starts from a fresh state, and gets the same `grads` and `params` at every step.
+    The result is zero if it has not moved within `_MOST_IDLE_STEPS` steps.
+    """
     return _until_it_moves(optimizer, grads, params)[0]
 
 
 def classify(optimizer: optax.GradientTransformation, params: Params) -> OptimizerKind:
-    """Tries an optimiser on a network's parameters, of which only the names and shapes matter."""
+    """Returns an optimiser's kind, found by comparing its updates on made-up inputs.
+
+    Args:
+      optimizer: The optimiser to try.
+      params: A network's parameters. Their values are not used.
+    """
     results = jax.device_get(_trials(optimizer, params))
     entrywise = additive = True
     decayed = []
@@ -51,7 +61,7 @@ def classify(optimizer: optax.GradientTransformation, params: Params) -> Optimiz
 
 
 def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Whether each row of one array is that of the other, to rounding."""
+    """Returns whether two arrays agree row by row, up to rounding."""
     ours, theirs = (rows.reshape(len(rows), -1).astype(np.float64) for rows in (ours, theirs))
     difference, size = (np.linalg.norm(rows, axis=1) for rows in (ours - theirs, ours))
     return bool((difference <= 1e-4 * size).all())
@@ -61,10 +71,15 @@ def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
 def _trials(
     optimizer: optax.GradientTransformation, like: Params
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    """For each tensor: its updates in four trials at each gradient size, and half of its entries.
+    """Runs the optimiser in four trials, each at every size in `_GRADIENT_SIZES`.
 
-    The first trial has a gradient and parameters. The second changes both outside that half. The
-    third has no parameters, and the fourth no gradient.
+    The first trial has made-up gradients and parameters in the shapes of `like`. The second keeps
+    them on a pseudorandom half of each tensor's entries, and changes them on the rest. The third
+    sets the parameters to zero, and the fourth sets the gradients to zero.
+
+    Returns:
+      Two lists with an entry for each tensor: its updates summed over a few steps, `(4 · sizes,
+        *shape)`, and the boolean mask of the half that the second trial keeps.
     """
     pattern = jax.tree.map(lambda leaf: pseudorandom_like(leaf).astype(leaf.dtype), like)
     params = jax.tree.map(lambda leaf: 0.25 + jnp.sin(50 * leaf), pattern)
@@ -75,20 +90,20 @@ def _trials(
         gradient_size, params_size, outside = factors
 
         def scaled(size: jax.Array, tree: Params) -> Params:
-            return jax.tree.map(lambda x, own: size * jnp.where(own, x, outside * x), tree, half)
+            return jax.tree.map(lambda x, kept: size * jnp.where(kept, x, outside * x), tree, half)
 
         def step(t: jax.Array, carry: tuple[Params, optax.OptState]) -> tuple[Params, Params]:
-            # Adam ignores a gradient's scale, so a clip shows only if that scale varies.
+            # Adam ignores a gradient's scale, so clipping is seen only if that scale varies.
             grads = jax.tree.map(
-                lambda g, own: jnp.where(own | (t % 2 == 0), g, outside * g),
+                lambda g, kept: jnp.where(kept | (t % 2 == 0), g, outside * g),
                 scaled(gradient_size * (1 + t % 2), pattern),
                 half,
             )
-            updates, state = _update(optimizer, grads, carry[1], shown)
+            updates, state = _update(optimizer, grads, carry[1], trial_params)
             return optax.tree.add(carry[0], updates), state
 
-        shown = scaled(params_size, params)
-        start = optax.tree.zeros_like(like), optimizer.init(shown)
+        trial_params = scaled(params_size, params)
+        start = optax.tree.zeros_like(like), optimizer.init(trial_params)
         return jax.lax.fori_loop(0, idle_steps + 2, step, start)[0]
 
     settings = ((1, 1, 1), (1, 1, 3), (1, 0, 1), (0, 1, 1))
@@ -100,14 +115,14 @@ def _trials(
 def _update(
     optimizer: optax.GradientTransformation, grads: Params, state: optax.OptState, params: Params
 ) -> tuple[Params, optax.OptState]:
-    """One update. Some optimisers also want the loss, as Polyak's step size does."""
+    """Takes one update, with a dummy loss for optimisers that need one, such as Polyak's."""
     return optax.with_extra_args_support(optimizer).update(grads, state, params, value=jnp.ones(()))
 
 
 def _until_it_moves(
     optimizer: optax.GradientTransformation, grads: Params, params: Params
 ) -> tuple[Params, jax.Array]:
-    """The first update that is not zero, and the number of steps up to and including it."""
+    """Returns the first nonzero update, and the number of steps up to and including it."""
 
     def idle(carry: tuple[Params, optax.OptState, jax.Array]) -> jax.Array:
         moved = jnp.array([leaf.any() for leaf in jax.tree.leaves(carry[0])]).any()

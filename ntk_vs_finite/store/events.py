@@ -22,9 +22,9 @@ UPLOAD_SECONDS = 120.0
 class EventLog:
     """Writes the scalars of one TensorBoard run into a folder.
 
-    A file in a bucket cannot be appended to. For a bucket, events are therefore collected on this
-    machine, and uploaded as one more file every `UPLOAD_SECONDS`. TensorBoard reads a folder's
-    files in the order of their names.
+    A file in a cloud storage bucket cannot be appended to. If the folder is in one, events are
+    therefore collected on this machine, and uploaded as a new file every `UPLOAD_SECONDS`. Each
+    file's name holds the time, since TensorBoard reads the files in the order of their names.
     """
 
     def __init__(self, folder: epath.Path) -> None:
@@ -34,7 +34,7 @@ class EventLog:
         self._opened_at = 0.0
 
     def write(self, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
-        """Logs the values of one training step, given by their tags."""
+        """Logs one training step's `scalars`, which map each TensorBoard tag to its value."""
         if self._writer is None:
             local = pathlib.Path(self._staging.name if self._staging else self._folder)
             local.mkdir(parents=True, exist_ok=True)

@@ -96,7 +96,7 @@ def all_verified(folder: epath.Path) -> bool:
 
 
 def damaged(folder: epath.Path, name: str, fault: str) -> UserError:
-    """Returns the error for a table that cannot be trusted, which names its file and the cure."""
+    """Returns the error for a damaged `NAME.csv`, which states `fault` and how to remake it."""
     cure = _FORECAST if name == "forecast" else ANALYZE
     return UserError(f"{folder / f'{name}.csv'} is damaged: {fault}. {cure}")
 

@@ -119,7 +119,7 @@ class WidthFolder:
             )
 
     def write_header(self, header: WidthHeader) -> None:
-        """Replaces `setup.json`."""
+        """Saves the width's header as `setup.json`, replacing any earlier one."""
         saved = {
             "learning_rate": header.learning_rate,
             "group_size": header.group_size,
@@ -145,7 +145,11 @@ def headers(setup: TrainingSetup, run: Folder) -> list[WidthHeader]:
 
 
 def observed(setup: TrainingSetup, run: Folder) -> Observed:
-    """Returns what training noted of the user's code, and the batches that a Recorder was given."""
+    """Reads from a run's folder what the config alone does not say about its training.
+
+    That is how the user's optimiser and module behaved, the measured exponents of width, the size
+    of the data, and any batches that a `Recorder` was given.
+    """
     begun = headers(setup, run) if setup.has_user_code else []
     rows = run.batches() if setup.recorded else None
     return Observed(

@@ -1,4 +1,7 @@
-"""Starts or resumes a sweep from the command's flags."""
+"""Starts or resumes a sweep from the command line's flags.
+
+A sweep makes one run for each combination of the values that are given to some config keys.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +14,12 @@ from ntk_vs_finite.sweeps.plan import SweepPlan
 
 
 def read(flags: Mapping[str, Sequence[str]]) -> SweptValues:
-    """Parses the text of each key's `--sweep` flags. The values of repeated flags add up."""
+    """Returns the checked values of each swept key, from the `--sweep.KEY` flags.
+
+    Args:
+      flags: For each dotted config key, the text of each of its flags, as in `{"finite.ridge":
+        ["0,0.1", "1"]}`. A key with several flags takes the values of all of them.
+    """
     return keys.read(
         {key: [v for text in texts for v in keys.split(key, text)] for key, texts in flags.items()}
     )
@@ -23,8 +31,9 @@ def start(base: config.Settings, over: SweptValues, folder: SweepFolder, mode: s
     Args:
       base: The config, which gives every key that is not swept.
       over: The values of each swept key.
-      folder: The sweep's folder. If it holds a sweep already, that is resumed or grown.
-      mode: The command's `--mode`.
+      folder: The sweep's folder. If it holds a sweep already, that sweep is resumed, and
+        extended by any new values.
+      mode: The stages to run: `all`, `train`, `analyze`, `report` or `forecast`.
 
     Raises:
       SweepFailed: At the end, if any run failed.
@@ -35,15 +44,16 @@ def start(base: config.Settings, over: SweptValues, folder: SweepFolder, mode: s
 def resume(
     overrides: Mapping[str, object], over: SweptValues, folder: SweepFolder, mode: str
 ) -> None:
-    """Goes on with the sweep that a folder holds, and prints its summary.
+    """Resumes the sweep that a folder holds, and prints its summary.
 
     Args:
       overrides: The command's `--config.KEY` flags, which change the saved config.
       over: New values for swept keys. Any other swept key keeps its saved values.
       folder: The sweep's folder.
-      mode: The command's `--mode`.
+      mode: The stages to run, as in `start`.
 
     Raises:
+      UserError: If `overrides` sets a key that the saved sweep varies.
       SweepFailed: At the end, if any run failed.
     """
     saved = folder.record().plan

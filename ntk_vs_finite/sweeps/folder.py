@@ -136,7 +136,7 @@ class SweepFolder:
         )
 
     def write_record(self, record: SweepRecord) -> None:
-        """Writes `sweep.json`."""
+        """Saves the sweep's plan, and which of its runs finished or failed, as `sweep.json`."""
         saved = {
             "format_version": migrations.SWEEP_FORMAT,
             "over": plain(record.plan.over),

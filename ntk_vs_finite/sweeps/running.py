@@ -99,7 +99,7 @@ def execute(
     """Takes every run of a sweep through the stages of a mode. A run that fails stops no other.
 
     Args:
-      plan: The sweep. If the folder holds one already, this must be the same or a grown one.
+      plan: The sweep. If the folder holds one already, this must equal it or extend it.
       folder: The sweep's folder.
       mode: `all`, `train`, `analyze`, `report` or `forecast`.
       arrays: Any data that the caller gives in place of the config's source.

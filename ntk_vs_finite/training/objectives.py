@@ -116,7 +116,7 @@ class CrossEntropy(Objective):
         return path.sphere(jax.nn.softmax(z))
 
     def fisher_root(self, z: jax.Array, change: jax.Array) -> jax.Array:
-        """Is written out, since `√p` has no derivative where a probability has rounded to 0."""
+        """Uses the closed form, since autodiff of `√p` fails where a probability rounds to 0."""
         probs = jax.nn.softmax(z)
         return jnp.sqrt(probs) * (change - (probs * change).sum(-1, keepdims=True))
 

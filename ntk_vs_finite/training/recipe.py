@@ -122,7 +122,10 @@ class Recipe:
         return bool(self.weight_decay) or opaque
 
     def decay_share(self, schedule: Schedule) -> float:
-        """Returns the share by which decay alone would shrink the parameters. NaN if unknown."""
+        """Returns the fraction by which weight decay alone would shrink the parameters.
+
+        The fraction is that over the whole schedule. It is NaN if it is not known.
+        """
         share = -math.expm1(-self.weight_decay * schedule.rates.sum() / self.optimizer.friction)
         if self.optimizer.has_user_code and self.may_decay:
             share += introspection.decay_share(self.optimizer, len(schedule.rates))

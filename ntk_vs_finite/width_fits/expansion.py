@@ -18,7 +18,7 @@ from ntk_vs_finite.width_fits.series import WidthSeries
 
 
 class WidthExpansion(NamedTuple):
-    """`value = limit + coefficient/width`."""
+    """The two fitted terms of `value = limit + coefficient/width`, with their errors."""
 
     limit: Estimate
     coefficient: Estimate

@@ -49,7 +49,7 @@ def build(
 
     Args:
       limits: The run's limits.
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
       run: The folder that holds the checkpoints.
       remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
     """

@@ -138,7 +138,7 @@ class Comparison:
 
     @staticmethod
     def reference(limits: Sequence[ScoredLimit]) -> ScoredLimit | None:
-        """Returns the limit that the gaps are taken from: the first that offers any."""
+        """Returns the limit that the gaps are taken from: the first that can give a gap."""
         return next((s for s in limits if s.pairings and s.limit.wording), None)
 
     def rows(self, limits: Sequence[ScoredLimit]) -> Iterator[RowBlock]:

@@ -67,7 +67,10 @@ def fit(starts: Mapping[int, Measurement]) -> list[TensorEffect]:
 
 
 def exponent_of_mean(by_width: Mapping[int, np.ndarray]) -> Exponent:
-    """Fits the exponent of width in the mean of `(members,)` values, up to any that overflow."""
+    """Fits the exponent `p` in `mean ∝ width^p`, given the `(members,)` values at each width.
+
+    A width is left out if any of its values is not finite.
+    """
     finite = {width: values for width, values in by_width.items() if np.isfinite(values).all()}
     if not finite:
         return Exponent()

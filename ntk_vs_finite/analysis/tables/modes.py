@@ -35,7 +35,11 @@ class ModeBands:
 
     @classmethod
     def from_spectrum(cls, values: np.ndarray, vectors: np.ndarray, scorer: Scorer) -> Self:
-        """Makes the bands from increasing eigenvalues and their `(points, modes)` eigenvectors."""
+        """Groups the NTK's modes, largest first, into bands whose edges are evenly spaced in log.
+
+        `values` are its eigenvalues in increasing order, and `vectors` are its `(points, modes)`
+        eigenvectors.
+        """
         edges = np.unique(np.geomspace(1, len(values) + 1, _BANDS + 1).astype(int)[:-1]) - 1
         return cls(scorer, values[::-1], np.ascontiguousarray(vectors[:, ::-1]), edges)
 

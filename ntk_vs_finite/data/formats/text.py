@@ -26,7 +26,7 @@ from ntk_vs_finite.errors import UserError, first_line
 
 NumberedLines = dict[int, str]  # The text of each line, by its number as an editor shows it.
 
-SAMPLE_ROWS = 200  # The separator, the header and the decimal mark are told from this many rows.
+SAMPLE_ROWS = 200  # The number of rows used to detect the separator, header and decimal mark.
 # These entries of `data.read_options` are given to the `csv` module as well as to pandas.
 CSV_OPTIONS = ("quotechar", "escapechar", "doublequote", "quoting")
 # These are applied by this module, and so are withheld from pandas.
@@ -77,7 +77,16 @@ def read_lines(path: Path, options: ReadOptions) -> NumberedLines:
 
 
 def parse_lines(lines: NumberedLines, path: Path, options: ReadOptions) -> RawTable:
-    """Makes a table of lines of text, as `read` does. `path` is used only in messages."""
+    """Parses lines of text as a table whose cells are all text.
+
+    Args:
+      lines: The text of each line by its number, as `read_lines` returns it.
+      path: The file that they came from, for messages.
+      options: The value of `data.read_options`: keyword arguments of `pandas.read_csv`.
+
+    Raises:
+      UserError: As `read` does, or if `options` has one of `FORBIDDEN_OPTIONS`.
+    """
     for key in FORBIDDEN_OPTIONS:
         if key in options:
             raise UserError(
@@ -170,7 +179,7 @@ def _split_rows(lines: NumberedLines, options: ReadOptions) -> Iterator[tuple[in
 def _check_row_lengths(
     body: NumberedLines, names: list[str], path: Path, options: ReadOptions
 ) -> dict[int, int]:
-    """Checks that each row has a cell for each name, and returns its length by its first line."""
+    """Checks the rows against the header, and returns their cell counts by line number."""
     header_width = text_layout.filled_width(["" if is_unnamed(name) else name for name in names])
     lengths, problems, last_line = {}, [], max(body)
     for line, row in itertools.islice(_split_rows(body, options), options.get("nrows")):

@@ -41,7 +41,8 @@ def detect_separator(lines: Sequence[str]) -> str:
     dotted = [DECIMAL_COMMA.sub(r"\1.\2", line) if " " in line.strip() else line for line in lines]
     best_score = _consistent_lines(dotted, best)
     if best == "\t" and spaces_score >= best_score:
-        # Tabs are only padding if some are doubled to align columns, or spaces do the same job.
+        # Tabs count as padding, like spaces, if some are doubled to align the columns, or if
+        # most lines also pad their numbers with spaces.
         has_spaces = any(" " in line for line in lines)
         doubled_tabs = best_score < spaces_score == len(lines) and not has_spaces
         padded_lines = sum(bool(PADDED_NUMBERS.search(line)) for line in lines)
@@ -134,6 +135,7 @@ def _consistent_lines(lines: Sequence[str], separator: str, skipinitialspace: bo
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """Returns the commonest `filled_width` of the rows, or the largest of those that tie."""
     return max(statistics.multimode(map(filled_width, rows)))
 
 
@@ -142,7 +144,11 @@ def _is_number(cell: str) -> bool:
 
 
 def _without_header(sample: NumberedRows, path: Path, options: ReadOptions) -> TextHeader:
-    """Numbers the columns. Short first rows that hold no number are a title, and not data."""
+    """Returns the `TextHeader` of a table that has no header row.
+
+    The columns are numbered, unless `options` names them. Short rows at the top that hold no number
+    are taken as a title.
+    """
     lines, rows = list(sample), list(sample.values())
     usual = _usual_width(rows)
     first = next(i for i, row in enumerate(rows) if len(row) >= usual or any(map(_is_number, row)))

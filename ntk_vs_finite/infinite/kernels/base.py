@@ -165,7 +165,7 @@ class Kernel(abc.ABC):
         The default knows of no hidden layers and yields nothing, so the limit has no such rows.
 
         Args:
-          data: The data, in canonical order.
+          data: The data, in the order of `Dataset.canonical`.
           seed: Fixes any sampling.
           whole_kernels: Whether `gibbs_matrices` matrices over all training points fit in memory.
         """

@@ -1,4 +1,10 @@
-"""The interfaces of a solver, and of the training dynamics that it builds for a kernel."""
+"""The interfaces of a solver, and of the training dynamics that it builds for a kernel.
+
+A solver computes how infinitely wide networks train, which is the limit of the finite ones. The
+infinite ensemble is the distribution of such networks over random initialisations. A member is one
+finite network, and its twin is the infinitely wide network that starts from the same outputs and
+takes the same steps. A mode is an eigenvector of the NTK on the training set.
+"""
 
 import abc
 import dataclasses
@@ -19,11 +25,11 @@ from ntk_vs_finite.training.schedule import Schedule
 class Dynamics(abc.ABC):
     """How infinitely wide networks with one kernel train on one data set under one recipe.
 
-    Building one is free. Costly work is done when it is first needed, and then kept.
+    Constructing one computes nothing. Costly work is done when it is first needed, and is cached.
 
     Attributes:
       kernel: The networks' NNGP kernel and NTK.
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
       recipe: The objective, the ridge and an optimiser that is linear in the gradients.
       seed: Fixes any draws from the ensemble.
     """
@@ -43,7 +49,7 @@ class Dynamics(abc.ABC):
             begins at each.
 
         Raises:
-          Diverges: If a residual grows by the factor `DIVERGED`.
+          Diverges: If a residual (targets minus outputs) grows by the factor `solution.DIVERGED`.
         """
 
     @abc.abstractmethod
@@ -64,21 +70,25 @@ class Dynamics(abc.ABC):
 
 
 class FlowDynamics(Dynamics):
-    """Dynamics that are also known under gradient flow, at any time τ."""
+    """Dynamics that can also be solved under gradient flow, at any training time τ."""
 
     @abc.abstractmethod
     def flow(self, taus: Sequence[float]) -> Solved[Moments]:
-        """Returns the ensemble at each of the rising `taus`.
+        """Returns the infinite ensemble's moments at each of the times `taus`, which must increase.
 
-        A total that grows without bound is left out at τ = ∞.
+        At τ = ∞, a quantity in `Moments.totals` is left out if it grows without bound.
         """
 
     @abc.abstractmethod
     def predict(self, tau: float, split: str) -> Gaussian:
-        """Returns only the ensemble's outputs on one split at one time.
+        """Returns the mean and variance of the ensemble's outputs, without `flow`'s other results.
+
+        Args:
+          tau: The training time.
+          split: `train` or `test`.
 
         Raises:
-          UserError: If the solver does not converge there.
+          UserError: If the solver does not converge at that time.
         """
 
     @property
@@ -86,7 +96,7 @@ class FlowDynamics(Dynamics):
     def lost_modes(self) -> int:
         """How many modes never train because their eigenvalue is lost in rounding.
 
-        Those that repeated inputs explain are not counted.
+        Zero eigenvalues that come from duplicate training inputs are not counted.
         """
 
 
@@ -95,10 +105,11 @@ class Solver(abc.ABC):
     """A way to solve the limit of any kernel on one data set.
 
     Attributes:
-      data: The data, in canonical order.
+      data: The data, in the order of `Dataset.canonical`.
       seed: Fixes the solver's draws.
       notes: Why this solver was chosen, if the user did not ask for it and should know.
-      holds_whole_kernels: Whether its memory check leaves room for matrices over all points.
+      holds_whole_kernels: Whether its memory check leaves room for whole `(points, points)`
+        kernel matrices.
     """
 
     holds_whole_kernels: ClassVar[bool]
@@ -117,7 +128,10 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def under_flow(self, kernel: Kernel, recipe: Recipe) -> FlowDynamics:
-        """Returns the dynamics of the squared loss on the whole set, which are solved by modes."""
+        """Returns the dynamics of full-batch training on the squared loss.
+
+        Each mode then trains independently of the others, so no update has to be simulated.
+        """
 
     @abc.abstractmethod
     def step_by_step(self, kernel: Kernel, recipe: Recipe) -> Dynamics:

@@ -85,12 +85,12 @@ def check_kernel(data: Dataset) -> None:
 
 
 def basis_size(points: int) -> int:
-    """Returns the most vectors in the iterative solver's basis, for so many training points."""
+    """Returns the most vectors in the iterative solver's basis, for `points` training points."""
     return min(points, BASIS)
 
 
 def iterative_bytes(points: int) -> float:
-    """Returns the bytes that the iterative solver needs for so many training points.
+    """Returns the bytes that the iterative solver needs for `points` training points.
 
     They hold its basis, and some thousands of vectors for inputs, results and draws. The kernel is
     not counted, since any block of it that finds no room is computed again when it is needed.

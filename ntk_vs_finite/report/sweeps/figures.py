@@ -16,11 +16,15 @@ from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 
 _DASHES = ("-", "--", ":", "-.")
 _MAX_TICKS, _MAX_COLUMNS = 8, 2
-_CHARACTERS_ALONG_AXIS = 44  # About as many as fit side by side under a panel.
+_CHARACTERS_ALONG_AXIS = 44  # Roughly the number of characters that fit across a panel.
 
 
 def figure(curves: SweepCurves) -> Figure:
-    """Draws a panel for each unit and, where there are widths, each setting of the other keys."""
+    """Returns a new figure of a sweep's curves, with the swept key along the x axis.
+
+    Values in different units of measurement get separate panels. If the sweep has finite widths, so
+    does each setting, which is one combination of values of the other swept keys.
+    """
     rows = curves.rows
     by = ["unit", "setting"] if rows.width.notna().any() else ["unit"]
     panel_rows = [group for _, group in rows.groupby(by, sort=False)]
@@ -34,7 +38,7 @@ def figure(curves: SweepCurves) -> Figure:
 
 
 def on_user_axes(curves: SweepCurves, ax: Axes) -> Figure:
-    """Draws all curves on the user's axes, in the user's style, and returns their figure."""
+    """Draws all curves on `ax`, in the caller's Matplotlib style, and returns its figure."""
     figure, _ = style.panels(1, 1, [ax])
     _draw_panel(ax, curves, curves.rows)
     return style.finish(figure)
@@ -42,7 +46,8 @@ def on_user_axes(curves: SweepCurves, ax: Axes) -> Figure:
 
 def _draw_panel(ax: Axes, curves: SweepCurves, rows: pd.DataFrame) -> None:
     _draw_curves(ax, curves, rows)
-    # A gap may change sign, and a narrow range reads better on a linear axis.
+    # A log axis needs positive values, and a gap (finite network minus limit) may be negative.
+    # A narrow range also reads better on a linear axis.
     low, high = rows.value.min(), rows.value.max()
     if QUANTITIES[curves.quantity].log and low > 0 and high > 4 * low:
         style.log_y(ax)
@@ -60,26 +65,33 @@ def _draw_curves(ax: Axes, curves: SweepCurves, rows: pd.DataFrame) -> None:
         suffix = f", {setting}" if len(settings) > 1 else ""
         line = {"linestyle": dashes[setting] if curves.x_axis.numeric else "none"}
         for width, points in group.groupby("width"):
-            look = line | {"color": width_colors[width], "marker": "o", "linewidth": 1.1}
-            _draw_points(ax, points, f"width {width}{suffix}", look)
+            line_style = line | {"color": width_colors[width], "marker": "o", "linewidth": 1.1}
+            _draw_points(ax, points, f"width {width}{suffix}", line_style)
         for name, points in group[group.width.isna()].groupby("ensemble"):
             limit = curves.limits[str(name)]
             marker = "D" if limit.fitted else "^" if limit.takes_steps else "s"
-            look = line | style.LIMIT_LINE | {"marker": marker}
+            line_style = line | style.LIMIT_LINE | {"marker": marker}
             if setting_colors:
-                _draw_points(ax, points, str(setting), look | {"color": setting_colors[setting]})
+                _draw_points(
+                    ax, points, str(setting), line_style | {"color": setting_colors[setting]}
+                )
             else:
-                _draw_points(ax, points, limit.label + suffix, look)
+                _draw_points(ax, points, limit.label + suffix, line_style)
 
 
-def _draw_points(ax: Axes, rows: pd.DataFrame, label: str, look: dict[str, Any]) -> None:
-    """Draws one curve with its error bars. A mean over fewer seeds gets a hollow marker."""
+def _draw_points(ax: Axes, rows: pd.DataFrame, label: str, line_style: dict[str, Any]) -> None:
+    """Draws one curve with its error bars.
+
+    A point that averages fewer seeds than the others gets a hollow marker.
+    """
     x, y = rows.x.to_numpy(float), rows.value.to_numpy(float)
-    ax.plot(x, y, label=style.literal(textwrap.fill(label, 18)), markersize=3.5, **look)
-    ax.errorbar(x, y, rows.stderr.to_numpy(float), fmt="none", color=look["color"], linewidth=0.9)
+    ax.plot(x, y, label=style.literal(textwrap.fill(label, 18)), markersize=3.5, **line_style)
+    ax.errorbar(
+        x, y, rows.stderr.to_numpy(float), fmt="none", color=line_style["color"], linewidth=0.9
+    )
     if (fewer := rows.fewer_seeds.to_numpy(bool)).any():
-        hollow = {"color": look["color"], "markerfacecolor": "white", "zorder": 4}
-        ax.plot(x[fewer], y[fewer], look["marker"], markersize=5, **hollow)
+        hollow = {"color": line_style["color"], "markerfacecolor": "white", "zorder": 4}
+        ax.plot(x[fewer], y[fewer], line_style["marker"], markersize=5, **hollow)
 
 
 def _y_label(curves: SweepCurves, rows: pd.DataFrame) -> str:

@@ -43,7 +43,11 @@ class Flow(Descent):
         return optax.GradientTransformation(init, stage)
 
     def steps_between(self, start: float, end: float, rate: float) -> Iterator[RepeatedStep]:
-        """Yields steps that are a fifth of the time so far, or a plain step if that is longer."""
+        """Yields Chebyshev steps from τ = `start` to exactly τ = `end`.
+
+        Each lasts about a fifth of the time so far, or `rate` if that is longer. All are then
+        shortened by one factor, so that the last ends at `end`.
+        """
         span, max_curvature = end - start, self.max_curvature(rate)
         lengths: list[float] = []
         while sum(lengths) < span * (1 - 1e-12):

@@ -150,7 +150,7 @@ class AnalyticKernel(Kernel):
     def _formula(
         self, layers: tuple[Layer, ...], fields: tuple[str, ...], x: np.ndarray, points: int
     ) -> Formula:
-        """Returns the formula for the kernels after `layers`, among so many points like `x`."""
+        """Returns the formula for the kernels after `layers`, among `points` inputs like `x`."""
         shape, scaling = x.shape[1:], self.model.scaling(self.weight_variance)
         entries = entries_per_pair(layers, shape)
         kind = formulas.VectorisedFormula if entries > math.prod(shape[:-1]) else Formula
@@ -173,7 +173,7 @@ class AnalyticKernel(Kernel):
         return TiledBlocks(formula, field, self.cache)
 
     def _tile_size(self, entries: int, points: int) -> int:
-        """Returns the side of a tile, where each pair of points holds so many `entries`.
+        """Returns the side of a tile, where each pair of points holds `entries` numbers.
 
         A tile of side `s` also computes the kernel of each of its `2s` points with itself. To
         spread that cost, a tile that is only a few points wide may hold eight times as much.
@@ -183,7 +183,7 @@ class AnalyticKernel(Kernel):
         return min(size, 2 ** math.ceil(math.log2(max(points, 32))))
 
     def _one_tile(self, x: np.ndarray, points: int) -> list[np.ndarray]:
-        """Computes one tile with the compiled program that so many points would use."""
+        """Computes one tile with the compiled program that `points` inputs would use."""
         formula = self._formula(self.model.layers, FIELDS, x, points)
         return [np.asarray(part) for part in formula.tile(x, x, float64_devices()[0])]
 

@@ -27,7 +27,7 @@ from ntk_vs_finite.infinite.solvers.spectral import mode_progress, paths
 from ntk_vs_finite.infinite.solvers.spectral.totals import EnsembleTotals
 from ntk_vs_finite.training.schedule import Schedule
 
-_TWIN_COLUMNS = 64  # One run of Lanczos fits at most so many outputs of twins, to bound its basis.
+_TWIN_COLUMNS = 64  # The most outputs of twins that one run of Lanczos fits, to bound its basis.
 _CURE = "The kernel's smallest eigenvalues are beyond its reach; finite.ridge would lift them."
 
 

@@ -14,7 +14,7 @@ from ntk_vs_finite.infinite.solution import Moments
 
 
 def draw_count(points: int) -> int:
-    """Returns how many draws stand for the untrained ensemble, on so many training points."""
+    """Returns how many untrained networks to draw, given the number of training points."""
     return 64 if points <= 4096 else 32
 
 

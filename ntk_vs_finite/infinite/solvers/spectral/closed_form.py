@@ -18,7 +18,7 @@ from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.infinite import algebra
 from ntk_vs_finite.infinite.solvers.spectral.spectrum import ModeKernels, Spectrum
 
-_ROWS = 1024  # So many points are taken at a time, so that no temporary is as large as the kernel.
+_ROWS = 1024  # Points that are taken at a time, so that no temporary is as large as the kernel.
 
 
 def moments(

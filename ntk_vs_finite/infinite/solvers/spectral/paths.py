@@ -1,7 +1,8 @@
 """The Fisher length of training paths, where the NTK's modes move independently.
 
 A network's path is then fixed by the power of its initial residual in each mode, which is the
-square of `Vᵀ(Y − z₀)` summed over the outputs.
+square of `Vᵀ(Y − z₀)` summed over the outputs. Here `V` holds the NTK's eigenvectors (its modes),
+`Y` the targets and `z₀` the initial outputs.
 """
 
 import dataclasses

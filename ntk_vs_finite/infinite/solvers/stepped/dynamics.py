@@ -32,8 +32,8 @@ from ntk_vs_finite.infinite.solvers.stepped.simulation import SimulatedNetworks,
 from ntk_vs_finite.infinite.solvers.stepped.updaters import DenseUpdater, DistributedUpdater
 from ntk_vs_finite.training.schedule import Schedule
 
-# Exact moments need a simulation of a (points, points) matrix. Beyond so many points, the ensemble
-# is only sampled.
+# Exact moments need a simulation of a (points, points) matrix. Beyond this many points, the
+# ensemble is only sampled.
 EXACT_POINTS = 2048
 
 
@@ -45,7 +45,7 @@ def sample_size(points: int, outputs: int) -> int:
 class SteppedDynamics(Dynamics):
     """Simulates the twins and a sample of the ensemble. A subclass says how the kernel is held."""
 
-    # So many entries of `α`, from one or more eval steps, are carried to the test set together.
+    # How many entries of `α`, from one or more eval steps, are mapped to the test set together.
     _alpha_entries = 1
 
     def solve(self, schedule: Schedule, starts: SplitOutputs) -> Solved[SolverSnapshot]:

@@ -1,9 +1,14 @@
 """Trains infinitely wide networks through a schedule, one update at a time and in float64.
 
 Such a network moves only along its gradients, so `θ − θ₀ = Jᵀα` for one coefficient `α` at each
-training point and output. Its outputs are then `z(x) = z₀(x) + Θ(x, X) α`. A linear optimiser acts
-on `α` as it does on `θ`, and in the same way on `Θ α`. We carry both, so that an update needs only
-the batch's rows of the NTK `Θ`.
+training point and output. Its outputs are then `z(x) = z₀(x) + Θ(x, X) α`. Here `J` is the Jacobian
+of the outputs on the training inputs `X`, and `Θ` is the NTK. An optimiser that is linear in the
+gradients, such as SGD or momentum, acts on `α` and on `Θ α` as it does on `θ`. The state holds
+both, so that an update needs only the batch's rows of `Θ`.
+
+The simulation also measures each network's path length: the distance that its outputs travel, in
+the Fisher metric. The path is taken as straight lines between its corners, which are the steps
+that `Schedule.on_path` marks.
 """
 
 import abc
@@ -27,8 +32,8 @@ from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Block, Schedule
 
 SAVE_SECONDS = 120.0  # A long simulation saves its state this often.
-# An update holds about so many arrays of the outputs' size: the state before and after it, the
-# gradients and the optimiser's moves.
+# Roughly the number of arrays of the outputs' size that an update holds at once: the state before
+# and after it, the gradients and the optimiser's updates.
 _STATE_ARRAYS = 20
 
 
@@ -50,7 +55,8 @@ class LimitState(NamedTuple):
     Attributes:
       coefficients: `α` and `Θ α`, each `(points, networks · outputs)`.
       optimizer: The optimiser's state for both.
-      position: The last corner of each network's path, in the coordinates of the Fisher metric.
+      position: Each network's outputs at the last corner of its path, in coordinates in which
+        Fisher length is Euclidean.
       length: `(networks,)`, the length of each path up to that corner.
     """
 
@@ -61,7 +67,7 @@ class LimitState(NamedTuple):
 
 
 class SimulatedNetworks(NamedTuple):
-    """The networks at an eval step, on the host.
+    """The networks at an eval step (a step at which they are measured), as NumPy arrays.
 
     Attributes:
       alpha: `α`, `(points, networks, outputs)`.
@@ -91,9 +97,16 @@ class Updater(abc.ABC):
         state: LimitState,
         steps: range,
     ) -> Iterator[tuple[int, LimitState]]:
-        """Takes the schedule's updates `steps`, and yields the step and the state now and then.
+        """Takes some of the schedule's updates, and yields the state at intervals.
 
-        The last pair is that after all of them. A state is valid only until the next is asked for.
+        Args:
+          recipe, schedule, data: Those of the simulation.
+          state: The state before the first of these updates.
+          steps: The indices of the updates in the schedule.
+
+        Yields:
+          The number of updates taken since training began, and the state then. The last pair comes
+            after the last update. A state's memory may be reused once the next is asked for.
         """
 
     @property
@@ -161,7 +174,11 @@ def initial_state(recipe: Recipe, data: SimulationData) -> LimitState:
 
 
 def batch_rows(recipe: Recipe, block: Block, i: jax.Array) -> jax.Array | slice:
-    """Returns the index of the training points that update `i` of the block takes."""
+    """Returns the indices of the training points in one update's batch.
+
+    `block` is a stretch of consecutive updates from the schedule, and `i` counts within it. In
+    full-batch training the result is a slice of all points.
+    """
     return jnp.asarray(block.batches[i]) if recipe.batch_size else slice(None)
 
 
@@ -169,9 +186,15 @@ def batch_rows(recipe: Recipe, block: Block, i: jax.Array) -> jax.Array | slice:
 def output_gradient(
     recipe: Recipe, data: SimulationData, state: LimitState, block: Block, i: jax.Array
 ) -> jax.Array:
-    """Returns the loss's gradient in the outputs for update `i` of the block.
+    """Returns the gradient of one update's loss with respect to the networks' outputs.
 
-    Its shape is `(points of the batch, networks · outputs)`.
+    Args:
+      recipe, data: Those of the simulation.
+      state: The state before the update.
+      block, i: The update is number `i` of that stretch of the schedule.
+
+    Returns:
+      An array of shape `(points of the batch, networks · outputs)`.
     """
     rows = batch_rows(recipe, block, i)
     z = _outputs(data, state.coefficients)[rows]
@@ -230,7 +253,10 @@ def _position(recipe: Recipe, z: jax.Array) -> jax.Array:
 
 
 def _digest(recipe: Recipe, schedule: Schedule, data: SimulationData, updater: Updater) -> str:
-    """Identifies a simulation. The text of an update's program covers a user's optimiser too."""
+    """Returns a hash that identifies a simulation in the cache.
+
+    It includes the text of the lowered programs, so it changes if a user's optimiser does.
+    """
     block = schedule.block(0, 0, np.float64)
     state = jax.eval_shape(functools.partial(initial_state, recipe), data)
     grad = jax.eval_shape(functools.partial(output_gradient, recipe), data, state, block, 0)

@@ -15,7 +15,7 @@ from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import BLOCK, Block, Schedule
 
-_ROWS = 512  # So many rows of a distributed kernel are fetched together, for the next few batches.
+_ROWS = 512  # Rows of a distributed kernel that are fetched together, for the next few batches.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,7 +110,11 @@ def update_from_rows(
     i: jax.Array,
     ntk_rows: jax.Array,
 ) -> LimitState:
-    """Takes update `i` of the block, given its batch's rows of the NTK, `(batch, points)`."""
+    """Returns the state after one update, given the rows of the NTK that it needs.
+
+    `ntk_rows` is the NTK between the update's batch and the training set, `(batch, points)`. The
+    other arguments are those of `simulation.apply_update`.
+    """
     grad = simulation.output_gradient(recipe, data, state, block, i)
     return simulation.apply_update(recipe, data, state, block, i, grad, ntk_rows.T @ grad)
 
@@ -119,7 +123,7 @@ def update_from_rows(
 def update_block(
     recipe: Recipe, ntk: jax.Array, data: SimulationData, state: LimitState, block: Block
 ) -> LimitState:
-    """Takes all the updates of the block, given the whole NTK."""
+    """Returns the state after all the block's updates, given the `(points, points)` NTK."""
 
     def update(i: jax.Array, state: LimitState) -> LimitState:
         rows = ntk[simulation.batch_rows(recipe, block, i)]
