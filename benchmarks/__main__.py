@@ -5,6 +5,7 @@ import platform
 import sys
 
 from benchmarks import (
+    any_optimizer,
     closed_form,
     coordinate_check,
     features,
@@ -42,6 +43,7 @@ ALL = (
     features.regimes,
     features.transfer,
     coordinate_check.planted_mistakes,
+    any_optimizer.any_optimizer,
     layers.layers,
     layers.wide_layers,
     prediction.forecast,

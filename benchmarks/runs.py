@@ -6,13 +6,17 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import pandas as pd
 
 import ntk_vs_finite
-from ntk_vs_finite import config
+from ntk_vs_finite import config, data, preflight
 from ntk_vs_finite.analysis.conclusions import Conclusions
-from ntk_vs_finite.analysis.tables import assembly
+from ntk_vs_finite.analysis.tables import assembly, training
+from ntk_vs_finite.finite.devices import Devices
+from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.folder import Folder
 
 Keys = Mapping[str, Any]
@@ -43,6 +47,35 @@ def results(keys: Keys, **arrays: Any) -> Conclusions:
         limits = Plan.from_config(settings, config.Rules()).as_trained(folder).limits
         folder.write_results(*assembly.build(limits, run.data.canonical(), folder))
         return Conclusions.read(limits, folder)
+
+
+def scaling_table(keys: Keys, **arrays: Any) -> pd.DataFrame:
+    """Returns the `scaling.csv` of a run with a set learning rate, from its first updates alone.
+
+    It takes the arguments of `results`.
+    """
+    settings = config.parse({}, {"finite.steps": 1, "finite.measure": (), **keys})
+    plan, dataset = Plan.from_config(settings, config.Rules()), data.load(settings.data, **arrays)
+    dataset = preflight.choose_input_shape(plan.setup, dataset)
+    with tempfile.TemporaryDirectory() as workdir:
+        observed = preflight.check_code(plan.setup, dataset, Folder.at(workdir))
+        setup = plan.observing(observed).setup
+        exponents = preflight.check_scaling(setup, dataset, Folder.at(workdir))
+    setup, dataset = (
+        plan.observing(observed._replace(exponents=exponents)).setup,
+        dataset.canonical(),
+    )
+    rate, [variance] = keys["finite.learning_rate"], setup.weight_variances
+    updates = setup.schedule(rate, len(dataset.train)).coord_check_steps
+    devices, starts = Devices.from_devices(jax.devices()), {}
+    for width in keys["finite.widths"]:
+        ensemble = Ensemble.build(setup, dataset, variance, width, devices).with_rate(rate)
+        starts[width] = ensemble.measure(ensemble.init(), frozenset())
+        starts[width] |= ensemble.first_steps(updates)
+    scorer = Scorer(dataset, setup.recipe, settings.seed)
+    table = training.scaling_rows(setup, variance, starts, dict.fromkeys(starts, rate), scorer)
+    assert table is not None
+    return table
 
 
 def last(rows: pd.DataFrame, quantity: str, split: str = "test") -> Any:
