@@ -1,4 +1,4 @@
-"""Checks that under `mup` every tensor keeps its part in training, for many optimisers and modules."""
+"""Checks that under `mup` every tensor goes on learning, for many optimisers and modules."""
 
 import time
 from collections.abc import Sequence
@@ -100,7 +100,7 @@ def effects(
 
 
 def misses(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the tensors whose exponent's 95% interval does not reach within the tolerance of 0."""
+    """Returns the tensors whose exponent has a 95% interval that stays beyond the tolerance."""
     return table[~((table.effect_low <= TOLERANCE) & (table.effect_high >= -TOLERANCE))]
 
 
