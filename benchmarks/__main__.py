@@ -1,5 +1,6 @@
 """Runs the benchmarks that are named, or all of them: `python -m benchmarks [NAME ...]`."""
 
+import logging
 import os
 import platform
 import sys
@@ -52,6 +53,7 @@ ALL = (
 )
 
 if __name__ == "__main__":
+    logging.getLogger("ntk_vs_finite").setLevel(logging.ERROR)
     named = {benchmark.__name__: benchmark for benchmark in ALL}
     if unknown := set(sys.argv[1:]) - set(named):
         sys.exit(f"There is no benchmark {', '.join(unknown)}. There are {', '.join(named)}.")

@@ -10,13 +10,7 @@ import jax
 import optax
 import pandas as pd
 
-from ntk_vs_finite import config
-from ntk_vs_finite.analysis.tables import training
-from ntk_vs_finite.data import load
-from ntk_vs_finite.finite.devices import Devices
-from ntk_vs_finite.finite.ensemble import Ensemble
-from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.scoring.scorer import Scorer
+from benchmarks import runs
 
 SEEDS = range(10)
 WIDTHS = (32, 128, 512)
@@ -98,22 +92,6 @@ def keys(case: Case, seed: int) -> dict[str, Any]:
     return task | code | size | {"finite.learning_rate": _RATE, "seed": seed, "data.seed": seed}
 
 
-def scaling_table(case: Case, seed: int) -> pd.DataFrame:
-    """Returns the `scaling.csv` of that run. It takes only the check's updates, in no folder."""
-    settings = config.parse({}, keys(case, seed))
-    setup, data = Plan.from_config(settings, config.Rules()).setup, load(settings.data).canonical()
-    devices, starts = Devices.from_devices(jax.devices()), {}
-    updates = setup.schedule(_RATE, len(data.train)).coord_check_steps
-    for width in WIDTHS:
-        ensemble = Ensemble.build(setup, data, math.nan, width, devices).with_rate(_RATE)
-        starts[width] = ensemble.measure(ensemble.init(), frozenset())
-        starts[width] |= ensemble.first_steps(updates)
-    rates, scorer = dict.fromkeys(WIDTHS, _RATE), Scorer(data, setup.recipe, seed)
-    table = training.scaling_rows(setup, math.nan, starts, rates, scorer)
-    assert table is not None
-    return table
-
-
 def faults(table: pd.DataFrame) -> tuple[tuple[str, str, float], ...]:
     """Returns the tensors that a table blames, in the form of `Case.faults`."""
     blamed = table[table.verdict.isin(["dies", "grows", "amplifies", "overflows"])]
@@ -124,7 +102,7 @@ def planted_mistakes() -> str:
     """Counts the seeds in which just the faulty tensor is blamed, and with the right cure."""
     lines = []
     for name, case in CASES.items():
-        tables = [scaling_table(case, seed) for seed in SEEDS]
+        tables = [runs.scaling_table(keys(case, seed)) for seed in SEEDS]
         blamed = collections.Counter(map(faults, tables))
         wanted = [fault[0] for fault in case.faults]
         caught = sum(n for seen, n in blamed.items() if [fault[0] for fault in seen] == wanted)

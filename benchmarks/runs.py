@@ -1,6 +1,5 @@
 """Makes whole runs without their figures, for the benchmarks that need many of them."""
 
-import logging
 import os
 import tempfile
 from collections.abc import Mapping
@@ -20,8 +19,6 @@ from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.folder import Folder
 
 Keys = Mapping[str, Any]
-
-logging.getLogger("ntk_vs_finite").setLevel(logging.ERROR)
 
 
 def fashion(train: int, test: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from support import training_setup
 
-from benchmarks import coordinate_check
+from benchmarks import coordinate_check, runs
 from ntk_vs_finite.analysis.tables import effects, training
 from ntk_vs_finite.analysis.verdicts.scaling import CoordinateCheck
 from ntk_vs_finite.report.runs import scaling
@@ -132,5 +132,5 @@ def test_the_words_put_the_worst_first_with_its_factor():
 
 def test_a_mistake_in_a_hand_written_mup_is_found():
     case = coordinate_check.CASES["hidden rate divided by the width twice"]
-    rows = coordinate_check.scaling_table(case, seed=0)
+    rows = runs.scaling_table(coordinate_check.keys(case, seed=0))
     assert coordinate_check.faults(rows) == (("second/kernel", "dies", 1),)
