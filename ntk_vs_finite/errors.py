@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import textwrap
 from collections.abc import Iterator
 
 
@@ -30,7 +31,7 @@ def blaming(what: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())
+        cause = textwrap.shorten(str(error), 1000, placeholder=" …")  # JAX may quote a program.
         raise UserError(f"{what} failed: {type(error).__name__}: {cause}") from error
 
 
