@@ -126,7 +126,7 @@ def test_standardised_targets_can_be_converted_back(tmp_path):
 
 def test_a_run_with_no_time_reports_its_linearisation(tmp_path):
     keys = SMALL | {"finite.optimizer": "adam", "finite.steps": (2, 9), "finite.linearized": True}
-    result = run(keys | {"finite.measure": ()}, tmp_path)
+    result = run(keys | {"finite.measure": (), "model.parameterization": "lecun"}, tmp_path)
     early, late = rows(result.results, "gap", "output_rms_drift", "test").value
     assert 0 < early < late
     assert 'id="gap_output_rms"' in (tmp_path / "report.html").read_text()
