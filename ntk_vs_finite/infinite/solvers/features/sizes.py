@@ -41,7 +41,7 @@ class SampleSize:
         there are training targets to fit.
         """
         widest = max(map(values.last_width, setup.finite.widths))
-        features = max(4096, 64 * widest, 2 * GROUPS * size.train * size.outputs)
+        features = max(8192, 64 * widest, 2 * GROUPS * size.train * size.outputs)
         draws = GROUPS * math.ceil((draws or DEFAULT_DRAWS) / GROUPS)
         return cls(draws, math.ceil(features / DEFAULT_DRAWS))
 
