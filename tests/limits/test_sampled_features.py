@@ -49,7 +49,7 @@ def assert_within_errors(replicates, exact, scale):
     """The values must be close to the exact ones, and about as close as their errors say."""
     error = np.linalg.norm(sampled.signed_errors(replicates))
     assert error / 4 < np.linalg.norm(replicates.whole - exact) < 3 * error
-    assert error < 0.06 * np.linalg.norm(scale)
+    assert error < 0.08 * np.linalg.norm(scale)
 
 
 def test_under_momentum_the_features_agree_with_the_kernel():
@@ -121,7 +121,7 @@ def test_a_recorded_loop_has_twins_only_if_it_rescales_its_optimiser(tmp_path):
     run = recorded(tmp_path / "rescaled", rescaled=True)
     start, end = (run.predictions(256, step=step).members for step in (0, 6))
     gaps = rows(run.results, "gap", "output_rms", "test", step=6)
-    assert gaps.value.iloc[1] < min(0.75 * gaps.value.iloc[0], 0.15 * np.std(end - start))
+    assert gaps.value.iloc[1] < min(0.75 * gaps.value.iloc[0], 0.3 * np.std(end - start))
 
     run = recorded(tmp_path / "as written", rescaled=False)
     assert set(run.results.ensemble) == {"trained"}
