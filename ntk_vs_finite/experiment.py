@@ -244,7 +244,7 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
         DiskCache.in_folder(folder, writable=True).unfinished.clear()
 
     job.on_first(write)
-    if forecast.comes_unasked(plan.limits, data):
+    if forecast.is_automatic(plan.limits, data):
         job.on_first(lambda: _forecast(plan, folder, data))
 
 

@@ -50,7 +50,7 @@ def without_figures():
     """Skips the figures and the forecast, which outlast a small run. The page is still written."""
     with (
         mock.patch("ntk_vs_finite.report.saving.render", lambda draw: {"png": b"", "pdf": b""}),
-        mock.patch("ntk_vs_finite.analysis.forecast.comes_unasked", return_value=False),
+        mock.patch("ntk_vs_finite.analysis.forecast.is_automatic", return_value=False),
     ):
         yield
 

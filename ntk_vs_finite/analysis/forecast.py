@@ -36,7 +36,7 @@ def check_size(problem: LimitProblem, data: Dataset) -> None:
     memory.check_closed_form(problem.build_kernel(problem.setup.weight_variances[0]), data)
 
 
-def comes_unasked(limits: LimitChoice, data: Dataset) -> bool:
+def is_automatic(limits: LimitChoice, data: Dataset) -> bool:
     """Returns whether a run should make the forecast even without `--mode=forecast`.
 
     It should if it trains finite networks, passes `check`, and has a kernel small enough for the

@@ -28,7 +28,10 @@ STARTING_MODES = ("all", "train", "forecast")  # Those that can begin a new fold
 
 @dataclasses.dataclass(frozen=True)
 class ReportSettings:
-    """The keys under `report`."""
+    """The keys under `report`.
+
+    A gap is the difference between the finite networks and their infinite-width limit.
+    """
 
     tolerance: float = key(
         0.05, real(above=0, below=1), "The gap that counts as wide enough, as a share of the limit."

@@ -1,4 +1,7 @@
-"""The config keys under `finite`."""
+"""The config keys under `finite`.
+
+A member is one network of an ensemble, and τ is the training time, the sum of the learning rates.
+"""
 
 import dataclasses
 

@@ -14,15 +14,15 @@ class Rules:
       scheme_variances: Whether unset variances are those of the named parameterisation. Otherwise
         they are 1.5 and 0.01 under all of them.
       cross_entropy_rate_from_kernel: Whether plain cross-entropy under `ntk` takes one learning
-        rate, from the kernel. Otherwise each width takes it from its own first member.
+        rate, from the kernel. Otherwise each width takes it from its own first network.
       path_chords: Whether the path of full-batch descent is measured along chords that are evenly
         spaced in log time. Otherwise every step counts.
       inferred_layers: Whether a user's module that sows no hidden layer has them taken from its
         submodules. Otherwise it has none.
       measured_scaling: Whether exponents are measured, to rescale a module or an optimiser under
-        `ntk` and `mup`, and to take a module's rate and clock from its kernel. Otherwise a module
-        trains as written, at its first member's rate. Optimisers then act as written under `ntk`,
-        and under `mup` all that are not linear are scaled as Adam is.
+        `ntk` and `mup`, and to take a module's learning rate and time scale from its kernel.
+        Otherwise a module trains as written, at its first network's rate. Optimisers then act as
+        written under `ntk`, and under `mup` all that are not linear are scaled as Adam is.
       fisher_trace_for_any_objective: Whether the networks' Fisher trace is measured under every
         objective. Otherwise it is measured only under the squared loss.
     """

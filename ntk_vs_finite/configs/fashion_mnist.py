@@ -1,4 +1,9 @@
-"""Fashion-MNIST: MLP4 to MLP6 of Lan and Barner. Variants: paper, wide, langevin, classifier."""
+"""Fashion-MNIST: MLP4 to MLP6 of Lan and Barner. Variants: paper, wide, langevin, classifier.
+
+The paper is "A Probabilistic Representation of DNNs: Bridging Mutual Information and
+Generalization" (2021). Its MLP4, MLP5 and MLP6 have two hidden layers, of widths (512, 256), (256,
+128) and (32, 16).
+"""
 
 from ml_collections import ConfigDict
 
@@ -6,10 +11,13 @@ from ntk_vs_finite.configs import _lan_barner, check_variant, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
-    """Returns Lan and Barner's networks on 1,000 images, or a variant.
+    """Returns the config that trains the paper's networks on 1,000 images, or a variant of it.
 
-    `paper` has the paper's sizes, `wide` has an infinite limit, `langevin` trains with noise for
-    the generalisation bounds, and `classifier` trains with momentum on minibatches.
+    Args:
+      variant: `paper` uses all images, and the paper's numbers of epochs and networks. `wide` uses
+        the NTK parameterisation and the squared loss, so that there is an infinite-width limit to
+        compare with. `langevin` adds noise to training, which two generalisation bounds need.
+        `classifier` trains with momentum on minibatches.
     """
     check_variant(variant, "paper", "wide", "langevin", "classifier")
     if variant == "classifier":
@@ -40,7 +48,7 @@ def _classifier() -> ConfigDict:
     config.finite.objective = "cross_entropy"
     config.finite.optimizer = "momentum"
     config.finite.batch_size = 64
-    config.finite.headroom = 32.0
+    config.finite.headroom = 32.0  # Steps stay stable until the curvature has grown 32-fold.
     config.finite.steps = (3, 10, 30, 100, 300)
     config.finite.widths = (64, 128, 256, 512)
     config.finite.members = 8

@@ -18,7 +18,7 @@ def quote_names(names: Sequence[str], at_most: int = 12) -> str:
 def raise_problems(problems: Sequence[str], at_most: int = 30) -> None:
     """Raises one `UserError` that lists the problems, if there are any.
 
-    The user can then mend a file in one round, and not once for each problem.
+    The user can then correct them all before running again. Only the first `at_most` are shown.
     """
     problems = list(dict.fromkeys(problems))  # A file may be both the training and the test set.
     if len(problems) == 1:

@@ -1,4 +1,9 @@
-"""Each member's own linearisation, which stands in for a twin where there is no kernel."""
+"""Compares each trained network with its own linearisation in the parameters.
+
+A member, which is one network of an ensemble, is usually compared with its twin: the infinitely
+wide network that starts from the same outputs and takes the same steps. A twin needs the model's
+infinite-width kernel. Where there is none, the member's linearisation takes its place.
+"""
 
 from collections.abc import Iterator
 
@@ -15,12 +20,14 @@ from ntk_vs_finite.limits.base import (
 class Linearized(Limit):
     """The first-order expansion of each member about its initial parameters, trained like it.
 
-    Training saves its measurements beside the member's, so `solve` only has to read them.
+    Training saves its measurements beside the member's, so `solve` only has to read them. The base
+    class, `Limit`, documents the interface.
     """
 
     name = label = counterpart = "linearized"
 
     def why_not(self) -> str | None:
+        """Returns why the run can have no linearisations, as a clause, or None if it has them."""
         setup = self.problem.setup
         if setup.recorded:
             return "it needs the parameters, which a Recorder never sees"
@@ -34,6 +41,7 @@ class Linearized(Limit):
 
     @property
     def wanted(self) -> bool:
+        """Whether the config asks for linearisations, or they are needed in place of twins."""
         setup = self.problem.setup
         replaces_twins = setup.model.compared_with_linearization and not self.problem.kernel
         return setup.finite.linearized or (setup.eval_times.timed and replaces_twins)
@@ -44,6 +52,7 @@ class Linearized(Limit):
 
     @property
     def wording(self) -> Wording | None:
+        """The report's words for this comparison, or None if the report does not make it."""
         if self.problem.setup.model.rich:  # Such networks are built to leave their linearisation.
             return None
         return Wording(
@@ -60,6 +69,7 @@ class Linearized(Limit):
         return True
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        """Reads the saved measurements of the linearisations, and yields one solution per width."""
         for ensemble in inputs.ensembles:
             record, snapshots = ensemble.record, []
             steps = [step for step in record.eval_steps if inputs.only_step in (None, step)]

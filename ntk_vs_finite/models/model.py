@@ -29,7 +29,8 @@ class Model(abc.ABC):
     Attributes:
       has_train_mode: Whether the networks compute something else in training than when they are
         measured, as with BatchNorm or Dropout. It is False until `resolved` sets it.
-      scaled_with_width: Whether they are under `ntk` or `mup`, which rescale the optimiser too.
+      scaled_with_width: Whether their parameterisation is `ntk` or `mup`, under which the optimiser
+        is rescaled with width too.
     """
 
     has_train_mode = False
@@ -90,11 +91,11 @@ class Model(abc.ABC):
     ) -> jax.Array | None:
         """Computes one finite network's NNGP kernel.
 
-        That is the covariance of one output over fresh draws of the read-out, with the hidden
-        layers held at `params`.
+        That is the covariance of one output over fresh draws of the last layer (the read-out), with
+        the hidden layers held at `params`.
 
         Args:
-          network: A module that `network` returned.
+          network: A module that the method `network` built.
           params: Its parameters.
           x1: The first batch of points, `(n1, *shape)`.
           x2: The second batch, `(n2, *shape)`.
@@ -127,11 +128,19 @@ class Model(abc.ABC):
     def unscaled_network(
         self, width: values.Width, outputs: int, weight_variance: Scalar
     ) -> nn.Module:
-        """Builds what `network` does, but with γ = 1 and its parameters in their own units."""
+        """Builds the module that `network` does, but with γ = 1 and no multipliers on parameters.
+
+        A rescaled module stores each tensor divided by a factor that depends on the width, which
+        `parameter_units` gives. The module built here takes the tensors without that division.
+        """
         return self.network(width, outputs, weight_variance)
 
     def parameter_units(self, width: values.Width, like: Params) -> Params:
-        """Returns each tensor of `unscaled_network` over that of `network`, in a tree."""
+        """Returns the factor from each tensor of `network` to that of `unscaled_network`.
+
+        The result has one number for each leaf of `like`, which is any tree of the network's
+        parameters. All factors are 1 unless the model rescales a user's module.
+        """
         return jax.tree.map(lambda _: 1.0, like)
 
     def adaptive_rates(self, width: values.Width, outputs: int, x: jax.Array) -> Params | None:
@@ -165,7 +174,9 @@ class Model(abc.ABC):
     def needs_channel_axis(self, width: values.Width, x: np.ndarray, outputs: int) -> bool | None:
         """Returns whether inputs `x`, `(points, a, b)`, must be given as `(points, a, b, 1)`.
 
-        It is None for a model that leaves no choice, and reads all such inputs as images.
+        Such inputs could be grey images, which need the extra axis, or sequences of `b` features,
+        which do not. A user's module is tried at this `width` and number of `outputs` to find out.
+        The result is None for a model that always reads them as images.
         """
         return None
 
@@ -178,7 +189,7 @@ class Model(abc.ABC):
         return False
 
     def resolved(self, has_train_mode: bool) -> Self:
-        """Returns the model with `has_train_mode` set, as detected or as a folder recorded it."""
+        """Returns the model with `has_train_mode` set, from `detect_train_mode` or a saved run."""
         return self
 
     # A run's folder stores only the name of a user's code.
@@ -190,7 +201,10 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def missing_code(self) -> str | None:
-        """Returns a message if some of the model's code is known only by name, or else None."""
+        """Returns a message that asks for the user's code if that is missing, or else None.
+
+        It is missing in a run that was opened from its folder, which stores only the code's name.
+        """
 
     def check_code(self) -> None:
         """Raises a UserError with the message of `missing_code`, if there is one."""

@@ -1,7 +1,8 @@
 """Saves and reads Orbax checkpoints of arrays whose first axis runs over an ensemble's members.
 
-A checkpoint is a flat dict from names such as `shift.layer_1.kernel` to arrays. It also holds a
-checksum for each member, since Orbax reads some damaged arrays back without an error.
+A member is one network of the ensemble. A checkpoint is a flat dict from names such as
+`shift.layer_1.kernel` to arrays. It also holds a checksum for each member, since Orbax reads some
+damaged arrays back without an error.
 
 Orbax is imported inside the functions. It is slow to import, and a run without finite networks
 never needs it.

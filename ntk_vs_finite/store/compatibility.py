@@ -1,7 +1,7 @@
 """Checks that a command's settings and data are compatible with the run that a folder holds.
 
-A run may grow by more widths, members, weight variances and later times. Any other change would mix
-two experiments in one table, and is refused.
+A run may grow by more widths, members (networks in each ensemble), weight variances and later
+times. Any other change would mix two experiments in one table, and is refused.
 """
 
 from typing import Any
@@ -76,8 +76,9 @@ def check_same_members(folder: Folder, setup: TrainingSetup) -> None:
 def freeze_groups(folder: Folder, setup: TrainingSetup) -> None:
     """Saves where each width's groups of members end, if `setup` adds members to the run.
 
-    Call it before `config.json` is updated. Until then, the old number of members in that file is
-    the only record of where a last, smaller group ends.
+    A group is a range of members that are trained and saved together. Call this before
+    `config.json` is updated. Until then, the old number of members in that file is the only record
+    of where a last, smaller group ends.
     """
     if not folder.holds_run():
         return

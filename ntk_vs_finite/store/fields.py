@@ -2,6 +2,9 @@
 
 There are two kinds of checkpoint. A measurement holds all that analysis learns of the networks at
 one step. A state holds what training needs to resume: parameters, optimiser state and running sums.
+
+Each checkpoint belongs to one group: some members (networks of an ensemble) that train together.
+The coordinate check is a few trial updates from the start, which show how far each layer moves.
 """
 
 from collections.abc import Sequence

@@ -165,7 +165,7 @@ class Folder:
         return config.parse_stored(self.header()["config"])
 
     def rules(self) -> config.Rules:
-        """Returns the rules that this run was begun with, or today's if there is no run yet."""
+        """Returns the training rules of the release that began the run, or else this release's."""
         return config.Rules(**self.header()["rules"]) if self.holds_run() else config.Rules()
 
     def summary(self) -> DataSummary:
@@ -246,7 +246,7 @@ class Folder:
         write(self.path / "data.npz", buffer.getvalue())
 
     def exponents(self) -> "Exponents | None":
-        """Returns the exponents that the checkpoints were trained with, if any were measured."""
+        """Returns the powers of width that rescaled the run's module or optimiser, if any did."""
         from ntk_vs_finite.scaling.exponents import Exponents  # It imports JAX.
 
         if not ((self.path / _EXPONENTS).exists() and self.has_checkpoints()):
@@ -264,7 +264,8 @@ class Folder:
     def batches(self) -> np.ndarray | None:
         """Returns the batches that a `Recorder` was given, or None if it was given none.
 
-        The array is `(steps, batch size)`, and indexes the training set in canonical order.
+        The array is `(steps, batch size)`, and indexes the training set as `Dataset.canonical`
+        sorts it, which does not depend on the order of the user's rows.
         """
         if not (self.path / "batches.npy").exists():
             return None

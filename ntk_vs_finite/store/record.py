@@ -1,4 +1,8 @@
-"""Reads what was measured of one width's networks back from the run's folder."""
+"""Reads what was measured of one width's networks back from the run's folder.
+
+The networks of one width are the members of an ensemble. They are saved in groups that train
+together, and are measured at step 0 and at each of the eval steps.
+"""
 
 import dataclasses
 import functools
@@ -29,7 +33,7 @@ _FAULTS = {
 }
 
 
-def never(group: Group, step: int, costly: frozenset[str]) -> None:
+def no_remeasure(group: Group, step: int, costly: frozenset[str]) -> None:
     """A `Remeasure` that measures nothing, for a reader that cannot rebuild the networks."""
 
 
@@ -90,7 +94,7 @@ class WidthRecord:
     setup: TrainingSetup
     folder: WidthFolder
     header: WidthHeader
-    remeasure: Remeasure = never
+    remeasure: Remeasure = no_remeasure
 
     @functools.cached_property
     def schedule(self) -> Schedule:

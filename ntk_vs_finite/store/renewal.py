@@ -2,6 +2,8 @@
 
 It is a process of its own because SciPy's eigensolver stops every thread for minutes, and because
 a job that is killed cannot tidy up. It imports nothing of the package, so as to start quickly.
+
+A claim is the small file by which a job locks a run's folder. See `lock.py`.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""The part of a run's folder that belongs to one width: its `setup.json` and its checkpoints."""
+"""The part of a run's folder that belongs to one width: its `setup.json` and its checkpoints.
+
+The networks of one width are the members of an ensemble. They are split into groups that fit in
+memory, and each group is trained together and has its own checkpoints.
+"""
 
 import dataclasses
 import itertools
@@ -43,13 +47,13 @@ class WidthHeader:
       group_size: How many members are trained and saved together.
       stop: Why the width stopped early, or None if it has not.
       fingerprint: Numbers that identify the user's network, or None if the run has no such code.
-      optimizer: The same for the user's optimiser.
-      traits: What running that optimiser showed of it.
+      optimizer: Numbers that identify the user's optimiser, or None likewise.
+      traits: Whether that optimiser was found to be linear, memoryless or entrywise.
       group_ends: The index after each group's last member. It is empty until the ensemble grows,
         since all groups but the last then have `group_size` members.
       has_train_mode: Whether the network is trained in a training mode, as with BatchNorm.
       clock: The time τ that a sum of learning rates of 1 stands for. It differs from 1 only for a
-        module as written, which trains the faster the wider it is.
+        user's module that is not rescaled with width, and so trains faster when it is wider.
     """
 
     learning_rate: float

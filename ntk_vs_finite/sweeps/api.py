@@ -1,4 +1,9 @@
-"""The Python interface to sweeps. Nothing here reads flags or changes a global setting."""
+"""The Python interface to sweeps. Nothing here reads flags or changes a global setting.
+
+A sweep makes one run for each combination of the values that are given to some config keys. Each
+run compares finite networks with their infinite-width limit. A gap is the difference between the
+two in some quantity, and τ is the training time, the sum of the learning rates.
+"""
 
 import dataclasses
 import functools
@@ -57,7 +62,10 @@ class Sweep:
 
     @property
     def results(self) -> pd.DataFrame:
-        """`results.csv`: every run's rows, with a column for each swept key and their `unit`."""
+        """`results.csv`: the rows of all runs, with a column for each swept key.
+
+        A further column, `unit`, names the unit of each row's value.
+        """
         return self._tables.results
 
     @property
@@ -67,7 +75,11 @@ class Sweep:
 
     @functools.cached_property
     def runs(self) -> list[Run]:
-        """The finished runs, each in its own units. The last swept key changes fastest."""
+        """The finished runs, in an order in which the last swept key changes fastest.
+
+        Unlike the sweep's tables, a run that standardised its targets keeps those standardised
+        units.
+        """
         planned = {run.name: run for run in self._plan.runs}
         return [
             Run(run.folder, planned[run.combination.name].plan.as_trained(run.folder))
@@ -76,12 +88,19 @@ class Sweep:
 
     @property
     def overview(self) -> pd.DataFrame:
-        """`runs.csv`: each run's folder, status, regime and width needed."""
+        """`runs.csv`: a row for each run, with its folder, status, regime and width needed.
+
+        The regime says whether the networks learn features or behave as a fixed kernel. The width
+        needed is that at which they come within `report.tolerance` of their limit.
+        """
         return self._tables.overview
 
     @property
     def forecast(self) -> pd.DataFrame | None:
-        """`forecast.csv`: the forecasts of all runs that have one, or None if none has."""
+        """`forecast.csv`: the widths that each run was predicted to need, before any training.
+
+        Runs without such a forecast are left out. It is None if no run has one.
+        """
         return self._tables.forecast
 
     @property
@@ -91,7 +110,7 @@ class Sweep:
 
     @property
     def notes(self) -> list[str]:
-        """The warnings on the sweep's page."""
+        """The warnings that the sweep's report shows."""
         return self._tables.notes
 
     def plot(

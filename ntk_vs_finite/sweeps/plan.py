@@ -101,7 +101,8 @@ class SweepPlan:
           path: The sweep's folder, for the error message.
 
         Raises:
-          UserError: If a run that has begun would be dropped, or changed other than by growing.
+          UserError: If a run that has begun would be dropped, or would change other than by gaining
+            widths, networks, weight variances or later times.
         """
         begun_runs = [run for run in old.runs if run.name in begun]
         if not begun_runs:

@@ -36,7 +36,7 @@ class SweepOutcome(NamedTuple):
     """What a command has made of a sweep.
 
     Attributes:
-      plan: The plan that was carried out, with the folders' names of any earlier command.
+      plan: The plan that was carried out. Runs that an earlier command began keep their folders.
       tables: The tables of the runs that went through the command's stages.
       summary: The last lines for the terminal.
     """
@@ -103,8 +103,8 @@ def execute(
       folder: The sweep's folder.
       mode: `all`, `train`, `analyze`, `report` or `forecast`.
       arrays: Any data that the caller gives in place of the config's source.
-      reread_data: Whether to read the data's source again, to check that it has not changed. A
-        command that names a config does.
+      reread_data: Whether to read the data's source again, to check that it has not changed. It is
+        true for a command that is given a config, and false for one that only resumes.
 
     Raises:
       UserError: Before any work, if the plan is at fault or does not suit the folder.

@@ -1,4 +1,4 @@
-"""The minibatches of a run. All members, widths and twins train on the same ones."""
+"""The minibatches of a run. All of its networks, and their limits, train on the same ones."""
 
 import abc
 import dataclasses

@@ -1,4 +1,7 @@
-"""When a run's networks are measured: at training times τ, or after given numbers of steps."""
+"""When a run's networks are measured: at training times τ, or after given numbers of steps.
+
+The time τ is that of gradient flow. Under plain descent it is the sum of the learning rates.
+"""
 
 import abc
 import dataclasses

@@ -54,9 +54,9 @@ class Objective(abc.ABC):
         return z
 
     def fisher_root(self, z: jax.Array, change: jax.Array) -> jax.Array:
-        """Returns the first-order change of `position` at `(..., k)` outputs `z`, for that change.
+        """Returns how `position` changes, to first order, when outputs `z` move by `change`.
 
-        Its squared norm is the Fisher metric.
+        Both are `(..., k)`. The result's squared norm is that of `change` in the Fisher metric.
         """
         return jax.jvp(self.position, (z,), (change,))[1]
 
@@ -65,7 +65,10 @@ class Objective(abc.ABC):
         return np.full(z.shape[:-1], float(z.shape[-1]))
 
     def identified(self, z: np.ndarray) -> np.ndarray:
-        """Maps `(..., k)` outputs to orthonormal coordinates, less any that the loss ignores."""
+        """Maps `(..., k)` outputs to orthonormal coordinates of whatever affects the loss.
+
+        The softmax ignores a shift of all logits, so the cross-entropy has `k − 1` coordinates.
+        """
         return z
 
     def comparable(self, z: np.ndarray) -> dict[str, np.ndarray]:

@@ -74,7 +74,8 @@ class Recipe:
     ) -> OptimizerFactors | None:
         """Returns the factors that rescale the optimiser at a width, or None if it needs none.
 
-        The gradient's factor is meant for the gradient of the objective times γ².
+        The gradient's factor applies to the gradient of γ² times the objective, where γ is the
+        `Model.gain` by which the network divides its outputs.
 
         Args:
           model: The family of networks.
@@ -132,7 +133,7 @@ class Recipe:
         return share
 
     def path_rows(self, train_size: int) -> np.ndarray:
-        """Returns the indices of the training examples that the path length is measured on."""
+        """Returns the training examples on which the length of the outputs' path is measured."""
         return evenly_spaced(train_size, PATH_POINTS if self.batch_size else train_size)
 
 

@@ -1,6 +1,10 @@
 """The schedule of a width's training: every update, laid out before the first is taken.
 
 Real networks and their limits follow the same schedule, so they can be compared step by step.
+
+A member is one real network of the ensemble, and its twin is the infinitely wide network that
+starts from the same outputs. An eval step is a step at which they are measured. The path is the
+curve that a network's outputs trace during training, whose length is one of the measurements.
 """
 
 import dataclasses
@@ -15,7 +19,8 @@ from ntk_vs_finite.config.size_limits import MAX_STEPS
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.training.batches import Batches
 
-FIRST_STEPS = 3  # The number of updates in the coordinate check, which shows the regime.
+# The number of updates in the coordinate check, a short trial that shows whether features move.
+FIRST_STEPS = 3
 CHORDS_PER_DECADE = 20  # Segments of a path in each factor of ten of training time.
 BLOCK = 256  # The most updates in one call of a compiled program.
 

@@ -1,4 +1,8 @@
-"""Everything about a run's training that its config fixes, as objects in place of names."""
+"""Everything about a run's training that its config fixes, as objects in place of names.
+
+A run trains one ensemble for each width and weight variance σw², and a member is one network of an
+ensemble. The time τ is the sum of the learning rates so far.
+"""
 
 import dataclasses
 import itertools
@@ -65,7 +69,7 @@ class TrainingSetup:
       weight_variances: The values of σw² to train at. A user's module has the one value NaN.
       seed: Fixes the initialisations.
       batch_seed: Fixes the order of the batches.
-      base_width: The width at which a rescaled module or optimiser is as written.
+      base_width: The width at which rescaling leaves the user's module or optimiser unchanged.
       exponents: How the network and the optimiser scale with width, if that was measured.
       rules: The rules of the release that began the run.
       recorded: Whether the user trains the networks, and we only see their outputs.
@@ -103,7 +107,7 @@ class TrainingSetup:
         exponents, base_width = observed.exponents, settings.model.base_width
         model = _model(settings.model, rules, exponents).resolved(observed.has_train_mode)
         center = settings.model.center
-        if center is None:  # A module with two modes has no one initial function to subtract.
+        if center is None:  # With a training mode, there is no one initial function to subtract.
             center = model.rich and not model.has_train_mode
         recipe = Recipe.from_config(settings.finite, center)
         optimizer = recipe.optimizer.resolved(observed.optimizer)
@@ -158,7 +162,7 @@ class TrainingSetup:
 
     @property
     def sparse_path(self) -> bool:
-        """Whether the path is known only at some steps, so that its length is a lower bound."""
+        """Whether the outputs are known only at some steps, which understates their path length."""
         return self.recorded and len(self.finite.steps) <= self.finite.steps[-1]
 
     @property

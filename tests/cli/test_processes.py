@@ -96,7 +96,7 @@ def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkey
 NO_REPORT = """
 from ntk_vs_finite import report
 from ntk_vs_finite.analysis import forecast
-report.write, forecast.comes_unasked = print, lambda *_: False
+report.write, forecast.is_automatic = print, lambda *_: False
 """
 SLOW_ANALYSIS = """
 import functools, time
@@ -110,7 +110,7 @@ def after(action, function):
     return lambda *args, **kwargs: (action(), function(*args, **kwargs))[1]
 
 saving.render = lambda draw: {"png": b"", "pdf": b""}
-forecast.comes_unasked = lambda *_: False
+forecast.is_automatic = lambda *_: False
 # JAX's 300 s at the shutdown barrier become 4, and analysis outlasts them.
 for name in ("get_distributed_runtime_client", "get_distributed_runtime_service"):
     def impatient(make, *args, **kwargs):

@@ -16,7 +16,7 @@ from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, never
+from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, no_remeasure
 from ntk_vs_finite.store.widths import WidthFolder
 
 
@@ -43,7 +43,7 @@ class _VarianceTables(NamedTuple):
 
 
 def build(
-    limits: LimitChoice, data: Dataset, run: Folder, remeasure: Remeasure = never
+    limits: LimitChoice, data: Dataset, run: Folder, remeasure: Remeasure = no_remeasure
 ) -> AnalysisTables:
     """Scores a run's networks, solves its limits, and classifies its regime.
 

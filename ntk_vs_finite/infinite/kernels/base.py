@@ -103,7 +103,7 @@ class Kernel(abc.ABC):
 
     @property
     def label(self) -> str:
-        """Names the initialisation in a message, after the word "at"."""
+        """The initialisation in words, such as "σw² = 2", to follow "at" in a message."""
         if math.isnan(self.weight_variance):
             return "the module's own initialisation"
         return f"σw² = {self.weight_variance:g}"
@@ -127,9 +127,10 @@ class Kernel(abc.ABC):
         return KernelMatrices(nngp, ntk, self.diagonal(x, "nngp"))
 
     def block_source(self, x: np.ndarray, field: Field) -> BlockSource:
-        """Returns what the iterative solver takes its blocks from, for the training points `x`.
+        """Returns an object that computes the kernel among `x` one rectangular block at a time.
 
-        The default holds this kernel, which must therefore pickle in a job of several processes.
+        The iterative solver uses it. The default refers to this kernel, which must therefore be
+        picklable in a job of several processes.
         """
         return _DirectBlocks(self, field)
 
@@ -162,12 +163,15 @@ class Kernel(abc.ABC):
     ) -> Iterator[LayerInformation]:
         """Yields the Gibbs information of each hidden layer on the training set.
 
-        The default knows of no hidden layers and yields nothing, so the limit has no such rows.
+        That is the mutual information of the input, or of the label, with one neuron that is chosen
+        by the softmax of the layer's activations. The default knows of no hidden layers and yields
+        nothing, so the results then lack this quantity at infinite width.
 
         Args:
-          data: The data, in the order of `Dataset.canonical`.
+          data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
           seed: Fixes any sampling.
-          whole_kernels: Whether `gibbs_matrices` matrices over all training points fit in memory.
+          whole_kernels: Whether there is memory for as many `(points, points)` matrices as the
+            method `gibbs_matrices` asks for.
         """
         yield from ()
 
@@ -206,7 +210,10 @@ class Kernel(abc.ABC):
         return 8 * train_size * (7 * train_size + 4 * test_size)
 
     def gibbs_matrices(self, shape: tuple[int, ...]) -> int:
-        """Returns how many whole kernels `gibbs_information` holds, for inputs of that shape."""
+        """Returns how many `(points, points)` matrices `gibbs_information` would hold at once.
+
+        `shape` is the shape of one input.
+        """
         return 0
 
 

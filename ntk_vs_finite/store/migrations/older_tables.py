@@ -3,6 +3,9 @@
 Nothing proves such a table whole. These checks find a last line that is cut short, wrong columns,
 and rows that the folder's other files, or the table's own earlier rows, show to be missing. They
 describe what those releases wrote, so they do not follow later changes to the tables.
+
+Words such as `trained`, `twin`, `gap` and `matched` are values of the tables' `ensemble` column,
+which says what a row describes.
 """
 
 import csv

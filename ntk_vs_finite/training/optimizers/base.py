@@ -16,10 +16,10 @@ Scalar = float | jax.Array
 
 
 class InitContext(NamedTuple):
-    """What an optimiser that draws random numbers is told about the member that it will train.
+    """What an optimiser that draws random numbers is told about the network that it will train.
 
     Attributes:
-      keys: Two random keys that belong to this member alone.
+      keys: Two random keys that belong to this network alone.
       train_size: The number of training points.
       test_size: The number of test points.
     """
@@ -163,7 +163,7 @@ class Optimizer(abc.ABC):
     def linear(self) -> bool:
         """Whether it applies the same linear rule to every parameter's gradients.
 
-        Only then can a kernel follow its steps.
+        Only then does a fixed kernel describe how it trains an infinitely wide network.
         """
         return False
 
@@ -171,7 +171,7 @@ class Optimizer(abc.ABC):
     def entrywise(self) -> bool:
         """Whether it is not linear, but each entry's updates depend only on its own gradients.
 
-        Sampled features can then follow its steps, as they do Adam's.
+        Its infinite-width limit can then be simulated from a sample of neurons, as Adam's is.
         """
         return False
 

@@ -28,7 +28,7 @@ def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Optimi
     Args:
       optimizer: The user's optimiser.
       params: A network's parameters, since an optimiser may treat them by name or by shape.
-      steps: The run's eval steps. The optimiser is run up to the last of them.
+      steps: The steps at which the run is measured. The optimiser is run up to the last of them.
     """
     if is_linear(optimizer, params, steps):
         return OptimizerTraits(linear=True, memoryless=_is_memoryless(optimizer, max(*steps, 2)))

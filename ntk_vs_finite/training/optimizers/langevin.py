@@ -1,6 +1,7 @@
 """Full-batch Langevin training, with the running sums behind two generalisation bounds.
 
-Each member follows one training point and one held-out point, chosen at random. With `βη = 2η²/v`:
+Each member (one network of the ensemble) follows one training point `i` of `N` and one held-out
+point, chosen at random. With learning rate `η`, noise variance `v` and `βη = 2η²/v`, the sums are:
 
     Negrea et al. (2019)      Σ βη ‖ξ‖²                 ξ = (∇ℓᵢ − the others' mean gradient)/N
     Haghifam et al. (2020)    Σ βη ‖ζ‖² (1 − θ(Λ))²     ζ = ∇ℓ(held out) − ∇ℓᵢ

@@ -1,7 +1,8 @@
 """Very wide untrained networks of built-in layers, whose outputs stand for draws from the NNGP.
 
-They need no square root of the kernel, so they serve any number of points. Averaged over networks,
-their covariance differs from the NNGP kernel by a share of order depth/width.
+The NNGP is the Gaussian process that the outputs of an untrained network follow at infinite width.
+Drawing from it exactly needs a square root of the kernel matrix, while a wide network can be run on
+any number of points. The covariance of its outputs has a relative error of order depth/width.
 """
 
 import dataclasses
@@ -26,9 +27,11 @@ from ntk_vs_finite.models.parameterizations import (
 )
 from ntk_vs_finite.runtime.progress import Progress
 
-WIDTH = 512  # The width for every two hidden layers, up to eight. Convolutions take a quarter.
-MOST_NETWORKS = 64
-_STREAM = 0xD1A5  # Mixed into the seed, so that these networks differ from the run's members.
+# The least width of a network with one or two hidden layers. Every two further layers add as much
+# again, up to four times this. A network for images or sequences needs a quarter of that width.
+WIDTH = 512
+MOST_NETWORKS = 64  # For more draws than this, each network is given further outputs.
+_STREAM = 0xD1A5  # Mixed into the seed, so that these networks differ from the trained ones.
 _CHUNK = 2**21  # How many activations of one layer are held at once.
 
 
@@ -86,9 +89,17 @@ def draw(network: LayeredNetwork, x: np.ndarray, count: int, seed: int) -> np.nd
 def neurons(
     network: LayeredNetwork, x: np.ndarray, seed: Sequence[int], positions: np.ndarray
 ) -> np.ndarray:
-    """Returns the first few output channels of one initialisation, `(len(positions), points)`.
+    """Samples neurons of the last layer of one freshly initialised network.
 
-    Channel `i` is read at `positions[i]` of the flattened image. A dense layer has only position 0.
+    Args:
+      network: A network from `widened`.
+      x: The inputs, `(points, *shape)`.
+      seed: Integers that together fix the initialisation.
+      positions: Neuron `i` is output channel `i`, read at `positions[i]` of the flattened image. A
+        dense layer has only position 0.
+
+    Returns:
+      Each neuron's value on each input, `(len(positions), points)`.
     """
     channels = np.arange(len(positions))
     chunks = (u.reshape(len(u), -1, u.shape[-1]) for u in _in_chunks(network, x, seed))

@@ -1,4 +1,9 @@
-"""One process's share of a symmetric kernel: some blocks of its upper triangle."""
+"""One process's share of a symmetric kernel: some blocks of its upper triangle.
+
+A kernel matrix that is too large for one process is cut into rectangular blocks, which are divided
+among the processes of a job. Adding up the results of all processes gives the result for the whole
+matrix.
+"""
 
 import functools
 import itertools
@@ -23,9 +28,9 @@ class KernelShare:
     Args:
       source: Computes the blocks.
       x: The points of the kernel's rows and columns.
-      assigned: The blocks that fall to this process.
+      assigned: The positions of the blocks that this process is responsible for.
       dtype: The precision in which to hold them.
-      stores: The memory to use. The last must be the host's.
+      stores: The memories that may hold blocks: one for each accelerator, and last the host's.
 
     Attributes:
       nbytes: The size of the blocks that are held.
@@ -68,11 +73,18 @@ class KernelShare:
         }
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
-        """Returns these blocks and their transposes, times `(points, columns)` vectors."""
+        """Returns this process's term of `kernel @ vectors`.
+
+        Both `vectors` and the result are `(points, columns)`. A block off the diagonal also counts
+        as its transpose, in the lower triangle.
+        """
         return self._sum_over_stores(lambda store, held: store.times(held, vectors))
 
     def rows(self, wanted: np.ndarray) -> np.ndarray:
-        """Returns those rows of the kernel, with zeros where other processes have the blocks."""
+        """Returns the kernel's rows with the indices `wanted`, as `(len(wanted), points)`.
+
+        The entries that lie in other processes' blocks are zero.
+        """
         return self._sum_over_stores(lambda store, held: store.rows(held, wanted, len(self.x)))
 
     def _sum_over_stores(
