@@ -1,4 +1,7 @@
-"""Reads the outputs as predictions of the targets: their classes, and the information I(Z;Y)."""
+"""Reads the outputs as predictions of the targets: their classes, and the information I(Z;Y).
+
+Z is the output of a random member (one network of an ensemble), and Y is the target.
+"""
 
 import math
 
@@ -129,11 +132,11 @@ def i_zy_linear(z: Gaussian, y: np.ndarray) -> float:
     return float(outputs + targets - both) / 2
 
 
-def optimal_i_zy(i_zx: np.ndarray, exfixeded: float) -> np.ndarray:
+def optimal_i_zy(i_zx: np.ndarray, explained: float) -> np.ndarray:
     """Returns the largest I(Z;Y) that each I(Z;X) allows: the Gaussian information bottleneck.
 
     Args:
       i_zx: Values of I(Z;X), in nats.
       explained: The share of the target's variance that the input explains.
     """
-    return -0.5 * np.log1p(exfixeded * np.expm1(-2 * i_zx))
+    return -0.5 * np.log1p(explained * np.expm1(-2 * i_zx))

@@ -1,4 +1,8 @@
-"""A number together with its errors, and the jackknife that estimates them."""
+"""A number together with its errors, and the jackknife that estimates them.
+
+A member is one network of an ensemble. The jackknife computes a value again with each group of
+members left out, and the spread of those replicates gives the value's error.
+"""
 
 import dataclasses
 import math
@@ -13,8 +17,9 @@ MAX_GROUPS = 16  # The jackknife leaves out members in at most this many groups.
 class Estimate:
     """A value with its errors kept apart by source.
 
-    Estimates can be added, subtracted and scaled. If two come from the same members, as a network's
-    and its twin's do, the error that they share cancels in their difference.
+    Estimates can be added, subtracted and scaled. If two come from the same members, as a finite
+    ensemble's value and that of its infinitely wide counterparts do, the error that they share
+    cancels in their difference.
 
     Attributes:
       value: The estimate itself.

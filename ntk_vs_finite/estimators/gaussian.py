@@ -1,4 +1,7 @@
-"""Describes an ensemble by a Gaussian at each point, and computes what follows from that."""
+"""Describes an ensemble by a Gaussian at each point, and computes what follows from that.
+
+The Gaussian is the distribution of the outputs over the ensemble's networks, its members.
+"""
 
 import math
 from typing import NamedTuple

@@ -6,6 +6,8 @@ With `p_i` the Gaussian of the outputs at point `i`, Shwartz-Ziv and Alemi's eq.
 
 and the upper bound is the same with `j ≠ i`. For one output the expectation is taken by quadrature,
 and for several by sampling.
+
+Z is the output of a random member (one network of the ensemble) that was trained on the data D.
 """
 
 import math

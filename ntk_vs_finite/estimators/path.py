@@ -2,6 +2,9 @@
 
 Under the squared loss that metric is `JᵀJ`, so the length in parameter space equals the Euclidean
 length of the path of the training outputs.
+
+Here `J` is the Jacobian of those outputs in the parameters. A mode is an eigenvector of the NTK,
+and the residual is the targets minus the outputs.
 """
 
 import numpy as np

@@ -40,8 +40,9 @@ class Agreement:
     def falls_short_of(self, expected: "Agreement") -> bool:
         """Whether the order looks random although the right one would have given `expected`.
 
-        Both halves are needed: a weak correlation alone proves nothing. The difference is measured
-        after Fisher's transformation, under which a correlation has variance `1 / (samples - 3)`.
+        A weak correlation alone proves nothing, so it must also lie significantly below `expected`.
+        The difference is measured after Fisher's transformation, under which a correlation has
+        variance `1 / (samples - 3)`.
         """
         if min(self.points, expected.points) < MIN_POINTS:
             return False
@@ -53,7 +54,7 @@ class Agreement:
 
 
 def agreement(a: np.ndarray, b: np.ndarray) -> Agreement:
-    """Returns Pearson's correlation between two `(points, columns)` arrays, by column."""
+    """Returns Pearson's correlation of two `(points, columns)` arrays, pooled over the columns."""
     a, b = centered(a), centered(b)
     # The two forms are equal, and the one with the smaller matrices is taken.
     variance = np.vdot(a.T @ a, b.T @ b) if a.shape[1] < len(a) else np.vdot(a @ a.T, b @ b.T)

@@ -1,8 +1,11 @@
 """The Gibbs information of an infinitely wide layer, from the pooled neurons of several networks.
 
-One network's Gibbs information converges slowly, since its softmax runs over few neurons. The
-neurons of several networks are draws from nearly one distribution, so together they make a wider
-layer. A choice from that layer is a choice of a network `m`, and then of one of its neurons:
+The Gibbs information is the mutual information of the input X, or of the label Y, with a neuron T
+that is chosen by the softmax of the layer's activations `t(x)`.
+
+In one network it converges slowly with width, since the softmax runs over few neurons. The neurons
+of several networks are draws from nearly one distribution, so together they make a wider layer. A
+choice from that layer is a choice of a network `m`, and then of one of its neurons `n`:
 
     P(m, n | x) = P(m | x) · softmax(t_m(x))_n,        P(m | x) ∝ Σ_n exp t_m(x)_n
 

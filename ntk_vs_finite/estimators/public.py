@@ -1,4 +1,8 @@
-"""The estimators that users call on their own arrays. Each checks its arguments first."""
+"""The estimators that users call on their own arrays. Each checks its arguments first.
+
+A member is one network of an ensemble. In the names of informations, X is the input, Y the target,
+Z a network's output, T a hidden layer and D the training set.
+"""
 
 import dataclasses
 import math

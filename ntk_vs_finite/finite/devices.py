@@ -1,4 +1,4 @@
-"""Spreads an ensemble's members over devices. No member needs another's numbers."""
+"""Spreads an ensemble's networks, its members, over devices. They train independently."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,8 @@
-"""The compiled programs that train and measure a group of members of one width."""
+"""The compiled programs that train and measure a group of members of one width.
+
+A member is one network of an ensemble, and a group is as many members as are trained at once. A
+block is a run of consecutive updates, which one compiled call takes.
+"""
 
 import dataclasses
 import functools
@@ -53,7 +57,7 @@ class Ensemble:
         width: values.Width,
         devices: Devices,
     ) -> Self:
-        """Puts the data on the devices, and returns a width's first group: as many as fit.
+        """Puts the data on the devices, and returns a group of as many members as fit there.
 
         Raises:
           UserError: If not even one member fits in a device's memory.

@@ -1,7 +1,8 @@
 """Checks that a user's network and optimiser are still those that a folder was begun with.
 
 A folder holds none of the user's code. It holds fingerprints instead: a few numbers that the code
-computes from fixed inputs. Wherever a function takes `data`, that is in canonical order.
+computes from fixed inputs. Wherever a function takes `data`, its rows must be sorted by
+`Dataset.canonical`, so that the order of a file does not matter.
 """
 
 import functools

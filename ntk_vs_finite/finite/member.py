@@ -1,7 +1,8 @@
 """One member's training state, and the pure functions that initialise, train and measure it.
 
-Each function takes the static description of the network, then the member, then the arrays that
-all members share. `ensemble.py` compiles them and maps them over the members.
+A member is one network of an ensemble. Each function takes the static description of the network,
+then the member, then the arrays that all members share. `ensemble.py` compiles them and maps them
+over the members.
 """
 
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class SharedArrays(NamedTuple):
 
 class Member(NamedTuple):
     """All that a checkpoint holds of one network. `store/fields.py` has each part's name there.
+
+    The network's path is the curve that its outputs on the training set trace during training.
 
     Attributes:
       init_params: The parameters before training.
@@ -108,7 +111,7 @@ def init(spec: NetworkSpec, index: jax.Array, shared: SharedArrays) -> Member:
 
 
 def advance(spec: NetworkSpec, member: Member, shared: SharedArrays, block: Block) -> Member:
-    """Returns the member after all the updates of `block`."""
+    """Returns the member after `block`, which is a run of consecutive updates of the schedule."""
     constant = {"init_params": member.init_params, "eigenvector": member.eigenvector}
 
     def without_constants(member: Member) -> Member:  # The loop need not carry them.

@@ -1,4 +1,7 @@
-"""Chooses how many members and examples to take at once, so that training fits in memory."""
+"""Chooses how many members and examples to take at once, so that training fits in memory.
+
+A member is one network of an ensemble, and a chunk is the examples that it evaluates together.
+"""
 
 import functools
 import logging

@@ -1,4 +1,4 @@
-"""Writes training's scalars for TensorBoard, and tells it when a SIGTERM has arrived."""
+"""Writes training's scalars for TensorBoard, and tells the trainers when a SIGTERM has arrived."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,7 @@
-"""Restores networks from a run's checkpoints, onto this process's devices."""
+"""Restores networks from a run's checkpoints, onto this process's devices.
+
+A member is one network of an ensemble, and a group is a range of members that share checkpoints.
+"""
 
 import dataclasses
 import functools
@@ -57,7 +60,7 @@ class Restorer:
 
     Attributes:
       setup: What the run trained.
-      data: Its data, in the order of `Dataset.canonical`.
+      data: Its data, with the rows sorted by `Dataset.canonical`, as training had them.
     """
 
     setup: TrainingSetup

@@ -1,4 +1,7 @@
-"""Trains the ensemble of every width at every weight variance."""
+"""Trains the ensemble of every width at every weight variance.
+
+An ensemble's networks are its members. They are trained in groups, of as many as fit in memory.
+"""
 
 import dataclasses
 import functools
@@ -36,10 +39,10 @@ def train(setup: TrainingSetup, data: Dataset, run: Folder, curvatures: Curvatur
 
     Args:
       setup: What to train, and how.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
       run: The folder that takes the checkpoints and the measurements.
-      curvatures: Those that a kernel gives, which set the learning rates. For any other width the
-        curvature is measured on its first member.
+      curvatures: The initial curvatures that are known from a kernel, which set the learning rates.
+        For any other width the curvature is measured on its first member.
 
     Raises:
       Terminated: After a SIGTERM, once the state has been saved.

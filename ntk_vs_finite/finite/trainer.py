@@ -1,4 +1,8 @@
-"""Trains a group of members from its last checkpoint, and stops it if it turns unstable."""
+"""Trains a group of members from its last checkpoint, and stops it if it turns unstable.
+
+A member is one network of an ensemble, and a group is as many members as are trained at once. The
+eval steps are those at which they are measured.
+"""
 
 import bisect
 import dataclasses
@@ -114,7 +118,7 @@ class Trainer:
     def _judge(
         self, step: int, sharpest: float, losses: np.ndarray, rose: np.ndarray
     ) -> Stop | None:
-        """Returns why to stop, if so. `sharpest` is the curvature over the largest stable one."""
+        """Returns a reason to stop, or None. `sharpest` is the curvature over its stable limit."""
         if not (np.isfinite(losses).all() and math.isfinite(sharpest)):
             return Stop(step, "diverged", 0.0)
         if sharpest > _UNSTABLE:
@@ -125,7 +129,7 @@ class Trainer:
         return None
 
     def _record(self, state: Member, step: int) -> Stop | None:
-        """Measures the members and saves that, unless an overflow makes it return a stop."""
+        """Measures the members and saves the result. If they have overflowed, returns a `Stop`."""
         measured = self.ensemble.measure(state, self.costly)
         if step == 0 and not self.group.linearized:
             measured |= self.ensemble.first_steps(self.schedule.coord_check_steps)

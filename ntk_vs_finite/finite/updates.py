@@ -19,7 +19,7 @@ class ScaledOptimizer:
 
     Attributes:
       spec: The networks, and how they are trained.
-      factors: The factors, or None if the optimiser acts as written.
+      factors: The factors, or None if the optimiser is not rescaled.
     """
 
     spec: NetworkSpec

@@ -1,4 +1,8 @@
-"""Measures how a run's networks and its optimiser scale with width, where the run needs that."""
+"""Measures how a run's networks and its optimiser scale with width, where the run needs that.
+
+An exponent is the power of the width by which a tensor's gradient or update grows. A user's module
+is "as written" if it is not rescaled by these exponents.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -26,7 +30,7 @@ _MEASURING = "Measuring how the network and the optimiser scale with width"
 
 
 class Curvature(NamedTuple):
-    """What sets one width's steps, where no rate is given.
+    """The curvature from which a width's learning rate is chosen, if the config sets none.
 
     Attributes:
       value: The objective's largest curvature before training.
@@ -46,7 +50,7 @@ def measure_exponents(setup: TrainingSetup, data: Dataset) -> Exponents | None:
 
     Args:
       setup: What the run trains, with the traits of the user's optimiser.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
 
     Raises:
       UserError: If a tensor, a layer or the optimiser cannot be scaled. It names the cause.
@@ -78,8 +82,8 @@ def module_curvatures(
     examples = setup.recipe.batch_size or len(data.train)
     x = data.train.x[evenly_spaced(len(data.train), min(examples, _CURVATURE_POINTS))]
     pair, base = _width_pair(setup, data, setup.exponents.measured_at), setup.base_width
-    own = [base if setup.model.scaled_with_width else values.first_width(w) for w in widths]
-    distinct = sorted({base, *own})
+    measured = [base if setup.model.scaled_with_width else values.first_width(w) for w in widths]
+    distinct = sorted({base, *measured})
     with blaming(_MEASURING):
         eigenvalues = curvature.largest_eigenvalues(
             pair, setup.exponents, x.astype(np.float32), distinct
@@ -93,11 +97,11 @@ def module_curvatures(
             f"The loss starts with a curvature of {at[base]}, which sets no step size. Standardise "
             "the data, or check the model."
         )
-    return [Curvature(at[width], at[width] / at[base]) for width in own]
+    return [Curvature(at[width], at[width] / at[base]) for width in measured]
 
 
 def _for_built_in_layers(setup: TrainingSetup, data: Dataset) -> Exponents | None:
-    """Their gradients are already the same at every width, so only `b` is measured."""
+    """Measures only the optimiser's exponents, since these layers' gradients need no rescaling."""
     pair = _width_pair(setup, data)
     optimizer = _as_optax(setup.recipe.optimizer, setup.step_rule.fixed)
     try:

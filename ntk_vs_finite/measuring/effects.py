@@ -78,8 +78,8 @@ def _without_decay(params: TrainedParams) -> Params:
         growth = _growth(initial, delta)
         rest = jnp.square(delta - growth * initial).sum()
         only_decayed = (growth < 0) & (rest < _ROUNDING**2 * jnp.square(delta).sum())
-        # The entries of a gain start equal and may all learn alike. So it is taken to have decayed
-        # like the largest tensor or not at all, whichever is nearer.
+        # The entries of a scale, such as LayerNorm's, start equal and may all learn alike. So it is
+        # taken to have decayed like the largest tensor or not at all, whichever is nearer.
         of_gain = jnp.where(growth < usual_shrinkage / 2, usual_shrinkage, 0)
         growth = jnp.where(jnp.ptp(initial) == 0, of_gain, growth)
         return jnp.where(only_decayed, 0, delta - growth * initial)

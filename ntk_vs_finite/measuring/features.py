@@ -20,7 +20,11 @@ from ntk_vs_finite.models.model import Params
 def gibbs_information(
     network: MeasurableNetwork, params: Params, train: ChunkedSplit
 ) -> dict[str, Any]:
-    """Computes `gibbs`: I(X;T) and I(Y;T) in nats, `(1 + layers, 2)`, with layer l in row l."""
+    """Computes `gibbs`: I(X;T) and I(Y;T) in nats, `(1 + layers, 2)`, with layer l in row l.
+
+    T is one of the layer's neurons, chosen by the softmax of the activations. X is the input, and Y
+    its class.
+    """
 
     def tally(chunk: Chunk) -> list[gibbs.Tally]:
         return [gibbs.tally_layer(h, chunk.classes) for h in network.apply(params, chunk.x)[1]]
@@ -35,7 +39,7 @@ def gibbs_information(
 def neuron_sample(
     network: MeasurableNetwork, params: Params, train: ChunkedSplit
 ) -> dict[str, Any]:
-    """Computes `neuron_sample` and `log_partition`, which let analysis pool members' neurons.
+    """Computes `neuron_sample` and `log_partition`, to pool the neurons of several networks.
 
     They cover a bounded sample of neurons and of examples, so they stay small in a large run.
     """

@@ -82,7 +82,11 @@ def path_position(objective: Objective, predictions: Any, train_size: int) -> An
 
 
 def coordinate_check(history: Sequence[Measurement]) -> Measurement:
-    """Stacks an ensemble's `movement` after each of its first few updates, as step 0 stores it.
+    """Stacks how far an ensemble has moved after each of its first few updates.
+
+    Args:
+      history: For each update, the `movement` arrays of `measure`, with a first axis over the
+        ensemble's networks (its members).
 
     Returns:
       `first_moves`, `(members, updates)`, and `first_drifts`, `(members, updates, layers)`. Each is

@@ -1,6 +1,7 @@
 """Fits of a quantity against the networks' width, with 95% intervals.
 
-Every fit takes a `series.WidthSeries`, and is built on `least_squares`.
+Every fit takes a `series.WidthSeries`, and is built on `least_squares`. A gap is the difference in
+some quantity between finite networks and their infinite-width limit.
 
 - `power_law` fits `A · width^b` to a gap, to test the exponent that theory predicts.
 - `gap_laws` assumes that exponent, to find the width at which the gap falls to a target.

@@ -1,8 +1,9 @@
 """Fits `a + b/width`, the first two terms of an ensemble average's expansion in 1/width.
 
 `a` is the average at infinite width. Under feature learning each width is weighted as if the
-variance between its members fell as 1/width. In the kernel regime that variance holds, and all
-widths weigh the same. The weights depend on the widths alone, and so apply to whole arrays too.
+variance between its networks fell as 1/width. In the kernel regime that variance stays constant,
+and all widths weigh the same. The weights depend on the widths alone, and so apply to whole arrays
+too.
 """
 
 import dataclasses

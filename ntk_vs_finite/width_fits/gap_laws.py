@@ -1,8 +1,9 @@
 """Finds the width at which a gap falls to a target, by fitting the law that theory predicts.
 
-A network's distance from its limit follows `C/√(width + n₀)`. The gap in an ensemble average
-follows `a/(width + n₀)` or, if it changes sign, `a/width + b/width²`. The 95% interval covers every
-width that a statistically acceptable fit predicts.
+A gap is the difference between finite networks and their infinite-width limit. A single network's
+distance from its limit follows `C/√(width + n₀)`. The gap in an ensemble average follows `a/(width
++ n₀)` or, if it changes sign, `a/width + b/width²`. The 95% interval covers every width that a
+statistically acceptable fit predicts.
 """
 
 import dataclasses
@@ -99,7 +100,7 @@ def fit_extrapolated(trained: WidthSeries, target: float, equal_weights: bool = 
 def _with_pooled_errors(gaps: WidthSeries) -> WidthSeries:
     """Moves each distance's error towards the typical relative error of all widths.
 
-    An ensemble that happens to lack a distant member has both a low value and a low error, and
+    An ensemble that happens to lack a distant network has both a low value and a low error, and
     would otherwise weigh too much.
     """
     log_widths = np.log(gaps.widths)

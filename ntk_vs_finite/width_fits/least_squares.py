@@ -77,7 +77,7 @@ def t_multiplier(members: int, ensembles: int = 1) -> float:
     """Returns how many standard errors a 95% interval reaches to each side, by Student's t.
 
     Args:
-      members: The size of an ensemble.
+      members: The number of networks in an ensemble.
       ensembles: How many independent ensembles contribute to the error.
     """
     return float(special.stdtrit(ensembles * _degrees_of_freedom(members), 0.975))

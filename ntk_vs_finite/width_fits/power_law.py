@@ -1,6 +1,7 @@
 """Fits `A · width^b` to a gap with the exponent left free, as a test of the theory.
 
-The fit is to the gaps themselves, weighted by their errors. A fit to their logarithms would have to
+A gap is the difference in some quantity between finite networks and their infinite-width limit. The
+fit is to the gaps themselves, weighted by their errors. A fit to their logarithms would have to
 drop the widths whose gap is near zero, and would come out too flat.
 """
 

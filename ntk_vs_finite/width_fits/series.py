@@ -1,4 +1,7 @@
-"""The input of every fit: one quantity, with its standard errors, at several widths."""
+"""The input of every fit: one quantity, with its standard errors, at several widths.
+
+Each width has one ensemble of networks, which are called its members.
+"""
 
 import dataclasses
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Tells whether a positive quantity grows with width, holds or falls.
+"""Tells whether a positive quantity grows with width, holds (stays constant) or falls.
 
 The exponents that theory predicts are multiples of ½, so the thresholds lie halfway, at ±¼.
 """

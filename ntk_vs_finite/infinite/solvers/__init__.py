@@ -34,7 +34,7 @@ def choose(name: str, kernel: Kernel, data: Dataset, seed: int) -> Solver:
       name: The value of `infinite.solver`. Under `auto` the choice follows from the sizes of the
         data and of the network alone.
       kernel: Any of the kernels that will be solved.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
       seed: Fixes the solver's draws.
     """
     if name != "auto":

@@ -3,7 +3,9 @@
 A solver computes how infinitely wide networks train, which is the limit of the finite ones. The
 infinite ensemble is the distribution of such networks over random initialisations. A member is one
 finite network, and its twin is the infinitely wide network that starts from the same outputs and
-takes the same steps. A mode is an eigenvector of the NTK on the training set.
+takes the same steps. A mode is an eigenvector of the NTK on the training set, and an eval step is a
+step at which the networks are measured. `Dataset.canonical` sorts the data, so that the order of a
+file's rows does not matter.
 """
 
 import abc

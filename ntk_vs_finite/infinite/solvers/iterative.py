@@ -40,7 +40,8 @@ class IterativeSolver(Solver):
     def posterior(self, kernel: Kernel, noise: float) -> Solved[Moments]:
         """Turns draws from the prior into draws from the posterior.
 
-        That is done by fitting each with the NNGP kernel to the targets less some fresh noise.
+        Each draw is corrected by kernel regression with the NNGP kernel, on the targets minus the
+        draw and minus fresh noise of variance `noise`. This is Matheron's rule.
         """
         data, rng = self.data, np.random.default_rng([self.seed, 1])
         nngp = Gram(kernel, data.train.x, "nngp")

@@ -1,7 +1,8 @@
 """A kernel on the training points as a linear operator, spread over the processes of a job.
 
-The job holds one such matrix at a time. Each process keeps its share in this module until another
-matrix is needed, or until `release` is called.
+The matrix is cut into rectangular blocks, and each process holds a share of them. The job holds one
+such matrix at a time. A process keeps its share in this module until another matrix is needed, or
+until `release` is called.
 """
 
 import dataclasses
@@ -63,8 +64,8 @@ class Gram:
         Args:
           vectors: In float64.
           rough: Whether to multiply in the precision of the blocks, which may be float32.
-          keep: Whether to save a slow product in the cache. A solver that is run again after a
-            kill can then retrace its steps without computing the kernel.
+          keep: Whether to save a slow product in the cache. A solver whose job was killed and
+            started again can then retrace its steps without computing the kernel.
         """
         index = self._distinct[1]
         summed = self._sum_repeats(vectors).astype(self._dtype if rough else np.float64)

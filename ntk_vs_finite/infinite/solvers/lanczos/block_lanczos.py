@@ -93,7 +93,11 @@ class BlockLanczos:
         return len(self.diagonal)
 
     def converge(self, progress_of: ProgressFunction) -> tuple[RitzModes, np.ndarray]:
-        """Adds passes until every time has converged, or until the basis is full.
+        """Adds passes until every training time has converged, or until the basis is full.
+
+        Args:
+          progress_of: Maps eigenvalues to each mode's progress at each time, `(times, modes)`. The
+            progress is the share of the mode's initial residual that training has fitted.
 
         Returns:
           The modes, and their progress, `(times, modes)`. That ends before the first time which

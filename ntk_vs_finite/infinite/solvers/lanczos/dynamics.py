@@ -1,4 +1,9 @@
-"""The dynamics of the squared loss with full batches, from products with a large NTK."""
+"""The dynamics of the squared loss with full batches, from products with a large NTK.
+
+A twin is the infinitely wide network that starts from the same outputs as one finite network. A
+mode is an eigenvector of the NTK, and its progress is the share of its initial residual (targets
+minus outputs) that training has fitted. `Dynamics` and `FlowDynamics` document the methods.
+"""
 
 import functools
 import math

@@ -63,13 +63,16 @@ class InitialDraws:
 
     @functools.cached_property
     def kept(self) -> np.ndarray:
-        """Masks, `(1 + groups, draws)`: of all draws, and then of each jackknife replicate's."""
+        """A mask over the draws, `(1 + groups, draws)`, for the jackknife.
+
+        Row 0 keeps all draws, and each further row leaves one group of them out.
+        """
         if not self.count:
             return np.ones((1, 0))
         return np.vstack([np.ones(self.count), estimate.leave_out(self.count)])
 
     def moments(self, moves: dict[str, np.ndarray]) -> Moments:
-        """Returns the ensemble's outputs at one time, with no totals.
+        """Returns the mean and variance of the outputs at one time. `Moments.totals` is empty.
 
         Args:
           moves: For each split, `(points, columns)`: the fit to each column of the targets, and

@@ -15,7 +15,7 @@ _CHECKED_ROWS = 256
 
 
 class KernelFit(NamedTuple):
-    """What training makes of some initial residuals, at several times.
+    """The kernel's fit to some initial residuals (targets minus outputs), at several times.
 
     Attributes:
       alpha: `(points, times, columns)`, the coefficients of the fit.

@@ -1,7 +1,9 @@
-"""Estimates the power of the ensemble's initial residual in each mode that Lanczos has networks.
+"""Estimates the power of the ensemble's initial residual in each mode that Lanczos has found.
 
-The few largest modes hold most of the untrained outputs, so a few dozen draws would leave their
-power uncertain by a quarter. For those modes it is taken from rows of the NNGP kernel instead.
+A mode is an eigenvector of the NTK, the residual is the targets minus the outputs, and its power in
+a mode is the square of its component there. The few largest modes hold most of the untrained
+outputs, so a few dozen draws would leave their power uncertain by a quarter. For those modes it is
+taken from rows of the NNGP kernel instead.
 """
 
 import dataclasses
@@ -21,13 +23,17 @@ _PATHS = 512  # How many networks are resampled for the mean path length.
 def estimate_powers(
     ntk: Gram, ritz: RitzModes, initial: InitialDraws, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the `power` and the `drawn_power` that `EnsembleTotals` takes.
+    """Estimates the residual's power in each mode, in the form that `EnsembleTotals` takes.
 
     Args:
       ntk: The NTK on the training set.
       ritz: Its modes, from a run of Lanczos that began with the targets and then the draws.
       initial: Those draws.
       seed: Fixes the sampled rows and networks.
+
+    Returns:
+      The mean power and then its jackknife replicates, `(1 + replicates, modes)`, and the power of
+      single sampled networks, `(networks, modes)`.
     """
     rng, outputs, kept = np.random.default_rng(seed), initial.outputs, initial.kept
     targets, draws = ritz.start[:, :outputs], ritz.start[:, outputs:]

@@ -1,8 +1,11 @@
 """The outputs of the infinite ensemble and of each twin, in closed form.
 
-Training enters only through each mode's progress `h`, which `mode_progress` gives. For a point `x`,
-let `a` and `b` be its rows of `ModeKernels.ntk` and `ModeKernels.nngp`, and let `P` be
-`Spectrum.prior`. Then one network's outputs, and the ensemble's mean and variance, are
+A twin is the infinitely wide network that starts from the same outputs `z₀` as one finite network
+(a member). Training enters only through the progress `h` of each eigenmode of the NTK, which is the
+share of its initial residual that has been fitted. `X` and `Y` are the training inputs and targets,
+`K` is the NNGP kernel, and `project` is `Spectrum.project`. For a point `x`, let `a` and `b` be its
+rows of `ModeKernels.ntk` and `ModeKernels.nngp`, and let `P` be `Spectrum.prior`. Then one
+network's outputs, and the ensemble's mean and variance, are
 
     z(x) = z₀(x) + (a h) · project(Y − z₀(X))
     μ(x) = (a h) · project(Y)

@@ -1,4 +1,8 @@
-"""The exact dynamics of the squared loss with full batches, from the NTK's eigendecomposition."""
+"""The exact dynamics of the squared loss with full batches, from the NTK's eigendecomposition.
+
+Each eigenvector, or mode, trains independently. A twin is the infinitely wide network that starts
+from the same outputs as one finite network. `Dynamics` and `FlowDynamics` document the methods.
+"""
 
 import functools
 import math

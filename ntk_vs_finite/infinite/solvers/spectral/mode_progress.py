@@ -3,6 +3,9 @@
 Under the squared loss with full batches, a linear optimiser moves the modes independently. A mode's
 progress `h` is the share of its initial residual that has been fitted, so it starts at 0 and tends
 to 1, or to `λ / (λ + ridge)`. It follows the optimiser on `½ λ (h − 1)² + ½ ridge h²`.
+
+An eval step is a step at which the networks are measured. The corners of the path are the steps
+that `Schedule.on_path` marks, between which its length is measured along straight lines.
 """
 
 import functools
@@ -35,7 +38,7 @@ def under_steps(recipe: Recipe, schedule: Schedule, eigenvalues: np.ndarray) -> 
     Raises:
       Diverges: If a mode's residual grows by the factor `DIVERGED`.
     """
-    # Lanczos calls step_size with ever more modes, and padding saves most of the compilations.
+    # Lanczos calls this with ever more modes, and padding saves most of the compilations.
     padded = np.resize(eigenvalues, 2 ** math.ceil(math.log2(max(len(eigenvalues), 256))))
     by_step = {0: np.zeros(len(padded))}
     for step, now, _ in replay(recipe, schedule, padded):
@@ -78,8 +81,8 @@ def _run_block(
 
     def update(i: jax.Array, both: tuple[_Carry, jax.Array]) -> tuple[_Carry, jax.Array]:
         (h, state), history = both
-        step_size, grads = Update(block.rates[i], block.momentum[i]), eigenvalues * (h - 1)
-        move, state = recipe.optimizer.apply(step_size, grads + recipe.ridge * h, state, h)
+        scheduled, grads = Update(block.rates[i], block.momentum[i]), eigenvalues * (h - 1)
+        move, state = recipe.optimizer.apply(scheduled, grads + recipe.ridge * h, state, h)
         return (h + move, state), history.at[i].set(h + move)
 
     history = jnp.zeros((BLOCK, len(eigenvalues)))

@@ -3,6 +3,10 @@
 A network's path is then fixed by the power of its initial residual in each mode, which is the
 square of `Vᵀ(Y − z₀)` summed over the outputs. Here `V` holds the NTK's eigenvectors (its modes),
 `Y` the targets and `z₀` the initial outputs.
+
+A mode's progress is the share of its initial residual that has been fitted. A twin is the
+infinitely wide network that starts from the same outputs as one finite network, and an eval step is
+a step at which the networks are measured.
 """
 
 import dataclasses

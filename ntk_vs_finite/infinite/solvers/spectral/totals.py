@@ -2,6 +2,10 @@
 
 They depend only on the NTK's eigenvalues, and on the power of the initial residual `Y − z₀` in each
 mode. So the exact solver's modes and the iterative solver's approximate ones share these formulas.
+
+A mode is an eigenvector of the NTK. The power in it is the square of the residual's component along
+it, and its progress is the share of that component which training has fitted. A twin is the
+infinitely wide network that starts from the same outputs as one finite network.
 """
 
 import dataclasses

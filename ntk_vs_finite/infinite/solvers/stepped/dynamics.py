@@ -1,6 +1,9 @@
 """The dynamics of any objective under any linear optimiser, in batches or not, by simulation.
 
-The twins are simulated together with networks drawn from the infinite ensemble, which stand for it.
+A twin is the infinitely wide network that starts from the same outputs as one finite network. The
+twins are simulated together with a random sample of infinitely wide networks, which stands for the
+whole ensemble. `α` holds a network's coefficients, as `simulation` defines them, and an eval step
+is a step at which the networks are measured.
 """
 
 import abc

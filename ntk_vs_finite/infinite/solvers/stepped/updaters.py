@@ -1,4 +1,8 @@
-"""The two ways in which a simulation gets its NTK: as one matrix, or a few rows at a time."""
+"""The two ways in which a simulation gets its NTK: as one matrix, or a few rows at a time.
+
+An updater applies a schedule's updates to simulated infinitely wide networks. It takes them in
+blocks, which are runs of consecutive updates. `Updater` documents the methods.
+"""
 
 import dataclasses
 import functools
