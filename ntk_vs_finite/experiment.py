@@ -81,7 +81,7 @@ def _run_stages(
         exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
         size = widths.data_size(plan.setup, DataSummary.from_dataset(data))
         plan = plan.observing(observed._replace(exponents=exponents, data_size=size))
-        preflight.announce_size_limits(plan.limits.problem)
+        preflight.announce_size_limits(plan.limits)
     else:
         plan = plan.as_trained(folder)
     if analyzes:

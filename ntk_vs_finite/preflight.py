@@ -120,10 +120,10 @@ def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents
     )
 
 
-def announce_size_limits(problem: LimitProblem) -> None:
+def announce_size_limits(limits: LimitChoice) -> None:
     """Logs a warning if the run has no kernel limit because it is too large to sample features."""
-    features = SampledFeatures(problem)
-    if (reason := features.why_too_large()) and features.why_not() == reason:
+    reason = SampledFeatures(limits.problem).why_too_large()
+    if reason and any(limit.why_not() == reason for limit in limits.by_name.values()):
         log.warning("This run has no kernel limit: %s. Any limit will be extrapolated.", reason)
 
 

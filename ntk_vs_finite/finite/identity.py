@@ -48,6 +48,9 @@ def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
     if traits.linear and len(finite.widths) > 1:  # Its rates may depend on the tensors' sizes.
         widest = _init_params(setup, data, finite.widths[-1])
         return introspection.traits(optimizer, widest, finite.steps)
+    if traits.entrywise and len(finite.widths) > 1:  # A few steps are enough to show that.
+        widest = _init_params(setup, data, finite.widths[-1])
+        return OptimizerTraits(entrywise=introspection.is_entrywise(optimizer, widest, (10,)))
     return traits
 
 

@@ -32,15 +32,16 @@ def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Optimi
     """
     if is_linear(optimizer, params, steps):
         return OptimizerTraits(linear=True, memoryless=_is_memoryless(optimizer, max(*steps, 2)))
-    return OptimizerTraits(entrywise=_is_entrywise(optimizer, params, steps))
+    return OptimizerTraits(entrywise=is_entrywise(optimizer, params, steps))
 
 
-def _is_entrywise(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> bool:
+def is_entrywise(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> bool:
     """Returns whether each entry's updates depend only on that entry's own gradients.
 
     If they do, a few entries of each tensor move in the same way when they are taken out of it and
     start from zero. Rates and masks may depend on a tensor's name and its number of axes. Decay,
     noise, clipping by a norm, and rates that depend on a tensor's shape each change the moves.
+    The arguments are those of `traits`.
     """
 
     def few(tensor: jax.Array, leading: int = 0) -> np.ndarray:

@@ -4,19 +4,17 @@ import concurrent.futures
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite.solvers.features.sizes import SampleSize
+from ntk_vs_finite.infinite.solvers.features.sizes import GROUPS, SampleSize
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.runtime.progress import Progress
@@ -31,7 +29,22 @@ _WORK_BYTES = 2**29  # Fewer rows are taken if those would need more memory than
 _STREAM = 0xFEA7  # Keeps these networks' random keys apart from those of the members.
 
 Entries = tuple[np.ndarray, ...]  # Some entries of a tensor, as an array of indices for each axis.
-Variables = tuple[Params, forward.Statistics]
+
+
+class _Family(NamedTuple):
+    """The networks of one width. Compiled programs are cached by it."""
+
+    model: Model
+    width: values.Width
+    outputs: int
+
+
+class _Draw(NamedTuple):
+    """One untrained network of a family."""
+
+    weight_variance: jax.Array
+    params: Params
+    statistics: forward.Statistics
 
 
 class TensorLayout(NamedTuple):
@@ -68,8 +81,8 @@ class Features(NamedTuple):
     """The sampled features of some untrained networks, in the units in which `γ = 1`.
 
     Attributes:
-      train, test: `(draws, points, outputs, features)`, the derivative of each output in each of a
-        draw's sampled parameters.
+      train, test: The derivative of each output in each sampled parameter, `(groups, points ·
+        outputs, draws of a group · features)`.
       multiplicity: `(features,)`, how many of its network's parameters each one stands for.
       gradient_factor: `(features,)`, the factor on its gradient before the optimiser sees that.
       update_factor: `(features,)`, the factor on the optimiser's update.
@@ -88,7 +101,7 @@ class FeatureSampler:
 
     Attributes:
       model: The family of networks.
-      recipe: Gives the number of outputs, and how the optimiser is rescaled with width.
+      recipe: Gives the number of outputs, and says how the optimiser is rescaled with width.
       data: The data, in canonical order.
       weight_variance: σw².
       size: How many networks to draw, and how many features to take from each.
@@ -127,27 +140,31 @@ class FeatureSampler:
 
     def sample(self, width: values.Width) -> Features:
         """Draws the networks of one width, on all of this process's devices."""
-        network, layout, devices = self._network(width), self.layout, jax.local_devices()
-        params, _ = shapes = jax.eval_shape(
-            functools.partial(_init, network), self._key(width, 0), self._x[:1]
-        )
-        tensors = jax.tree.leaves(params)
+        family, layout, devices = self._family(width), self.layout, jax.local_devices()
+        shapes = jax.eval_shape(lambda: self._network(width, 0))
+        tensors = jax.tree.leaves(shapes.params)
         points = functools.cache(lambda: self._points_together(width, shapes))
-        name = functools.cache(lambda: self.digest(width))
-        whole = np.empty(
-            (self.size.draws, len(self._x), self._outputs, sum(layout.counts)), np.float32
+        name = functools.cache(lambda: self._digest(width))
+        in_group, features = self.size.draws // GROUPS, sum(layout.counts)
+        train, test = (
+            np.empty((GROUPS, len(split) * self._outputs, in_group, features), np.float32)
+            for split in (self.data.train, self.data.test)
         )
 
         def compute(number: int) -> np.ndarray:
             with jax.default_device(devices[number % len(devices)]):
-                variables = _init(network, self._key(width, number), self._x[:1])
-                entries = self._entries(width, number, tensors)
-                return np.asarray(_jacobian(network, points(), variables, self._x, entries))
+                network, entries = (
+                    self._network(width, number),
+                    self._entries(width, number, tensors),
+                )
+                return np.asarray(_jacobian(family, points(), network, self._x, entries))
 
         def draw(number: int) -> None:
-            whole[number] = self.cache.remember(
+            rows = self.model.gain(width) * self.cache.remember(
                 lambda: disk_cache.digest(name(), number), lambda: compute(number), CACHE_SECONDS
             )
+            group, index = divmod(number, in_group)
+            train[group, :, index], test[group, :, index] = np.split(rows, [train.shape[1]])
 
         title = f"Drawing untrained networks of width {values.first_width(width)}"
         with (
@@ -156,16 +173,15 @@ class FeatureSampler:
         ):
             for _ in pool.map(draw, range(self.size.draws)):
                 progress.advance()
-        whole *= self.model.gain(width)
         multiplicity = np.divide([tensor.size for tensor in tensors], layout.counts)
         by_feature = (
             np.repeat(by_tensor, layout.counts).astype(np.float32)
-            for by_tensor in (multiplicity, *self._factors(width, params))
+            for by_tensor in (multiplicity, *self._factors(width, shapes.params))
         )
-        train = len(self.data.train)
-        return Features(whole[:, :train], whole[:, train:], *by_feature)
+        train, test = (split.reshape(*split.shape[:2], -1) for split in (train, test))
+        return Features(train, test, *by_feature)
 
-    def digest(self, width: values.Width) -> str:
+    def _digest(self, width: values.Width) -> str:
         """Identifies the draws of one width. The pilot's gradients reveal edits to a module."""
         parts = (self._x, self._pilot[1], np.array(self.layout.counts), np.array(width))
         return disk_cache.digest("features", *parts, self._outputs, self.seed)
@@ -183,14 +199,18 @@ class FeatureSampler:
     @functools.cached_property
     def _pilot(self) -> tuple[Params, np.ndarray]:
         """One more network's parameters, and the sum of each tensor's absolute gradients."""
-        network, key = self._network(self.pilot_width), self._key(self.pilot_width, -1)
-        x = self._x[evenly_spaced(len(self.data.train), _PILOT_POINTS)]
+        width, x = self.pilot_width, self._x[evenly_spaced(len(self.data.train), _PILOT_POINTS)]
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(x), self._outputs))
-        variables = _init(network, key, x[:1])
-        return variables[0], np.asarray(_gradient_sizes(network, variables, x, signs), np.float64)
+        network = self._network(width, -1)
+        sizes = _gradient_sizes(self._family(width), network, x, signs)
+        return network.params, np.asarray(sizes, np.float64)
 
-    def _network(self, width: values.Width) -> nn.Module:
-        return self.model.network(width, self._outputs, self.weight_variance)
+    def _family(self, width: values.Width) -> _Family:
+        return _Family(self.model, width, self._outputs)
+
+    def _network(self, width: values.Width, number: int) -> _Draw:
+        variance = np.float32(self.weight_variance)
+        return _init(self._family(width), variance, self._key(width, number), self._x[:1])
 
     def _key(self, width: values.Width, number: int) -> np.ndarray:
         """Returns the raw random key of a draw. The pilot has the number −1."""
@@ -219,15 +239,15 @@ class FeatureSampler:
         gradient, update = np.array(jax.jit(by_tensor)(), np.float64)
         return gradient * self.model.gain(width), update / self.model.gain(width)
 
-    def _points_together(self, width: values.Width, shapes: Variables) -> int:
+    def _points_together(self, width: values.Width, shapes: _Draw) -> int:
         """Returns how many points' gradients fit in memory together.
 
         For a dense layer the compiler computes only the wanted entries of a gradient, and for other
         layers it may build the whole, so we ask it how much memory it needs.
         """
         points = min(len(self._x), math.ceil(_ROWS / self._outputs))
-        entries = self._entries(width, 0, jax.tree.leaves(shapes[0]))
-        program = _jacobian.lower(self._network(width), points, shapes, self._x, entries).compile()
+        entries = self._entries(width, 0, jax.tree.leaves(shapes.params))
+        program = _jacobian.lower(self._family(width), points, shapes, self._x, entries).compile()
         needed = program.memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
         return max(1, points * _WORK_BYTES // max(needed, _WORK_BYTES))
 
@@ -247,41 +267,46 @@ def stratified_entries(rng: np.random.Generator, shape: tuple[int, ...], count: 
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _init(network: nn.Module, raw_key: jax.Array, x: jax.Array) -> Variables:
-    return forward.init(network, jax.random.wrap_key_data(raw_key, impl="threefry2x32"), x)
+def _init(family: _Family, weight_variance: jax.Array, raw_key: jax.Array, x: jax.Array) -> _Draw:
+    module = family.model.network(family.width, family.outputs, weight_variance)
+    key = jax.random.wrap_key_data(raw_key, impl="threefry2x32")
+    return _Draw(weight_variance, *forward.init(module, key, x))
 
 
-def _outputs(network: nn.Module, variables: Variables, x: jax.Array, params: Params) -> jax.Array:
-    return forward.apply_eval(network, params, x, variables[1])[0].reshape(len(x), -1)
+def _vjp(family: _Family, network: _Draw, x: jax.Array) -> Callable[[jax.Array], list[jax.Array]]:
+    """Returns the map from a gradient in the `(points, outputs)` to that in each tensor."""
+    module = family.model.network(family.width, family.outputs, network.weight_variance)
+
+    def outputs(params: Params) -> jax.Array:
+        return forward.apply_eval(module, params, x, network.statistics)[0].reshape(len(x), -1)
+
+    vjp = jax.vjp(outputs, network.params)[1]
+    return lambda output_grad: jax.tree.leaves(vjp(output_grad))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _gradient_sizes(
-    network: nn.Module, variables: Variables, x: jax.Array, output_grad: jax.Array
+    family: _Family, network: _Draw, x: jax.Array, output_grad: jax.Array
 ) -> jax.Array:
-    [grads] = jax.vjp(functools.partial(_outputs, network, variables, x), variables[0])[1](
-        output_grad
-    )
-    return jnp.array([optax.tree.norm(grad, ord=1) for grad in jax.tree.leaves(grads)])
+    return jnp.array([jnp.abs(grad).sum() for grad in _vjp(family, network, x)(output_grad)])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _jacobian(
-    network: nn.Module, together: int, variables: Variables, x: jax.Array, entries: list[Entries]
+    family: _Family, together: int, network: _Draw, x: jax.Array, entries: list[Entries]
 ) -> jax.Array:
-    """Returns those entries of each output's gradient, `(points, outputs, features)`."""
+    """Returns those entries of each output's gradient, `(points · outputs, features)`."""
 
     def at_point(point: jax.Array) -> jax.Array:
-        outputs = functools.partial(_outputs, network, variables, point[None])
-        z, vjp = jax.vjp(outputs, variables[0])
+        vjp = _vjp(family, network, point[None])
 
         def of_output(output_grad: jax.Array) -> jax.Array:
-            grads = zip(jax.tree.leaves(vjp(output_grad[None])), entries, strict=True)
+            grads = zip(vjp(output_grad[None]), entries, strict=True)
             return jnp.concatenate([grad[index].ravel() for grad, index in grads])
 
-        return jax.vmap(of_output)(jnp.eye(z.size))
+        return jax.vmap(of_output)(jnp.eye(family.outputs))
 
     # Whole chunks need only one copy of the program, so the last is filled with repeated points.
     rows = np.resize(np.arange(len(x)), (math.ceil(len(x) / together), together))
     chunks = jax.lax.map(jax.vmap(at_point), x[rows])
-    return chunks.reshape(-1, *chunks.shape[2:])[: len(x)]
+    return chunks.reshape(-1, chunks.shape[-1])[: len(x) * family.outputs]

@@ -37,8 +37,7 @@ class _Inputs(NamedTuple):
     """What stays fixed while a chunk of models trains.
 
     Attributes:
-      features: As in `Features`, but with `train` and `test` as `(groups, points · outputs,
-        features of a group)`.
+      features: The sample, on the device.
       targets: `(points, outputs)`.
       start: The initial outputs on the training set, `(models, points, outputs)`.
       pooled: Whether all groups drive the same outputs.
@@ -75,7 +74,7 @@ class FeatureModels:
     Attributes:
       recipe: The objective, the ridge, and an optimiser that treats each entry by itself.
       layout: Which tensor each feature belongs to.
-      features: The sample. Its number of draws is a multiple of `GROUPS`.
+      features: The sample.
       targets: `(points, outputs)`.
       cache: Where slow results are kept, so that a later command resumes from them.
     """
@@ -105,8 +104,8 @@ class FeatureModels:
     def _train(
         self, schedule: Schedule, starts: SplitOutputs, pooled: bool
     ) -> list[list[NetworkSample]]:
-        models, (draws, *_, features) = len(starts["train"]), self.features.train.shape
-        count = math.ceil(models / max(1, _ENTRIES_TOGETHER // (draws * features)))
+        models, features = len(starts["train"]), GROUPS * self.features.train.shape[-1]
+        count = math.ceil(models / max(1, _ENTRIES_TOGETHER // features))
         chunks = np.resize(np.arange(models), (count, math.ceil(models / count)))
         with Progress("The limit's steps", count * max(schedule.eval_steps)) as progress:
             parts = [
@@ -153,12 +152,7 @@ class FeatureModels:
 
     @functools.cached_property
     def _on_device(self) -> Features:
-        def by_group(features: np.ndarray) -> np.ndarray:
-            grouped = features.reshape(GROUPS, -1, *features.shape[1:])
-            return np.moveaxis(grouped, 1, 3).reshape(GROUPS, math.prod(features.shape[1:3]), -1)
-
-        train, test, *by_feature = self.features
-        return jax.device_put(Features(by_group(train), by_group(test), *by_feature))
+        return jax.device_put(self.features)
 
     @functools.cached_property
     def _digest(self) -> str:
