@@ -1,4 +1,9 @@
-"""A run's tables together with the verdicts that follow from them: all that a report reads."""
+"""A run's tables together with the verdicts that follow from them: all that a report reads.
+
+A gap is the difference in some quantity between the finite networks and a limit. A verdict says how
+that gap falls with width, and at which width it is within the tolerance. The regime says whether
+the networks learn features or behave as a fixed kernel.
+"""
 
 import dataclasses
 import functools
@@ -180,7 +185,10 @@ class Conclusions:
 
     @functools.cached_property
     def move_exponents(self) -> dict[tuple[float, int, int], Exponent]:
-        """The exponents of the coordinate check, as `summary.move_exponents` gives them."""
+        """The power of width by which the first updates move each layer.
+
+        `summary.move_exponents` describes the keys.
+        """
         if self.first_steps is None:
             return {}
         return summary.move_exponents(self.first_steps, self.run.settings.finite.members)

@@ -54,7 +54,7 @@ def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
 
     Args:
       problem: The settings and the kernel of a run that passes `check`.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
 
     Returns:
       A row of `COLUMNS` for each weight variance, time τ and split. `stderr` is the standard error

@@ -1,4 +1,8 @@
-"""Looks up single things in a run's folder, such as an ensemble's predictions or its kernels."""
+"""Looks up single things in a run's folder, such as an ensemble's predictions or its kernels.
+
+A member is one network of an ensemble. A limit's counterparts are one network for each member, such
+as its linearisation, or the infinitely wide network that starts from the same outputs.
+"""
 
 import dataclasses
 import functools
@@ -65,7 +69,7 @@ class When(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Lookup:
-    """Answers `Run`'s questions at one weight variance, with the points in the user's order.
+    """Backs the methods of `Run` at one weight variance, with the points in the user's order.
 
     Attributes:
       setup: What the run trained.

@@ -11,8 +11,9 @@ initial residual. With `g(λ) = (1 − e^(−τ(λ + r)))/(λ + r)`, the outputs
 `δ` is never formed. At every τ, `g` and all rows of `G` lie in the span of a few functions of λ. So
 each network multiplies only a few vectors by its `Θ̂`, including its blocks between outputs.
 
-`z₀` is drawn from the NNGP kernel. A narrow network's own outputs are correlated with its `δ`,
-which would add a term of order outputs · points/width that wide networks lack.
+The initial outputs `z₀` are drawn from the NNGP kernel. A narrow network's own outputs are
+correlated with its `δ`, which would add a term of order outputs · points/width that wide networks
+lack.
 
 The forecast needs networks whose mean NTK is exactly `Θ`, so it is only for built-in layers.
 """
@@ -53,7 +54,7 @@ _MOST_WORK = 5e9  # Drawing also stops after this many products of a parameter a
 
 
 class Expansion(NamedTuple):
-    """What gives `δz` at every τ, as a linear function of the products `δ V (basis ∘ R)`.
+    """The arrays that turn the products `δ V (basis ∘ R)` into `δz` at every τ.
 
     Attributes:
       vectors: The NTK's eigenvectors `V`, `(training points, modes)`.
@@ -82,9 +83,11 @@ def coefficients(
 ) -> dict[str, list[Estimate]]:
     """Estimates the constant `C` in `output_rms ≈ C/√width` under gradient flow.
 
+    `output_rms` is the root mean square difference between a network's outputs and its twin's.
+
     Args:
       kernel: The infinite network.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
       recipe: Its ridge and its centring matter here.
       taus: The times.
       seed: Fixes the untrained networks.

@@ -1,10 +1,11 @@
 """The Gibbs information of an infinitely wide layer, by importance sampling of its neurons.
 
-A layer is read as a random choice `T` of one neuron, with `P(T | x)` the softmax of the
-activations. At infinite width a neuron's pre-activations on all inputs are `u ~ N(0, K)`. Rare
-neurons carry all the weight once the variance is large, so we draw neurons from `P(T)` itself. We
-pick an input `j` and a position in the image, draw `u_j` from its density tilted by `exp φ(u_j)`,
-and draw the rest of `u` given `u_j`.
+A layer is read as a random choice `T` of one neuron, with `P(T | x)` the softmax of the activations
+`φ(u)`. Its Gibbs information is I(X;T) about the input, and I(Y;T) about the class. At infinite
+width a neuron's pre-activations on all inputs are `u ~ N(0, K)`. Rare neurons carry all the weight
+once the variance is large, so we draw neurons from `P(T)` itself. We pick an input `j` and a
+position in the image, draw `u_j` from its density tilted by `exp φ(u_j)`, and draw the rest of `u`
+given `u_j`.
 
 The last step needs a plain draw of `u` and column `j` of `K`. `from_covariance` takes both from the
 whole matrix, and `from_columns` does without it.

@@ -28,7 +28,7 @@ class AffineSpec(NamedTuple):
       shape: The shape of its weights: `(inputs, outputs)`, or for a convolution
         `(height, width, inputs, outputs)`.
       first: Whether it acts on the data, so that its fan-in does not grow with width.
-      last: Whether it is the read-out, so that its fan-out does not.
+      last: Whether it is the last layer (the read-out), so that its fan-out does not grow either.
     """
 
     shape: tuple[int, ...]
@@ -61,7 +61,8 @@ class Parameterization(abc.ABC):
 
     Attributes:
       has_kernel: Whether wide networks follow a kernel, which `stax_options` then describes.
-      timed: Whether the training time τ means the same at every width.
+      timed: Whether the training time τ, the sum of the learning rates, means the same at every
+        width.
       ntk_by_width: Whether the NTK depends on the width.
       nngp_by_width: Whether the NNGP kernel depends on the width.
       rich: Whether wide networks only start from that kernel, and then learn features.

@@ -17,10 +17,10 @@ _DRAWS, _ITERATIONS = 4, 12
 def largest_eigenvalues(
     pair: WidthPair, exponents: Exponents, x: np.ndarray, widths: Sequence[int]
 ) -> list[float]:
-    """Estimates `λmax` of the mean NTK of the module as written, at each of `widths`.
+    """Estimates the largest eigenvalue of the unscaled module's mean NTK, at each of `widths`.
 
     A tensor's share of the kernel grows as `width^a`. So the same wide draws serve every width, and
-    the result is smooth in the width, as that of one member at each width would not be.
+    the result is smooth in the width, as that of one network at each width would not be.
 
     Args:
       pair: The untrained networks. The wider ones are used.

@@ -1,4 +1,4 @@
-"""Untrained networks of one width, and what their gradients are like."""
+"""Draws untrained networks of one width, and random gradients of their outputs."""
 
 import dataclasses
 import functools
@@ -48,7 +48,10 @@ class Untrained:
     network: nn.Module
 
     def draw(self, key: jax.Array, x: jax.Array, fill_vectors: jax.Array) -> tuple[Params, Outputs]:
-        """Returns one network's parameters, and its outputs on `x` as a function of them."""
+        """Returns one network's parameters, and its outputs on `x` as a function of them.
+
+        `fill_vectors` is a boolean that says whether vectors of zeros are filled in too.
+        """
         params, statistics = forward.init(self.network, key, x[:1])
         return _filled(params, fill_vectors), self._outputs(key, x, statistics)
 

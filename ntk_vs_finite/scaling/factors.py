@@ -1,4 +1,4 @@
-"""The factors that stand between a network and its optimiser at one width."""
+"""The factors that rescale an optimiser's gradients and updates at one width."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class OptimizerFactors(NamedTuple):
 
 
 class OptimizerScaling(NamedTuple):
-    """An optimiser's measured exponents, and the width at which it acts as written."""
+    """An optimiser's measured exponents, and the width at which it is not rescaled."""
 
     exponents: Exponents
     base_width: int
@@ -46,7 +46,7 @@ class OptimizerScaling(NamedTuple):
         Args:
           width: The width.
           gain: γ, by which the network's outputs are divided.
-          units: For each tensor, the module's own parameter over the one that is trained.
+          units: For each tensor, the factor from the parameter that is trained to the module's own.
         """
         m = width / self.base_width
         gradient, update = (

@@ -1,4 +1,8 @@
-"""Measures each tensor's exponents, by comparing untrained networks of two widths."""
+"""Measures each tensor's exponents, by comparing untrained networks of two widths.
+
+Let `z` be a network's outputs. A tensor's `‖∂z/∂tensor‖²` grows as `width^a`, and the effect of its
+first update on `z` grows as `width^b`. These powers `a` and `b` are its exponents.
+"""
 
 import dataclasses
 import functools
@@ -20,7 +24,7 @@ from ntk_vs_finite.scaling import optimizer_probes
 from ntk_vs_finite.scaling.draws import GradientDraw, Untrained
 from ntk_vs_finite.scaling.exponents import Exponents, TensorExponents, tensor_names
 
-WIDTH_RATIO = 8  # Of the two widths.
+WIDTH_RATIO = 8  # The larger of the two widths is this many times the smaller.
 LEAST_WIDTH = 32  # In narrower networks the corrections of order 1/width blur the exponents.
 NO_GRADIENT = 1e-5  # A gradient's norm below this share of the largest one is rounding noise.
 
@@ -57,7 +61,7 @@ class WidthPair:
       network: Builds the module of a width, without any rescaling.
       x: Inputs, `(points, ...)`, of which a few are used.
       narrow: The smaller width. The other is `WIDTH_RATIO` times as large.
-      base_width: The width at which the optimiser acts as written.
+      base_width: The width at which the optimiser is not rescaled.
     """
 
     network: Callable[[int], nn.Module]
@@ -72,7 +76,7 @@ class WidthPair:
 
     @functools.cached_property
     def fill_vectors(self) -> bool:
-        """Whether vectors of zeros must be filled in, because a gain of zero hides a gradient."""
+        """Whether vectors of zeros must be filled in, because a scale of zero hides a gradient."""
         grads = self._samplers[0](0, False).grads
         return not all(leaf.any() for leaf in jax.device_get(jax.tree.leaves(grads)))
 
@@ -136,7 +140,7 @@ class WidthPair:
         optimizer: optax.GradientTransformation,
         kind: optimizer_probes.OptimizerKind,
     ) -> Exponents:
-        """Adds `b` to `exponents`: that of the effect of each tensor's first update.
+        """Returns `exponents` with each tensor's `b`, measured under an optimiser of that `kind`.
 
         Raises:
           UserError: If the optimiser cannot be scaled. It names the tensor and the cause.
@@ -184,7 +188,10 @@ class WidthPair:
     def _slopes(
         self, measure: Callable[[int, GradientDraw], jax.Array], counts: np.ndarray, spacing: float
     ) -> _Slopes:
-        """The exponents of positive quantities. It draws until those that count round safely."""
+        """Estimates the exponent of each positive quantity that `measure` returns.
+
+        It draws networks until those marked in `counts` round safely to a multiple of `spacing`.
+        """
         samples: list[list[jax.Array]] = []
         while True:
             for number in range(len(samples), len(samples) + _DRAWS_AT_A_TIME):
@@ -203,7 +210,7 @@ class WidthPair:
                 return slopes
 
     def _check_activations(self) -> None:
-        """No learning rate can repair an initialisation whose activations grow with width."""
+        """Raises UserError if the activations grow with width, which no learning rate repairs."""
         count = len(self._samplers[0](0, self.fill_vectors).activations)
         slopes = self._slopes(lambda _, draw: draw.activations, np.zeros(count, bool), spacing=0.5)
         if not (growing := np.flatnonzero(slopes.values - 3 * slopes.errors > 0.25)).size:

@@ -1,4 +1,9 @@
-"""A user's module under the NTK parameterisation or under μP."""
+"""A user's module under the NTK parameterisation or under μP.
+
+The module is rescaled by a measured power of the width for each tensor. At the base width nothing
+is changed, and the module is said to be as written. The outputs are divided by γ, which is 1 under
+the NTK parameterisation and grows as √width under μP.
+"""
 
 import dataclasses
 import math
@@ -21,9 +26,10 @@ from ntk_vs_finite.scaling.exponents import Exponents
 class RescaledNetwork:
     """A Flax module whose parameters are held in other units, and whose outputs are divided by γ.
 
-    It is initialised and applied as the module is. Its parameters are the module's over
-    `m^(−a/2)`, so each tensor's gradient has the same norm at every width, as in the built-in
-    layers. Kernels, curvatures and penalties then mean for it what they mean for those.
+    It is initialised and applied as the module is. Its parameters are the module's divided by
+    `m^(−a/2)`, where a tensor's squared gradient norm grows as `width^a`. So each tensor's gradient
+    has the same norm at every width, as in the built-in layers. Kernels, curvatures and penalties
+    then mean for it what they mean for those.
 
     Attributes:
       module: The user's module.

@@ -1,4 +1,7 @@
-"""Selects the rows for a figure of a sweep: one quantity against one swept key, at one time."""
+"""Selects the rows for a figure of a sweep: one quantity against one swept key, at one time.
+
+A quantity's gap is its value in the finite networks minus its value in their limit.
+"""
 
 import dataclasses
 import functools
@@ -85,7 +88,7 @@ class SweepCurves:
         """Whether the errors include the runs' own.
 
         Runs with the same `seed` have the same initial weights, so the spread between them leaves
-        out the error that comes from having a finite number of members.
+        out the error that comes from having a finite number of networks in each ensemble.
         """
         return self.is_averaged and "seed" not in self.varied_seeds
 

@@ -1,4 +1,8 @@
-"""Joins the tables of a sweep's runs into the sweep's own."""
+"""Joins the tables of a sweep's runs into the sweep's own.
+
+A run's verdict says at which width its networks come within the tolerance of their limit, and its
+regime says whether they learn features or behave as a fixed kernel.
+"""
 
 import collections
 import dataclasses

@@ -47,9 +47,11 @@ def build(
 ) -> AnalysisTables:
     """Scores a run's networks, solves its limits, and classifies its regime.
 
+    The regime says whether the networks learn features or behave as a fixed kernel.
+
     Args:
       limits: The run's limits.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
       run: The folder that holds the checkpoints.
       remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
     """

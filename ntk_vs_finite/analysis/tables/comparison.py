@@ -1,4 +1,10 @@
-"""Scores the real networks and their limits at one weight variance, and takes the gaps."""
+"""Scores the real networks and their limits at one weight variance, and takes the gaps.
+
+A gap is a quantity of the real networks minus the same quantity of a limit. A member is one real
+network. Some limits give each member a counterpart that shares its random start: its linearisation,
+or its twin, the infinitely wide network that begins at the same outputs. A sampled limit is one
+that is estimated from random draws, and so has errors of its own.
+"""
 
 import collections
 import dataclasses

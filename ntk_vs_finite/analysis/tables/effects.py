@@ -1,4 +1,8 @@
-"""Reads each parameter tensor's effect at every width, and fits its exponent of width."""
+"""Reads each parameter tensor's effect at every width, and fits its exponent of width.
+
+A tensor's effect is how far its own change, in the first few updates, moves a hidden layer or the
+outputs. Its exponent is the `p` in `effect ∝ width^p`. A member is one network of an ensemble.
+"""
 
 import collections
 from collections.abc import Mapping

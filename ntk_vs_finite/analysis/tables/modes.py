@@ -1,8 +1,8 @@
 """Makes `modes.csv`: how much of the targets has been learned along the NTK's eigenvectors.
 
-The modes are grouped into bands that widen with their rank. With the residual `r = −∂loss/∂z`, and
-`r₀` the same at outputs of zero, the share of a band that is learned is `1 − ⟨r, r₀⟩/⟨r₀, r₀⟩`
-within the band. Under the squared loss `r₀` is the targets.
+These eigenvectors, the modes, are grouped into bands that widen with their rank. With the residual
+`r = −∂loss/∂z`, and `r₀` the same at outputs of zero, the share of a band that is learned is `1 −
+⟨r, r₀⟩/⟨r₀, r₀⟩` within the band. Under the squared loss `r₀` is the targets.
 """
 
 import dataclasses
@@ -44,7 +44,7 @@ class ModeBands:
         return cls(scorer, values[::-1], np.ascontiguousarray(vectors[:, ::-1]), edges)
 
     def learned_by_limit(self, ensemble: Moments | NetworkSample) -> pd.DataFrame:
-        """Returns the table of `learned` for an infinite ensemble."""
+        """Returns what the method `learned` does, for an infinite ensemble."""
         if isinstance(ensemble, Moments):
             return self.learned(ensemble.outputs["train"].mean[None])
         return self.learned(ensemble.train)

@@ -1,4 +1,8 @@
-"""Lays estimates out as the rows of `results.csv`, and finds the values that cannot be right."""
+"""Lays estimates out as the rows of `results.csv`, and finds the values that cannot be right.
+
+A row's `ensemble` says what it describes: `trained` for the finite networks, a limit's name, `gap`
+for the difference between the two, or `corrected` for the limit's value plus that gap.
+"""
 
 import collections
 import math

@@ -1,4 +1,8 @@
-"""Makes the tables about training: `widths.csv`, `first_steps.csv` and `scaling.csv`."""
+"""Makes the tables about training: `widths.csv`, `first_steps.csv` and `scaling.csv`.
+
+A member is one network of an ensemble. A parameter tensor's effect is how far its own change moves
+each layer in the first few updates.
+"""
 
 import math
 from collections.abc import Mapping
@@ -78,7 +82,7 @@ def scaling_rows(
     rates: Mapping[int, float],
     scorer: Scorer,
 ) -> pd.DataFrame | None:
-    """Returns one weight variance's rows of `scaling.csv`, or None if no width has the effects.
+    """Returns one weight variance's rows of `scaling.csv`, or None if no effects were measured.
 
     Args:
       setup: What the run trains.

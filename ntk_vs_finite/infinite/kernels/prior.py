@@ -53,7 +53,9 @@ class Prior:
         return {"train": train, "test": test}
 
     def posterior(self, y: np.ndarray, noise: float) -> Moments:
-        """Returns the posterior, with the log evidence among its totals.
+        """Returns the Bayesian posterior, with the log evidence in `Moments.totals`.
+
+        The result holds the mean and the variance of the outputs on each split.
 
         Args:
           y: The training targets, `(points, outputs)`.

@@ -1,4 +1,8 @@
-"""Compiled programs that compute the kernels of built-in layers on one tile, in float64."""
+"""Compiled programs that compute the kernels of built-in layers on one tile, in float64.
+
+A large kernel matrix is cut into square blocks, and each block into square tiles. A tile is what
+one call of a compiled program computes. stax is the layer library of neural-tangents.
+"""
 
 import dataclasses
 import functools

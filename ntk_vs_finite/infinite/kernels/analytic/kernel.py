@@ -1,4 +1,8 @@
-"""The kernel of a model that is made of built-in layers."""
+"""The kernel of a model that is made of built-in layers.
+
+A large kernel matrix is cut into square blocks, and each block into tiles, which one call of a
+compiled program computes. The base class, `Kernel`, documents the interface.
+"""
 
 import dataclasses
 import math
