@@ -1,6 +1,10 @@
 """The Python interface: `run` an experiment, or `load` one, and read its results from a `Run`.
 
 Nothing here reads flags or changes a global setting.
+
+A run trains an ensemble of networks, its members, at each width. A member's twin is the infinitely
+wide network that starts from the same outputs and takes the same steps. A gap is the difference in
+some quantity between the finite networks and their limit.
 """
 
 import dataclasses

@@ -16,7 +16,7 @@ class Plan:
 
     Attributes:
       settings: The config, with its unset variances filled in.
-      rules: The rules of the release that began the run.
+      rules: The details of training that have changed between releases, as this run began them.
       setup: What is trained, and how.
       limits: What the networks are compared with.
     """
@@ -34,7 +34,7 @@ class Plan:
 
         Args:
           settings: The checked config.
-          rules: Those of the run's folder.
+          rules: The result of `Folder.rules` for the run's folder.
           observed: What is known of the user's code. Without it the plan serves only to refuse a
             bad config early, and `observing` or `as_trained` gives the one to carry out.
 

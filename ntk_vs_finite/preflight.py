@@ -212,7 +212,7 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
     saved = job.on_first(lambda: {header.learning_rate for header in widths.headers(setup, run)})
     for rate in rates | saved if setup.eval_times.timed else {1.0}:
         setup.eval_times.schedule(rate)  # Raises if that would take too many steps.
-    return {place: Curvature(value) for place, value in curvatures.items()}
+    return {ensemble: Curvature(value) for ensemble, value in curvatures.items()}
 
 
 def _check_module_steps(setup: TrainingSetup, data: Dataset, run: Folder) -> Curvatures:
@@ -223,7 +223,8 @@ def _check_module_steps(setup: TrainingSetup, data: Dataset, run: Folder) -> Cur
         measured = width_scaling.module_curvatures(setup, data.canonical(), new) if new else []
         return list(zip(new, measured, strict=True))
 
-    curvatures = {(setup.weight_variances[0], w): each for w, each in job.on_first(measure)}
+    variance = setup.weight_variances[0]
+    curvatures = {(variance, width): curvature for width, curvature in job.on_first(measure)}
     for curvature in curvatures.values():  # This raises if a width would take too many steps.
         setup.schedule(setup.step_rule.rate(curvature.value), len(data.train), curvature.clock)
     return curvatures

@@ -26,7 +26,7 @@ def training(epochs: int, members: int) -> ConfigDict:
 
 
 def wide() -> ConfigDict:
-    """Returns a small run that has an infinite limit: NTK parameterisation and squared loss."""
+    """Returns a small run with an infinite-width limit: NTK parameterisation and squared loss."""
     config = default_config()
     config.data.train_size = config.data.test_size = 128
     config.finite.widths = (16, 32, 64, 128)

@@ -1,9 +1,4 @@
-"""Fashion-MNIST: MLP4 to MLP6 of Lan and Barner. Variants: paper, wide, langevin, classifier.
-
-The paper is "A Probabilistic Representation of DNNs: Bridging Mutual Information and
-Generalization" (2021). Its MLP4, MLP5 and MLP6 have two hidden layers, of widths (512, 256), (256,
-128) and (32, 16).
-"""
+"""Fashion-MNIST: MLP4 to MLP6 of Lan and Barner. Variants: paper, wide, langevin, classifier."""
 
 from ml_collections import ConfigDict
 
@@ -12,6 +7,9 @@ from ntk_vs_finite.configs import _lan_barner, check_variant, default_config
 
 def get_config(variant: str | None = None) -> ConfigDict:
     """Returns the config that trains the paper's networks on 1,000 images, or a variant of it.
+
+    The paper is "A Probabilistic Representation of DNNs: Bridging Mutual Information and
+    Generalization" (2021). Its MLP4, MLP5 and MLP6 are the three entries of `finite.widths`.
 
     Args:
       variant: `paper` uses all images, and the paper's numbers of epochs and networks. `wide` uses

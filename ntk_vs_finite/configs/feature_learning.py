@@ -1,9 +1,4 @@
-"""Networks that learn features (μP), between their own limit and the kernel's.
-
-Under the maximal-update parameterisation (μP), hidden layers keep learning however wide they are.
-Wide networks then approach a feature-learning limit, and not the limit that a fixed neural tangent
-kernel describes. This config compares them with both.
-"""
+"""Networks that learn features (μP), between their own limit and the kernel's."""
 
 from ml_collections import ConfigDict
 
@@ -13,7 +8,10 @@ from ntk_vs_finite.configs import check_variant, default_config
 def get_config(variant: str | None = None) -> ConfigDict:
     """Returns a one-layer μP network on a single-index task. There are no variants.
 
-    In a single-index task, the target depends on the input only through one direction.
+    Under the maximal-update parameterisation (μP), hidden layers keep learning however wide they
+    are. Wide networks then approach a feature-learning limit, and not the limit that a fixed neural
+    tangent kernel describes. This config compares them with both. In a single-index task, the
+    target depends on the input only through one direction.
     """
     check_variant(variant)
     config = default_config()

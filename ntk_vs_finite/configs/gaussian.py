@@ -6,7 +6,10 @@ from ntk_vs_finite.configs import check_variant, decades, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
-    """Returns the default run, or with `paper` the closed form alone at the paper's sizes."""
+    """Returns a small run of erf networks on 64 training points.
+
+    The variant `paper` has the paper's sizes, and solves only the infinite-width limit.
+    """
     check_variant(variant, "paper")
     config = default_config()
     config.taus = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, float("inf"))

@@ -6,7 +6,10 @@ from ntk_vs_finite.configs import check_variant, decades, default_config
 
 
 def get_config(variant: str | None = None) -> ConfigDict:
-    """Returns a CNN on 200 digits, or with `paper` the closed form alone at the paper's sizes."""
+    """Returns a CNN on 200 digits.
+
+    The variant `paper` has the paper's sizes, and solves only the infinite-width limit.
+    """
     check_variant(variant, "paper")
     config = default_config()
     config.data.name = "mnist"

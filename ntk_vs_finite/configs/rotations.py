@@ -8,8 +8,9 @@ from ntk_vs_finite.configs import _lan_barner, check_variant
 def get_config(variant: str | None = None) -> ConfigDict:
     """Returns Lan and Barner's three small networks, or a variant.
 
-    `paper` has the paper's 100 members, `wide` has an infinite limit, and `langevin` trains with
-    noise for the generalisation bounds.
+    `paper` trains the paper's 100 networks of each size. `wide` uses the NTK parameterisation and
+    the squared loss, so that there is an infinite-width limit to compare with. `langevin` adds
+    noise to training, which two generalisation bounds need.
     """
     check_variant(variant, "paper", "wide", "langevin")
     if variant == "wide":

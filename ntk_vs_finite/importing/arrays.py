@@ -1,6 +1,8 @@
 """Checks the arrays that a user hands to the Recorder, and lets them be measured as a network.
 
 The checks raise ValueError, and the Recorder adds to its message which call was wrong.
+
+The canonical order is that of `Dataset.canonical`, which sorts the examples by their contents.
 """
 
 from collections.abc import Collection, Iterator, Sequence

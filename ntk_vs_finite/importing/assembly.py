@@ -1,4 +1,7 @@
-"""Joins the logs of single networks into the measurements of ensembles, which analysis reads."""
+"""Joins the logs of single networks into the measurements of ensembles, which analysis reads.
+
+A log holds what a Recorder was given of one network, which is a member of its width's ensemble.
+"""
 
 import collections
 import itertools
@@ -68,7 +71,7 @@ def write(
       logs: Its members, which all have the same steps.
       header: Its header.
       recipe: How the members were trained.
-      data: The data, in the order of `Dataset.canonical`.
+      data: The data, with the rows sorted by `Dataset.canonical`, as the logs have them.
       on_path: For each number of updates from 0, whether the path runs through that step. The
         length at any other step is that up to the last such step, plus one chord from there.
     """

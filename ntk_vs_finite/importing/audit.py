@@ -1,4 +1,8 @@
-"""Refuses a record with duplicated members or with rows out of order, and names the calls."""
+"""Refuses a record with duplicated members or with rows out of order, and names the calls.
+
+A record is all that a Recorder was given, and a member is one of the user's networks. Each error
+names the call of `Recorder.add` that is at fault.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -51,7 +51,7 @@ def initial_plan(
 
     Args:
       settings: The user's config.
-      rules: Those of the run's folder.
+      rules: The result of `Folder.rules` for the run's folder.
       batches: The rows of each update, `(steps, batch size)`, if the user gave them.
 
     Raises:

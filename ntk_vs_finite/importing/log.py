@@ -1,4 +1,7 @@
-"""Stores what a Recorder is given, in `recorded/width_W/member_M/`, with a file for each step."""
+"""Stores what a Recorder is given, in `recorded/width_W/member_M/`, with a file for each step.
+
+A member is one of the user's networks, numbered among those of its width.
+"""
 
 import dataclasses
 import io

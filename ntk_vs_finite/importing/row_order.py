@@ -1,8 +1,8 @@
 """Evidence that a network's outputs or activations are not in the order of the data's rows.
 
-Every check is a pure function of arrays, and needs no description of the network. A sound record
-may show no structure at all, so a check fires only if the rows look randomly ordered and something
-else in the record shows that the right order would not have.
+Every check is a pure function of arrays, and needs no description of the network. Correctly ordered
+rows may show no structure at all, so a check reports a fault only if the rows look randomly ordered
+and something else that was recorded shows that the right order would not have.
 
 Outputs have the shape `(points, columns)`. Several networks may stand side by side as more columns.
 """
@@ -158,7 +158,7 @@ def disagree(
 
     Args:
       points: The split that is checked.
-      pair: Outputs on it, at two steps or of two members.
+      pair: Outputs on it, at two steps or of two networks.
       reference_pair: Outputs that should be related no more closely, as on the other split.
     """
     return rank_agreement(*pair).falls_short_of(rank_agreement(*reference_pair)) and not all(
