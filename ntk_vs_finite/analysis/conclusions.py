@@ -178,10 +178,13 @@ class Conclusions:
         approached = [limit.name for limit in self.run.limits if limit.approached]
         table = self.table[self.table.ensemble.isin(["trained", *approached])]
         variances, column = table.weight_variance.fillna(0), self.run.eval_times.column
-        return {
-            variance: summary.endless_growth(table[variances == variance], column, final.time)
-            for variance, final in self.final_verdicts.items()
-        }
+        rich = self.regimes[self.regimes.regime == regimes.FEATURES].weight_variance.fillna(0)
+        growth = {}
+        for variance, final in self.final_verdicts.items():
+            agree = bool(self.run.settings.model.center) or variance in set(rich)
+            at_variance = table[variances == variance]
+            growth[variance] = summary.endless_growth(at_variance, column, final.time, agree)
+        return growth
 
     @functools.cached_property
     def move_exponents(self) -> dict[tuple[float, int, int], Exponent]:

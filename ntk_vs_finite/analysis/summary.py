@@ -90,7 +90,9 @@ def _lead(rows: dict[Key, Any], fitted_limit: bool) -> Key | None:
     return min(candidates, key=lambda key: math.isnan(rows[key].width_needed), default=None)
 
 
-def endless_growth(results: pd.DataFrame, time_column: str, time: float) -> dict[Key, Estimate]:
+def endless_growth(
+    results: pd.DataFrame, time_column: str, time: float, members_agree: bool
+) -> dict[Key, Estimate]:
     """Finds the estimators that grow without end, and the nats that each doubling of width adds.
 
     I(Z;X|D) does so where the members come to agree. The limit then has `i_zx_observed` but not
@@ -102,6 +104,8 @@ def endless_growth(results: pd.DataFrame, time_column: str, time: float) -> dict
         limits that they approach.
       time_column: `tau`, or `step` for a run that has no τ.
       time: The time at which the run is judged.
+      members_agree: Whether the members are known to come to agree. Otherwise I(Z;X|D) must be
+        clearly seen to grow.
     """
     rows = results[results[time_column].astype(float) == time]
     trained, limit = rows[rows.ensemble == "trained"], rows[rows.ensemble != "trained"]
@@ -112,7 +116,9 @@ def endless_growth(results: pd.DataFrame, time_column: str, time: float) -> dict
     i_zx, in_limit = trained[trained.quantity == "i_zx_lower"], set(limit.quantity)
     if "i_zx_observed" in in_limit and "i_zx_lower" not in in_limit and len(i_zx) >= 3:
         columns = (i_zx[name].to_numpy(float) for name in ("width", "value", "stderr"))
-        rates[Key("i_zx_lower", "test")] = growth.per_doubling(*columns)
+        rate = growth.per_doubling(*columns)
+        if members_agree or rate.value > 2 * rate.stderr:
+            rates[Key("i_zx_lower", "test")] = rate
     return rates
 
 

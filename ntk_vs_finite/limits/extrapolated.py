@@ -39,6 +39,10 @@ _ENDLESS_GIBBS = (
     "The Gibbs information of layer {} keeps rising as more neurons are pooled, as that of a gated "
     "layer does at any width. Where it does so it has no limit, and gibbs_growth gives its rate."
 )
+_NO_COMMON_TIME = (
+    f"An extrapolated limit needs {extrapolation.MIN_WIDTHS} widths measured at one time: "
+    "train them all that far, at one stable finite.learning_rate."
+)
 _OWN_RATES = (
     "Each width takes its learning rate from its own first member, and the extrapolated limit sees "
     "the luck of that only as scatter between the widths. With model.parameterization=ntk or mup, "
@@ -84,16 +88,16 @@ class Extrapolated(Limit):
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         if not inputs.ensembles:
             return
-        if obstacle := self._obstacle(inputs.ensembles):
-            note = f"This run has no kernel limit: {Matched(self.problem).why_not()}. {obstacle}"
-            yield LimitSolution(notes=[note])
+        obstacle = self._obstacle(inputs.ensembles)
+        if not (snapshots := [] if obstacle else list(self._snapshots(inputs))):
+            no_kernel = f"This run has no kernel limit: {Matched(self.problem).why_not()}."
+            yield LimitSolution(notes=[f"{no_kernel} {obstacle or _NO_COMMON_TIME}"])
             return
         notes = [self._extrapolator(inputs.ensembles).note]
         rates = [e.record.header.learning_rate * e.record.header.clock for e in inputs.ensembles]
         one_rate = math.isclose(min(rates), max(rates), rel_tol=1e-5)
         if not (one_rate or self.problem.setup.eval_times.timed):
             notes.append(_OWN_RATES)
-        snapshots = list(self._snapshots(inputs))
         fits = (s.ensemble for s in snapshots if isinstance(s.ensemble, FittedOutputs))
         endless = {k.layer for fit in fits for k in fit.estimates if k.quantity == "gibbs_growth"}
         notes += (_ENDLESS_GIBBS.format(layer) for layer in sorted(endless))

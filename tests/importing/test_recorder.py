@@ -4,10 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from support import PLACE, SMALL, rows, run, settings, without_figures
+from support import PLACE, SMALL, rows, run, saved, settings, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import Recorder, UserError, config
+from ntk_vs_finite.store import checkpoints
+from ntk_vs_finite.store.folder import Folder
 
 KEYS = SMALL | {"finite.learning_rate": 0.025, "taus": (0, 0.025, 0.05, 0.075, np.inf)}
 KEYS |= {"finite.keep": "all", "finite.members": 4}
@@ -128,3 +130,10 @@ def test_mistakes_name_the_call(ours, tmp_path):
         into.finish()
     with pytest.raises(UserError, match=r"needs finite\.learning_rate"):
         recorder(ours, tmp_path / "other", {"finite.learning_rate": None})
+
+
+def test_a_record_without_twins_keeps_a_sample_of_its_neurons_to_pool(ours, tmp_path):
+    into = recorder(ours, tmp_path, {"finite.weight_decay": 1e-6})
+    finish(feed(into, ours, range(3), steps=(0, 1), layers=True))
+    measured = checkpoints.read(Folder.at(saved(tmp_path, "measurement")[-1]).path)
+    assert measured["neuron_sample"].shape == (3, 2, 32, 12)

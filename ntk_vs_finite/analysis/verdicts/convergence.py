@@ -80,7 +80,7 @@ def verdicts(
       - `theory`, `or_faster`: The `PredictedExponent`.
       - `scale`: What the tolerance is a share of.
       - `extrapolated`: Whether the width needed exceeds the widest that was trained.
-      - `narrowest_will_do`: Whether the narrowest trained width is already enough.
+      - `narrowest_will_do`: Whether the narrowest trained width is enough, over the whole interval.
       - `contradicts_theory`: Whether the free exponent's interval excludes the theory's.
       - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory.
       - `step_error`: The limit under the networks' own steps minus that under gradient flow, where
@@ -156,7 +156,7 @@ class _GapJudge:
             "or_faster": theory.or_faster,
             "scale": scale.value,
             "extrapolated": extrapolated,
-            "narrowest_will_do": law.width_needed <= gaps.widths[0],
+            "narrowest_will_do": law.width_high <= gaps.widths[0],
             "contradicts_theory": contradicts_theory,
             "doubted": doubted,
             "step_error": step_error,
@@ -267,7 +267,7 @@ def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
     if high > _MAX_INTERVAL_RATIO * low:
         return GapLaw(), power_law.UNCERTAIN
     law = law._replace(width_needed=needed, width_low=low, width_high=high)
-    if needed <= narrowest:
+    if high <= narrowest:
         return law, f"The narrowest trained width, {narrowest:.0f}, is enough."
     verdict = "Extrapolation." if needed > gaps.widths[-1] else "Within the trained widths."
     if law.second:

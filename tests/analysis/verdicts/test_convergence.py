@@ -52,6 +52,12 @@ def test_the_width_needed():
     assert narrow.width_needed == narrow.width_low == 32 and "narrowest" in narrow.verdict
 
 
+def test_the_narrowest_width_is_not_called_enough_on_noisy_evidence():
+    row = verdict(2.5 / WIDTHS, errors=0.6 / WIDTHS * [2, 1, 1, 1, 1])
+    assert row.width_needed == 32 < row.width_high
+    assert not row.narrowest_will_do and "narrowest" not in row.verdict
+
+
 def test_a_gap_that_changes_sign_is_no_noise():
     row = verdict(40 / WIDTHS - 4000 / WIDTHS**2, errors=np.full(5, 0.01))
     assert "changes sign" in row.verdict and row.width_low < 200 and row.width_high > 250
