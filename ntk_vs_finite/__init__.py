@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ntk_vs_finite import estimators
 from ntk_vs_finite.configs import default_config, get_config
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.version import __version__
 
 if TYPE_CHECKING:
     from ntk_vs_finite.api import Run, load, run
@@ -46,6 +47,7 @@ __all__ = [
     "Run",
     "Sweep",
     "UserError",
+    "__version__",
     "default_config",
     "estimators",
     "get_config",

@@ -74,6 +74,17 @@ class Run:
         """
         return self._folder.results()
 
+    def summary(self) -> pd.DataFrame:
+        """Returns `summary.csv`, the table that opens the report.
+
+        It has a row for the outputs' distance from their limit, for the test loss or accuracy, and
+        for each estimator: I(Z;X|D), the Fisher path length and the Gibbs information. `finite` is
+        the value at the widest `width`, `limit` that at infinite width, and `gap` their difference,
+        each with a `_stderr`. `width_needed` has the 95% interval `width_low` to `width_high`.
+        Where a cell is empty, `verdict` says why.
+        """
+        return self._view.conclusions.summary_table.copy()
+
     @property
     def convergence(self) -> pd.DataFrame:
         """How fast each gap from the limit shrinks with width, and the width that closes it.

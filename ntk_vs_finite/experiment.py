@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import jax
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, preflight, report
+from ntk_vs_finite import config, preflight, report, version
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.analysis.conclusions import Conclusions
@@ -25,7 +25,7 @@ from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job, root_logger
-from ntk_vs_finite.store import compatibility, record, widths
+from ntk_vs_finite.store import compatibility, provenance, record, widths
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import DataSummary, Folder
 
@@ -263,9 +263,11 @@ def _conclude(plan: Plan, folder: Folder) -> str:
 
 
 def environment() -> dict[str, object]:
-    """Returns the library versions and the kinds of device that `config.json` records for a job."""
+    """Returns what `config.json` records of a job: its command, commit, versions and devices."""
     return {
-        "versions": {"python": platform.python_version()}
+        "command": provenance.command(),
+        "commit": version.commit(),
+        "versions": {version.NAME: version.__version__, "python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         "devices": [device.device_kind for device in jax.devices()],
     }

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ntk_vs_finite import config
 from ntk_vs_finite.analysis import forecast, summary
-from ntk_vs_finite.analysis.tables import rows
+from ntk_vs_finite.analysis.tables import first_screen, rows
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
@@ -93,6 +93,8 @@ class RunDescription:
 
     def why_no_fitted_limit(self, quantity: str) -> str | None:
         """Returns why the run's fitted limit may lack a quantity, or None if the run has none."""
+        if self.fitted_limit and quantity == "path_length" and self.sparse_path:
+            return "too few steps were recorded, so the measured length is only a lower bound"
         return self.fitted_limit.why_not_quantity(quantity) if self.fitted_limit else None
 
 
@@ -187,6 +189,27 @@ class Conclusions:
         return growth
 
     @functools.cached_property
+    def summary_table(self) -> pd.DataFrame:
+        """`summary.csv`: the widest networks beside their limit, as `first_screen` describes."""
+        run, variances = self.run, self.table.weight_variance.fillna(0)
+        trained, out_of_range = (self.table.ensemble == "trained").any(), self.out_of_range
+        # The gaps are from the limit under the networks' own steps, so that one is quoted first.
+        limits = sorted(run.main_limits, key=lambda limit: not limit.takes_steps)
+        return first_screen.table(
+            first_screen.SummaryInputs(
+                results=self.table[variances == variance],
+                out_of_range=out_of_range[variances == variance],
+                time_column=run.eval_times.column,
+                final=final,
+                growth=self.growth_per_doubling[variance],
+                limits=[limit.name for limit in limits if limit.approached or not trained],
+                gaps_from_same_width=run.gaps_from_same_width,
+                why_no_limit=run.why_no_fitted_limit,
+            )
+            for variance, final in self.final_verdicts.items()
+        )
+
+    @functools.cached_property
     def move_exponents(self) -> dict[tuple[float, int, int], Exponent]:
         """The power of width by which the first updates move each layer.
 
@@ -207,6 +230,7 @@ class Conclusions:
             folder.write_table("forecast", self.forecast)
         folder.write_table("regimes", self.regimes)
         folder.write_table("convergence", self.verdicts[convergence.COLUMNS])
+        folder.write_table("summary", self.summary_table)
 
 
 def _reference(present: list[Limit]) -> Limit | None:

@@ -12,11 +12,11 @@ from typing import NoReturn
 
 from tqdm.contrib import DummyTqdmFile
 
-from ntk_vs_finite import config, configs
+from ntk_vs_finite import config, configs, version
 from ntk_vs_finite.cli import flags, launching
 from ntk_vs_finite.errors import Terminated, UserError, explaining_disk_errors
 from ntk_vs_finite.runtime import job
-from ntk_vs_finite.store import bucket
+from ntk_vs_finite.store import bucket, provenance
 from ntk_vs_finite.store.folder import SWEEP_HEADER, Folder
 
 log = logging.getLogger("ntk_vs_finite")
@@ -32,8 +32,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     """
     _log_to_terminal()
     _collect_garbage_rarely()
+    argv = sys.argv if argv is None else argv
     try:
-        _run(*flags.parse(sys.argv if argv is None else argv))
+        with provenance.command_line(argv[1:]):
+            _run(*flags.parse(argv))
     except UserError as error:
         _end(f"Error: {error}", 1)
     except KeyboardInterrupt:
@@ -52,6 +54,9 @@ def _run(command_line: flags.Command, overrides: dict[str, object]) -> None:
         print(flags.usage())
         if command_line.helpfull:
             print(f"\n{flags.keys()}")
+        return
+    if command_line.version:
+        print(version.describe(version.__version__, version.commit()))
         return
     with explaining_disk_errors():
         resumes_sweep = (

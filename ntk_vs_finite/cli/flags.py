@@ -37,6 +37,7 @@ class Command:
     distributed: bool
     help: bool
     helpfull: bool
+    version: bool
     sweep: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
@@ -107,7 +108,12 @@ def _define_command(flag_values: flags.FlagValues) -> None:
         flags.DEFINE_string(name, None, "See --help.", flag_values=flag_values)
     for name in ("num_processes", "process_id"):
         flags.DEFINE_integer(name, None, "See --help.", lower_bound=0, flag_values=flag_values)
-    for name, short in (("distributed", None), ("help", "h"), ("helpfull", None)):
+    for name, short in (
+        ("distributed", None),
+        ("help", "h"),
+        ("helpfull", None),
+        ("version", None),
+    ):
         flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=flag_values)
     flags.DEFINE_enum("mode", "all", config.MODES, "See --help.", flag_values=flag_values)
 
@@ -184,6 +190,7 @@ Compare ensembles of finite networks with the infinite ensemble of infinitely wi
   --mode=all               Or forecast, train, analyze or report. The last two need no --config.
   --coordinator=HOST:PORT --num_processes=N --process_id=I    Join a jax.distributed job.
   --distributed            Let JAX find the job itself, on a TPU pod or under Slurm.
+  --version                Prints the version, and the commit if it is known.
 
 Configs:
 {configs}"""

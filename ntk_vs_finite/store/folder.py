@@ -27,7 +27,15 @@ if TYPE_CHECKING:
 _EXPONENTS = "exponents.json"
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling")
-_RUN_FILES = ("checkpoints", "data.npz", "results.csv", "convergence.csv", "report.html", "figures")
+_RUN_FILES = (
+    "checkpoints",
+    "data.npz",
+    "results.csv",
+    "convergence.csv",
+    "summary.csv",
+    "report.html",
+    "figures",
+)
 _HEADER_KEYS = ("config", "rules", "data", "versions", "devices")
 _STALE_NOTE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
@@ -185,19 +193,24 @@ class Folder:
           settings: The run's config.
           rules: The rules of the release that began the run.
           summary: The summary of its data.
-          environment: This job's library versions and devices. Those of earlier jobs are kept too.
+          environment: This job's command, commit, versions and devices. Those of earlier jobs are
+            kept too. A job that only resumes the run keeps the command that defined it.
         """
         old = self.header() if self.holds_run() else {}
-        jobs = [*old.get("earlier_jobs", []), {key: old[key] for key in environment}] if old else []
+        stored_config = plain(config.to_dict(settings))
+        grown = old and plain(config.to_dict(self.settings())) != stored_config
+        if old and not grown and self.has_checkpoints():
+            environment = environment | {"command": old.get("command")}
+        previous = {key: old.get(key) for key in environment}
+        jobs = [*old.get("earlier_jobs", []), previous] if old else []
         header = {
             "format_version": migrations.RUN_FORMAT,
-            "config": plain(config.to_dict(settings)),
+            "config": stored_config,
             "rules": dataclasses.asdict(rules),
             "data": dataclasses.asdict(summary),
             **environment,
             "earlier_jobs": [earlier for earlier in jobs if earlier != environment],
         }
-        grown = old and plain(config.to_dict(self.settings())) != header["config"]
         if grown and _STALE_NOTE not in (notes := self.notes()):
             write_json(self.path / "notes.json", [_STALE_NOTE, *notes])
         if header != old:

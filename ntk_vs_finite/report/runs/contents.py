@@ -11,6 +11,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.report.runs import (
     coordinate_check,
     curves,
+    first_screen,
     gaps,
     lan_barner,
     modes,
@@ -46,7 +47,7 @@ _SECTIONS = {
 FIGURE_NAMES = [
     *QUANTITIES,
     *(f"gap_{name}" for name in QUANTITIES),
-    *("coordinate_check", "modes"),
+    *(first_screen.FIGURE_NAME, "coordinate_check", "modes"),
     *("paper1_loss", "paper1_information_plane", "paper1_four_panels"),
     *("paper2_information_flow", "paper2_generalisation"),
 ]
@@ -70,6 +71,8 @@ class FigureEntry(NamedTuple):
 
 def entries(view: RunView) -> Iterator[FigureEntry]:
     """Yields every figure that the run has, in the page's order, without drawing any."""
+    if first_screen.panel_keys(view):
+        yield _estimators(view)
     for section, prefixes in _SECTIONS.items():
         if section == _REGIME_SECTION and coordinate_check.has_figure(view):
             yield _coordinate_check(view)
@@ -111,6 +114,25 @@ def find(view: RunView, name: str) -> FigureEntry:
         )
         raise UserError(f"The figure {name!r} has no panel with {' and '.join(conditions)}.")
     return by_name[name]
+
+
+def _estimators(view: RunView) -> FigureEntry:
+    drawn = set().union(*(view.ensembles[key.quantity] for key in first_screen.panel_keys(view)))
+    caption = ["The estimators through training."]
+    if view.widths:
+        caption += ["Colours are widths, in bands of ±1 standard error."]
+    black = next((limit for limit in view.run.main_limits if limit.name in drawn), None)
+    if black and len(view.variances) > 1 and not view.widths:
+        caption += ["Colours are σw², at infinite width."]
+    elif black and black.approached:
+        caption += ["Black is the limit."]
+    elif black:
+        caption += ["Black is the limit of gradient flow, which these networks do not follow."]
+    if black and not black.takes_steps and math.inf in view.run.settings.taus:
+        caption += ["A triangle marks τ = ∞."]
+    caption += [limit.caption for limit in view.run.contrast_limits if limit.name in drawn]
+    draw = functools.partial(first_screen.figure, view)
+    return FigureEntry("The estimators", first_screen.FIGURE_NAME, draw, " ".join(caption))
 
 
 def _coordinate_check(view: RunView) -> FigureEntry:

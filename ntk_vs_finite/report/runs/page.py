@@ -3,12 +3,13 @@
 import itertools
 import json
 import logging
-from collections.abc import Container
 
+from ntk_vs_finite import version
 from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.report import numbers, page
-from ntk_vs_finite.report.runs import contents, scaling, terminal, words
+from ntk_vs_finite.report.runs import contents, first_screen, scaling, terminal, words
 from ntk_vs_finite.report.runs.view import RunView
+from ntk_vs_finite.store import provenance
 from ntk_vs_finite.store.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
 
     Args:
       conclusions: The run's tables and verdicts.
-      folder: The run's folder. If it is `brief`, only the figure of the first screen is drawn.
+      folder: The run's folder. If it is `brief`, only the figures that are not folded are drawn.
 
     Returns:
       A summary of the run, for the last lines in the terminal.
@@ -28,10 +29,12 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         log.warning(note)
     view = RunView(conclusions)
     entries = {entry.name: entry for entry in contents.entries(view)}
-    lead_name = _lead_figure(view, entries)
+    unfolded = [first_screen.FIGURE_NAME]
+    if set(conclusions.regimes.regime) & {"diverging", "frozen"}:
+        unfolded.append("coordinate_check")  # It shows why these networks have no limit.
     if folder.brief:
-        entries = {name: entry for name, entry in entries.items() if name == lead_name}
-    others = (entry for entry in entries.values() if entry.name != lead_name)
+        entries = {name: entry for name, entry in entries.items() if name in unfolded}
+    others = (entry for entry in entries.values() if entry.name not in unfolded)
     sections = itertools.groupby(others, lambda entry: entry.section)
     variables = {
         "wording": view.run.wording,
@@ -50,7 +53,12 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         ],
         "progress": words.progress(view, view.variances[0]) if view.variances else "",
         "notes": [*conclusions.notes, *view.data.notes],
-        "lead": entries.get(lead_name or ""),
+        "summaries": first_screen.tables(view),
+        "glossary": first_screen.glossary(view),
+        "corrected": any("corrected" in ensembles for ensembles in view.ensembles.values()),
+        "unfolded": [entries[name] for name in unfolded if name in entries],
+        "jobs": provenance.jobs(conclusions.header),
+        "release": version.describe(version.__version__, version.commit()),
         "trained": bool(view.widths),
         "tolerance": numbers.percent(view.tolerance),
         "sections": [(section, list(group)) for section, group in sections],
@@ -59,14 +67,3 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
     figures = {name: entry.draw for name, entry in entries.items()}
     page.write_files(folder, "run.html", variables, figures, contents.FIGURE_NAMES)
     return f"\n{terminal.run_summary(view)}\n\nReport: {folder.report}"
-
-
-def _lead_figure(view: RunView, available: Container[str]) -> str | None:
-    """Returns the name of the figure for the page's first screen."""
-    if set(view.conclusions.regimes.regime) & {"diverging", "frozen"}:
-        preferred = ["coordinate_check", "loss"]
-    elif view.run.has_fitted_limit and "kernel" not in set(view.conclusions.regimes.regime):
-        preferred = ["loss"]
-    else:
-        preferred = ["gap_probability_rms", "gap_output_rms", "loss"]
-    return next((name for name in preferred if name in available), None)

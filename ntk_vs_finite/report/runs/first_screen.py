@@ -1,0 +1,188 @@
+"""Shows `summary.csv`: as cells of text for the page and the terminal, and as one figure."""
+
+import math
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ntk_vs_finite.report import numbers, style
+from ntk_vs_finite.report.runs import curves
+from ntk_vs_finite.report.runs.view import RunView, at_variance
+from ntk_vs_finite.scoring.quantities import Key
+
+FIGURE_NAME = "estimators"
+
+_PANEL_HEIGHT = 2.3  # In inches, so that three panels fit on a laptop's screen.
+# The name of each row, and the sentence that explains it.
+_TERMS = {
+    "output_rms": (
+        "Distance of the outputs",
+        "The root mean square distance of a network's test outputs from those of {limit}.",
+    ),
+    "probability_rms": (
+        "Distance of the probabilities",
+        "How far a network's probabilities on the test set lie from those of {limit}.",
+    ),
+    "loss": ("Test loss", "The mean loss of one network on a test point."),
+    "accuracy": ("Test accuracy", "The chance that one network names a test point's class."),
+    "i_zx_lower": (
+        "I(Z;X|D)",
+        "How much the output Z of a network drawn at random tells of its input X, given the "
+        "training set D: the lower of two estimates.",
+    ),
+    "i_zx_observed": (
+        "I(Z;X|D), observed",
+        "The same for a prediction drawn from the network's own likelihood, which has a limit "
+        "even where all networks come to agree.",
+    ),
+    "path_length": (
+        "Fisher path length",
+        "How far training has carried a network, measured by the change in its predictions.",
+    ),
+    "gibbs_i_xt": (
+        "Gibbs I(X;T)",
+        "How much a hidden layer T, read as a softmax choice of one of its neurons, tells of the "
+        "input.",
+    ),
+}
+
+
+class TextTable(NamedTuple):
+    """The summary at one weight variance, as text.
+
+    Attributes:
+      title: The heading of the first column, such as `At τ = 10`.
+      columns: The headings of the other columns.
+      rows: Each row's name, followed by its cells under those headings.
+    """
+
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def tables(view: RunView) -> list[TextTable]:
+    """Returns a table for each weight variance, or one for them all if no networks were trained."""
+    summary = view.conclusions.summary_table
+    if summary.empty:
+        return []
+    if summary.width.isna().all():
+        return [_limits_alone(view)]
+    by_variance = ((variance, at_variance(summary, variance)) for variance in view.variances)
+    return [_compared(view, v, list(rows.itertuples())) for v, rows in by_variance if len(rows)]
+
+
+def glossary(view: RunView) -> list[dict[str, str]]:
+    """Returns the `name`, the `meaning` and the `unit` of each quantity in the summary."""
+    limit = view.run.wording.phrase or "its limit"
+    return [
+        {
+            "name": _TERMS[quantity][0],
+            "meaning": _TERMS[quantity][1].format(limit=limit),
+            "unit": view.unit(quantity),
+        }
+        for quantity in view.conclusions.summary_table.quantity.unique()
+    ]
+
+
+def panel_keys(view: RunView) -> list[Key]:
+    """Returns the estimators that the figure draws: those of the summary that have any values.
+
+    Where the summary has the observed I(Z;X|D), it takes the panel, since it has both sides.
+    """
+    summary = view.conclusions.summary_table.dropna(subset=["finite", "limit"], how="all")
+    keys = {row.quantity: _key(row) for row in summary.itertuples()}
+    information = "i_zx_observed" if "i_zx_observed" in keys else "i_zx_lower"
+    shown = (keys[name] for name in (information, "path_length", "gibbs_i_xt") if name in keys)
+    split, layer, _ = view.panel_filter
+    return [key for key in shown if split in (None, key.split) and layer in (None, key.layer)]
+
+
+def figure(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
+    """Draws each estimator against time, one above the other, at each width and in the limit.
+
+    Where networks were trained, each weight variance has a column. Otherwise all share one.
+    """
+    keys = panel_keys(view)
+    variances_by_column = [[v] for v in view.variances] if view.widths else [view.variances]
+    sheet, axes = style.panels(len(keys), len(variances_by_column), user_axes)
+    sheet.set_figheight(_PANEL_HEIGHT * len(keys))
+    for key, row in zip(keys, axes, strict=True):
+        for variances, ax in zip(variances_by_column, row, strict=True):
+            title = _name(view, key)
+            if len(variances) == 1:
+                curves.draw_widths(ax, view, key, variances[0])
+                title += view.variance_label(",  σw² = {:g}", variances[0])
+            else:
+                curves.draw_variances(ax, view, key)
+            style.label_axes(ax, style.time_axis(ax, view.timed), view.unit(key.quantity), title)
+    return style.finish(sheet)
+
+
+def _compared(view: RunView, variance: float, rows: list[Any]) -> TextTable:
+    width = "finite" if pd.isna(rows[0].width) else f"width {rows[0].width:,}"
+    cells = [
+        [
+            _name(view, _key(row)),
+            _estimate(row.finite, row.finite_stderr),
+            _estimate(row.limit, row.limit_stderr),
+            _estimate(row.gap, row.gap_stderr),
+            _width_needed(view, variance, row),
+        ]
+        for row in rows
+    ]
+    title = f"At {_time(view, rows[0])}" + view.variance_label(" and σw² = {:g}", variance)
+    return TextTable(title, [width, "limit", "gap", "width needed (95% interval)"], cells)
+
+
+def _limits_alone(view: RunView) -> TextTable:
+    """Lays the limits out with a row for each weight variance, since there may be many."""
+    summary = view.conclusions.summary_table.fillna({"weight_variance": 0})
+    values = {
+        (row.weight_variance, _name(view, _key(row))): _estimate(row.limit, row.limit_stderr)
+        for row in summary.itertuples()
+    }
+    names = list(dict.fromkeys(name for _, name in values))
+    rows = [
+        [
+            _time(view, row) + (f", σw² = {row.weight_variance:g}" if row.weight_variance else ""),
+            *(values.get((row.weight_variance, name), "–") for name in names),
+        ]
+        for row in summary.drop_duplicates("weight_variance").itertuples()
+    ]
+    return TextTable("The limit", names, rows)
+
+
+def _key(row: Any) -> Key:
+    return Key(row.quantity, row.split, 0 if pd.isna(row.layer) else int(row.layer))
+
+
+def _time(view: RunView, row: Any) -> str:
+    return view.time_label(getattr(row, view.run.eval_times.column)).replace("inf", "∞")
+
+
+def _name(view: RunView, key: Key) -> str:
+    if key.quantity == "path_length" and view.run.sparse_path:
+        return view.name(key.quantity)
+    return _TERMS[key.quantity][0] + (f", layer {key.layer}" if key.layer else "")
+
+
+def _estimate(value: float, error: float) -> str:
+    if math.isnan(value):
+        return "–"
+    if math.isnan(error) or error == 0:
+        return numbers.minus(f"{value:.4g}")
+    return numbers.minus(numbers.with_error(value, error))
+
+
+def _width_needed(view: RunView, variance: float, row: Any) -> str:
+    """Returns the width with its interval and what the verdict adds, or else the verdict alone."""
+    if math.isnan(row.width_needed):
+        return row.verdict
+    judged = view.conclusions.final_verdicts[variance].rows[_key(row)]
+    # The verdict's first sentence only places the width among the trained ones.
+    remarks = row.verdict.partition(". ")[2]
+    method = ", extrapolated" if judged.extrapolated else ""
+    width = numbers.width_needed(row, judged.narrowest_will_do) + method
+    return f"{width}. {remarks}" if remarks else width
