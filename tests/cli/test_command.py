@@ -1,8 +1,10 @@
 """Flags, configs and the messages for a user's mistakes."""
 
+import json
 import logging
 import math
 import re
+import shlex
 import subprocess
 import sys
 from unittest import mock
@@ -186,7 +188,11 @@ def test_the_modes_from_a_relative_folder(command, tmp_path, monkeypatch):
     assert "Run --mode=analyze" in command("--workdir=a", "--mode=report", fails=True)
     with without_figures():
         closing = command("--workdir=a", "--mode=analyze")
-    assert re.search(r"Gaps at τ = 1.*\n *width +output_rms.*\n +16 +0\.\d+ ± ", closing)
+    assert re.search(r"At τ = 1 +width 16 +limit +gap.*\nOutput distance +0\.\d+ ± ", closing)
+    header = json.loads((tmp_path / "a" / "config.json").read_text())
+    assert shlex.split(header["command"]) == ["ntk-vs-finite", *flags(SMALL, "a"), "--mode=train"]
+    assert header["versions"]["ntk-vs-finite"] == ntk_vs_finite.__version__
+    assert f"ntk-vs-finite {ntk_vs_finite.__version__}" in command("--version")
     assert closing.endswith(f"Report: {tmp_path}/a/report.html\n")
 
 

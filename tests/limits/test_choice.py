@@ -74,7 +74,7 @@ def test_a_classifiers_report_leads_with_its_probabilities(classifier):
     with open(f"{classifier.workdir}/report.html") as file:
         page = file.read()
     assert "predicted probabilities match those of its infinite twin to within 0.05" in page
-    assert 'id="gap_probability_rms" class="lead"' in page
+    assert list(classifier.summary().quantity[:2]) == ["probability_rms", "accuracy"]
 
 
 def test_a_classifiers_gap_is_the_distance_of_its_centred_logits(classifier):

@@ -17,19 +17,18 @@ _PANEL_HEIGHT = 2.3  # In inches, so that three panels fit on a laptop's screen.
 # The name of each row, and the sentence that explains it.
 _TERMS = {
     "output_rms": (
-        "Distance of the outputs",
-        "The root mean square distance of a network's test outputs from those of {limit}.",
+        "Output distance",
+        "How far a network's test outputs lie from those of {limit}, as a root mean square.",
     ),
     "probability_rms": (
-        "Distance of the probabilities",
+        "Probability distance",
         "How far a network's probabilities on the test set lie from those of {limit}.",
     ),
     "loss": ("Test loss", "The mean loss of one network on a test point."),
     "accuracy": ("Test accuracy", "The chance that one network names a test point's class."),
     "i_zx_lower": (
         "I(Z;X|D)",
-        "How much the output Z of a network drawn at random tells of its input X, given the "
-        "training set D: the lower of two estimates.",
+        "How much a random member's output Z tells of its input X, given the training set D.",
     ),
     "i_zx_observed": (
         "I(Z;X|D), observed",
@@ -38,7 +37,7 @@ _TERMS = {
     ),
     "path_length": (
         "Fisher path length",
-        "How far training has carried a network, measured by the change in its predictions.",
+        "How far a network's predictions have travelled in training.",
     ),
     "gibbs_i_xt": (
         "Gibbs I(X;T)",
@@ -48,18 +47,26 @@ _TERMS = {
 }
 
 
+class TextRow(NamedTuple):
+    """One row of a `TextTable`. Its `remark`, if it has one, goes on a line beneath the cells."""
+
+    name: str
+    cells: list[str]
+    remark: str = ""
+
+
 class TextTable(NamedTuple):
-    """The summary at one weight variance, as text.
+    """A table of the summary, as text.
 
     Attributes:
       title: The heading of the first column, such as `At τ = 10`.
       columns: The headings of the other columns.
-      rows: Each row's name, followed by its cells under those headings.
+      rows: Each has a name for the first column, and a cell for each of the others.
     """
 
     title: str
     columns: list[str]
-    rows: list[list[str]]
+    rows: list[TextRow]
 
 
 def tables(view: RunView) -> list[TextTable]:
@@ -122,18 +129,24 @@ def figure(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
 
 def _compared(view: RunView, variance: float, rows: list[Any]) -> TextTable:
     width = "finite" if pd.isna(rows[0].width) else f"width {rows[0].width:,}"
-    cells = [
-        [
-            _name(view, _key(row)),
-            _estimate(row.finite, row.finite_stderr),
-            _estimate(row.limit, row.limit_stderr),
-            _estimate(row.gap, row.gap_stderr),
-            _width_needed(view, variance, row),
-        ]
-        for row in rows
-    ]
+    lines = [_compared_row(view, variance, row) for row in rows]
     title = f"At {_time(view, rows[0])}" + view.variance_label(" and σw² = {:g}", variance)
-    return TextTable(title, [width, "limit", "gap", "width needed (95% interval)"], cells)
+    return TextTable(title, [width, "limit", "gap", "width needed (95%)"], lines)
+
+
+def _compared_row(view: RunView, variance: float, row: Any) -> TextRow:
+    name = _name(view, _key(row))
+    values = [
+        _estimate(row.finite, row.finite_stderr),
+        _estimate(row.limit, row.limit_stderr),
+        _estimate(row.gap, row.gap_stderr),
+    ]
+    if math.isnan(row.width_needed):
+        return TextRow(name, [*values, "–"], row.verdict)
+    judged = view.conclusions.final_verdicts[variance].rows[_key(row)]
+    # The verdict's first sentence places the width among the trained ones, which the cell shows.
+    remark = row.verdict if judged.extrapolated else row.verdict.partition(". ")[2]
+    return TextRow(name, [*values, numbers.width_needed(row, judged.narrowest_will_do)], remark)
 
 
 def _limits_alone(view: RunView) -> TextTable:
@@ -145,10 +158,10 @@ def _limits_alone(view: RunView) -> TextTable:
     }
     names = list(dict.fromkeys(name for _, name in values))
     rows = [
-        [
+        TextRow(
             _time(view, row) + (f", σw² = {row.weight_variance:g}" if row.weight_variance else ""),
-            *(values.get((row.weight_variance, name), "–") for name in names),
-        ]
+            [values.get((row.weight_variance, name), "–") for name in names],
+        )
         for row in summary.drop_duplicates("weight_variance").itertuples()
     ]
     return TextTable("The limit", names, rows)
@@ -174,15 +187,3 @@ def _estimate(value: float, error: float) -> str:
     if math.isnan(error) or error == 0:
         return numbers.minus(f"{value:.4g}")
     return numbers.minus(numbers.with_error(value, error))
-
-
-def _width_needed(view: RunView, variance: float, row: Any) -> str:
-    """Returns the width with its interval and what the verdict adds, or else the verdict alone."""
-    if math.isnan(row.width_needed):
-        return row.verdict
-    judged = view.conclusions.final_verdicts[variance].rows[_key(row)]
-    # The verdict's first sentence only places the width among the trained ones.
-    remarks = row.verdict.partition(". ")[2]
-    method = ", extrapolated" if judged.extrapolated else ""
-    width = numbers.width_needed(row, judged.narrowest_will_do) + method
-    return f"{width}. {remarks}" if remarks else width

@@ -1,15 +1,11 @@
 """Writes the text that a run leaves in the terminal when it ends."""
 
-import itertools
-import textwrap
-
 import pandas as pd
 
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.runs import first_screen, scaling, words
 from ntk_vs_finite.report.runs.view import RunView
 
-_VERDICT_COLUMNS = 44  # A table's last column is wrapped to this many characters.
 _MAX_FAULTS = 8  # The terminal names at most this many tensors of the coordinate check.
 
 
@@ -54,13 +50,13 @@ def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
 
 
 def _aligned(table: first_screen.TextTable) -> str:
-    """Lays a table out in columns. A long last cell goes on over several lines."""
-    rows = [[table.title, *table.columns], *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    """Lays a table out in columns, with each remark indented beneath its row."""
+    rows = [first_screen.TextRow(table.title, table.columns), *table.rows]
+    grid = [[row.name, *row.cells] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = []
-    for *cells, last in rows:
-        start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=True))
-        wrapped = textwrap.wrap(last, _VERDICT_COLUMNS)
-        pairs = itertools.zip_longest([start], wrapped, fillvalue=" " * len(start))
-        lines += ["".join(pair).rstrip() for pair in pairs]
+    for row, cells in zip(rows, grid, strict=True):
+        lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
+        if row.remark:
+            lines.append(f"    {row.remark}")
     return "\n".join(lines)

@@ -17,6 +17,7 @@ from support import rows, without_figures
 import ntk_vs_finite
 from ntk_vs_finite import UserError
 from ntk_vs_finite.report import saving
+from ntk_vs_finite.store import provenance
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -42,7 +43,7 @@ def reported(tmp_path_factory):
     config.finite.widths, config.finite.members, config.model.activation = (8, 16, 32), 8, "erf"
     config.model.depth = 1
     before = dict(mpl.rcParams), jax.config.jax_enable_x64
-    with mock.patch.object(saving, "render", describe):
+    with mock.patch.object(saving, "render", describe), provenance.command_line([NAME]):
         run = ntk_vs_finite.run(config, folder / "run")
     assert (dict(mpl.rcParams), jax.config.jax_enable_x64) == before
     return run, folder / "run"
@@ -60,14 +61,35 @@ def test_the_page_holds_every_figure_and_needs_nothing_else(reported):
     assert len(names) == len(set(names)) == page.count("<img")
 
 
-def test_the_first_screen_has_the_regime_the_width_and_one_figure(reported):
+def test_the_first_screen_has_the_regime_the_summary_and_one_figure(reported):
     first_screen = (reported[1] / "report.html").read_text().split("<details>")[0]
     assert re.search(r"</h1>\s*<p><strong>These networks are in ", first_screen)
     assert first_screen.index("How wide is wide enough?") < first_screen.index("of the way")
     assert first_screen.count("<img") == 1
+    estimators = ["I(Z;X|D)", "Fisher path length", "Gibbs I(X;T), layer 1"]
+    assert re.findall(r'scope="row">(.*?)<', first_screen)[2:] == estimators
+    panels = reported[0].plot("estimators").axes
+    assert [ax.get_title("left") for ax in panels] == estimators
+    for ax in panels:
+        assert {"width 32", "infinite"} < {line.get_label() for line in ax.lines}
 
 
-@pytest.mark.parametrize("name", ["gap_output_rms", "coordinate_check", "paper2_generalisation"])
+def test_the_saved_summary_is_that_of_the_api(reported):
+    summary = reported[0].summary()
+    saved = pd.read_csv(reported[1] / "summary.csv", dtype=summary.dtypes.to_dict())
+    pd.testing.assert_frame_equal(saved, summary)
+    assert ",".join(saved) == (
+        "quantity,split,layer,weight_variance,width,tau,step,finite,finite_stderr,limit,"
+        "limit_stderr,gap,gap_stderr,width_needed,width_low,width_high,verdict"
+    )
+    np.testing.assert_allclose(saved.finite - saved.limit, saved.gap, atol=1e-12)
+    latex = summary.drop(columns="verdict").to_latex(index=False, escape=True, na_rep="")
+    assert r"path\_length & train" in latex
+
+
+@pytest.mark.parametrize(
+    "name", ["estimators", "gap_output_rms", "coordinate_check", "paper2_generalisation"]
+)
 def test_no_label_is_clipped_or_covered_by_the_legend(reported, name):
     figure = reported[0].plot(name)
     saving.render(lambda: figure)
@@ -101,6 +123,7 @@ def test_names_stay_text(reported):
     page = (reported[1] / "report.html").read_text()
     assert not re.search("<b>|<i>|<script", page)
     assert all(text in page for text in ("&lt;b&gt;$x_{$", "&lt;i&gt;.csv", "&lt;script&gt;"))
+    assert "<kbd>ntk-vs-finite &#39;&lt;b&gt;$x_{$&lt;/b&gt;&#39;</kbd>" in page
 
 
 def test_a_figure_draws_the_corrected_rows_and_the_limit(reported):
