@@ -180,7 +180,7 @@ class _Summarizer:
         return f"No limit: {reason}." if reason else "No limit was found. The warnings say why."
 
 
-def _columns(**rows: Any) -> dict[str, float]:
+def _columns(**rows: Any) -> dict[str, Any]:
     """Spreads each named row of `results.csv`, unless it is None, over a value and an error."""
     return {
         column: value
