@@ -16,6 +16,7 @@ from benchmarks import (
     prediction,
     recipes,
     sampled_features,
+    sampled_kernel,
     stepped,
     tables,
     training,
@@ -53,6 +54,12 @@ ALL = (
     layers.wide_layers,
     prediction.forecast,
     prediction.prediction,
+    sampled_kernel.sampled_layers,
+    sampled_kernel.module_as_written,
+    sampled_kernel.sgd_on_modules,
+    sampled_kernel.two_heads,
+    sampled_kernel.uniform_inputs,
+    sampled_kernel.sampled_speed,
     tables.tables,
 )
 

@@ -6,6 +6,7 @@ The command, the Python API, sweeps and the `Recorder` all call `load_data` and 
 import contextlib
 import functools
 import importlib.metadata
+import itertools
 import logging
 import platform
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity, restore, train_widths
 from ntk_vs_finite.infinite import solvers
+from ntk_vs_finite.infinite.kernels import SampledKernel
+from ntk_vs_finite.limits import surveying
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job, root_logger
@@ -84,6 +87,7 @@ def _run_stages(
         preflight.announce_size_limits(plan.limits)
     else:
         plan = plan.as_trained(folder)
+    plan = _surveyed(plan, folder, data)
     if analyzes:
         preflight.check_analysis(plan.limits, data)
     preflight.check_kernels(plan.limits.problem, data)
@@ -93,10 +97,13 @@ def _run_stages(
         if trains:
             _begin(plan, folder, data)
             job.on_first(lambda: folder.write_exponents(plan.setup.exponents))
-            _train(plan, folder, data, curvatures)
         else:
             compatibility.check_same_members(folder, plan.setup)
+        job.on_first(lambda: folder.write_kernel_survey(plan.setup.kernel_survey))
+        if trains:
+            _train(plan, folder, data, curvatures)
         if analyzes:
+            _share_draws(plan, folder, data)
             _analyze(plan, folder, data)
             closing = job.on_first(lambda: _conclude(plan, folder))
         else:
@@ -119,11 +126,19 @@ def _forecast_only(plan: Plan, folder: Folder, loaded: Dataset | None) -> str | 
     forecast.check(plan.limits)
     data = _agreed_data(folder, loaded)
     preflight.check_task(plan.setup, data)
+    if plan.limits.problem.may_sample:
+        data = preflight.choose_input_shape(plan.setup, data)
+        observed = preflight.check_code(plan.setup, data, folder)
+        exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
+        plan = _surveyed(plan.observing(observed._replace(exponents=exponents)), folder, data)
+        forecast.check(plan.limits)
     job.on_first(lambda: forecast.check_size(plan.limits.problem, data))
     preflight.check_kernels(plan.limits.problem, data)
     with _locked(plan, folder, data) as data:
         if not job.on_first(folder.has_checkpoints):  # A trained run stays as it is.
             _begin(plan, folder, data)
+            job.on_first(lambda: folder.write_kernel_survey(plan.setup.kernel_survey))
+        _share_draws(plan, folder, data)
         closing = job.on_first(lambda: _forecast(plan, folder, data))
     return closing if job.is_leader() else None
 
@@ -211,6 +226,37 @@ def _locked(plan: Plan, folder: Folder, data: Dataset) -> Iterator[Dataset]:
         yield data
 
 
+def _surveyed(plan: Plan, folder: Folder, data: Dataset) -> Plan:
+    """Returns the plan once it is known whether the kernel can be sampled, and warns if not."""
+    hopeful = plan.observing(plan.observed._replace(kernel_survey=None))
+    if (survey := preflight.survey_kernel(hopeful.limits, data, folder)) is None:
+        return hopeful
+    plan = plan.observing(plan.observed._replace(kernel_survey=survey))
+    if hopeful.limits.problem.may_sample:
+        if reason := plan.limits.problem.why_no_kernel:
+            log.warning("The limit can only be extrapolated from the trained widths: %s.", reason)
+        for note in [] if reason else surveying.notes(survey):
+            log.warning(note)
+    return plan
+
+
+def _share_draws(plan: Plan, folder: Folder, data: Dataset) -> None:
+    """Lets each process of a job put its share of a sampled kernel's draws into the folder.
+
+    Every process has the user's code already, so none of it has to be sent.
+    """
+    problem, cache = plan.limits.problem, DiskCache.in_folder(folder, writable=True)
+    if job.size() == 1 or problem.kernel is not SampledKernel or not plan.setup.kernel_survey:
+        return
+    ordered, part = data.canonical(), job.Part(jax.process_index(), job.size())
+    grid = itertools.product(plan.setup.weight_variances, plan.setup.finite.widths or (1,))
+    for variance, width in grid:  # Widths that share their draws find them in the cache.
+        kernel = problem.build_kernel(variance, width, cache, ordered)
+        assert isinstance(kernel, SampledKernel) and kernel.draws is not None
+        kernel.draws.compute_share(part)
+    job.barrier()
+
+
 def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
     """Writes the config and the data into the folder."""
 
@@ -250,7 +296,9 @@ def _analyze(plan: Plan, folder: Folder, data: Dataset) -> None:
 
 def _forecast(plan: Plan, folder: Folder, data: Dataset) -> str:
     """Writes `forecast.csv`, and returns its summary for the terminal."""
-    predicted = forecast.table(plan.limits.problem, data.canonical())
+    predicted = forecast.table(
+        plan.limits.problem, data.canonical(), DiskCache.in_folder(folder, writable=True)
+    )
     folder.write_table("forecast", predicted)
     return terminal.forecast_summary(predicted, plan.settings.report.tolerance)
 

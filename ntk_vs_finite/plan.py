@@ -19,12 +19,14 @@ class Plan:
       rules: The details of training that have changed between releases, as this run began them.
       setup: What is trained, and how.
       limits: What the networks are compared with.
+      observed: What was known of the user's code when the plan was made.
     """
 
     settings: config.Settings
     rules: config.Rules
     setup: TrainingSetup
     limits: limits.LimitChoice
+    observed: Observed
 
     @classmethod
     def from_config(
@@ -42,19 +44,22 @@ class Plan:
           UserError: For settings that cannot work together.
         """
         settings = config.with_defaults(settings, rules)
-        setup = TrainingSetup.from_config(settings, rules, observed or Observed())
+        observed = observed or Observed()
+        setup = TrainingSetup.from_config(settings, rules, observed)
         choice = limits.choose(settings, rules, setup)
         if not settings.finite.widths and not choice.includes(limits.GradientFlow):
+            reason = choice.by_name[limits.GradientFlow.name].why_not()
             raise UserError(
                 "finite.widths is empty, and there is no closed form but under the ntk "
-                "parameterisation, the squared objective and sgd, momentum or flow. Give a width."
+                f"parameterisation, the squared objective and sgd, momentum or flow: {reason}. "
+                "Give a width."
             )
         setup = dataclasses.replace(
             setup,
             linearized=choice.includes(limits.Linearized),
             pools_neurons=choice.includes(limits.Extrapolated),
         )
-        return cls(settings, rules, setup, choice)
+        return cls(settings, rules, setup, choice, observed)
 
     def observing(self, observed: Observed) -> Self:
         """Returns the plan for the same config, given what the user's code was seen to do."""

@@ -19,7 +19,7 @@ from ntk_vs_finite.finite.train_widths import Curvatures
 from ntk_vs_finite.finite.width_scaling import Curvature
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
-from ntk_vs_finite.limits import LimitChoice, LimitProblem
+from ntk_vs_finite.limits import LimitChoice, LimitProblem, surveying
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.runtime import job, progress
@@ -27,6 +27,7 @@ from ntk_vs_finite.scaling.exponents import Exponents
 from ntk_vs_finite.store import migrations, widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.training.kernel_survey import KernelSurvey
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
@@ -58,10 +59,11 @@ def choose_input_shape(setup: TrainingSetup, data: Dataset) -> Dataset:
 
     Only newly loaded inputs of three axes leave a choice. The folder then stores them as chosen.
     """
-    if not (data.added_channel_axis and setup.finite.widths):
+    if not data.added_channel_axis:
         return data
     as_given, outputs = data.without_added_axis(), setup.recipe.objective.outputs(data)
-    needs_axis = setup.model.needs_channel_axis(setup.finite.widths[0], as_given.train.x, outputs)
+    width = (*setup.finite.widths, setup.base_width)[0]
+    needs_axis = setup.model.needs_channel_axis(width, as_given.train.x, outputs)
     if needs_axis is None:
         return data
     data = data if needs_axis else as_given
@@ -125,6 +127,33 @@ def announce_size_limits(limits: LimitChoice) -> None:
     reason = SampledFeatures(limits.problem).why_too_large()
     if reason and any(limit.why_not() == reason for limit in limits.by_name.values()):
         log.warning("This run has no kernel limit: %s. Any limit will be extrapolated.", reason)
+
+
+def survey_kernel(limits: LimitChoice, data: Dataset, run: Folder) -> KernelSurvey | None:
+    """Returns what untrained networks show of the kernel, or None if no limit depends on that.
+
+    Args:
+      limits: The limits that the run gets if nothing is found against sampling its kernel.
+      data: The run's data.
+      run: The run's folder. Its survey is kept if the code is missing, or cannot have changed.
+
+    Raises:
+      UserError: If the user's module fails on the data.
+    """
+    problem, setup = limits.problem, limits.problem.setup
+
+    def survey() -> KernelSurvey | None:
+        saved = run.kernel_survey()
+        wanted = any(limit.uses_solver for limit in limits.chosen)
+        if not (problem.may_sample and (wanted or setup.recorded)):
+            return saved
+        # Only a module that was trained here is compared with its checkpoints.
+        unchanged = run.has_checkpoints() and not setup.recorded and setup.model.analytic is None
+        if saved and saved.fingerprint and (unchanged or setup.model.missing_code()):
+            return saved
+        return surveying.survey(problem.settings, setup, data.canonical())
+
+    return job.on_first(survey)
 
 
 def check_analysis(limits: LimitChoice, data: Dataset) -> None:
@@ -248,4 +277,4 @@ def _kernels(
     if not problem.rate_from_kernel:
         return {}
     grid = itertools.product(problem.setup.weight_variances, problem.setup.finite.widths or (1,))
-    return {ensemble: problem.build_kernel(*ensemble, cache) for ensemble in grid}
+    return {ensemble: problem.build_rate_kernel(*ensemble, cache) for ensemble in grid}

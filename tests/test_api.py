@@ -64,8 +64,8 @@ class Gated(nn.Module):
         return nn.Dense(self.outputs)(h)
 
 
-def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
-    keys = SMALL | {"model.module": Gated, "taus": 0.3}
+def test_a_module_without_a_sampled_kernel_is_compared_with_its_linearisation(tmp_path):
+    keys = SMALL | {"model.module": Gated, "taus": 0.3, "infinite.kernel": "analytic"}
     run(keys, tmp_path)
     result = ntk_vs_finite.load(tmp_path)
     assert set(result.results.ensemble) == {"trained", "linearized", "gap"}
@@ -80,7 +80,8 @@ def test_your_own_module_is_compared_with_its_linearisation(tmp_path):
 def test_a_module_of_the_same_name_must_be_the_same_network(tmp_path):
     def train(gate, more=()):
         keys = SMALL | {"model.module": lambda width: Gated(width, gate=gate), "taus": 0.3}
-        run(keys | {"finite.measure": ()} | dict(more), tmp_path, mode="train")
+        keys |= {"finite.measure": (), "infinite.kernel": "analytic"}
+        run(keys | dict(more), tmp_path, mode="train")
 
     train(1.0)
     train(1.0)

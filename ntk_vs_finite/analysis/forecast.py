@@ -5,6 +5,7 @@ those of its twin, the infinitely wide network that starts from the same outputs
 `coefficient/√width`, and `infinite.forecast` estimates that coefficient.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,10 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.infinite import forecast
-from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.kernels import AnalyticKernel, SampledKernel
 from ntk_vs_finite.infinite.solvers import memory
 from ntk_vs_finite.limits import GradientFlow, LimitChoice, LimitProblem
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 
 COLUMNS = ["weight_variance", "tau", "split", "coefficient", "stderr", "width_needed"]
 
@@ -45,16 +47,23 @@ def is_automatic(limits: LimitChoice, data: Dataset) -> bool:
     problem, setup = limits.problem, limits.problem.setup
     if not setup.finite.widths or _why_not(limits):
         return False
-    entries = _kernel(problem, setup.weight_variances[0]).entries_per_pair(data.train.x.shape[1:])
+    kernel, shape = problem.build_kernel(setup.weight_variances[0]), data.train.x.shape[1:]
+    if isinstance(kernel, AnalyticKernel):
+        entries = kernel.entries_per_pair(shape)
+    elif setup.recorded or setup.model.missing_code():
+        return False
+    else:
+        entries = math.prod(shape[:-1]) ** 2
     return len(data.train) ** 2 * entries <= _UNASKED_ENTRIES
 
 
-def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
+def table(problem: LimitProblem, data: Dataset, cache: DiskCache = NO_CACHE) -> pd.DataFrame:
     """Computes the table that is saved as `forecast.csv`.
 
     Args:
       problem: The settings and the kernel of a run that passes `check`.
       data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.
+      cache: Where the draws of a sampled kernel are kept.
 
     Returns:
       A row of `COLUMNS` for each weight variance, time τ and split. `stderr` is the standard error
@@ -64,8 +73,9 @@ def table(problem: LimitProblem, data: Dataset) -> pd.DataFrame:
     settings, setup, rows = problem.settings, problem.setup, []
     widest = settings.finite.widths[-1] if settings.finite.widths else 1
     for variance in setup.weight_variances:
+        kernel = problem.build_kernel(variance, cache=cache, data=data)
         by_split = forecast.coefficients(
-            _kernel(problem, variance), data, setup.recipe, settings.taus, settings.seed, widest
+            kernel, data, setup.recipe, settings.taus, settings.seed, widest
         )
         rows += [
             (variance, tau, split, estimates[i].value, estimates[i].draws)
@@ -93,10 +103,16 @@ def _why_not(limits: LimitChoice) -> str | None:
             f"the limit in closed form, and {reason}. It takes the ntk parameterisation, the "
             "squared objective and sgd, momentum or flow"
         )
-    if (kind := limits.problem.kernel) and not issubclass(kind, AnalyticKernel):
+    if (kind := limits.problem.kernel) and not issubclass(kind, AnalyticKernel | SampledKernel):
         return (
-            f"the analytic kernel of built-in layers, and this run's kernel is {kind.__name__}. "
+            f"an analytic or a sampled kernel, and this run's kernel is {kind.__name__}. "
             "Describe the network with model.layers, or train it to measure its gap"
+        )
+    survey = limits.problem.setup.kernel_survey
+    if kind is SampledKernel and survey and survey.random_tensors:
+        return (
+            "a kernel that becomes fixed as the networks widen, and this one stays random because "
+            f"of {', '.join(survey.random_tensors)}"
         )
     if not _in_proportion(limits.problem.setup.finite.widths):
         return "all finite.widths to have their layers in one proportion"
@@ -107,9 +123,3 @@ def _in_proportion(widths: Sequence[values.Width]) -> bool:
     """Whether the layers' widths have the same ratios in every entry of `finite.widths`."""
     entries = (np.atleast_1d(width) for width in widths)
     return len({tuple(entry / entry[0]) if np.ptp(entry) else () for entry in entries}) <= 1
-
-
-def _kernel(problem: LimitProblem, weight_variance: float) -> AnalyticKernel:
-    kernel = problem.build_kernel(weight_variance)
-    assert isinstance(kernel, AnalyticKernel)  # `_why_not` refuses any other.
-    return kernel

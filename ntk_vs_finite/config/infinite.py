@@ -10,6 +10,18 @@ from ntk_vs_finite.config.values import key
 class InfiniteSettings:
     """How the infinite-width limit is solved."""
 
+    kernel: str = key(
+        "auto",
+        values.choice("auto", "analytic", "sampled"),
+        "`analytic`, `sampled` from untrained networks, or `auto`: analytic wherever that is the "
+        "networks' own kernel.",
+    )
+    draws: int | None = key(
+        None,
+        values.optional(values.integer(8)),
+        "Untrained networks behind a sampled limit. Unset, enough that its error is small beside "
+        "the widest gap.",
+    )
     solver: str = key(
         "auto",
         values.choice("auto", "exact", "iterative"),

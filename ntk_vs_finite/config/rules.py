@@ -25,6 +25,10 @@ class Rules:
         written under `ntk`, and under `mup` all that are not linear are scaled as Adam is.
       fisher_trace_for_any_objective: Whether the networks' Fisher trace is measured under every
         objective. Otherwise it is measured only under the squared loss.
+      sampled_kernels: Whether `infinite.kernel=auto` samples a kernel that has no formula.
+        Otherwise a module is compared with its own linearisation.
+      uniform_pytorch: Whether the `pytorch` parameterisation draws uniformly, as PyTorch does.
+        Otherwise its weights are Gaussian.
     """
 
     scheme_variances: bool = True
@@ -33,3 +37,5 @@ class Rules:
     inferred_layers: bool = True
     measured_scaling: bool = True
     fisher_trace_for_any_objective: bool = True
+    sampled_kernels: bool = True
+    uniform_pytorch: bool = True

@@ -119,7 +119,7 @@ class Recorder:
                 plan = self._assemble(logs)
                 record.check_readable(plan.setup, self._folder)
             experiment.execute(plan, self._folder, "analyze", None)
-        return api.Run(self._folder, plan)
+        return api.Run(self._folder, plan.as_trained(self._folder))
 
     def _open(self, batches: np.ndarray | None) -> None:
         """Creates the folder or joins it, taking the lock only if there is something to write."""
@@ -250,7 +250,7 @@ class Recorder:
                 plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
         traits = OptimizerTraits()
-        if plan.setup.recipe.optimizer.has_user_code and plan.setup.model.analytic is not None:
+        if plan.setup.recipe.optimizer.has_user_code and plan.limits.problem.kernel is not None:
             traits = identity.try_optimizer(plan.setup, self._ordered)
         observed = plan.observing(Observed(traits))
         if observed.setup.scales_optimizer and not observed.limits.why_no_twins:

@@ -15,7 +15,7 @@ The initial outputs `z₀` are drawn from the NNGP kernel. A narrow network's ow
 correlated with its `δ`, which would add a term of order outputs · points/width that wide networks
 lack.
 
-The forecast needs networks whose mean NTK is exactly `Θ`, so it is only for built-in layers.
+The forecast needs networks whose mean NTK is `Θ`: built-in layers, or a rescaled module.
 """
 
 import functools
@@ -35,10 +35,9 @@ from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite import algebra
-from ntk_vs_finite.infinite.kernels import AnalyticKernel
+from ntk_vs_finite.infinite.kernels import Kernel, SampledKernel
 from ntk_vs_finite.models import forward
-from ntk_vs_finite.models.layered import Layered
-from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.recipe import Recipe
 
@@ -74,7 +73,7 @@ class Expansion(NamedTuple):
 
 
 def coefficients(
-    kernel: AnalyticKernel,
+    kernel: Kernel,
     data: Dataset,
     recipe: Recipe,
     taus: Sequence[float],
@@ -102,14 +101,17 @@ def coefficients(
     expansion = expand(kernel, data, x[points:], recipe, taus)
     if not expansion.basis.size:  # Every τ is 0, where a network is its twin.
         return {split: [Estimate(0.0)] * len(taus) for split in SPLITS}
-    first = CHANNELS if model.spatial else WIDTH
+    spatial = model.spatial or (model.analytic is None and x.ndim > 2)
+    first = CHANNELS if spatial else WIDTH
+    if isinstance(kernel, SampledKernel):  # A module may accept only the multiples of some width.
+        first = math.ceil(first / kernel.sampler.survey.width) * kernel.sampler.survey.width
     width: values.Width = first
     if not isinstance(like, int):
         width = tuple(max(1, round(first * n / like[0])) for n in like)
     finite = model.network(width, outputs, kernel.weight_variance)
     shapes = jax.eval_shape(finite.init, jax.random.key(0), x[:1])
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
-    positions = math.prod(x.shape[1:-1]) if model.spatial else 1
+    positions = math.prod(x.shape[1:-1]) if spatial else 1
     affordable = _MOST_WORK / (parameters * positions * len(x) * expansion.basis.shape[1])
 
     squares, rng = np.zeros((0, len(taus), len(SPLITS))), np.random.default_rng(seed)
@@ -133,7 +135,7 @@ def coefficients(
 
 
 def expand(
-    kernel: AnalyticKernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
+    kernel: Kernel, data: Dataset, test: np.ndarray, recipe: Recipe, taus: Sequence[float]
 ) -> Expansion:
     """Builds the `Expansion` of `δz` on the training set and on some test inputs.
 
@@ -216,7 +218,7 @@ def first_order(
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _mean_squares(
-    model: Layered,
+    model: Model,
     width: values.Width,
     seed: jax.Array,
     numbers: jax.Array,

@@ -16,6 +16,7 @@ from ntk_vs_finite.estimators.gaussian import Gaussian
 T = TypeVar("T")
 SplitOutputs = Mapping[str, np.ndarray]  # `(networks, points, outputs)` for `train` and `test`.
 
+NARROWER = 4  # A sampled limit is solved again from draws that are this many times narrower.
 DIVERGED = 4.0  # Training has diverged once a residual has grown by this factor.
 
 

@@ -1,6 +1,7 @@
 """The limits in which a network is a linear model on fixed features."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import Diverges, Moments, NetworkSample, SolverSnapshot
-from ntk_vs_finite.limits import config_agreement
+from ntk_vs_finite.limits import config_agreement, kernel_errors
 from ntk_vs_finite.limits.base import (
     Limit,
     LimitInputs,
@@ -20,6 +21,7 @@ from ntk_vs_finite.limits.base import (
     Role,
     Wording,
 )
+from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.limits.steps import KernelSteps, StepMethod, StepRequest
@@ -46,9 +48,13 @@ class GradientFlow(Limit):
     uses_solver = True
 
     def why_not(self) -> str | None:
-        timeless = "this run is measured at steps, and has no time τ"
-        timed = self.problem.setup.eval_times.timed
-        return _why_no_fixed_kernel(self.problem) or (None if timed else timeless)
+        if reason := _why_no_fixed_kernel(self.problem):
+            return reason
+        if not self.problem.setup.eval_times.timed:
+            return "this run is measured at steps, and has no time τ"
+        if self.problem.kernel_varies("ntk"):
+            return "a module as written has another kernel at each width"
+        return None
 
     @property
     def role(self) -> Role:
@@ -57,10 +63,12 @@ class GradientFlow(Limit):
         return Role.APPROACHED if flows else Role.IDEALIZED
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
-        solver = inputs.solver
-        dynamics, notes = solver.under_flow, []
-        log.info("Solving the closed form at %s.", dynamics.kernel.label)
-        constants = solver.gibbs() | solver.fisher_trace(dynamics)
+        log.info("Solving the closed form at %s.", inputs.solver.kernel().label)
+        yield kernel_errors.solve_with_errors(functools.partial(self._solve, inputs), inputs.solver)
+
+    def _solve(self, inputs: LimitInputs, solver: KernelSolver) -> LimitSolution:
+        dynamics, notes = solver.under_flow, inputs.solver.gibbs_notes()
+        constants = inputs.solver.gibbs() | solver.fisher_trace(dynamics)
         if lost := dynamics.lost_modes:
             notes.append(
                 f"At {dynamics.kernel.label}, {lost} of the NTK's eigenvalues are zero to "
@@ -74,7 +82,7 @@ class GradientFlow(Limit):
             )
         solved = dynamics.flow(inputs.taus)
         times = zip(inputs.taus, solved.snapshots, strict=False)
-        yield LimitSolution(
+        return LimitSolution(
             snapshots=[LimitSnapshot(None, tau, moments) for tau, moments in times],
             constants=constants,
             modes=None if self.problem.setup.finite.widths else dynamics.eigenmodes(),
@@ -123,12 +131,16 @@ class Posterior(Limit):
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         for width in inputs.widths if self.by_width else (1,):
-            solved = inputs.solver.posterior(width)
-            yield LimitSolution(
-                snapshots=[LimitSnapshot(None, math.inf, moments) for moments in solved.snapshots],
-                width=values.first_width(width) if self.by_width else None,
-                notes=[*inputs.solver.method.notes, *solved.notes],
-            )
+            solve = functools.partial(self._solve, width)
+            yield kernel_errors.solve_with_errors(solve, inputs.solver)
+
+    def _solve(self, width: values.Width, solver: KernelSolver) -> LimitSolution:
+        solved = solver.posterior(width)
+        return LimitSolution(
+            snapshots=[LimitSnapshot(None, math.inf, moments) for moments in solved.snapshots],
+            width=values.first_width(width) if self.by_width else None,
+            notes=[*solver.method.notes, *solved.notes],
+        )
 
 
 class Matched(Limit):

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite import solvers
-from ntk_vs_finite.infinite.kernels import Kernel
+from ntk_vs_finite.infinite.gibbs_limit import LayerInformation
+from ntk_vs_finite.infinite.kernels import Kernel, SampledKernel
+from ntk_vs_finite.infinite.kernels.sampled.draws import GROUPS
 from ntk_vs_finite.infinite.solution import Moments, Solved
 from ntk_vs_finite.infinite.solvers import Dynamics, FlowDynamics
 from ntk_vs_finite.limits.problem import LimitProblem
@@ -27,17 +30,32 @@ class KernelSolver:
       data: The data, in canonical order.
       weight_variance: σw².
       cache: Where costly work is kept between commands.
+      subset: Which draws of a sampled kernel to solve, as in `SampledKernel`. None takes all.
     """
 
     problem: LimitProblem
     data: Dataset
     weight_variance: float
     cache: DiskCache = NO_CACHE
-    _gibbs: dict[values.Width, Estimates] = dataclasses.field(default_factory=dict, init=False)
+    subset: int | str | None = None
+    _kernels: dict[values.Width, Kernel] = dataclasses.field(default_factory=dict, init=False)
+    _gibbs: dict[values.Width, list[LayerInformation | None]] = dataclasses.field(
+        default_factory=dict, init=False
+    )
 
     def kernel(self, width: values.Width = 1) -> Kernel:
         """Returns the kernel of the infinitely wide network."""
-        return self.problem.build_kernel(self.weight_variance, width, self.cache)
+        if width not in self._kernels:
+            kernel = self.problem.build_kernel(self.weight_variance, width, self.cache, self.data)
+            if isinstance(kernel, SampledKernel):
+                kernel = dataclasses.replace(kernel, subset=self.subset)
+            self._kernels[width] = kernel
+        return self._kernels[width]
+
+    def replicates(self) -> Iterator["KernelSolver"]:
+        """Yields a solver for each group of a sampled kernel's draws, then for narrower ones."""
+        for subset in (*range(GROUPS), "narrower"):
+            yield dataclasses.replace(self, subset=subset)
 
     @functools.cached_property
     def method(self) -> solvers.Solver:
@@ -55,7 +73,8 @@ class KernelSolver:
     def under_steps(self, width: values.Width, rate: float) -> Dynamics:
         """Returns the dynamics under the networks' own optimiser, at that learning rate."""
         setup = self.problem.setup
-        if setup.eval_times.timed and not solvers.needs_simulation(setup.recipe):
+        by_modes = setup.eval_times.timed and not solvers.needs_simulation(setup.recipe)
+        if by_modes and not self.problem.kernel_varies("ntk"):
             return self.under_flow  # Its eigendecomposition serves the steps too.
         return self.method.under_steps(self.kernel(width), setup.recipe.at(rate))
 
@@ -71,14 +90,25 @@ class KernelSolver:
 
     def gibbs(self, width: values.Width = 1) -> Estimates:
         """Returns the Gibbs information of each hidden layer, which never changes in training."""
+        estimates: Estimates = {}
+        for layer, information in enumerate(self._gibbs_by_layer(width), start=1):
+            if information is not None:
+                estimates |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
+        return estimates
+
+    def gibbs_notes(self, width: values.Width = 1) -> list[str]:
+        """Returns a note for each hidden layer whose Gibbs information has no limit."""
+        return [
+            f"The Gibbs information of layer {layer} keeps rising as more neurons are pooled, as a "
+            "gated layer's does, so it has no limit."
+            for layer, information in enumerate(self._gibbs_by_layer(width), start=1)
+            if information is None
+        ]
+
+    def _gibbs_by_layer(self, width: values.Width) -> list[LayerInformation | None]:
         width = width if self.problem.kernel_varies("nngp") else 1
         if width not in self._gibbs:
-            estimates: Estimates = {}
-            method = self.method
-            layers = self.kernel(width).gibbs_information(
-                self.data, method.seed, method.holds_whole_kernels
-            )
-            for layer, information in enumerate(layers, start=1):
-                estimates |= quantities.gibbs_layer(layer, information, bool(self.data.classes))
-            self._gibbs[width] = estimates
+            seed, whole_kernels = self.method.seed, self.method.holds_whole_kernels
+            layers = self.kernel(width).gibbs_information(self.data, seed, whole_kernels)
+            self._gibbs[width] = list(layers)
         return self._gibbs[width]

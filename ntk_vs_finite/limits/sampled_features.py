@@ -7,13 +7,12 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.infinite.kernels import blocks
 from ntk_vs_finite.infinite.solution import Diverges, NetworkSample, SolverSnapshot, SplitOutputs
 from ntk_vs_finite.infinite.solvers.features import sizes
 from ntk_vs_finite.infinite.solvers.features.draws import FeatureSampler
 from ntk_vs_finite.infinite.solvers.features.simulation import FeatureModels
-from ntk_vs_finite.limits import config_agreement
+from ntk_vs_finite.limits import config_agreement, kernel_errors
 from ntk_vs_finite.limits.base import LimitSolution
 from ntk_vs_finite.limits.steps import StepMethod, StepRequest
 from ntk_vs_finite.models import jacobian
@@ -102,7 +101,8 @@ class SampledFeatures(StepMethod):
                 "and no rows. Raise infinite.draws, or lower finite.learning_rate."
             )
             return LimitSolution(notes=[note])
-        return dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)
+        whole = dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)
+        return kernel_errors.with_floor(whole, solver)
 
     def checked_against_record(
         self, solution: LimitSolution, ensembles: Sequence[TrainedEnsemble]
@@ -117,7 +117,9 @@ class SampledFeatures(StepMethod):
     def _sample_size(self) -> sizes.SampleSize:
         setup = self.problem.setup
         assert setup.data_size is not None
-        return sizes.SampleSize.for_run(setup, setup.data_size, None)
+        return sizes.SampleSize.for_run(
+            setup, setup.data_size, self.problem.settings.infinite.draws
+        )
 
     def _narrower_width(self, width: values.Width) -> values.Width:
         """Follows from the config, so that a twin is the same whichever widths are asked for."""
@@ -145,7 +147,8 @@ class SampledFeatures(StepMethod):
         kernel, x = solver.kernel(request.width), solver.data.train.x
         constants = dict(solver.gibbs(request.width)) if "gibbs" in wanted else {}
         if "fisher_trace" in wanted and self.problem.setup.recipe.objective.quadratic:
-            trace = solver.data.train.y.shape[1] * float(kernel.diagonal(x, "ntk").sum())
-            constants[Key("fisher_trace")] = Estimate(trace)
+            trace = kernel_errors.ntk_trace(solver, request.width)
+            constants[Key("fisher_trace")] = trace * solver.data.train.y.shape[1]
         ntk = kernel.on_train(x[jacobian.ntk_rows(len(x))]).ntk if "ntk" in wanted else None
-        return LimitSolution(constants=constants, ntk=ntk)
+        notes = solver.gibbs_notes(request.width) if "gibbs" in wanted else []
+        return LimitSolution(constants=constants, ntk=ntk, notes=notes)

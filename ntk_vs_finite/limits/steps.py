@@ -6,12 +6,13 @@ sampled features can if it treats each entry by itself.
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.infinite.solution import SolverSnapshot, SplitOutputs
-from ntk_vs_finite.limits import config_agreement
+from ntk_vs_finite.limits import config_agreement, kernel_errors
 from ntk_vs_finite.limits.base import LimitSnapshot, LimitSolution
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
@@ -94,10 +95,17 @@ class KernelSteps(StepMethod):
         return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
 
     def solve(self, request: StepRequest) -> LimitSolution:
-        solver, wanted = request.solver, request.wanted
+        solve = functools.partial(self._solve, request)
+        if "errors" not in request.wanted:
+            return solve(request.solver)
+        return kernel_errors.solve_with_errors(solve, request.solver)
+
+    def _solve(self, request: StepRequest, solver: KernelSolver) -> LimitSolution:
+        wanted, whole = request.wanted, request.solver
         dynamics = solver.under_steps(request.width, request.rate)
         solved = dynamics.solve(request.schedule, request.starts)
-        constants = solver.gibbs(request.width) if "gibbs" in wanted else {}
+        constants = whole.gibbs(request.width) if "gibbs" in wanted else {}
+        gibbs_notes = whole.gibbs_notes(request.width) if "gibbs" in wanted else []
         fisher_trace = solver.fisher_trace(dynamics) if "fisher_trace" in wanted else {}
         rows = jacobian.ntk_rows(len(solver.data.train))
         return LimitSolution(
@@ -105,5 +113,5 @@ class KernelSteps(StepMethod):
             constants=constants | fisher_trace,
             ntk=dynamics.ntk(rows) if "ntk" in wanted else None,
             modes=dynamics.eigenmodes() if "modes" in wanted else None,
-            notes=[*solver.method.notes, *solved.notes],
+            notes=[*solver.method.notes, *solved.notes, *gibbs_notes],
         )

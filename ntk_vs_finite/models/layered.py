@@ -21,6 +21,7 @@ from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     PARAMETERIZATIONS,
     AffineSpec,
+    GaussianPyTorch,
     Ntk,
     Parameterization,
     Scalar,
@@ -66,11 +67,16 @@ class Layered(Model):
     name: str
 
     @classmethod
-    def from_config(cls, settings: config.ModelSettings) -> Self:
-        """Builds the model from the keys under `model`, or raises UserError for an invalid one."""
+    def from_config(cls, settings: config.ModelSettings, uniform_pytorch: bool = True) -> Self:
+        """Builds the model from the keys under `model`, or raises UserError for an invalid one.
+
+        `config.Rules` describes `uniform_pytorch`.
+        """
         kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
         scheme = settings.parameterization or "ntk"
         rule = config.chosen("model.parameterization", scheme, PARAMETERIZATIONS)
+        if scheme == "pytorch" and not uniform_pytorch:
+            rule = GaussianPyTorch
         if settings.layers is None:
             hidden = kind(settings.depth, Activation(settings.activation))
             title = settings.kind.upper().replace("_", " ")

@@ -82,6 +82,11 @@ class Model(abc.ABC):
         """A clause that tells the user why `analytic` is None, and which setting has a kernel."""
 
     @property
+    def follows_kernel(self) -> bool:
+        """Whether wide networks may start from a fixed kernel, with or without a formula for it."""
+        return self.analytic is not None
+
+    @property
     def compared_with_linearization(self) -> bool:
         """Whether each network's own linearisation stands in for the kernel that it lacks."""
         return False

@@ -66,6 +66,7 @@ class Parameterization(abc.ABC):
       ntk_by_width: Whether the NTK depends on the width.
       nngp_by_width: Whether the NNGP kernel depends on the width.
       rich: Whether wide networks only start from that kernel, and then learn features.
+      uniform: Whether the weights are uniform, although that kernel is for Gaussian ones.
       remark: What the report adds after its name.
     """
 
@@ -74,6 +75,7 @@ class Parameterization(abc.ABC):
     ntk_by_width: ClassVar[bool] = False
     nngp_by_width: ClassVar[bool] = False
     rich: ClassVar[bool] = False
+    uniform: ClassVar[bool] = False
     remark: ClassVar[str] = ""
 
     @classmethod
@@ -213,8 +215,8 @@ class LeCun(Parameterization):
         return {"W_std": w_std, "b_std": self.bias_std(spec, b_std), "parameterization": "standard"}
 
 
-class PyTorch(LeCun):
-    """Plain layers with the scaling of PyTorch's default ones, which have σw² = σb² = ⅓.
+class GaussianPyTorch(LeCun):
+    """Plain layers with the variances of PyTorch's default ones, which have σw² = σb² = ⅓.
 
     A layer computes `W h + b`, with `W ~ N(0, σw²/fan_in)` and `b ~ N(0, σb²/fan_in)`.
     """
@@ -223,6 +225,24 @@ class PyTorch(LeCun):
 
     def bias_std(self, spec: AffineSpec, std: Scalar) -> Scalar:
         return std / math.sqrt(spec.fan_in)
+
+
+class PyTorch(GaussianPyTorch):
+    """The same variances, with uniform weights and biases, as PyTorch draws them."""
+
+    uniform = True
+
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(_uniform(std / math.sqrt(spec.fan_in)))
+
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return Scale(_uniform(self.bias_std(spec, std)))
+
+
+def _uniform(std: Scalar) -> nn.initializers.Initializer:
+    """Returns an initialiser that is uniform about zero, with that standard deviation."""
+    unit = nn.initializers.uniform(2.0)
+    return lambda *arguments, **options: math.sqrt(3) * std * (unit(*arguments, **options) - 1)
 
 
 class Glorot(Parameterization):

@@ -8,7 +8,7 @@ the NTK parameterisation and grows as √width under μP.
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -90,6 +90,9 @@ class RescaledModule(UserModule):
     @property
     def rich(self) -> bool:
         return self.richness is not None
+
+    def lazy(self) -> Self:
+        return dataclasses.replace(self, richness=None)
 
     def gain(self, width: values.Width) -> float:
         return 1.0 if self.richness is None else self.richness * math.sqrt(self._m(width))

@@ -16,14 +16,13 @@ import numpy as np
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.estimators.estimate import Estimate
+from ntk_vs_finite.infinite.solution import NARROWER
 from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.objectives import Objective
 
 T = TypeVar("T")
 U = TypeVar("U")
-
-NARROWER = 4  # The ratio of the draws' width to that of the narrower draws.
 
 
 class Replicates(NamedTuple, Generic[T]):

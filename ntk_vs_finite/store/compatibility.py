@@ -23,6 +23,8 @@ _FREE = {
     "data.test_path",
     "finite.measure",
     "finite.memory_gb",
+    "infinite.draws",
+    "infinite.kernel",
     "infinite.nngp",
     "infinite.solver",
     "report.tolerance",

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ntk_vs_finite.scaling.exponents import Exponents
+    from ntk_vs_finite.training.kernel_survey import KernelSurvey
 
 _EXPONENTS = "exponents.json"
+_KERNEL_SURVEY = "kernel.json"
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling")
 _RUN_FILES = (
@@ -273,6 +275,22 @@ class Folder:
             (self.path / _EXPONENTS).unlink(missing_ok=True)
         else:
             write_json(self.path / _EXPONENTS, exponents.to_json())
+
+    def kernel_survey(self) -> "KernelSurvey | None":
+        """Returns what untrained networks have shown of the kernel, if it was surveyed."""
+        from ntk_vs_finite.training.kernel_survey import KernelSurvey
+
+        if not (self.path / _KERNEL_SURVEY).exists():
+            return None
+        with reading(self.path / _KERNEL_SURVEY, "Delete it, and run again.") as file:
+            return KernelSurvey.from_json(json.load(file))
+
+    def write_kernel_survey(self, survey: "KernelSurvey | None") -> None:
+        """Saves the survey, so that the run has the same limits without the user's code."""
+        if survey is None:
+            (self.path / _KERNEL_SURVEY).unlink(missing_ok=True)
+        else:
+            write_json(self.path / _KERNEL_SURVEY, survey._asdict())
 
     def batches(self) -> np.ndarray | None:
         """Returns the batches that a `Recorder` was given, or None if it was given none.

@@ -164,6 +164,7 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
         batches=None if rows is None else GivenBatches(rows),
         exponents=run.exponents(),
         data_size=data_size(setup, run.summary()) if run.holds_run() else None,
+        kernel_survey=run.kernel_survey(),
     )
 
 

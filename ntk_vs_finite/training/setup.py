@@ -21,6 +21,7 @@ from ntk_vs_finite.scaling.factors import OptimizerScaling
 from ntk_vs_finite.scaling.module import RescaledModule
 from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.eval_times import AtSteps, AtTimedSteps, AtTimes, EvalTimes
+from ntk_vs_finite.training.kernel_survey import KernelSurvey
 from ntk_vs_finite.training.optimizers import Descent, OptimizerTraits
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
@@ -45,6 +46,7 @@ class Observed(NamedTuple):
       batches: The batches that the user's own loop took, if a `Recorder` was given them.
       exponents: How the network and the optimiser scale with width, if that was measured.
       data_size: The size of the data, once it is loaded.
+      kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
     """
 
     optimizer: OptimizerTraits = OptimizerTraits()
@@ -52,6 +54,7 @@ class Observed(NamedTuple):
     batches: Batches | None = None
     exponents: Exponents | None = None
     data_size: DataSize | None = None
+    kernel_survey: KernelSurvey | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +78,7 @@ class TrainingSetup:
       recorded: Whether the user trains the networks, and we only see their outputs.
       given_batches: The batches of such a run, if they are known.
       data_size: The size of the data, once it is loaded.
+      kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
       linearized: Whether each member's linearisation is trained too.
       pools_neurons: Whether a limit of the Gibbs information is fitted to the members' neurons.
     """
@@ -92,6 +96,7 @@ class TrainingSetup:
     recorded: bool
     given_batches: Batches | None
     data_size: DataSize | None = None
+    kernel_survey: KernelSurvey | None = None
     linearized: bool = False
     pools_neurons: bool = False
 
@@ -129,6 +134,7 @@ class TrainingSetup:
             recorded=settings.data.name == RECORDED,
             given_batches=observed.batches,
             data_size=observed.data_size,
+            kernel_survey=observed.kernel_survey,
         )
         _check_together(setup, settings)
         return setup
@@ -245,7 +251,7 @@ def is_timed(settings: config.Settings) -> bool:
 def _model(
     settings: config.ModelSettings, rules: config.Rules, exponents: Exponents | None = None
 ) -> Model:
-    layered = Layered.from_config(settings)
+    layered = Layered.from_config(settings, rules.uniform_pytorch)
     if settings.module is None:
         return layered
     if settings.layers is not None:

@@ -52,10 +52,11 @@ def test_each_width_has_the_kernels_that_its_networks_average_to(tmp_path, rule)
     keys |= {"finite.widths": (8, 128), "finite.members": 24, "finite.steps": 1}
     x = np.random.default_rng(0).normal(size=(10, 3))
     keys |= {"data.train_size": None, "data.test_size": None, "infinite.nngp": True}
+    keys |= {"infinite.draws": 32}  # With three inputs, the kernel of `pytorch` is sampled.
     found = run(KEYS | keys | {"finite.measure": "ntk"}, tmp_path, train=(x, x[:, 0]))
     narrow, wide = (found.kernels("test", width=width) for width in (8, 128))
     assert np.linalg.norm(wide.ntk) > 5 * np.linalg.norm(narrow.ntk)
-    own = [found.kernels("test", width=128, index=i, step=0) for i in range(6)]
+    own = [found.kernels("test", width=128, index=i, step=0) for i in range(12)]
     for ours, mean in zip(wide, np.mean(own, axis=0), strict=True):
         assert np.linalg.norm(ours - mean) < 0.1 * np.linalg.norm(ours)
     errors = rows(found.results, "trained", "ntk_error").value

@@ -19,6 +19,7 @@ from ntk_vs_finite import (
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 SHORT = SMALL | {"taus": 0.3, "finite.widths": 8, "finite.members": 3}
+SHORT |= {"infinite.kernel": "analytic"}
 
 
 def module_with(activation, **options):

@@ -16,6 +16,7 @@ from ntk_vs_finite.finite import width_scaling
 from ntk_vs_finite.scaling import measure
 
 KEYS = SMALL | {"finite.measure": (), "finite.steps": (3,), "model.depth": 1}
+KEYS |= {"infinite.kernel": "analytic"}
 
 
 class Mlp(nn.Module):

@@ -160,12 +160,13 @@ class Kernel(abc.ABC):
 
     def gibbs_information(
         self, data: Dataset, seed: int, whole_kernels: bool
-    ) -> Iterator[LayerInformation]:
+    ) -> Iterator[LayerInformation | None]:
         """Yields the Gibbs information of each hidden layer on the training set.
 
         That is the mutual information of the input, or of the label, with one neuron that is chosen
         by the softmax of the layer's activations. The default knows of no hidden layers and yields
-        nothing, so the results then lack this quantity at infinite width.
+        nothing, so the results then lack this quantity at infinite width. It is None for a layer
+        whose information grows without end as the layer widens.
 
         Args:
           data: The data, sorted by `Dataset.canonical` so that the order of a file does not matter.

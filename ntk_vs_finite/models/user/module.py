@@ -57,6 +57,10 @@ class UserModule(Model):
     timed = has_user_code = True
 
     @property
+    def follows_kernel(self) -> bool:
+        return not self.has_train_mode
+
+    @property
     def compared_with_linearization(self) -> bool:
         return not self.has_train_mode
 
@@ -84,9 +88,9 @@ class UserModule(Model):
         if self.has_train_mode:
             return (
                 "model.module acts otherwise in training, as with BatchNorm or Dropout, so it has "
-                "no analytic kernel and no linearisation; model.layers with LayerNorm has both"
+                "no kernel and no linearisation; model.layers with LayerNorm has both"
             )
-        return "model.module has no analytic kernel; the same network as model.layers has one"
+        return "model.module has no analytic kernel; infinite.kernel=sampled estimates its kernel"
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         self.check_code()

@@ -58,6 +58,8 @@ def information_plane(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
 
 def four_panel_variance(view: RunView) -> float:
     """Returns the run's weight variance that is nearest to the 0.25 of the paper's figure 4."""
+    if len(view.variances) == 1:  # A module has none, which counts as 0.
+        return view.variances[0]
     return min(view.variances, key=lambda variance: abs(np.log(variance / 0.25)))
 
 

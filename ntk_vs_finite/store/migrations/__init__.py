@@ -27,6 +27,8 @@ _RULES_OF_FORMAT_2 = {
     "inferred_layers": False,
     "measured_scaling": False,
     "fisher_trace_for_any_objective": False,
+    "sampled_kernels": False,
+    "uniform_pytorch": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {

@@ -131,7 +131,7 @@ class Starved(nn.Module):
 
 
 def test_a_module_that_stops_training_is_frozen_and_names_no_width(tmp_path):
-    finished = run(KEYS | {"model.module": Starved}, tmp_path)
+    finished = run(KEYS | {"model.module": Starved, "infinite.kernel": "analytic"}, tmp_path)
     [regime] = finished.regimes.itertuples()
     assert regime.regime == "frozen" and "starts in the read-out" in regime.reason
     assert len(finished.convergence) and finished.convergence.width_needed.isna().all()

@@ -17,7 +17,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models.layered import Layered, LayeredNetwork
 from ntk_vs_finite.models.layers import Dense, Layer, sequential
-from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.models.parameterizations import (
     AffineSpec,
     Parameterization,
@@ -36,17 +36,17 @@ _CHUNK = 2**21  # How many activations of one layer are held at once.
 
 
 @dataclasses.dataclass(frozen=True)
-class _Widened(Parameterization):
+class Widened(Parameterization):
     """Keeps the NNGP kernel of `narrow` at `factor` times the width, even if biases use fan-in."""
 
     narrow: Parameterization
-    factor: int
+    factor: float
 
     def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
         return self.narrow.weights(spec, std)
 
     def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
-        fan_in = spec.fan_in if spec.first else max(1, spec.fan_in // self.factor)
+        fan_in = spec.fan_in if spec.first else max(1, round(spec.fan_in / self.factor))
         return self.narrow.bias(spec._replace(shape=(fan_in, spec.shape[-1])), std)
 
 
@@ -72,8 +72,20 @@ def widened(
         widths = (*widths[:-1], outputs)
     _, w_std, b_std = model.scaling(weight_variance)
     return LayeredNetwork(
-        layers, widths, Scaling(_Widened(model.parameterization, factor), w_std, b_std)
+        layers, widths, Scaling(Widened(model.parameterization, factor), w_std, b_std)
     )
+
+
+def standing_for(model: Model, target: int, width: int) -> Model:
+    """Returns a model whose networks of `width` have the NNGP kernel that `model` has at `target`.
+
+    It differs from `model` only where the biases shrink with the fan-in.
+    """
+    layered = model.analytic
+    if layered is None or not layered.parameterization.nngp_by_width:
+        return model
+    rule = Widened(layered.parameterization, width / target)
+    return dataclasses.replace(layered, parameterization=rule)
 
 
 def draw(network: LayeredNetwork, x: np.ndarray, count: int, seed: int) -> np.ndarray:

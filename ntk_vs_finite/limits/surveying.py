@@ -1,0 +1,101 @@
+"""Decides, before any training, whether a run's kernel should and can be sampled."""
+
+import logging
+
+from ntk_vs_finite import config
+from ntk_vs_finite.config import values
+from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.infinite.kernels.sampled import draws, uniform_weights
+from ntk_vs_finite.infinite.kernels.sampled.kernel import as_inputs
+from ntk_vs_finite.infinite.kernels.sampled.survey import Surveyor
+from ntk_vs_finite.scaling import measure
+from ntk_vs_finite.training.kernel_survey import KernelSurvey
+from ntk_vs_finite.training.setup import TrainingSetup
+
+log = logging.getLogger(__name__)
+
+_SURVEYING = "Examining the kernel of untrained networks"
+
+
+def survey(settings: config.Settings, setup: TrainingSetup, data: Dataset) -> KernelSurvey:
+    """Surveys a run's kernel. No network is run if the analytic kernel will do.
+
+    Args:
+      settings: The run's config.
+      setup: What the run trains.
+      data: The data, in canonical order.
+
+    Raises:
+      UserError: If the user's module fails on the data.
+    """
+    layered, is_off = setup.model.analytic, False
+    if layered is not None and settings.infinite.kernel == "auto":
+        width, variance = (*setup.finite.widths, setup.base_width)[0], setup.weight_variances[0]
+        if not (is_off := uniform_weights.matter(layered, variance, width, data.train.x)):
+            return KernelSurvey()
+    if obstacle := _obstacle(setup, data):
+        return KernelSurvey(is_off, obstacle)
+    log.info("%s.", _SURVEYING)
+    with blaming(_SURVEYING):
+        return _run_networks(setup, data)._replace(analytic_is_off=is_off)
+
+
+def _obstacle(setup: TrainingSetup, data: Dataset) -> str | None:
+    """Returns a reason against sampling that needs no network, and is the same on any machine."""
+    train, test = len(data.train), len(data.test)
+    if train * (train + test) > draws.MAX_PAIRS:
+        return (
+            f"{train:,} training and {test:,} test points are too many; with data.train_size=3000 "
+            "and data.test_size=2000 or fewer it can"
+        )
+    if len(setup.recipe.task.output_shape(setup.recipe.objective, data)) > 1:
+        return "each example makes several predictions"
+    if setup.model.missing_code():
+        return "the module's code was not given; pass the Flax module itself as model.module"
+    return None
+
+
+def _run_networks(setup: TrainingSetup, data: Dataset) -> KernelSurvey:
+    model, variance = setup.model, setup.weight_variances[0]
+    [outputs] = setup.recipe.task.output_shape(setup.recipe.objective, data)
+    widths = [values.first_width(width) for width in setup.finite.widths]
+    if model.scaled_with_width:
+        widths.append(setup.base_width)
+    x = as_inputs(data.train.x[evenly_spaced(len(data.train), measure.POINTS)])
+    narrow, powers = measure.narrow_width(widths), None
+    if model.analytic is None and (setup.recorded or not setup.finite.widths):
+        # Training has not checked this module.
+        try:
+            model.check([narrow], data.train.x, outputs)
+        except UserError as error:
+            if not setup.recorded:
+                raise
+            return KernelSurvey(obstacle=str(error).rstrip("."))
+        if model.detect_train_mode(narrow, x.shape[1:]):
+            return KernelSurvey(obstacle="model.module acts otherwise in training")
+    if model.analytic is None or not model.scaled_with_width:  # Otherwise every power is 0.
+        pair = measure.WidthPair(
+            lambda width: model.unscaled_network(width, outputs, variance),
+            x,
+            narrow,
+            setup.base_width,
+        )
+        exponents = setup.exponents or pair.gradient_exponents(strict=False)
+        narrow = exponents.measured_at
+        powers = [None if t.gradient is None else round(t.gradient) for _, t in exponents.tensors]
+    target = setup.base_width if model.scaled_with_width else max(widths)
+    return Surveyor(model, variance, x, outputs, narrow, powers, target).survey()
+
+
+def notes(survey: KernelSurvey) -> list[str]:
+    """Returns a warning if the kernel stays random at any width."""
+    if not survey.random_tensors:
+        return []
+    return [
+        "These networks have no fixed kernel. At any width one network's NTK stays about "
+        f"{survey.floor:.1%} from the mean, because of {', '.join(survey.random_tensors)}. That "
+        "happens behind a fixed number of attention heads, or a bottleneck of fixed size. The "
+        "twins follow the mean kernel, so the gap has a floor: let every size grow with the width."
+    ]
