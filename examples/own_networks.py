@@ -1,4 +1,4 @@
-"""Your own architecture: from the project's layers, and as any Flax module."""
+"""Your own architecture and its infinitely wide twins: from our layers, or as any Flax module."""
 
 import flax.linen as nn
 import jax
@@ -15,17 +15,19 @@ class Gated(nn.Module):
         return nn.Dense(1)(nn.Dense(self.width)(x) * nn.sigmoid(nn.Dense(self.width)(x)))
 
 
-networks = {
-    # These have a kernel, so each member is compared with its infinitely wide twin.
-    "layers": (Dense(), Residual(Activation("gelu"), Dense()), Activation("erf")),
-    # This has none, so each member is compared with its own linearisation.
-    "module": Gated,
-}
-for key, network in networks.items():
-    config = ntk_vs_finite.get_config("gaussian")
-    config.model[key] = network
-    config.taus = (0.03, 0.3)
+# These layers have an analytic kernel, which gradient descent follows.
+layers = ntk_vs_finite.get_config("gaussian")
+layers.model.layers = (Dense(), Residual(Activation("gelu"), Dense()), Activation("erf"))
+layers.taus = (0.03, 0.3)
+
+# A module under Adam has none. Its twins train on features sampled from wide untrained networks.
+module = ntk_vs_finite.get_config("gaussian")
+module.model.module, module.model.parameterization = Gated, "ntk"
+module.finite.optimizer, module.finite.steps = "adam", (1, 10, 40)
+
+for name, config in {"layers": layers, "module": module}.items():
     config.finite.widths, config.finite.members = (16, 128), 8
-    table = ntk_vs_finite.run(config, f"runs/own_{key}").results
-    gaps = table.query("quantity == 'output_rms' and split == 'test' and tau == 0.3")
-    print(f"model.{key}\n{gaps[['width', 'value', 'stderr']].to_string(index=False)}")
+    table = ntk_vs_finite.run(config, f"runs/own_{name}").results
+    gaps = table.query("ensemble == 'gap' and quantity == 'output_rms' and split == 'test'")
+    last = gaps.groupby("width").tail(1)[["width", "value", "stderr"]]
+    print(f"model.{name}: distance from the twins\n{last.to_string(index=False)}")

@@ -253,7 +253,8 @@ class Recorder:
         if plan.setup.recipe.optimizer.has_user_code and plan.limits.problem.kernel is not None:
             traits = identity.try_optimizer(plan.setup, self._ordered)
         observed = plan.observing(Observed(traits))
-        if observed.setup.scales_optimizer and not observed.limits.why_no_twins:
+        solved = any(limit.uses_solver for limit in observed.limits.chosen)
+        if solved and observed.setup.scales_optimizer and not plan.setup.model.missing_code():
             exponents = preflight.check_scaling(observed.setup, self.data, self._folder)
             self._folder.write_exponents(exponents)
         for width, members in logs.items():

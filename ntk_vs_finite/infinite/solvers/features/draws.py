@@ -14,6 +14,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.infinite.kernels.sampled.kernel import as_inputs
 from ntk_vs_finite.infinite.solvers.features.sizes import GROUPS, SampleSize
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params
@@ -189,8 +190,7 @@ class FeatureSampler:
     @functools.cached_property
     def _x(self) -> np.ndarray:
         """The training points, followed by the test points."""
-        x = np.concatenate([self.data.train.x, self.data.test.x])
-        return x.astype(np.float32) if x.dtype.kind == "f" else x
+        return as_inputs(np.concatenate([self.data.train.x, self.data.test.x]))
 
     @property
     def _outputs(self) -> int:
@@ -233,6 +233,7 @@ class FeatureSampler:
             factors = self.recipe.optimizer_factors(
                 self.model, width, params, jnp.asarray(self._x[:1]), self._outputs
             )
+            assert factors or self.recipe.optimizer.linear, "Its scaling has not been measured."
             trees = factors[:2] if factors else [jax.tree.map(lambda _: 1.0, params)] * 2
             return tuple(jnp.array([jnp.ravel(f)[0] for f in jax.tree.leaves(t)]) for t in trees)
 
