@@ -52,9 +52,8 @@ class SummaryInputs:
 def table(by_variance: Iterable[SummaryInputs]) -> pd.DataFrame:
     """Returns the summary, with `COLUMNS` and a few rows for each weight variance.
 
-    `finite` is the `corrected` value where members have twins, so that `gap` is always `finite`
-    minus `limit`. A distance from the limit has the limit 0. Where a cell is empty, `verdict` says
-    why.
+    `finite` is the `corrected` value where members have twins, so that `gap` is `finite` minus
+    `limit`. A distance from the limit has the limit 0. Where a cell is empty, `verdict` says why.
     """
     rows = [row for inputs in by_variance for row in _Summarizer(inputs).rows()]
     types = dict.fromkeys(COLUMNS[3:-1], "float64")
@@ -121,7 +120,7 @@ class _Summarizer:
         both_sides = self._find(_I_ZX, *limits) and (
             not self._width or self._find(_I_ZX, "trained")
         )
-        if not both_sides and _I_ZX_OBSERVED in present:
+        if not both_sides and self._find(_I_ZX_OBSERVED, *limits):
             keys.append(_I_ZX_OBSERVED)
         layers = [key for key in present if key.quantity == "gibbs_i_xt"]
         compared = [k for k in layers if self._find(k, *limits) or k in self.inputs.growth]
@@ -133,7 +132,10 @@ class _Summarizer:
         if key.quantity in DISTANCES:
             if gap is None:
                 return {"verdict": self._why_no_distance()}
-            return _columns(finite=gap, gap=gap) | {"limit": 0.0} | self._verdict(key)
+            cells = _columns(finite=gap, gap=gap) | {"limit": 0.0} | self._verdict(key)
+            if self.inputs.gaps_from_same_width:
+                cells["verdict"] += " This distance is from each network's own linearisation."
+            return cells
         finite = self._find(key, "corrected", "trained")
         limit = self._find(key, *self.inputs.limits)
         if finite is None or limit is None:

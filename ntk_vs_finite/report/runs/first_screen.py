@@ -130,6 +130,9 @@ def figure(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
 def _compared(view: RunView, variance: float, rows: list[Any]) -> TextTable:
     width = "finite" if pd.isna(rows[0].width) else f"width {rows[0].width:,}"
     lines = [_compared_row(view, variance, row) for row in rows]
+    if len(remarks := {line.remark for line in lines}) == 1 and (shared := remarks.pop()):
+        lines = [line._replace(remark="") for line in lines]
+        lines[-1] = lines[-1]._replace(remark=f"For every row: {shared}")
     title = f"At {_time(view, rows[0])}" + view.variance_label(" and σw² = {:g}", variance)
     return TextTable(title, [width, "limit", "gap", "width needed (95%)"], lines)
 
