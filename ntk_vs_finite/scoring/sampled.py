@@ -57,8 +57,9 @@ def signed_errors(values: Replicates) -> np.ndarray:
     groups, count = np.array(values.groups, np.float64), len(values.groups)
     narrower = values.whole if values.narrower is None else values.narrower
     with np.errstate(invalid="ignore"):  # An infinite value has an undefined error.
-        noise = (groups - groups.mean(0)) / math.sqrt(count * (count - 1))
-        few_draws = (groups.mean(0) - values.whole) / (count - 1)
+        offsets = groups - values.whole  # Groups that equal the whole then have exactly no error.
+        noise = (offsets - offsets.mean(0)) / math.sqrt(count * (count - 1))
+        few_draws = offsets.mean(0) / (count - 1)
         finite_width = np.subtract(narrower, values.whole) / (NARROWER - 1)
     return np.concatenate([noise, [few_draws, finite_width]])
 

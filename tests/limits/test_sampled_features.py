@@ -120,6 +120,7 @@ def recorded(workdir, rescaled):
 def test_a_recorded_loop_has_twins_only_if_it_rescales_its_optimiser(tmp_path):
     run = recorded(tmp_path / "rescaled", rescaled=True)
     start, end = (run.predictions(256, step=step).members for step in (0, 6))
+    assert rows(run.results, "gap", "output_rms", "test", step=0).value.tolist() == [0, 0]
     gaps = rows(run.results, "gap", "output_rms", "test", step=6)
     assert gaps.value.iloc[1] < min(0.75 * gaps.value.iloc[0], 0.3 * np.std(end - start))
 

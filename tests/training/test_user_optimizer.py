@@ -46,6 +46,7 @@ LINEAR = {
 OTHERS = {
     "lion": optax.lion,
     "adam": optax.adam,
+    "lion without decay": lambda learning_rate: optax.lion(learning_rate, weight_decay=0),
     "far clipping": then_sgd(optax.clip_by_global_norm(1e6)),
     "slight decay": then_sgd(optax.add_decayed_weights(1e-8)),
     "centralize": then_sgd(optax.centralize()),
@@ -56,13 +57,14 @@ OTHERS = {
         optax.conditionally_transform(optax.add_decayed_weights(0.1), lambda step: step > 15)
     ),
 }
+ENTRYWISE = ("adam", "lion without decay", "mask", "by layer")
 
 
 @pytest.mark.parametrize("name", LINEAR | OTHERS)
 def test_an_optimiser_is_found_to_be_linear_or_entrywise_or_neither(name):
     optimizer = UserOptimizer(name, (LINEAR | OTHERS)[name])
     traits = introspection.traits(optimizer, PARAMS, (2, 20))
-    assert traits == (name in LINEAR, name == "sgd", name in ("adam", "mask", "by layer"))
+    assert traits == (name in LINEAR, name == "sgd", name in ENTRYWISE)
 
 
 def test_the_decay_inside_an_optimiser_is_found():
