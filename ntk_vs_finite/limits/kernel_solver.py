@@ -49,6 +49,9 @@ class KernelSolver:
             kernel = self.problem.build_kernel(self.weight_variance, width, self.cache, self.data)
             if isinstance(kernel, SampledKernel):
                 kernel = dataclasses.replace(kernel, subset=self.subset)
+            if width != 1:  # One width's draws may take gigabytes, so the last one's are let go.
+                for other in self._kernels.keys() - {1}:
+                    del self._kernels[other]
             self._kernels[width] = kernel
         return self._kernels[width]
 

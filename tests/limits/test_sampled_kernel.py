@@ -1,12 +1,14 @@
 """Whole runs whose kernel is sampled, against the analytic kernel of the same networks."""
 
+import itertools
 import shutil
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sampled_modules import Mlp
-from support import SMALL, plan, rows, run, settings
+from support import SMALL, plan, rows, run, settings, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import config
@@ -125,3 +127,29 @@ def test_a_folder_of_an_earlier_release_keeps_its_rules():
         weights = np.asarray(init(jax.random.key(0), spec.shape))
         assert weights.std() == pytest.approx(1, rel=0.03)
         assert (np.abs(weights).max() < 1.74) == uniform
+
+
+def test_a_rescaled_module_has_a_limit_and_a_forecast_without_any_training(tmp_path):
+    keys = MODULE | {"model.parameterization": "ntk", "finite.widths": (), "infinite.draws": 16}
+    limit = run(keys, tmp_path)
+    lecun = plan(KEYS | {"model.parameterization": "lecun"}).limits.problem.build_kernel(1.0, 64)
+    exact = lecun.on_train(limit.data.train.x).ntk  # At the base width a module is as written.
+    assert np.linalg.norm(limit.kernels().ntk - exact) < 0.06 * np.linalg.norm(exact)
+    assert rows(limit.results, "infinite", "i_zx_lower").stderr.item() > 0
+    assert run(keys, tmp_path, mode="forecast").forecast.coefficient.between(0.3, 3).all()
+
+
+def test_a_recorded_module_gets_the_twins_of_a_trained_one(as_written, tmp_path):
+    [rate, _] = pd.read_csv(f"{as_written.workdir}/widths.csv").learning_rate
+    step = rows(as_written.results, "trained", "loss", "test", width=16).step.item()
+    keys = {"model.module": Mlp, "finite.learning_rate": rate}
+    splits = {name: as_written.data.split(name) for name in ("train", "test")}
+    arrays = {name: (split.x, split.y) for name, split in splits.items()}
+    recorder = ntk_vs_finite.Recorder(config.to_dict(settings(keys)), tmp_path, **arrays)
+    for at, member in itertools.product((0, int(step)), range(4)):
+        outputs = {s: as_written.predictions(16, step=at, split=s).members[member] for s in splits}
+        recorder.add(width=16, member=member, step=at, **outputs)
+    with without_figures():
+        recorded = recorder.finish()
+    ours, theirs = (r.predictions(16, ensemble="twin").members for r in (recorded, as_written))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
