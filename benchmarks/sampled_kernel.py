@@ -102,22 +102,29 @@ def module_as_written() -> str:
     )
 
 
-def sgd_on_modules() -> str:
-    """Fits the exponent of the distance from the twins, for a gated and an attention block."""
-    data, lines = _data(24, 24), []
+def sgd_on_gated() -> str:
+    """Fits the exponent of a gated block's distance from its twins."""
+    return _approach(Gated, (32, 64, 128, 256), tau=0.02)
+
+
+def sgd_on_attention() -> str:
+    """Fits the same for an attention block, at fewer widths since each is slow to compile."""
+    return _approach(Attention, (32, 96, 256), tau=0.01)
+
+
+def _approach(module: type[nn.Module], widths: tuple[int, ...], tau: float) -> str:
+    data = _data(24, 24)
     arrays = {name: (data.split(name).x, data.split(name).y) for name in ("train", "test")}
-    keys = MODULE | {"finite.widths": (32, 64, 128, 256), "finite.members": 8, "taus": 0.02}
-    for module in (Gated, Attention):
-        conclusions = runs.results(keys | {"model.module": module}, **arrays)
-        gaps = runs.ensemble_rows(conclusions, "gap").query("quantity == 'output_rms'")
-        fit = runs.last(conclusions.verdicts, "output_rms")
-        floor = any("has a floor" in note for note in conclusions.notes)
-        lines.append(
-            f"{module.__name__}: {', '.join(f'{v:.3f}' for v in gaps[gaps.split == 'test'].value)}"
-            f"; exponent {fit.exponent:.2f} ({fit.exponent_low:.2f} to {fit.exponent_high:.2f}); "
-            f"{'a' if floor else 'no'} floor"
-        )
-    return "\n  ".join(lines)
+    keys = {"model.module": module, "finite.widths": widths, "finite.members": 8, "taus": tau}
+    conclusions = runs.results(MODULE | keys, **arrays)
+    gaps = runs.ensemble_rows(conclusions, "gap").query("quantity == 'output_rms'")
+    distances = (f"{r.value:.3f} ± {r.stderr:.3f}" for r in gaps.itertuples() if r.split == "test")
+    fit = runs.last(conclusions.verdicts, "output_rms")
+    floor = any("has a floor" in note for note in conclusions.notes)
+    return (
+        f"{', '.join(distances)}; exponent {fit.exponent:.2f} ({fit.exponent_low:.2f} to "
+        f"{fit.exponent_high:.2f}); {'a' if floor else 'no'} floor"
+    )
 
 
 def two_heads() -> str:
