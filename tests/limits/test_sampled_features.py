@@ -6,7 +6,7 @@ import optax
 import pytest
 from support import plan, rows, settings, without_figures
 
-from ntk_vs_finite import Recorder, config
+from ntk_vs_finite import Recorder, config, preflight
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.limits import LimitSnapshot, kernel_regime
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
@@ -143,10 +143,14 @@ SMALL_DATA = Observed(data_size=DataSize(100, 100, 1))
         ({}, Observed(data_size=DataSize(5000, 1000, 10)), "GB"),
     ],
 )
-def test_a_run_without_sampled_features_is_extrapolated_and_told_why(keys, observed, reason):
+def test_a_run_without_sampled_features_is_extrapolated_and_told_why(
+    keys, observed, reason, caplog
+):
     choice = plan(ADAM | keys).observing(observed).limits
     assert [limit.name for limit in choice.chosen] == ["extrapolated"]
     assert reason in choice.why_no_twins
+    preflight.announce_size_limits(choice)
+    assert (reason in caplog.text) == (reason in ("GB", "finite.steps would fit"))
 
 
 def test_adam_has_twins_or_a_lazy_limit_except_in_a_folder_of_an_earlier_release():

@@ -179,8 +179,8 @@ class FeatureSampler:
             np.repeat(by_tensor, layout.counts).astype(np.float32)
             for by_tensor in (multiplicity, *self._factors(width, shapes.params))
         )
-        train, test = (split.reshape(*split.shape[:2], -1) for split in (train, test))
-        return Features(train, test, *by_feature)
+        by_split = (split.reshape(*split.shape[:2], -1) for split in (train, test))
+        return Features(*by_split, *by_feature)
 
     def _digest(self, width: values.Width) -> str:
         """Identifies the draws of one width. The pilot's gradients reveal edits to a module."""
