@@ -131,7 +131,8 @@ class Starved(nn.Module):
 
 
 def test_a_module_that_stops_training_is_frozen_and_names_no_width(tmp_path):
-    finished = run(KEYS | {"model.module": Starved, "infinite.kernel": "analytic"}, tmp_path)
+    keys = {"model.module": Starved, "infinite.kernel": "analytic", "finite.learning_rate": 0.03}
+    finished = run(KEYS | keys, tmp_path)
     [regime] = finished.regimes.itertuples()
     assert regime.regime == "frozen" and "starts in the read-out" in regime.reason
     assert len(finished.convergence) and finished.convergence.width_needed.isna().all()
