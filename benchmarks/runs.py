@@ -16,6 +16,7 @@ from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.scoring.scorer import Scorer
+from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.folder import Folder
 
 Keys = Mapping[str, Any]
@@ -64,7 +65,7 @@ def scaling_table(keys: Keys, **arrays: Any) -> pd.DataFrame:
     )
     rate, [variance] = keys["finite.learning_rate"], setup.weight_variances
     updates = setup.schedule(rate, len(dataset.train)).coord_check_steps
-    devices, starts = Devices.from_devices(jax.devices()), {}
+    devices, starts = Devices.from_devices(jax.devices()), dict[int, Measurement]()
     for width in keys["finite.widths"]:
         ensemble = Ensemble.build(setup, dataset, variance, width, devices).with_rate(rate)
         starts[width] = ensemble.measure(ensemble.init(), frozenset())

@@ -67,6 +67,11 @@ def test_an_optimiser_is_found_to_be_linear_or_entrywise_or_neither(name):
     assert traits == (name in LINEAR, name == "sgd", name in ENTRYWISE)
 
 
+def test_a_warm_up_from_zero_does_not_pass_as_linear_in_a_run_of_one_step():
+    warmed = UserOptimizer("warmed", lambda learning_rate: optax.adam(lambda step: 0.1 * step))
+    assert not introspection.traits(warmed, PARAMS, (0, 1)).linear
+
+
 def test_the_decay_inside_an_optimiser_is_found():
     adamw = UserOptimizer("adamw", lambda learning_rate: optax.adamw(0.1, weight_decay=0.5))
     assert introspection.decay_share(adamw, 10) == pytest.approx(1 - 0.95**10, rel=1e-4)

@@ -18,6 +18,7 @@ from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import Fingerprint, pseudorandom_like
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, OptimizerTraits, Update
+from ntk_vs_finite.training.schedule import FIRST_STEPS
 
 _SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)  # The gradient scales at which linearity is tested.
 
@@ -28,10 +29,12 @@ def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Optimi
     Args:
       optimizer: The user's optimiser.
       params: A network's parameters, since an optimiser may treat them by name or by shape.
-      steps: The steps at which the run is measured. The optimiser is run up to the last of them.
+      steps: The steps at which the run is measured. The optimiser is run up to the last of them,
+        and at least as far as the coordinate check runs it.
     """
+    steps = (*steps[:-1], max(steps[-1], FIRST_STEPS))
     if is_linear(optimizer, params, steps):
-        return OptimizerTraits(linear=True, memoryless=_is_memoryless(optimizer, max(*steps, 2)))
+        return OptimizerTraits(linear=True, memoryless=_is_memoryless(optimizer, steps[-1]))
     return OptimizerTraits(entrywise=is_entrywise(optimizer, params, steps))
 
 
