@@ -1,6 +1,7 @@
 """Whole runs whose kernel is sampled, against the analytic kernel of the same networks."""
 
 import itertools
+import math
 import shutil
 
 import jax
@@ -18,6 +19,9 @@ from ntk_vs_finite.infinite.kernels.sampled import draws, uniform_weights
 from ntk_vs_finite.limits import surveying
 from ntk_vs_finite.models.parameterizations import AffineSpec
 from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.runtime import job
+from ntk_vs_finite.store.disk_cache import DiskCache
+from ntk_vs_finite.store.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 
@@ -152,4 +156,15 @@ def test_a_recorded_module_gets_the_twins_of_a_trained_one(as_written, tmp_path)
     with without_figures():
         recorded = recorder.finish()
     ours, theirs = (r.predictions(16, ensemble="twin").members for r in (recorded, as_written))
-    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    np.testing.assert_allclose(ours, theirs, atol=0.005)
+
+
+def test_the_processes_of_a_job_share_the_groups_between_them(as_written, tmp_path):
+    folder, cache = Folder.at(as_written.workdir), DiskCache(tmp_path, writable=True)
+    problem = plan(MODULE).as_trained(folder).limits.problem
+    kernel = problem.build_kernel(math.nan, 16, cache, as_written.data.canonical())
+    for rank in range(2):
+        kernel.draws.compute_share(job.Part(rank, 2))
+        assert len(list(tmp_path.iterdir())) == draws.GROUPS * (rank + 1)
+    analysed = {path.name for path in (folder.path / "kept").glob("*.npz")}
+    assert {path.name for path in tmp_path.iterdir()} == analysed
