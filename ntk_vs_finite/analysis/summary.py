@@ -2,6 +2,11 @@
 
 A run's page and a sweep's table of runs both quote them, so they are chosen here, once. The
 dictionaries here use 0 for a weight variance or a layer that a table leaves empty.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs. A verdict says from which width on a gap is within the tolerance, or why no width can
+be named. The coordinate check measures how the moves in the first updates scale with width. A
+member is one network of an ensemble. The time τ is the sum of the learning rates so far.
 """
 
 import dataclasses

@@ -97,7 +97,7 @@ def jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Est
 
 
 def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: int) -> Estimate:
-    """Does what `jackknife` does, and also removes the part of the bias that falls as 1/members.
+    """Takes the arguments of `jackknife`, and also removes the bias that falls as 1/members.
 
     For groups of one member the value is `M · whole − (M − 1) · mean(replicates)`. The remaining
     bias is about the correction divided by `M − 1`, and is added to the error.

@@ -1,4 +1,9 @@
-"""The limits that finite networks are compared with, and the one function that chooses them."""
+"""The limits that finite networks are compared with, and the one function that chooses them.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. A gap is a quantity's value at a finite width minus its
+value in the limit, or the distance between their outputs.
+"""
 
 import dataclasses
 

@@ -3,6 +3,12 @@
 A limit is anything that finite networks are compared with. Each one says whether it applies to a
 run, and yields outputs of the same kind as real networks do. Analysis scores them with the same
 estimators, and neither it nor the report needs to know which limit they came from.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. A gap is a quantity's value at a finite width minus its
+value in the limit, or the distance between their outputs. The time τ is the sum of the learning
+rates so far. Data in canonical order is sorted by `Dataset.canonical`, so that the order of a
+file's rows does not matter.
 """
 
 import abc
@@ -55,7 +61,7 @@ class FittedOutputs(NamedTuple):
     """A limit at one time, where it is fitted to the trained networks and not solved.
 
     Attributes:
-      outputs: Their mean and variance on each split.
+      outputs: The mean and variance of the limit's outputs on each split.
       estimates: The limit's quantities, which the fit has already scored.
       steps: For each width in the fit, the step at which it reached this time.
       distances: For each width, how far its members' outputs lie from the mean. It is empty where
@@ -203,7 +209,7 @@ class Limit(abc.ABC):
 
     @property
     def by_width(self) -> bool:
-        """Whether each width has its own."""
+        """Whether each width has its own limit."""
         return False
 
     def in_regime(self, regime: str | None) -> Self:

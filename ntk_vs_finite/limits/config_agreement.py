@@ -2,6 +2,9 @@
 
 A user who trains with their own code describes the networks in a config, and the twins are computed
 from that description. If it is wrong, the gaps compare the networks with the limit of other ones.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. A gap is how far the members lie from their twins.
 """
 
 import math
@@ -157,7 +160,7 @@ def wrong_row_order(evidence: str) -> UserError:
 
 
 class _Mismatch(NamedTuple):
-    """How networks have moved otherwise than their twins, and how much further if that is all."""
+    """How the networks' moves differ from their twins'. `ratio` is set if only the size differs."""
 
     description: str
     ratio: float | None = None
@@ -187,7 +190,7 @@ def _mismatch(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> _Mism
 def _check_row_order(
     record: WidthRecord, start: Measurement, step: int, now: Measurement, twins: Measurement
 ) -> None:
-    """Raises UserError if networks follow their twins on the training rows but not the test's."""
+    """Raises UserError if networks follow their twins on the training rows but not test rows."""
 
     def columns(z: np.ndarray) -> np.ndarray:
         """Reshapes `(members, points, outputs)` to `(points, members · outputs)`."""

@@ -1,4 +1,8 @@
-"""The limit of networks that follow no known kernel, extrapolated from the trained widths."""
+"""The limit of networks that follow no known kernel, extrapolated from the trained widths.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps.
+"""
 
 import dataclasses
 import math

@@ -3,6 +3,9 @@
 Smooth averages over the members approach their limit as `a + b/width`, in the kernel regime and
 under feature learning alike. This module says which quantities follow that law in each regime, and
 applies it to them and to the outputs.
+
+A member is one network of an ensemble. Data in canonical order is sorted by `Dataset.canonical`, so
+that the order of a file's rows does not matter.
 """
 
 import collections
@@ -210,10 +213,10 @@ def limit_gibbs(measured: Mapping[int, Measurement], data: Dataset) -> Estimates
         for width, now in sorted(measured.items()):
             summary = now["log_partition"][:, index], now["neuron_sample"][:, index]
             pool = pooled_gibbs.NeuronPool(*summary, classes)
-            own = map(estimate.from_members, now["gibbs"][:, layer].T)
-            terms = zip(own, pool.information(), pool.information_alone(), strict=True)
+            unpooled = map(estimate.from_members, now["gibbs"][:, layer].T)
+            terms = zip(unpooled, pool.information(), pool.information_alone(), strict=True)
             i_xt[width], i_yt[width] = (exact + (pooled - alone) for exact, pooled, alone in terms)
-        if growth := pool.endless_growth():  # That of the widest networks.
+        if growth := pool.endless_growth():  # The last pool is that of the widest networks.
             limits[Key("gibbs_growth", layer=layer)] = growth
             continue
         information = tuple(

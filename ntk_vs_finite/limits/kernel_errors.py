@@ -1,4 +1,8 @@
-"""Gives a limit the errors of its kernel, if that kernel is sampled."""
+"""Gives a limit the errors of its kernel, if that kernel is sampled.
+
+A sampled kernel is the mean over draws, which are untrained networks. The limit is solved again
+from each group of the draws, which gives its noise, and from narrower draws, which gives its bias.
+"""
 
 import dataclasses
 import math

@@ -1,4 +1,8 @@
-"""The limits in which a network is a linear model on fixed features."""
+"""The limits in which a network is a linear model on fixed features.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. The time τ is the sum of the learning rates so far.
+"""
 
 import dataclasses
 import functools
@@ -268,7 +272,7 @@ class Lazy(Limit):
         yield dataclasses.replace(solution, notes=notes)
 
     def _method(self) -> StepMethod:
-        """The method keeps the model under `mup`, since that says how to rescale the optimiser."""
+        """Returns the step method. It keeps the `mup` model, which rescales the optimiser."""
         setup = dataclasses.replace(self._lazy_problem().setup, model=self.problem.setup.model)
         return step_method(dataclasses.replace(self.problem, setup=setup))
 

@@ -1,4 +1,9 @@
-"""Solves a run's kernel limits at one weight variance, each only once."""
+"""Solves a run's kernel limits at one weight variance, each only once.
+
+A sampled kernel is the mean over draws, which are untrained networks. They are split into groups,
+whose spread gives its error. Data in canonical order is sorted by `Dataset.canonical`, so that the
+order of a file's rows does not matter.
+"""
 
 import dataclasses
 import functools

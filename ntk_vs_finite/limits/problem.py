@@ -1,4 +1,8 @@
-"""What is known of a run's limits before any data is loaded or any network is trained."""
+"""What is known of a run's limits before any data is loaded or any network is trained.
+
+A member is one network of an ensemble. Data in canonical order is sorted by `Dataset.canonical`, so
+that the order of a file's rows does not matter.
+"""
 
 import dataclasses
 from typing import Self

@@ -1,4 +1,9 @@
-"""Follows an optimiser such as Adam at infinite width, on features of untrained networks."""
+"""Follows an optimiser such as Adam at infinite width, on features of untrained networks.
+
+A feature is the derivative of a network's outputs in one parameter. A member is one network of an
+ensemble, and its twin is the infinitely wide network that starts from the same outputs and takes
+the same steps.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -122,7 +127,10 @@ class SampledFeatures(StepMethod):
         )
 
     def _narrower_width(self, width: values.Width) -> values.Width:
-        """Follows from the config, so that a twin is the same whichever widths are asked for."""
+        """Returns the width of the narrower untrained networks that features are sampled from.
+
+        It follows from the config, so that a twin is the same whichever widths are asked for.
+        """
         widths = self.problem.setup.finite.widths
         return sizes.narrower_width(
             [other for other in widths if sizes.proportions(other) == sizes.proportions(width)]

@@ -2,6 +2,10 @@
 
 `Matched` and `Lazy` both train such networks. A kernel can do that if the optimiser is linear, and
 sampled features can if it treats each entry by itself.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. An eval step is a step at which the networks are
+measured.
 """
 
 import abc

@@ -1,4 +1,9 @@
-"""Decides, before any training, whether a run's kernel should and can be sampled."""
+"""Decides, before any training, whether a run's kernel should and can be sampled.
+
+To sample a kernel is to average it over untrained networks. A survey runs a few such networks, to
+see whether their kernel settles as they widen. Data in canonical order is sorted by
+`Dataset.canonical`, so that the order of a file's rows does not matter.
+"""
 
 import logging
 

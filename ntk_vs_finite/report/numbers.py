@@ -1,4 +1,7 @@
-"""Formats numbers for the pages and the terminal."""
+"""Formats numbers for the pages and the terminal.
+
+A verdict here is a table's row that gives the width that is wide enough, with its 95% interval.
+"""
 
 import math
 from collections.abc import Callable

@@ -28,7 +28,7 @@ LIMIT_LINE: dict[str, Any] = {"color": "black", "linewidth": 1.5, "zorder": 3}
 FAINT_LINE: dict[str, Any] = {"color": "0.45", "linewidth": 0.9}
 INFINITY_MARKER = "<"  # It stands at the right edge of a panel, for the value at τ = ∞.
 
-_FONT = "DejaVu Serif"  # It comes with Matplotlib, and embeds in a PDF thrice as fast as the sans.
+_FONT = "DejaVu Serif"  # It comes with Matplotlib, and embeds in a PDF faster than DejaVu Sans.
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH = 3.8, 3.1, 1.4  # In inches, with the labels.
 _TICK_FORMAT = "{x:g}"
 

@@ -2,6 +2,9 @@
 
 A `Measurement` holds `(members, points, k)` outputs for each split. Two measurements that are
 compared must have their members in the same order.
+
+A member is one network of an ensemble. Its counterpart is the network that it is compared with,
+such as its linearisation or the infinitely wide network with the same start.
 """
 
 import numpy as np

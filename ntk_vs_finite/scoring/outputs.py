@@ -1,4 +1,8 @@
-"""The quantities that follow from an ensemble's outputs, taken as a Gaussian at each point."""
+"""The quantities that follow from an ensemble's outputs, taken as a Gaussian at each point.
+
+A member is one network of an ensemble. X is an input, Y its target, Z a random member's output, Ŷ
+the class that it predicts, and D the training set.
+"""
 
 import dataclasses
 import functools

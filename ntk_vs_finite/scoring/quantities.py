@@ -2,6 +2,10 @@
 
 To add a quantity that follows from the outputs, add a method to `GaussianOutputs` and a line to
 `QUANTITIES`.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. A gap is a quantity's value at a finite width minus its
+value in the limit, or the distance between their outputs.
 """
 
 import math
@@ -239,7 +243,7 @@ def with_gen_gap(estimates: Estimates) -> Estimates:
 
 
 def layer_means(quantity: str, values: np.ndarray | None) -> Estimates:
-    """Averages `(members, layers)` values over the members. None, for unmeasured, gives nothing."""
+    """Averages `(members, layers)` values over the members. The result is empty for None."""
     columns = enumerate(() if values is None else values.T, start=1)
     return {Key(quantity, layer=layer): estimate.from_members(column) for layer, column in columns}
 

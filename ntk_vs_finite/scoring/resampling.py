@@ -1,4 +1,8 @@
-"""Finds the errors of scored quantities by scoring again on parts of the sample: the jackknife."""
+"""Finds the errors of scored quantities by scoring again on parts of the sample: the jackknife.
+
+A member is one network of a finite ensemble, and a draw is one random sample of an infinite one.
+Each replicate of the jackknife leaves out one group of them.
+"""
 
 import dataclasses
 import functools

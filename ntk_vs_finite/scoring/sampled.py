@@ -3,6 +3,9 @@
 Such a limit is solved from all draws, again from each of several independent groups of them, and
 once more from narrower draws. The spread of the groups gives its noise. The narrower draws give the
 bias of order 1/width that remains because the draws are finite networks.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps.
 """
 
 import dataclasses
@@ -100,7 +103,7 @@ def ntk_error(members: Measurement, ntk: Replicates[np.ndarray]) -> Estimates:
 
 
 def distance(members: np.ndarray, twins: Replicates[np.ndarray]) -> Estimate:
-    """Returns the root mean square of `members − twins`, as it would be with endless draws.
+    """Returns the root mean square of `members − twins`, as infinitely many draws would give it.
 
     Noise in the twins adds its variance to the mean square, so that is subtracted. This is the mean
     of `(z − t₁)(z − t₂)` over all pairs of different groups. The result is NaN if nothing is left.

@@ -1,4 +1,8 @@
-"""Computes the quantities of one ensemble, whether it is finite or infinite, real or twin."""
+"""Computes the quantities of one ensemble, whether it is finite or infinite, real or twin.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps.
+"""
 
 import dataclasses
 import functools
@@ -59,7 +63,8 @@ class Scorer:
         """
         members, _, outputs = now["train"].shape
         debiased = set(_I_ZX)
-        # `i_zd_upper` divides by a sample variance, whose inverse otherwise has infinite variance.
+        # `i_zd_upper` divides by a sample variance. With too few members, the inverse of that has
+        # infinite variance, so no bias can be estimated.
         if (members - 2) * outputs > 4:
             debiased.add("i_zd_upper")
         scores = resampling.jackknife_members(self._subset_score(now, start), members, debiased)

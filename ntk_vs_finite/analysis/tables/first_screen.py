@@ -2,6 +2,11 @@
 
 It sets the widest networks beside their limit in five things: the distance of the outputs, the test
 loss or accuracy, I(Z;X|D), the Fisher path length, and the Gibbs information of a hidden layer.
+
+A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps. A gap is a quantity's value at a finite width minus its
+value in the limit, or the distance between their outputs. A `corrected` value is the limit plus the
+members' gap from their twins.
 """
 
 import dataclasses

@@ -1,4 +1,11 @@
-"""Makes `convergence.csv`: how fast each gap falls with width, and how wide is wide enough."""
+"""Makes `convergence.csv`: how fast each gap falls with width, and how wide is wide enough.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs. A verdict says from which width on a gap is within the tolerance, or why no width can
+be named. A member is one network of an ensemble, and its twin is the infinitely wide network that
+starts from the same outputs and takes the same steps. The time τ is the sum of the learning rates
+so far.
+"""
 
 import dataclasses
 import functools
@@ -191,7 +198,7 @@ class _GapJudge:
 
     @functools.cached_property
     def _approaches_a_limit(self) -> bool:
-        """Decided from the regime's own evidence, so that the two tables never disagree."""
+        """Whether the networks have a limit. It follows `regimes.csv`, so the two tables agree."""
         if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
             return True
         falling = self.sources.solved and self.regime.distance_exponent_high < 0

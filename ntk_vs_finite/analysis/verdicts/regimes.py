@@ -2,6 +2,9 @@
 
 The regime follows from how two things scale with width: the outputs' move in the first update, and
 each hidden layer's drift by the end of training.
+
+A layer's drift is how far its activations have moved, relative to their initial size. The time τ is
+the sum of the learning rates so far.
 """
 
 import dataclasses
@@ -145,8 +148,8 @@ class _RegimeEvidence:
     def _decay_may_explain_drift(self) -> bool:
         """Whether weight decay alone could account for over a tenth of some layer's drift.
 
-        It is asked only if the drift beyond decay was not measured. Each layer up to the measured
-        one may then have shrunk by `decay_share`.
+        This is False if the drift beyond decay was measured. Otherwise each layer up to the
+        measured one may have shrunk by `decay_share`.
         """
         if self._drift_quantity == "learned_drift" or "decay_share" not in self.training:
             return False

@@ -1,6 +1,10 @@
 """Carries the error of a sampled limit into the width needed.
 
 All widths are compared with the same draws, so that error does not average out over the widths.
+
+A sampled limit is estimated from draws, which are random untrained networks. A gap is a quantity's
+value at a finite width minus its value in the limit, or the distance between their outputs. The
+width needed is that at which the gap meets the tolerance.
 """
 
 import math
@@ -54,7 +58,10 @@ class SharedError(NamedTuple):
         )
 
     def advice(self, gaps: WidthSeries, target: float) -> str:
-        """Returns a sentence on how many draws would do, or nothing if more would not help."""
+        """Returns a sentence on how many draws would do, or "" if more would not help.
+
+        `target` is the largest acceptable gap, in the quantity's units.
+        """
         error, wanted = self.by_width[gaps.widths[-1]], max(target, abs(gaps.values[-1])) / _MARGIN
         if not error > max(wanted, gaps.errors[-1] / 2):
             return ""

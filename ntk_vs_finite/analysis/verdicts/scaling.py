@@ -2,6 +2,8 @@
 
 Under μP every tensor's effect has an exponent of 0 in width. In the kernel regime the read-out's
 has 0, and the others have −½ or less. `scaling.csv` names the tensors that depart from the pattern.
+
+A tensor's effect is how far its own update moves the hidden layer that it feeds, or the outputs.
 """
 
 import dataclasses

@@ -1,6 +1,9 @@
 """Finds the scale of each quantity, of which `report.tolerance` is a share.
 
 It also holds the index through which the verdicts read `results.csv`.
+
+The tolerance bounds a quantity's gap, which is how far finite networks lie from their limit. The
+time τ is the sum of the learning rates so far.
 """
 
 import collections

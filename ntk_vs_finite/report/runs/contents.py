@@ -1,4 +1,8 @@
-"""Lists the figures of a run's report, with the section and the caption of each."""
+"""Lists the figures of a run's report, with the section and the caption of each.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs.
+"""
 
 import functools
 import math
@@ -97,7 +101,7 @@ def entries(view: RunView) -> Iterator[FigureEntry]:
 
 
 def find(view: RunView, name: str) -> FigureEntry:
-    """Returns the run's figure of that name.
+    """Returns the entry of the run's figure of that name.
 
     Raises:
       UserError: If the run has no such figure, or the view's filter leaves none of its panels.

@@ -1,4 +1,7 @@
-"""Draws the coordinate check: how far each layer moves in the first updates, against width."""
+"""Draws the coordinate check: how far each layer moves in the first updates, against width.
+
+`user_axes` are Matplotlib axes to draw on in place of a new figure's.
+"""
 
 import pandas as pd
 from matplotlib.axes import Axes

@@ -1,4 +1,8 @@
-"""Draws a quantity against time, at each width and in the limit."""
+"""Draws a quantity against time, at each width and in the limit.
+
+Each `variance` is one of the run's weight variances σw². `user_axes` are Matplotlib axes to draw on
+in place of a new figure's.
+"""
 
 import itertools
 from typing import Any
@@ -22,7 +26,7 @@ def against_time(view: RunView, quantity: str, user_axes: style.UserAxes = ()) -
     Where networks were trained, each weight variance has a row. Otherwise all share one.
     """
     keys = view.keys(quantity)
-    if quantity == "gen_estimate":  # It is never shown without the gap that it estimates.
+    if quantity == "gen_estimate":  # It is never shown without the generalisation gap.
         keys += view.keys("gen_gap")
     trained = any(
         view.finite_series(key, variance, width) is not None

@@ -1,4 +1,8 @@
-"""Shows `summary.csv`: as cells of text for the page and the terminal, and as one figure."""
+"""Shows `summary.csv`: as cells of text for the page and the terminal, and as one figure.
+
+The summary sets the widest networks beside their limit, and a gap is the difference between the
+two. `user_axes` are Matplotlib axes to draw on in place of a new figure's.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -96,7 +100,8 @@ def glossary(view: RunView) -> list[dict[str, str]]:
 def panel_keys(view: RunView) -> list[Key]:
     """Returns the estimators that the figure draws: those of the summary that have any values.
 
-    Where the summary has the observed I(Z;X|D), it takes the panel, since it has both sides.
+    Where the summary has the observed I(Z;X|D), it takes the panel, since both the networks and
+    their limit have it.
     """
     summary = view.conclusions.summary_table.dropna(subset=["finite", "limit"], how="all")
     keys = {row.quantity: _key(row) for row in summary.itertuples()}

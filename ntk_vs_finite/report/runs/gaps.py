@@ -1,4 +1,9 @@
-"""Draws a quantity's gap against width, with the theory's law and the width that it names."""
+"""Draws a quantity's gap against width, with the theory's law and the width needed.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs. The law is the gap's predicted fall with width, and the width needed is where it
+meets the tolerance. `user_axes` are Matplotlib axes to draw on in place of a new figure's.
+"""
 
 import math
 
@@ -16,7 +21,11 @@ _MAX_EXTRAPOLATION = 64
 
 
 def against_width(view: RunView, quantity: str, user_axes: style.UserAxes = ()) -> Figure:
-    """Draws a row for each weight variance, and a column for each split or layer."""
+    """Draws the size of a quantity's gap against width, on log axes.
+
+    There is a row of panels for each weight variance, and a column for each split or layer.
+    `quantity` is a name in `results.csv`, such as "loss".
+    """
     keys = view.keys(quantity)
     name = view.name(quantity) if quantity in DISTANCES else f"|gap| in {view.name(quantity)}"
     y_label = f"{name}\n[{view.unit(quantity)}]"

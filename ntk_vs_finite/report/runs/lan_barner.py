@@ -1,4 +1,8 @@
-"""Draws the figures of Lan and Barner (2021), with information in bits, as in their paper."""
+"""Draws the figures of Lan and Barner (2021), with information in bits, as in their paper.
+
+I(S;W) is the information that the weights hold about the training set. `user_axes` are Matplotlib
+axes to draw on in place of a new figure's.
+"""
 
 import math
 

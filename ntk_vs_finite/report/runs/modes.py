@@ -1,4 +1,8 @@
-"""Draws the NTK's spectrum, the targets' share of its modes, and how far each is learned."""
+"""Draws the NTK's spectrum, the targets' share of its modes, and how far each is learned.
+
+A mode is an eigenvector of the NTK on the training set. `user_axes` are Matplotlib axes to draw on
+in place of a new figure's.
+"""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,7 +14,7 @@ _MAX_TIMES, _MAX_VARIANCES = 5, 3
 
 
 def figure(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
-    """Draws those three panels in a row for each of up to three weight variances."""
+    """Draws the spectrum, the targets' share and the share learned, at up to three variances."""
     modes = view.conclusions.modes
     assert modes is not None
     table = modes.assign(

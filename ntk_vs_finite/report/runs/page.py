@@ -20,7 +20,8 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
 
     Args:
       conclusions: The run's tables and verdicts.
-      folder: The run's folder. If it is `brief`, only the figures that are not folded are drawn.
+      folder: The run's folder. If it is `brief`, only the figures that the page shows without a
+        click are drawn.
 
     Returns:
       A summary of the run, for the last lines in the terminal.

@@ -1,4 +1,8 @@
-"""Puts the verdicts of `scaling.csv` into sentences, for the page and for the terminal."""
+"""Puts the verdicts of `scaling.csv` into sentences, for the page and for the terminal.
+
+That table is the coordinate check. It says whether each parameter tensor's effect, which is how far
+its own update moves a layer, scales with width as it should.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -26,7 +30,7 @@ class ScalingWords(NamedTuple):
 
 
 def verdict(view: RunView, variance: float) -> ScalingWords | None:
-    """Returns the verdict in words, or None if the effects tell nothing."""
+    """Returns the verdict in words, or None if the check was not made or is inconclusive."""
     rows = at_variance(view.conclusions.scaling, variance)
     if rows.empty:
         return None
@@ -40,7 +44,11 @@ def verdict(view: RunView, variance: float) -> ScalingWords | None:
 
 
 def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
-    """Words the rows of one weight variance. A mending factor is 1 at `base_width`."""
+    """Puts the rows of `scaling.csv` at one weight variance into words, or returns None.
+
+    It returns None if no tensor is either sound or at fault. A factor that it suggests for a
+    tensor's learning rate equals 1 at `base_width`.
+    """
     pattern = _PATTERNS[rows.pattern.iloc[0]]
     faults = rows[rows.verdict.isin(_FAULTS)]
     if len(faults):

@@ -1,4 +1,8 @@
-"""Draws the figures of Shwartz-Ziv and Alemi (2019), with real networks laid over them."""
+"""Draws the figures of Shwartz-Ziv and Alemi (2019), with real networks laid over them.
+
+In their notation X is a test input, Y its target, Z a random network's output, D the training set
+and θ the parameters. `user_axes` are Matplotlib axes to draw on in place of a new figure's.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -58,7 +62,7 @@ def information_plane(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
 
 def four_panel_variance(view: RunView) -> float:
     """Returns the run's weight variance that is nearest to the 0.25 of the paper's figure 4."""
-    if len(view.variances) == 1:  # A module has none, which counts as 0.
+    if len(view.variances) == 1:  # A user's module has no σw², which is given as 0.
         return view.variances[0]
     return min(view.variances, key=lambda variance: abs(np.log(variance / 0.25)))
 

@@ -1,4 +1,10 @@
-"""Looks up what the figures and the page of a run need in its tables."""
+"""Looks up what the figures and the page of a run need in its tables.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs. A verdict says from which width on a gap is within the tolerance, or why no width can
+be named. A network's twin is the infinitely wide network that starts from the same outputs and
+takes the same steps. The time τ is the sum of the learning rates so far.
+"""
 
 import collections
 import dataclasses
@@ -185,7 +191,7 @@ class RunView:
         return unit.replace("target units", "target SD") if self.data.target_deviation else unit
 
     def name(self, quantity: str) -> str:
-        """Returns what a reader of this run's report knows the quantity as."""
+        """Returns the quantity's name as this run's report shows it."""
         if quantity == "path_length" and self.run.sparse_path:
             return "Path length, lower bound"
         return self.run.wording.distance if quantity == "output_rms" else QUANTITIES[quantity].label

@@ -1,4 +1,10 @@
-"""Puts a run, its regime and its verdicts into sentences, for the page and for the terminal."""
+"""Puts a run, its regime and its verdicts into sentences, for the page and for the terminal.
+
+A gap is a quantity's value at a finite width minus its value in the limit, or the distance between
+their outputs. A verdict says from which width on a gap is within the tolerance, or why no width can
+be named. The time τ is the sum of the learning rates so far. Each `variance` is one of the run's
+weight variances σw².
+"""
 
 import math
 

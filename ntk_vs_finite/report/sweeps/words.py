@@ -1,4 +1,8 @@
-"""Puts a sweep into sentences and small tables of text, for its page and for the terminal."""
+"""Puts a sweep into sentences and small tables of text, for its page and for the terminal.
+
+A sweep is a set of runs that differ in some config keys. A gap is a quantity's value at a finite
+width minus its value in the limit, or the distance between their outputs.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -2,6 +2,10 @@
 
 A large kernel matrix is cut into square blocks, and each block into tiles, which one call of a
 compiled program computes. The base class, `Kernel`, documents the interface.
+
+A `field` is "nngp" or "ntk", and inputs `x` have the shape `(points, *input shape)`. A layer's
+Gibbs information is the mutual information of the input, or of the label, with one neuron that is
+chosen by the softmax of the layer's activations.
 """
 
 import dataclasses
@@ -47,10 +51,12 @@ class AnalyticKernel(Kernel):
 
     @classmethod
     def why_not(cls, model: Model) -> str | None:
+        """Returns why the model has no formula for its kernel, as a clause, or None if it has."""
         return model.why_no_kernel if model.analytic is None else None
 
     @classmethod
     def varies_with_width(cls, model: Model, field: Field) -> bool:
+        """Whether the model's parameterisation gives each width its own kernel of that field."""
         assert model.analytic is not None
         return getattr(model.analytic.parameterization, f"{field}_by_width")
 
@@ -72,13 +78,17 @@ class AnalyticKernel(Kernel):
         return self._in_range(KernelMatrices(nngp[:, index], ntk[:, index], variance))
 
     def block_source(self, x: np.ndarray, field: Field) -> TiledBlocks:
+        """Returns an object that computes the kernel among `x` one block at a time."""
         return self._source(self.model.layers, x, field)
 
     def cache_key(self, x: np.ndarray, field: Field) -> str:
         return disk_cache.digest(self.block_source(x, field).formula.digest, field, x)
 
     def draw_outputs(self, data: Dataset, networks: int, outputs: int, seed: int) -> SplitOutputs:
-        """Takes the draws from wide untrained networks, which needs no decomposition."""
+        """Draws initial outputs, `(networks, points, outputs)` for each split.
+
+        They come from wide untrained networks, so the NNGP kernel need not be decomposed.
+        """
         x = np.concatenate([data.train.x, data.test.x])
         count = min(networks, wide_networks.MOST_NETWORKS)  # Further draws are further outputs.
         network = self._widened(self.model.layers, outputs * math.ceil(networks / count))
@@ -97,6 +107,10 @@ class AnalyticKernel(Kernel):
     def gibbs_information(
         self, data: Dataset, seed: int, whole_kernels: bool
     ) -> Iterator[LayerInformation]:
+        """Yields each hidden layer's Gibbs information on the training set.
+
+        With `whole_kernels` it holds a layer's whole covariance, and otherwise only some columns.
+        """
         x, classes = data.train.x, data.one_hot(data.train)
         covariances = self.hidden_covariances(x)
         for number, hidden in enumerate(self.model.hidden_layers, start=1):
@@ -114,6 +128,7 @@ class AnalyticKernel(Kernel):
 
     @property
     def costly(self) -> bool:
+        """Whether a row of the kernel takes far longer to compute than to multiply by."""
         return self.model.spatial
 
     def seconds_per_pair(self, x: np.ndarray) -> float:
@@ -139,10 +154,14 @@ class AnalyticKernel(Kernel):
             )
 
     def draw_bytes(self, train_size: int, test_size: int) -> float:
+        """Returns the extra memory of `draw_outputs`, which is 0 since it holds no kernel."""
         return 0.0
 
     def gibbs_matrices(self, shape: tuple[int, ...]) -> int:
-        """A layer's Gibbs information holds one kernel for each position in the layer."""
+        """Returns how many kernel matrices `gibbs_information` holds, for inputs of that shape.
+
+        It holds one for each position in a layer.
+        """
         context = LayerContext(shape, self.model.widths(1, 1))
         shapes = (sequential.output_shape(h.before, context) for h in self.model.hidden_layers)
         return max(map(math.prod, shapes), default=1)

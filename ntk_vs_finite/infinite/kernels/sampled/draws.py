@@ -4,6 +4,9 @@ One network's NTK is `Σⱼ φⱼ(x) φⱼ(x′)`, with a feature `φⱼ = ∂z/
 sum costs `points² × width²`, although a network is only worth `width` independent neurons. So each
 draw gives a random sample of each tensor's features, for one random combination of its outputs.
 The outputs are linear in the read-out, so its features times its variance give the NNGP kernel.
+
+A draw is one untrained network. The draws are split into equal groups, whose spread gives the
+kernel's error.
 """
 
 import collections
@@ -29,12 +32,12 @@ from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.training.kernel_survey import KernelSurvey
 
 GROUPS = 8  # The errors come from this many groups of draws.
-# The groups' kernels are all held in memory, so there may be at most so many pairs of any point
-# and a training point. They then take up to 5 GB.
+# The groups' kernels are all held in memory, so there may be at most this many pairs of any
+# point and a training point. They then take up to 5 GB.
 MAX_PAIRS = 2**24
 
 _FEATURES_PER_NEURON = 16  # A draw's features number about this many times its width.
-_CHUNK_ENTRIES = 2**23  # The gradients of the points that are evaluated together have this many.
+_CHUNK_ENTRIES = 2**23  # The most gradient entries among points that are evaluated together.
 _GIBBS_NEURONS = 64  # How many neurons of each layer are kept from a draw.
 _BIAS_DRAWS = 256  # A read-out's bias has few entries, so its variance takes this many more draws.
 

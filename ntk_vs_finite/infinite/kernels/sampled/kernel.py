@@ -1,4 +1,10 @@
-"""The sampled kernel, as the solvers see it."""
+"""The sampled kernel, as the solvers see it.
+
+It is the mean kernel of many draws, which are untrained networks. The draws are split into groups,
+whose spread gives its noise, and further, narrower draws give its bias from finite width. Data in
+canonical order is sorted by `Dataset.canonical`, so that the order of a file's rows does not
+matter.
+"""
 
 import dataclasses
 import functools
@@ -47,17 +53,17 @@ class Draws:
 
     @functools.cached_property
     def groups(self) -> list[GroupKernels]:
-        """Each group of the full width."""
+        """The mean kernels of each group of the draws of the full width."""
         return list(self.sampler.groups(self.cache))
 
     @functools.cached_property
     def whole(self) -> GroupKernels:
-        """Those groups together."""
+        """The mean kernels of all the draws of the full width."""
         return _joined(iter(self.groups))
 
     @functools.cached_property
     def narrower(self) -> GroupKernels:
-        """All the narrower draws together."""
+        """The mean kernels of all the narrower draws."""
         return _joined(self.narrow_sampler.groups(self.cache))
 
     def compute_share(self, part: job.Part) -> None:
@@ -126,7 +132,7 @@ class SampledKernel(Kernel):
 
     @property
     def sampler(self) -> Sampler:
-        """What makes the draws of the full width."""
+        """The sampler that makes the draws of the full width."""
         return self._draws.sampler
 
     @property
@@ -197,7 +203,8 @@ def width_and_count(settings: config.Settings, unit: int, spatial: bool) -> tupl
 
     They are twice as wide as the widest trained network, within bounds. The limit's noise falls as
     the root of the sum of their widths. By default that sum is 64 times the widest network's width,
-    and four times its ensemble's, so the noise is small beside both kinds of gap.
+    and four times its ensemble's, so the noise is small beside the distance from the limit of both
+    one network and the ensemble's average.
 
     Args:
       settings: The run's config.

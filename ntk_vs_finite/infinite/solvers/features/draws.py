@@ -1,4 +1,9 @@
-"""Computes the features `∂z/∂θⱼ` of randomly chosen parameters `θⱼ` of untrained networks."""
+"""Computes the features `∂z/∂θⱼ` of randomly chosen parameters `θⱼ` of untrained networks.
+
+A draw is one untrained network. The draws are split into equal groups, whose spread gives the
+limit's error. `γ` is `Model.gain`. Data in canonical order is sorted by `Dataset.canonical`, so
+that the order of a file's rows does not matter.
+"""
 
 import concurrent.futures
 import dataclasses
@@ -24,10 +29,10 @@ from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.training.recipe import Recipe
 
 CACHE_SECONDS = 0.2  # A draw that takes longer than this is cached.
-_PILOT_POINTS = 16  # Each tensor's share of the features is judged on so many training points.
+_PILOT_POINTS = 16  # Each tensor's share of the features is judged on this many training points.
 _ROWS = 256  # The most rows of a Jacobian, one for each point and output, to compute together.
 _WORK_BYTES = 2**29  # Fewer rows are taken if those would need more memory than this.
-_STREAM = 0xFEA7  # Keeps these networks' random keys apart from those of the members.
+_STREAM = 0xFEA7  # Keeps these networks' random keys apart from those of the trained ones.
 
 Entries = tuple[np.ndarray, ...]  # Some entries of a tensor, as an array of indices for each axis.
 
@@ -301,11 +306,11 @@ def _jacobian(
     def at_point(point: jax.Array) -> jax.Array:
         vjp = _vjp(family, network, point[None])
 
-        def of_output(output_grad: jax.Array) -> jax.Array:
+        def output_row(output_grad: jax.Array) -> jax.Array:
             grads = zip(vjp(output_grad[None]), entries, strict=True)
             return jnp.concatenate([grad[index].ravel() for grad, index in grads])
 
-        return jax.vmap(of_output)(jnp.eye(family.outputs))
+        return jax.vmap(output_row)(jnp.eye(family.outputs))
 
     # Whole chunks need only one copy of the program, so the last is filled with repeated points.
     rows = np.resize(np.arange(len(x)), (math.ceil(len(x) / together), together))

@@ -4,6 +4,9 @@ Each model stands for one infinitely wide network. It has its own value of every
 and its own optimiser state. The draws are held in groups. Either the groups together drive one
 model, which gives the limit, or each drives its own, which gives the limit's error. One compiled
 program does both.
+
+A draw is one untrained network, and a feature is the derivative of its outputs in one parameter. An
+eval step is a step at which the networks are measured.
 """
 
 import dataclasses
@@ -27,7 +30,7 @@ from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import Block, Schedule
 
 CACHE_SECONDS = 10.0  # Models that take longer than this to train are cached.
-_ENTRIES_TOGETHER = 2**22  # Models are trained in chunks that have about so many parameters.
+_ENTRIES_TOGETHER = 2**22  # Models are trained in chunks that have about this many parameters.
 # Adam may overshoot many times over and still recover, so only outputs that have moved by this
 # multiple of the targets and of the initial outputs count as diverged.
 _DIVERGED = 1e4
@@ -50,7 +53,7 @@ class _Inputs(NamedTuple):
 
 
 class _State(NamedTuple):
-    """What changes as they train.
+    """What changes while a chunk of models trains.
 
     Attributes:
       params: The sum of the optimiser's updates, `(groups · models · draws of a group, features)`.

@@ -1,6 +1,10 @@
 """How many features a run samples, from which networks, and whether that is too much.
 
 Everything here follows from the config and the size of the data, so all machines decide alike.
+
+A draw is one untrained network, and a feature is the derivative of its outputs in one parameter. A
+member is one network of an ensemble, and its twin is the infinitely wide network that starts from
+the same outputs and takes the same steps.
 """
 
 import dataclasses
@@ -11,13 +15,13 @@ from typing import Self
 from ntk_vs_finite.config import values
 from ntk_vs_finite.training.setup import DataSize, TrainingSetup
 
-GROUPS = 8  # The draws are split into so many groups, whose spread gives the limit's error.
+GROUPS = 8  # The draws are split into this many groups, whose spread gives the limit's error.
 DEFAULT_DRAWS = 32
-ENSEMBLE_SIZE = 64  # So many infinitely wide networks stand for the infinite ensemble.
+ENSEMBLE_SIZE = 64  # This many infinitely wide networks stand for the infinite ensemble.
 
-MAX_BYTES = 4e9  # Of the features of one width.
-MAX_OPERATIONS = 3e14  # Floating-point operations in all steps, which take a few CPU cores hours.
-_OPERATIONS_PER_ENTRY = 400  # An optimiser's update of one entry takes as long as about so many.
+MAX_BYTES = 4e9  # The most memory that the features of one width may take.
+MAX_OPERATIONS = 3e14  # The most floating-point operations in all steps: hours on a few cores.
+_OPERATIONS_PER_ENTRY = 400  # An optimiser's update of one entry costs about this many operations.
 
 
 @dataclasses.dataclass(frozen=True)
