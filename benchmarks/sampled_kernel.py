@@ -104,7 +104,7 @@ def module_as_written() -> str:
 
 def sgd_on_gated() -> str:
     """Fits the exponent of a gated block's distance from its twins."""
-    return _approach(Gated, (32, 64, 128, 256), tau=0.02)
+    return _approach(Gated, (32, 64, 128, 256), tau=0.005)
 
 
 def sgd_on_attention() -> str:
