@@ -70,6 +70,14 @@ def test_widths_at_once_give_the_measurements_of_widths_in_turn(in_turn, tmp_pat
         np.testing.assert_equal(train(tmp_path), in_turn)
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and the test of Ctrl-C would then wait for ever."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def send(number):
     return functools.partial(signal.pthread_kill, threading.main_thread().ident, number)
 
