@@ -144,8 +144,9 @@ def test_a_rescaled_module_has_a_limit_and_a_forecast_without_any_training(tmp_p
 
 
 def test_a_recorded_module_gets_the_twins_of_a_trained_one(as_written, tmp_path):
-    [rate, _] = pd.read_csv(f"{as_written.workdir}/widths.csv").learning_rate
+    [clock, _] = pd.read_csv(f"{as_written.workdir}/widths.csv").clock
     step = rows(as_written.results, "trained", "loss", "test", width=16).step.item()
+    rate = 0.05 / clock / step  # The run shortened its steps to end at that τ.
     keys = {"model.module": Mlp, "finite.learning_rate": rate}
     splits = {name: as_written.data.split(name) for name in ("train", "test")}
     arrays = {name: (split.x, split.y) for name, split in splits.items()}
@@ -156,7 +157,7 @@ def test_a_recorded_module_gets_the_twins_of_a_trained_one(as_written, tmp_path)
     with without_figures():
         recorded = recorder.finish()
     ours, theirs = (r.predictions(16, ensemble="twin").members for r in (recorded, as_written))
-    np.testing.assert_allclose(ours, theirs, atol=0.005)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_the_processes_of_a_job_share_the_groups_between_them(as_written, tmp_path):

@@ -137,10 +137,10 @@ class _Summarizer:
         if key.quantity in DISTANCES:
             if gap is None:
                 return {"verdict": self._why_no_distance()}
-            cells = _columns(finite=gap, gap=gap) | {"limit": 0.0} | self._verdict(key)
+            verdict = self._verdict(key)
             if self.inputs.gaps_from_same_width:
-                cells["verdict"] += " This distance is from each network's own linearisation."
-            return cells
+                verdict["verdict"] += " This distance is from each network's own linearisation."
+            return _columns(finite=gap, gap=gap) | {"limit": 0.0} | verdict
         finite = self._find(key, "corrected", "trained")
         limit = self._find(key, *self.inputs.limits)
         if finite is None or limit is None:

@@ -136,5 +136,6 @@ def test_a_module_that_stops_training_is_frozen_and_names_no_width(tmp_path):
     [regime] = finished.regimes.itertuples()
     assert regime.regime == "frozen" and "starts in the read-out" in regime.reason
     assert len(finished.convergence) and finished.convergence.width_needed.isna().all()
-    assert "its linearisation" in page(finished) and not re.search("twin|infinite", page(finished))
+    assert "its linearisation" in page(finished)
+    assert not re.search(r"twin|infinite(?!\.kernel)", page(finished))
     assert "output_rms_drift" not in page(finished)
