@@ -86,7 +86,7 @@ def test_a_module_of_the_same_name_must_be_the_same_network(tmp_path):
     train(1.0)
     train(1.0)
     before = contents(tmp_path)
-    with pytest.raises(UserError, match="its gradients and outputs differ"):
+    with pytest.raises(UserError, match="its gradients, hidden layers and outputs differ"):
         train(2.0)
     with pytest.raises(UserError, match="limit of 20,000,000 steps"):
         train(1.0, {"taus": (0.3, 1e9), "finite.max_tau": 1e9})

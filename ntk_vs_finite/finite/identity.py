@@ -108,9 +108,10 @@ def _check_network(setup: TrainingSetup, data: Dataset, run: Folder) -> None:
                 header.fingerprint, network_fingerprint(setup, data, folder)
             )
         if changed := changed or _changed_measurements(WidthRecord(setup, folder, header), data):
+            names = " and ".join(filter(None, (", ".join(changed[:-1]), changed[-1])))
             raise UserError(
                 f"The network, {setup.model.description}, is not the one that {run.path} was begun "
-                f"with: at width {values.first_width(width)} its {' and '.join(changed)} differ. "
+                f"with: at width {values.first_width(width)} its {names} differ. "
                 "Use a new --workdir."
             )
 

@@ -150,7 +150,7 @@ def test_twins_are_the_exact_solvers(keys, monkeypatch):
     pairs = list(zip(*followed, strict=True))
     assert len(pairs) == 2
     for one, other in pairs:
-        for ours, theirs in zip(one.twins, other.twins, strict=True):
+        for ours, theirs in zip(*map(jax.tree.leaves, (one.twins, other.twins)), strict=True):
             np.testing.assert_allclose(
                 ours, theirs, atol=3e-4 if given.eval_times.timed else 1e-7, rtol=1e-5
             )

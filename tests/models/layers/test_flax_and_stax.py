@@ -85,7 +85,7 @@ def test_flax_and_stax_are_one_network(keys):
         given.model,
         data_lib.load(settings(keys).data, images(6, side=5), images(2, side=5)),
     )
-    x, rule = data.train.x, settings(keys).model.parameterization
+    x, rule = data.train.x, keys.get("model.parameterization", "ntk")
 
     module = model.network(7, 1, 1.5)
     params = draw(module, x, rng, rule)

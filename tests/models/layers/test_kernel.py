@@ -25,7 +25,7 @@ X1, X2 = np.split(np.random.default_rng(0).normal(size=(5, 6, 4, 2)), [2])
 def model_of(*described, **keys):
     return training_setup(
         {"model.layers": described} | {f"model.{k}": v for k, v in keys.items()}
-    ).setup.model
+    ).model
 
 
 def evaluate(model, row, get):

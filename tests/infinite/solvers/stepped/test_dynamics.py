@@ -55,7 +55,7 @@ def test_the_two_solvers_agree_under_the_squared_loss_and_full_batches(optimizer
     )
     assert len(pairs) == 3
     for one, other in pairs:
-        for ours, theirs in zip(one.twins, other.twins, strict=True):
+        for ours, theirs in zip(*map(jax.tree.leaves, (one.twins, other.twins)), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-8, rtol=0)
         for split in ("train", "test"):
             for ours, theirs in zip(
