@@ -13,7 +13,7 @@ run: .venv/requirements.txt
 	$(BIN)/python launch.py --config=configs/gaussian.py --workdir=runs/gaussian
 
 test: .venv/requirements-dev.txt
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .

@@ -210,10 +210,12 @@ def _floors(narrow: np.ndarray, wide: np.ndarray) -> np.ndarray:
     """
     before, after = (np.square(k - k.mean(0)).sum((2, 3)) for k in (narrow, wide))
     floors = (WIDTH_RATIO * after.mean(0) - before.mean(0)) / (WIDTH_RATIO - 1)
-    errors = np.hypot(WIDTH_RATIO * after.std(0), before.std(0)) / (WIDTH_RATIO - 1)
-    clear = (floors > _STANDARD_ERRORS * errors / math.sqrt(len(wide))) & (
-        floors > after.mean(0) / 2
-    )
+    # The distances have heavy tails where the floor is high, so their logarithms decide whether
+    # they fall more slowly than 1/width. A kernel with no randomness gives NaN, and has no floor.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        excess = np.log(WIDTH_RATIO * after / before)
+        slower = excess.mean(0) > _STANDARD_ERRORS * excess.std(0) / math.sqrt(len(wide))
+    clear = slower & (floors > after.mean(0) / 2)
     return np.sqrt(np.where(clear, floors, 0)) / np.linalg.norm(wide.mean(0).sum(0))
 
 
