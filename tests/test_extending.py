@@ -109,6 +109,6 @@ def test_a_kernel_is_one_class_and_one_registration(tmp_path, solver, batch_size
 
 
 @pytest.mark.usefixtures("linear_kernel")
-def test_only_the_analytic_kernel_is_forecast(tmp_path):
-    with pytest.raises(UserError, match=r"analytic kernel of built-in layers.* is LinearKernel"):
+def test_a_kernel_from_outside_is_not_forecast(tmp_path):
+    with pytest.raises(UserError, match=r"an analytic or a sampled kernel.* is LinearKernel"):
         run(LINEAR, tmp_path, mode="forecast")
