@@ -230,7 +230,10 @@ def options(value: Any) -> tuple[tuple[str, Any], ...]:
 
 
 def factory(value: Any) -> Any:
-    """Reads `model.module`: a callable, or the name under which a run's folder records one."""
+    """Reads `model.module`: a callable, or the name under which a run's folder records one.
+
+    The callable is later called as `module(width=…)`, and must return a Flax module.
+    """
     if not callable(value) and not isinstance(value, str):
         raise ValueError(f"{value!r} cannot be called with a width.")
     return value

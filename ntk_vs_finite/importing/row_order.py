@@ -175,7 +175,12 @@ def generalizes(train: SplitGeometry, outputs: np.ndarray) -> bool:
 
 
 def may_be_rewritten(train: SplitGeometry, before: np.ndarray, now: np.ndarray) -> bool:
-    """Whether training, and not a new order, may have made `now` unrelated to `before`."""
+    """Whether training, and not a new order, may have made `now` unrelated to `before`.
+
+    Args:
+      train: The training split.
+      before, now: The outputs on it at an earlier and at a later step, `(points, columns)`.
+    """
     follows_targets = agreement(now, train.targets_like(now)).correlation > 0.5
     return len(now) < _MIN_TRAIN_POINTS or follows_targets or not _same_values(before, now)
 

@@ -72,6 +72,7 @@ class Extrapolated(Limit):
     regime: str | None = None
 
     def why_not(self) -> str | None:
+        """Returns why the run needs no extrapolation in width, or None if it does need one."""
         has_twins = Matched(self.problem).why_not() is None
         return "its networks have twins, which are exact" if has_twins else None
 
@@ -79,6 +80,7 @@ class Extrapolated(Limit):
         return dataclasses.replace(self, regime=regime)
 
     def why_not_quantity(self, quantity: str) -> str | None:
+        """Returns why this limit may lack a quantity that the networks have, as a clause."""
         return self._extrapolator().why_not(quantity) or extrapolation.NOT_APPROACHED
 
     @property
@@ -87,6 +89,7 @@ class Extrapolated(Limit):
 
     @property
     def wording(self) -> Wording:
+        """The words with which the report describes this limit in the measured regime."""
         return _KERNEL_REGIME if self.regime == "kernel" else _FEATURE_LEARNING
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:

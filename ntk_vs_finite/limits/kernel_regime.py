@@ -62,6 +62,7 @@ class GradientFlow(Limit):
 
     @property
     def role(self) -> Role:
+        """Whether wider networks tend to this limit, or would only if they followed the flow."""
         setup = self.problem.setup
         flows = setup.descends or setup.recipe.optimizer.needs_time or not setup.finite.widths
         return Role.APPROACHED if flows else Role.IDEALIZED
@@ -123,6 +124,7 @@ class Posterior(Limit):
 
     @property
     def requested_by(self) -> str | None:
+        """The config key that asks for this limit, or None if that key is off."""
         return "infinite.nngp" if self.wanted else None
 
     @property
@@ -131,6 +133,7 @@ class Posterior(Limit):
 
     @property
     def by_width(self) -> bool:
+        """Whether each width has its own posterior, because it has its own NNGP kernel."""
         return self.problem.kernel_varies("nngp")
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
@@ -160,6 +163,7 @@ class Matched(Limit):
 
     @property
     def wanted(self) -> bool:
+        """Whether the table gets rows for this limit, which needs finite networks to match."""
         return bool(self.problem.setup.finite.widths)
 
     @property
@@ -168,13 +172,16 @@ class Matched(Limit):
 
     @property
     def wording(self) -> Wording:
+        """The words with which the report describes gaps from this limit."""
         return TWINS
 
     @property
     def by_width(self) -> bool:
+        """Whether each width has its own limit."""
         return step_method(self.problem).by_width
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
+        """Yields one solution for all trained widths, or one for each if their limits differ."""
         size = 1 if self.by_width else max(1, len(inputs.ensembles))
         for first in range(0, len(inputs.ensembles), size):
             yield self._solve_together(inputs, inputs.ensembles[first : first + size])

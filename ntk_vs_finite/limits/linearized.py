@@ -37,6 +37,7 @@ class Linearized(Limit):
 
     @property
     def requested_by(self) -> str | None:
+        """The config key that asks for linearised networks, or None if that key is off."""
         return "finite.linearized" if self.problem.setup.finite.linearized else None
 
     @property
@@ -48,6 +49,7 @@ class Linearized(Limit):
 
     @property
     def role(self) -> Role:
+        """Marks these networks as having a finite width, so that they are not drawn as a limit."""
         return Role.SAME_WIDTH
 
     @property
@@ -66,6 +68,7 @@ class Linearized(Limit):
 
     @property
     def by_width(self) -> bool:
+        """Whether each width has its own linearised networks, which it always has."""
         return True
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:

@@ -64,9 +64,11 @@ class SampledFeatures(StepMethod):
 
     @property
     def by_width(self) -> bool:
+        """Whether each width has its own limit, because their layers differ in proportion."""
         return len(set(map(sizes.proportions, self.problem.setup.finite.widths))) > 1
 
     def solve(self, request: StepRequest) -> LimitSolution:
+        """Trains the infinite ensemble and the twins, using a sample of features."""
         setup, solver, data = self.problem.setup, request.solver, request.solver.data
         recipe, size = setup.recipe.at(request.rate), self._sample_size()
         narrow = self._narrower_width(request.width)

@@ -92,13 +92,16 @@ class KernelSteps(StepMethod):
     """Follows a linear optimiser, which acts on the outputs through the NTK alone."""
 
     def why_not(self) -> str | None:
+        """Returns None, since this method raises no objection to the optimiser of a run."""
         return None
 
     @property
     def by_width(self) -> bool:
+        """Whether each width has its own limit, because its learning rate or its NTK differs."""
         return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
 
     def solve(self, request: StepRequest) -> LimitSolution:
+        """Trains the infinite ensemble and the twins, with sampling errors if they are wanted."""
         solve = functools.partial(self._solve, request)
         if "errors" not in request.wanted:
             return solve(request.solver)

@@ -32,7 +32,10 @@ def read(over: Mapping[str, Any]) -> SweptValues:
 
 
 def read_stored(over: Mapping[str, Any]) -> SweptValues:
-    """Does what `read` does, but with no limit on sizes, for a sweep that has already run."""
+    """Returns a tuple of checked, distinct values for each dotted key in `over`.
+
+    Unlike `read`, it sets no limit on sizes, since it is for a sweep that has already run.
+    """
     if not hasattr(over, "items"):
         raise UserError(f"over must map keys to values, as {{'seed': (0, 1)}} does, not {over!r}.")
     return {key: _read_values(key, options) for key, options in over.items()}

@@ -83,6 +83,7 @@ class VectorisedFormula(Formula):
     """A formula with a vectorised `atan2`: several times as fast for ReLU, but slow to compile."""
 
     def evaluate(self, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
+        """Returns each of the `fields` between two sets of exactly `size` points."""
         return _vectorised(self, a, b)
 
 
@@ -103,6 +104,7 @@ class ProductFormula(Formula):
             return _from_products(self, a @ b.T, *squares)
 
     def evaluate(self, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
+        """Returns each of the `fields` between two sets of exactly `size` points."""
         a, b = (x.reshape(self.size, -1) for x in (a, b))
         return _from_products(self, a @ b.T, (a * a).sum(1), (b * b).sum(1))
 

@@ -61,13 +61,16 @@ class AnalyticKernel(Kernel):
         return getattr(model.analytic.parameterization, f"{field}_by_width")
 
     def block(self, x1: np.ndarray, x2: np.ndarray, field: Field) -> np.ndarray:
+        """Computes the `nngp` or the `ntk` kernel between two sets of points, `(n1, n2)`."""
         return self.block_source(x2, field).matrix(x1, x2)
 
     def on_train(self, x: np.ndarray) -> KernelMatrices:
+        """Returns both kernels among the training points `x`, and their NNGP variances."""
         [nngp], [ntk] = self._symmetric(self.model.layers, x, FIELDS)
         return self._in_range(KernelMatrices(nngp, ntk, np.diag(nngp).copy()))
 
     def on_test(self, x: np.ndarray, train: np.ndarray) -> KernelMatrices:
+        """Returns both kernels between `x` and the training points, and the variances at `x`."""
         first, index = distinct_rows(train)
         formula = self._formula(self.model.layers, (*FIELDS, "cov1"), x, max(len(x), len(first)))
         nngp, ntk = np.empty((2, len(x), len(first)))

@@ -37,6 +37,7 @@ class TiledBlocks(BlockSource):
 
     @property
     def side(self) -> int:
+        """The most rows, and the most columns, of a block."""
         return self.formula.block_side
 
     def compute(
@@ -46,6 +47,7 @@ class TiledBlocks(BlockSource):
             yield at, arrays[self.formula.fields.index(self.field)]
 
     def compute_on_device(self, x: np.ndarray, wanted: Sequence[BlockIndex]) -> Iterator[jax.Array]:
+        """Yields the wanted blocks among `x` on the default device, padded to `(side, side)`."""
         if not self.formula.cheap:
             return super().compute_on_device(x, wanted)
         # Such blocks are never saved, so they need not pass through the host.

@@ -46,6 +46,7 @@ class Widened(Parameterization):
         return self.narrow.weights(spec, std)
 
     def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
+        """Returns the scale that the bias has in the narrow network, or None if it has none."""
         fan_in = spec.fan_in if spec.first else max(1, round(spec.fan_in / self.factor))
         return self.narrow.bias(spec._replace(shape=(fan_in, spec.shape[-1])), std)
 

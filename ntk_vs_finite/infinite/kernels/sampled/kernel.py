@@ -92,6 +92,7 @@ class SampledKernel(Kernel):
 
     @classmethod
     def why_not(cls, model: Model) -> str | None:
+        """Returns why the kernels of the model cannot be sampled, or None if they can."""
         return None if model.follows_kernel else model.why_no_kernel
 
     @classmethod
@@ -141,6 +142,7 @@ class SampledKernel(Kernel):
         return GROUPS * self.sampler.group_size
 
     def block(self, x1: np.ndarray, x2: np.ndarray, field: Field) -> np.ndarray:
+        """Looks up the estimated kernel between data points `x1` and training points `x2`."""
         rows, columns = (_rows(self._draws.rows, x) for x in (x1, x2))
         if columns.max() >= self.sampler.train_size:
             raise UserError("A sampled kernel is known only between a point and a training point.")
@@ -150,6 +152,7 @@ class SampledKernel(Kernel):
         return self._combined(self._kernels.diagonals, field, (_rows(self._draws.rows, x),))
 
     def block_source(self, x: np.ndarray, field: Field) -> BlockSource:
+        """Returns an object that serves blocks of the estimated kernel from memory."""
         return _StoredBlocks(self._draws.rows, self._combined(self._kernels.kernels, field, ()))
 
     def gibbs_information(
@@ -176,6 +179,7 @@ class SampledKernel(Kernel):
 
     @property
     def costly(self) -> bool:
+        """Whether a row of the kernel is slow to compute, which a stored row never is."""
         return False
 
     @property

@@ -45,7 +45,7 @@ class Gram:
 
     @functools.cached_property
     def source(self) -> BlockSource:
-        """What computes its blocks."""
+        """The object that computes this matrix one rectangular block at a time."""
         return self.kernel.block_source(self.x, self.field)
 
     @functools.cached_property

@@ -46,12 +46,14 @@ class LanczosDynamics(GramDynamics, FlowDynamics):
     lost_modes = 0  # Lanczos cannot count them.
 
     def predict(self, tau: float, split: str) -> Gaussian:
+        """Returns the output mean and variance on `train` or `test` at gradient-flow time `tau`."""
         ritz, progress = self._converge_under_flow([tau])
         for moments in self._moments(self._moves([KernelFit.from_ritz(ritz, progress)]), progress):
             return moments.outputs[split]
         raise UserError(f"The iterative solver does not converge at τ = {tau:g}. {_CURE}")
 
     def flow(self, taus: Sequence[float]) -> Solved[Moments]:
+        """Returns the ensemble moments at the increasing times `taus`, as far as they converge."""
         ritz, progress = self._converge_under_flow(taus)
         ensemble = list(self._moments(self._moves([KernelFit.from_ritz(ritz, progress)]), progress))
         totals = self._totals(ritz).under_flow(taus[: len(ensemble)])
@@ -59,6 +61,12 @@ class LanczosDynamics(GramDynamics, FlowDynamics):
         return Solved(snapshots, self._notes("infinite", taus[len(ensemble) :]))
 
     def solve(self, schedule: Schedule, starts: SplitOutputs) -> Solved[SolverSnapshot]:
+        """Trains the infinite ensemble and the twins, with a snapshot at each measured step.
+
+        Args:
+          schedule: The updates that the finite networks took.
+          starts: Their initial outputs, `(networks, points, outputs)` for each split.
+        """
         ritz, progress = self._converge_under_steps(self._lanczos, schedule)
         totals = self._totals(ritz)
         _, extended = paths.under_steps(totals.initial_paths(), self.recipe, schedule, ritz.values)
