@@ -137,10 +137,10 @@ class _Summarizer:
         if key.quantity in DISTANCES:
             if gap is None:
                 return {"verdict": self._why_no_distance()}
-            verdict = self._verdict(key)
+            judged = self._verdict(key)
             if self.inputs.gaps_from_same_width:
-                verdict["verdict"] += " This distance is from each network's own linearisation."
-            return _columns(finite=gap, gap=gap) | {"limit": 0.0} | verdict
+                judged["verdict"] += " This distance is from each network's own linearisation."
+            return _columns(finite=gap, gap=gap) | {"limit": 0.0} | judged
         finite = self._find(key, "corrected", "trained")
         limit = self._find(key, *self.inputs.limits)
         if finite is None or limit is None:
