@@ -241,19 +241,22 @@ def _surveyed(plan: Plan, folder: Folder, data: Dataset) -> Plan:
 
 
 def _share_draws(plan: Plan, folder: Folder, data: Dataset) -> None:
-    """Lets each process of a job put its share of a sampled kernel's draws into the folder.
+    """Lets each process of a job put its share of a sampled limit's draws into the folder.
 
     Every process has the user's code already, so none of it has to be sent.
     """
-    problem, cache = plan.limits.problem, DiskCache.in_folder(folder, writable=True)
-    if job.size() == 1 or problem.kernel is not SampledKernel or not plan.setup.kernel_survey:
+    if job.size() == 1:
         return
+    problem, cache = plan.limits.problem, DiskCache.in_folder(folder, writable=True)
     ordered, part = data.canonical(), job.Part(jax.process_index(), job.size())
-    grid = itertools.product(plan.setup.weight_variances, plan.setup.finite.widths or (1,))
-    for variance, width in grid:  # Widths that share their draws find them in the cache.
-        kernel = problem.build_kernel(variance, width, cache, ordered)
-        assert isinstance(kernel, SampledKernel) and kernel.draws is not None
-        kernel.draws.compute_share(part)
+    if problem.kernel is SampledKernel and plan.setup.kernel_survey:
+        grid = itertools.product(plan.setup.weight_variances, plan.setup.finite.widths or (1,))
+        for variance, width in grid:  # Widths that share their draws find them in the cache.
+            kernel = problem.build_kernel(variance, width, cache, ordered)
+            assert isinstance(kernel, SampledKernel) and kernel.draws is not None
+            kernel.draws.compute_share(part)
+    for limit in plan.limits.chosen:
+        limit.compute_share(ordered, cache, part)
     job.barrier()
 
 

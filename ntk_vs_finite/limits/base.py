@@ -26,8 +26,10 @@ from ntk_vs_finite.estimators.gaussian import Gaussian
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.scoring import sampled
 from ntk_vs_finite.scoring.quantities import Estimates
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
 
@@ -219,6 +221,13 @@ class Limit(abc.ABC):
     def why_not_quantity(self, quantity: str) -> str | None:
         """Returns why it may lack a quantity that the networks have, as a clause, or None."""
         return None
+
+    def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
+        """Does one process's share of any work that `solve` can then read from the cache.
+
+        Only the first process of a job solves a limit, but each of them calls this beforehand.
+        """
+        return
 
     def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
         """Returns the limit at the one time that `inputs` asks for.

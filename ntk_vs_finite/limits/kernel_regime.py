@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import Diverges, Moments, NetworkSample, SolverSnapshot
 from ntk_vs_finite.limits import config_agreement, kernel_errors
@@ -29,6 +30,8 @@ from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.limits.steps import KernelSteps, StepMethod, StepRequest
+from ntk_vs_finite.runtime import job
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
 from ntk_vs_finite.training.schedule import Schedule
@@ -186,6 +189,10 @@ class Matched(Limit):
         for first in range(0, len(inputs.ensembles), size):
             yield self._solve_together(inputs, inputs.ensembles[first : first + size])
 
+    def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
+        """Caches one process's share of the draws that the step method needs."""
+        step_method(self.problem).compute_share(data, cache, part)
+
     def _solve_together(
         self, inputs: LimitInputs, ensembles: Sequence[TrainedEnsemble]
     ) -> LimitSolution:
@@ -277,6 +284,10 @@ class Lazy(Limit):
             twins["train"] = twins["train"] + widest.start["train"]
             notes += config_agreement.check_first_steps(widest, 1, twins)
         yield dataclasses.replace(solution, notes=notes)
+
+    def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
+        """Caches one process's share of the draws that the step method needs."""
+        self._method().compute_share(data, cache, part)
 
     def _method(self) -> StepMethod:
         """Returns the step method. It keeps the `mup` model, which rescales the optimiser."""

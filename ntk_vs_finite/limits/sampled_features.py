@@ -6,11 +6,13 @@ the same steps.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.kernels import blocks
 from ntk_vs_finite.infinite.solution import Diverges, NetworkSample, SolverSnapshot, SplitOutputs
@@ -21,8 +23,10 @@ from ntk_vs_finite.limits import config_agreement, kernel_errors
 from ntk_vs_finite.limits.base import LimitSolution
 from ntk_vs_finite.limits.steps import StepMethod, StepRequest
 from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.scoring import sampled
 from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.record import TrainedEnsemble
 
 
@@ -110,6 +114,18 @@ class SampledFeatures(StepMethod):
             return LimitSolution(notes=[note])
         whole = dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)
         return kernel_errors.with_floor(whole, solver)
+
+    def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
+        """Draws one process's share of the wide and the narrower networks, into the cache."""
+        setup, size = self.problem.setup, self._sample_size()
+        setup.model.check_code()
+        narrower_widths = dict.fromkeys(map(self._narrower_width, setup.finite.widths))
+        for variance, narrow in itertools.product(setup.weight_variances, narrower_widths):
+            sampler = FeatureSampler(
+                setup.model, setup.recipe, data, variance, size, narrow, setup.seed, cache
+            )
+            for width in (narrow, sizes.multiplied(narrow, sampled.NARROWER)):
+                sampler.compute_share(width, part)
 
     def checked_against_record(
         self, solution: LimitSolution, ensembles: Sequence[TrainedEnsemble]

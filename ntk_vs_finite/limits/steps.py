@@ -15,12 +15,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.infinite.solution import SolverSnapshot, SplitOutputs
 from ntk_vs_finite.limits import config_agreement, kernel_errors
 from ntk_vs_finite.limits.base import LimitSnapshot, LimitSolution
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.models import jacobian
+from ntk_vs_finite.runtime import job
+from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.record import TrainedEnsemble
 from ntk_vs_finite.training.schedule import Schedule
 
@@ -70,6 +73,10 @@ class StepMethod(abc.ABC):
         Raises:
           Diverges: If the steps are unstable at infinite width.
         """
+
+    def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
+        """Does one process's share of any work that `solve` can then read from the cache."""
+        return
 
     def checked_against_record(
         self, solution: LimitSolution, ensembles: Sequence[TrainedEnsemble]

@@ -1,5 +1,7 @@
 """The limit of optimisers that treat each entry by itself."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import optax
@@ -8,12 +10,15 @@ from support import plan, rows, settings, without_figures
 
 from ntk_vs_finite import Recorder, config, preflight
 from ntk_vs_finite import data as data_lib
+from ntk_vs_finite.infinite.solvers.features import draws
 from ntk_vs_finite.limits import LimitSnapshot, kernel_regime
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.limits.steps import KernelSteps, StepRequest
 from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.scoring import sampled
+from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import DataSize, Observed
 
@@ -25,14 +30,14 @@ KEYS |= {"data.standardize": False, "data.train_size": None, "data.test_size": N
 ENTRYWISE = OptimizerTraits(entrywise=True)
 
 
-def solve(method, keys, y, starts):
+def solve(method, keys, y, starts, cache=NO_CACHE):
     """Returns the data, the schedule, and the twins' replicates at the last step."""
     keys, outputs = KEYS | keys, starts.shape[2]
     data = data_lib.load(settings(keys).data, (X[:12], y[:12]), (X[12:], y[12:]))
     observed = Observed(ENTRYWISE, data_size=DataSize(12, 8, outputs))
     problem, rate = plan(keys).observing(observed).limits.problem, keys["finite.learning_rate"]
     request = StepRequest(
-        KernelSolver(problem, data, 1.0),
+        KernelSolver(problem, data, 1.0, cache=cache),
         64,
         rate,
         schedule := problem.setup.schedule(rate, 12),
@@ -171,3 +176,16 @@ def test_widths_share_a_limit_only_if_their_layers_are_in_the_same_proportions()
 
     assert not by_width(16, (32, 32)) and not by_width((16, 8), (64, 32))
     assert by_width((16, 8), (64, 8))
+
+
+def test_the_processes_of_a_job_draw_all_the_features_between_them(tmp_path):
+    keys, cache = KEYS | {"finite.learning_rate": 0.01}, DiskCache(tmp_path, writable=True)
+    starts = np.zeros((1, 20, 1))
+    data, _, alone = solve(SampledFeatures, keys, Y, starts)
+    problem = plan(keys).observing(Observed(data_size=DataSize(12, 8, 1))).limits.problem
+    for rank in range(2):
+        SampledFeatures(problem).compute_share(data, cache, job.Part(rank, 2))
+        assert len(list(tmp_path.iterdir())) == 32 * (rank + 1)
+    with mock.patch.object(draws, "_jacobian", side_effect=AssertionError):
+        shared = solve(SampledFeatures, keys, Y, starts, cache)[2]
+    np.testing.assert_array_equal(shared.whole.test, alone.whole.test)

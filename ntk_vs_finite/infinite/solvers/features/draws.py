@@ -9,7 +9,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ from ntk_vs_finite.infinite.kernels.sampled.kernel import as_inputs
 from ntk_vs_finite.infinite.solvers.features.sizes import GROUPS, SampleSize
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.runtime.progress import Progress
 from ntk_vs_finite.store import disk_cache
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
@@ -145,40 +146,18 @@ class FeatureSampler:
         return TensorLayout(tree, tuple(tensor.ndim for tensor in tensors), tuple(counts))
 
     def sample(self, width: values.Width) -> Features:
-        """Draws the networks of one width, on all of this process's devices."""
-        family, layout, devices = self._family(width), self.layout, jax.local_devices()
-        shapes = jax.eval_shape(lambda: self._network(width, 0))
+        """Draws the networks of one width, or reads them from the cache."""
+        layout, shapes = self.layout, jax.eval_shape(lambda: self._network(width, 0))
         tensors = jax.tree.leaves(shapes.params)
-        points = functools.cache(lambda: self._points_together(width, shapes))
-        name = functools.cache(lambda: self._digest(width))
         in_group, features = self.size.draws // GROUPS, sum(layout.counts)
         train, test = (
             np.empty((GROUPS, len(split) * self._outputs, in_group, features), np.float32)
             for split in (self.data.train, self.data.test)
         )
-
-        def compute(number: int) -> np.ndarray:
-            with jax.default_device(devices[number % len(devices)]):
-                network, entries = (
-                    self._network(width, number),
-                    self._entries(width, number, tensors),
-                )
-                return np.asarray(_jacobian(family, points(), network, self._x, entries))
-
-        def draw(number: int) -> None:
-            rows = self.model.gain(width) * self.cache.remember(
-                lambda: disk_cache.digest(name(), number), lambda: compute(number), CACHE_SECONDS
-            )
+        for number, rows in enumerate(self._draws(width, range(self.size.draws), CACHE_SECONDS)):
             group, index = divmod(number, in_group)
-            train[group, :, index], test[group, :, index] = np.split(rows, [train.shape[1]])
-
-        title = f"Drawing untrained networks of width {values.first_width(width)}"
-        with (
-            Progress(title, self.size.draws) as progress,
-            concurrent.futures.ThreadPoolExecutor(len(devices)) as pool,
-        ):
-            for _ in pool.map(draw, range(self.size.draws)):
-                progress.advance()
+            by_row = np.split(self.model.gain(width) * rows, [train.shape[1]])
+            train[group, :, index], test[group, :, index] = by_row
         multiplicity = np.divide([tensor.size for tensor in tensors], layout.counts)
         by_feature = (
             np.repeat(by_tensor, layout.counts).astype(np.float32)
@@ -186,6 +165,41 @@ class FeatureSampler:
         )
         by_split = (split.reshape(*split.shape[:2], -1) for split in (train, test))
         return Features(*by_split, *by_feature)
+
+    def compute_share(self, width: values.Width, part: job.Part) -> None:
+        """Computes the draws that fall to one process of a job, and saves them all in the cache."""
+        for _ in self._draws(width, range(part.rank, self.size.draws, part.size), -math.inf):
+            pass
+
+    def _draws(self, width: values.Width, numbers: range, seconds: float) -> Iterator[np.ndarray]:
+        """Yields the `_jacobian` of each numbered draw, using all of this process's devices.
+
+        A draw that takes longer than `seconds` is saved in the cache.
+        """
+        family, devices = self._family(width), jax.local_devices()
+        shapes = jax.eval_shape(lambda: self._network(width, 0))
+        points = functools.cache(lambda: self._points_together(width, shapes))
+        name = functools.cache(lambda: self._digest(width))
+
+        def compute(number: int) -> np.ndarray:
+            entries = self._entries(width, number, jax.tree.leaves(shapes.params))
+            with jax.default_device(devices[numbers.index(number) % len(devices)]):
+                network = self._network(width, number)
+                return np.asarray(_jacobian(family, points(), network, self._x, entries))
+
+        def draw(number: int) -> np.ndarray:
+            return self.cache.remember(
+                lambda: disk_cache.digest(name(), number), lambda: compute(number), seconds
+            )
+
+        title = f"Drawing untrained networks of width {values.first_width(width)}"
+        with (
+            Progress(title, len(numbers)) as progress,
+            concurrent.futures.ThreadPoolExecutor(len(devices)) as pool,
+        ):
+            for rows in pool.map(draw, numbers):
+                yield rows
+                progress.advance()
 
     def _digest(self, width: values.Width) -> str:
         """Identifies the draws of one width. The pilot's gradients reveal edits to a module."""
