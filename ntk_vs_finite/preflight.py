@@ -254,8 +254,10 @@ def _check_module_steps(setup: TrainingSetup, data: Dataset, run: Folder) -> Cur
 
     variance = setup.weight_variances[0]
     curvatures = {(variance, width): curvature for width, curvature in job.on_first(measure)}
-    for curvature in curvatures.values():  # This raises if a width would take too many steps.
-        setup.schedule(setup.step_rule.rate(curvature.value), len(data.train), curvature.clock)
+    steps = job.on_first(lambda: [(h.learning_rate, h.clock) for h in widths.headers(setup, run)])
+    steps += [(setup.step_rule.rate(each.value), each.clock) for each in curvatures.values()]
+    for rate, clock in steps:  # This raises if a width would take too many steps.
+        setup.schedule(rate, len(data.train), clock)
     return curvatures
 
 
