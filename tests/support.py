@@ -8,6 +8,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import flax.linen as nn
 import numpy as np
 import pandas as pd
 
@@ -133,3 +134,17 @@ def images(points, side=6, classes=2, seed=0):
     labels = np.arange(points) % classes
     noise = np.random.default_rng(seed + 1).normal(size=(points, side, side, 1))
     return (patterns[labels] + noise).astype(np.float32), labels
+
+
+def module_with(activation, **options):
+    """Returns a module with one hidden layer, and a read-out that starts at zero."""
+
+    class Mine(nn.Module):
+        width: int
+
+        @nn.compact
+        def __call__(self, x):
+            h = activation(nn.Dense(self.width, **options)(x))
+            return nn.Dense(1, kernel_init=nn.initializers.zeros)(h)
+
+    return Mine

@@ -33,7 +33,7 @@ class _InUseError(UserError):
 
 @contextlib.contextmanager
 def holding(folder: epath.Path, wait_seconds: float = 0) -> Iterator[None]:
-    """Holds the folder for this job, waiting up to `wait_seconds` for another job to release it."""
+    """Locks a run's folder against other jobs, waiting up to `wait_seconds` for one to end."""
     acquire = _in_bucket if bucket.holds(folder) else _on_disk
     deadline = time.monotonic() + wait_seconds
     with contextlib.ExitStack() as stack:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
-from support import SMALL, contents, run, value
+from support import SMALL, contents, module_with, run, value
 
 import ntk_vs_finite
 from ntk_vs_finite import (
@@ -20,18 +20,6 @@ from ntk_vs_finite import (
 pytestmark = pytest.mark.usefixtures("without_sharpness")
 SHORT = SMALL | {"taus": 0.3, "finite.widths": 8, "finite.members": 3}
 SHORT |= {"infinite.kernel": "analytic"}
-
-
-def module_with(activation, **options):
-    class Mine(nn.Module):
-        width: int
-
-        @nn.compact
-        def __call__(self, x):
-            h = activation(nn.Dense(self.width, **options)(x))
-            return nn.Dense(1, kernel_init=nn.initializers.zeros)(h)
-
-    return Mine
 
 
 def with_half_the_gradient(u):

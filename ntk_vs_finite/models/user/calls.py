@@ -14,7 +14,7 @@ import jax.extend.core
 
 @dataclasses.dataclass
 class Call:
-    """One call of a submodule.
+    """What a submodule took and returned in one call, recorded to find a module's hidden layers.
 
     Attributes:
       submodule: Identifies the submodule while it runs.

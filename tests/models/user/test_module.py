@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import SMALL, run
+from support import SMALL, module_with, run
 
 from ntk_vs_finite import (
     UserError,
@@ -12,18 +12,6 @@ from ntk_vs_finite import (
 from ntk_vs_finite.models.user.module import UserModule
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
-
-
-def module_with(activation, **options):
-    class Mine(nn.Module):
-        width: int
-
-        @nn.compact
-        def __call__(self, x):
-            h = activation(nn.Dense(self.width, **options)(x))
-            return nn.Dense(1, kernel_init=nn.initializers.zeros)(h)
-
-    return Mine
 
 
 class NoSwitch(nn.Module):

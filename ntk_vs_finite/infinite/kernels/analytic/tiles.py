@@ -94,7 +94,7 @@ def compute_blocks(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def tile_at(formula: Formula, field: Field, x: jax.Array, corner: jax.Array) -> jax.Array:
-    """Computes the tile among `x` that begins at `corner`, a row and a column.
+    """Computes one square block of the kernel among `x`, from the row and column in `corner`.
 
     A tile that reaches past the last point continues with the first.
     """
