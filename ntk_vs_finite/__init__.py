@@ -3,7 +3,7 @@
     run = ntk_vs_finite.run(ntk_vs_finite.get_config("gaussian"), "runs/a")
     run.plot("i_zx_lower")
 
-The names in `__all__` are the public interface, and `docs/api.md` describes them.
+The names in `__all__` are the public interface, and `docs/reference/api.md` describes them.
 """
 
 import importlib

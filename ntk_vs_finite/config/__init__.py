@@ -1,7 +1,7 @@
 """The config's keys, each with its default, its reader and its description.
 
 Users edit an `ml_collections.ConfigDict`. `parse` checks each value and returns frozen `Settings`,
-whose names the plan then turns into objects. `docs/config.md` repeats the keys' descriptions.
+whose names the plan then turns into objects. The manual repeats the keys' descriptions.
 """
 
 import contextlib

@@ -27,7 +27,7 @@ def key(default: Any, read: Reader, doc: str) -> Any:
     Args:
       default: The value if the config sets none.
       read: The reader that checks and converts a value.
-      doc: The key's description, for `--helpfull` and for `docs/config.md`.
+      doc: The key's description, for `--helpfull` and for `docs/reference/config.md`.
     """
     return dataclasses.field(default=default, metadata={"read": read, "doc": doc})
 

@@ -1,1 +1,1 @@
-"""The run's folder. Only this package knows its format, which `docs/run-folder.md` sets out."""
+"""The run folder. Only this package knows its format: see `docs/reference/run-folder.md`."""

@@ -230,4 +230,4 @@ def test_the_manual_lists_the_keys_as_the_code_has_them():
         f"| `{name}` | `{field.default}` | {field.metadata['doc']} |\n"
         for name, field in config.KEYS.items()
     )
-    assert f"|---|\n{table}\n" in (ROOT / "docs" / "config.md").read_text(), f"Use:\n{table}"
+    assert f"|---|\n{table}\n" in (ROOT / "docs/reference/config.md").read_text(), f"Use:\n{table}"

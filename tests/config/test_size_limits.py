@@ -98,7 +98,7 @@ def test_generated_data_is_refused_where_it_would_not_fit(name):
 
 
 def test_the_manual_lists_the_limits():
-    manual = (ROOT / "docs" / "config.md").read_text()
+    manual = (ROOT / "docs/reference/config.md").read_text()
     for limit in size_limits.LIMITS:
         slow = f"{limit.slow_from:,}" if limit.slow_from else ""
         assert f"| `{limit.key}` | {limit.what} | {limit.maximum:,} | {slow} |" in manual
