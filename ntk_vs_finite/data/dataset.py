@@ -52,6 +52,8 @@ class Dataset:
       name: What the report calls the data: the name of a generator, a data set or a file.
       targets: The names of the target columns.
       classes: The names of the classes. It is empty for regression.
+      vocabulary: What each token id stands for, if the inputs are token ids, and otherwise empty.
+        For a text these are its characters, and for an array of ids the ids written as numbers.
       target_variance: The true variance of `Split.y`. It is known only for jointly Gaussian data.
       noise_variance: The true variance of `Split.y` given `x`, known for the same data.
       target_mean: The mean that was subtracted from each real target. It is empty unless the
@@ -68,6 +70,7 @@ class Dataset:
     name: str
     targets: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] = ()
     target_variance: float | None = None
     noise_variance: float | None = None
     target_mean: tuple[float, ...] = ()
