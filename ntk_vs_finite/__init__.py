@@ -15,7 +15,7 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.version import __version__
 
 if TYPE_CHECKING:
-    from ntk_vs_finite.api import Run, load, run
+    from ntk_vs_finite.api import load, run
     from ntk_vs_finite.importing import Recorder
     from ntk_vs_finite.models.layers import (
         ACTIVATIONS,
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Nonlinearity,
         Residual,
     )
+    from ntk_vs_finite.results import Run
     from ntk_vs_finite.scaling.public import scale_to_width
     from ntk_vs_finite.sweeps import Sweep, sweep
 
@@ -59,7 +60,7 @@ __all__ = [
 
 # These modules import JAX, so they are loaded on first use.
 # `--help` and the estimators need no JAX.
-_LAZY_MODULES = ("models.layers", "api", "importing", "sweeps", "scaling.public")
+_LAZY_MODULES = ("models.layers", "results", "api", "importing", "sweeps", "scaling.public")
 
 
 def __getattr__(name: str) -> object:
