@@ -4,10 +4,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-dep
 UV := 0.13.15
 # uv leaves bytecode to the first import, which must then be allowed to keep it.
 BYTECODE := $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
-# PyTorch is no dependency.
-EXAMPLES := $(filter-out examples/pytorch_loop.py,$(wildcard examples/*.py))
+PAGES := $(wildcard *.md docs/*.md docs/*/*.md examples/*.md)
 
-.PHONY: run test lint examples bench accelerator
+.PHONY: run test lint docs blocks examples bench accelerator
 
 run: .venv/requirements.txt
 	$(BIN)/python launch.py --config=configs/gaussian.py --workdir=runs/gaussian
@@ -21,8 +20,16 @@ lint: .venv/requirements-dev.txt
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-examples: .venv/requirements.txt
-	set -e; for script in $(EXAMPLES); do PYTHONPATH=. $(BIN)/python $$script; done
+# mkdocstrings finds ruff on the PATH, and formats signatures with it.
+docs: .venv/requirements-docs.txt
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build
+
+# `make blocks SLOW=1` also runs the manual's slow blocks.
+blocks: .venv/requirements.txt
+	$(BIN)/python -m tools.run_blocks --jobs=2 $(if $(SLOW),--slow) $(PAGES)
+
+examples: .venv/requirements-docs.txt
+	PYTHONPATH="$(CURDIR)" $(BIN)/jupyter-execute examples/*.ipynb
 
 bench: .venv/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -33,6 +40,7 @@ accelerator: .venv/requirements.txt
 # Each copy records what was installed, so a changed list is installed again.
 # uv is many times faster than pip, which takes over where only its own settings name the index.
 .venv/requirements-dev.txt: .venv/requirements.txt
+.venv/requirements-docs.txt: .venv/requirements-dev.txt
 .venv/%.txt: %.txt
 	@test -d .venv || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Python 3.11 to 3.14 is needed. Name one, as in: make PYTHON=python3.13")'
 	test -d .venv || $(PYTHON) -m venv .venv

@@ -1,9 +1,13 @@
 """Compares ensembles of finite neural networks with their infinite-width limit.
 
-    run = ntk_vs_finite.run(ntk_vs_finite.get_config("gaussian"), "runs/a")
-    run.plot("i_zx_lower")
+An experiment starts from a config, and `run` carries it out and returns its results:
 
-The names in `__all__` are the public interface, and `docs/reference/api.md` describes them.
+```python
+run = ntk_vs_finite.run(ntk_vs_finite.get_config("gaussian"), "runs/a")
+print(run.summary())
+```
+
+The names in `__all__` are the public interface, and `docs/reference/api.md` gives a tour of them.
 """
 
 import importlib

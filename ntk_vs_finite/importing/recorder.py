@@ -40,7 +40,8 @@ class Recorder:
     Args:
       config: Describes your network, objective, optimiser and `finite.learning_rate`.
       workdir: The folder of the run.
-      train, test: `(x, y)`, as your networks see them. Nothing is scaled.
+      train: The training set `(x, y)`, as your networks see it. Nothing is scaled.
+      test: The same for the test set.
       batches: `(steps, batch size)`: the rows of `train` that each update takes, in every network.
       rate_factor: What your loop multiplies `finite.learning_rate` by, as a function of the width.
 
@@ -86,8 +87,9 @@ class Recorder:
           width: The network's width: one integer, or one for each hidden layer.
           member: Its number among the networks of that width, from 0.
           step: The number of updates that it has taken.
-          train, test: Its outputs on all points of each split, `(points, outputs)`, in the order
-            in which the Recorder was given the points.
+          train: Its outputs on all training points, `(points, outputs)`, in the order in which
+            the Recorder was given the points.
+          test: The same for the test points.
           hidden: Each hidden layer's activations on the training points, `(points, ...)`.
 
         Raises:

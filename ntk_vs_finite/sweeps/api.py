@@ -168,7 +168,8 @@ def sweep(
       config: From `get_config`, or a nested dict of the keys that differ from the defaults.
       workdir: The sweep's folder. Each run gets a folder inside it.
       over: The values of each swept key, as in `{"data.seed": (0, 1, 2)}`.
-      train, test: `(x, y)` arrays in place of the config's data source, as for `run`.
+      train: `(x, y)` arrays in place of the config's data source, as for `run`.
+      test: The same for the test set.
       mode: `all`, `train`, `analyze`, `report` or `forecast`. It applies to every run.
 
     Raises:

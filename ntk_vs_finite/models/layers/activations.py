@@ -127,7 +127,6 @@ class _ActivationRegistry(collections.UserDict[str, Nonlinearity]):
         super().__setitem__(name, nonlinearity)
 
 
-# Users may add to this, or replace an entry.
 ACTIVATIONS = _ActivationRegistry(
     relu=Nonlinearity(jax.nn.relu, lambda stax: stax.Relu()),
     erf=Nonlinearity(jax.lax.erf, lambda stax: stax.Erf()),
@@ -138,5 +137,10 @@ ACTIVATIONS = _ActivationRegistry(
     ),
     sin=Nonlinearity(jax.lax.sin, lambda stax: stax.Sin()),
 )
+"""The `Nonlinearity` of each name that `Activation` and `model.activation` accept.
+
+It holds `relu`, `erf`, `gelu`, `tanh`, `leaky_relu` and `sin`. You may add or replace entries.
+"""
+
 # The entries as they are shipped, by which a user's own can be told apart.
 BUILT_IN = dict(ACTIVATIONS)

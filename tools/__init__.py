@@ -1,0 +1,1 @@
+"""Scripts that build and check the manual. They are not part of the installed package."""
