@@ -28,7 +28,7 @@ from ntk_vs_finite.limits import surveying
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job, root_logger
-from ntk_vs_finite.store import compatibility, provenance, record, widths
+from ntk_vs_finite.store import compatibility, provenance, record
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import DataSummary, Folder
 
@@ -77,13 +77,13 @@ def _run_stages(
 ) -> str | None:
     """Trains, or analyses and reports, or does both. Every check comes before the first write."""
     data = _agreed_data(folder, loaded)
+    plan = plan.with_data(data)
     preflight.check_task(plan.setup, data)
     if trains:
         data = preflight.choose_input_shape(plan.setup, data)
         observed = preflight.check_code(plan.setup, data, folder)
         exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
-        size = widths.data_size(plan.setup, DataSummary.from_dataset(data))
-        plan = plan.observing(observed._replace(exponents=exponents, data_size=size))
+        plan = plan.observing(observed._replace(exponents=exponents))
         preflight.announce_size_limits(plan.limits)
     else:
         plan = plan.as_trained(folder)
@@ -125,6 +125,7 @@ def _forecast_only(plan: Plan, folder: Folder, loaded: Dataset | None) -> str | 
     """Predicts the width that the networks would need, without training any."""
     forecast.check(plan.limits)
     data = _agreed_data(folder, loaded)
+    plan = plan.with_data(data)
     preflight.check_task(plan.setup, data)
     if plan.limits.problem.may_sample:
         data = preflight.choose_input_shape(plan.setup, data)

@@ -4,9 +4,10 @@ import dataclasses
 from typing import Self
 
 from ntk_vs_finite import config, limits
+from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import widths
-from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.store.folder import DataSummary, Folder
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 
@@ -63,7 +64,13 @@ class Plan:
 
     def observing(self, observed: Observed) -> Self:
         """Returns the plan for the same config, given what the user's code was seen to do."""
+        observed = observed._replace(data_size=observed.data_size or self.observed.data_size)
         return self.from_config(self.settings, self.rules, observed)
+
+    def with_data(self, data: Dataset) -> Self:
+        """Returns the plan for the same config, given the size of the data, which a model needs."""
+        size = widths.data_size(self.setup, DataSummary.from_dataset(data))
+        return self.observing(self.observed._replace(data_size=size))
 
     def as_trained(self, folder: Folder) -> Self:
         """Returns the plan for the same config, given what training has noted in the folder."""

@@ -68,7 +68,7 @@ def choose_input_shape(setup: TrainingSetup, data: Dataset) -> Dataset:
         return data
     data = data if needs_axis else as_given
     how = "as images with a channel axis added" if needs_axis else "as you gave them"
-    note = f"model.module gets points of shape {data.train.x.shape[1:]}, {how}."
+    note = f"The module gets points of shape {data.train.x.shape[1:]}, {how}."
     log.warning(note)
     return dataclasses.replace(data, notes=(*data.notes, note))
 

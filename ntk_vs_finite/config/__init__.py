@@ -15,7 +15,7 @@ from ntk_vs_finite.config import size_limits, values
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
-from ntk_vs_finite.config.model import SCHEME_VARIANCES, ModelSettings
+from ntk_vs_finite.config.model import DEFAULT_VARIANCES, SCHEME_VARIANCES, ModelSettings
 from ntk_vs_finite.config.rules import Rules
 from ntk_vs_finite.config.values import choice, key, many, real
 from ntk_vs_finite.errors import UserError
@@ -82,9 +82,9 @@ KEYS = {name: field for name, _, field in walk(Settings())}
 def with_defaults(settings: Settings, rules: Rules) -> Settings:
     """Returns the settings with their parameterisation and variances filled in, where unset."""
     model = settings.model
-    as_written = model.module is not None and rules.measured_scaling
+    as_written = model.is_module and rules.measured_scaling
     known = SCHEME_VARIANCES if rules.scheme_variances else {}
-    weight, bias = known.get(model.parameterization or "", (1.5, 0.01))
+    weight, bias = known.get(model.parameterization or "", DEFAULT_VARIANCES)
     model = dataclasses.replace(
         model,
         parameterization=model.parameterization or (None if as_written else "ntk"),

@@ -9,14 +9,25 @@ from ntk_vs_finite.config.values import integer, key, many, optional, real
 
 # The default σw² and σb² of the parameterisations that are named after a published initialisation.
 SCHEME_VARIANCES = {"lecun": (1.0, 0.0), "standard": (1.0, 0.0), "pytorch": (1 / 3, 1 / 3)}
+DEFAULT_VARIANCES = (1.5, 0.01)  # Those of any other parameterisation.
+
+TRANSFORMER = "transformer"  # The one `model.kind` that is a Flax module, and not built-in layers.
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
     """The networks' architecture and initialisation, and how they scale with width."""
 
-    kind: str = key("mlp", values.text, "`mlp`, `cnn`, `pooled_cnn` or `resnet`.")
-    depth: int = key(2, integer(0), "Hidden layers. Depth 0 is a linear model.")
+    kind: str = key("mlp", values.text, "`mlp`, `cnn`, `pooled_cnn`, `resnet` or `transformer`.")
+    depth: int = key(
+        2, integer(0), "Hidden layers, or the transformer's blocks. Depth 0 is a linear model."
+    )
+    head_size: int = key(
+        8,
+        integer(1, 2**16),
+        "The number of channels in each attention head of the transformer. Every width must be a "
+        "multiple of it.",
+    )
     activation: str = key(
         "relu", values.text, "`relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`."
     )
@@ -57,3 +68,8 @@ class ModelSettings:
         "Your own Flax module, called as `module(width=…)`, in place of `layers` and the "
         "variances.",
     )
+
+    @property
+    def is_module(self) -> bool:
+        """Whether the network is a Flax module that draws its own weights, and not `layers`."""
+        return self.module is not None or (self.kind == TRANSFORMER and self.layers is None)

@@ -251,7 +251,7 @@ class Recorder:
             plan = _changed(
                 plan, {"taus": sorted({*taus, *plan.settings.taus}), "finite.max_tau": taus[-1]}
             )
-        traits = OptimizerTraits()
+        plan, traits = plan.with_data(self.data), OptimizerTraits()
         if plan.setup.recipe.optimizer.has_user_code and plan.limits.problem.kernel is not None:
             traits = identity.try_optimizer(plan.setup, self._ordered)
         observed = plan.observing(Observed(traits))

@@ -72,12 +72,12 @@ class Layered(Model):
 
         `config.Rules` describes `uniform_pytorch`.
         """
-        kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
         scheme = settings.parameterization or "ntk"
         rule = config.chosen("model.parameterization", scheme, PARAMETERIZATIONS)
         if scheme == "pytorch" and not uniform_pytorch:
             rule = GaussianPyTorch
         if settings.layers is None:
+            kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
             hidden = kind(settings.depth, Activation(settings.activation))
             title = settings.kind.upper().replace("_", " ")
             name = f"{settings.activation} {title} of depth {settings.depth}"

@@ -48,7 +48,8 @@ class DataSummary:
     """What the report needs to know of the data, without the arrays. `config.json` holds it.
 
     `train_size` and `test_size` count points, and `target_rms` is the root mean square of the
-    training targets. The other attributes are those of `Dataset`.
+    training targets. `vocabulary_size` counts the token ids, and is 0 for any other inputs. The
+    other attributes are those of `Dataset`.
     """
 
     name: str
@@ -62,6 +63,7 @@ class DataSummary:
     target_mean: list[float]
     target_deviation: list[float]
     notes: list[str]
+    vocabulary_size: int = 0
 
     @classmethod
     def from_dataset(cls, data: Dataset) -> "DataSummary":
@@ -78,6 +80,7 @@ class DataSummary:
             list(data.target_mean),
             list(data.target_deviation),
             list(data.notes),
+            len(data.vocabulary),
         )
 
 

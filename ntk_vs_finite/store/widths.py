@@ -172,7 +172,7 @@ def data_size(setup: TrainingSetup, data: DataSummary) -> DataSize:
     """Returns the numbers of points in the data, and of outputs under the setup's objective."""
     one_sign = len(data.classes) == 2 and setup.recipe.objective.quadratic
     outputs = 1 if one_sign else len(data.classes or data.targets)
-    return DataSize(data.train_size, data.test_size, outputs)
+    return DataSize(data.train_size, data.test_size, outputs, data.vocabulary_size)
 
 
 @dataclasses.dataclass(frozen=True)

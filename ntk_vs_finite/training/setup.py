@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.scaling.exponents import Exponents
@@ -22,6 +21,7 @@ from ntk_vs_finite.scaling.module import RescaledModule
 from ntk_vs_finite.training.batches import Batches, Shuffled
 from ntk_vs_finite.training.eval_times import AtSteps, AtTimedSteps, AtTimes, EvalTimes
 from ntk_vs_finite.training.kernel_survey import KernelSurvey
+from ntk_vs_finite.training.model_choice import model_from_config
 from ntk_vs_finite.training.optimizers import Descent, OptimizerTraits
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
@@ -30,11 +30,12 @@ RECORDED = "recorded"  # The `data.name` of a run whose networks the user trains
 
 
 class DataSize(NamedTuple):
-    """The numbers of training points, of test points, and of outputs at each point."""
+    """The numbers of training points, test points, outputs at each point and token ids, if any."""
 
     train: int
     test: int
     outputs: int
+    vocabulary_size: int = 0
 
 
 class Observed(NamedTuple):
@@ -110,7 +111,10 @@ class TrainingSetup:
           UserError: For an unknown name, or for settings that cannot train together.
         """
         exponents, base_width = observed.exponents, settings.model.base_width
-        model = _model(settings.model, rules, exponents).resolved(observed.has_train_mode)
+        size = observed.data_size
+        outputs, vocabulary_size = (size.outputs, size.vocabulary_size) if size else (None, 0)
+        model = model_from_config(settings, rules, exponents, outputs, vocabulary_size)
+        model = model.resolved(observed.has_train_mode)
         center = settings.model.center
         if center is None:  # With a training mode, there is no one initial function to subtract.
             center = model.rich and not model.has_train_mode
@@ -243,33 +247,8 @@ class TrainingSetup:
 def is_timed(settings: config.Settings) -> bool:
     """Returns whether a run with these settings is measured at times τ, and not at steps."""
     recipe = Recipe.from_config(settings.finite, center=False)
-    return _eval_times(
-        settings, _model(settings.model, config.Rules(measured_scaling=False)), recipe
-    ).timed
-
-
-def _model(
-    settings: config.ModelSettings, rules: config.Rules, exponents: Exponents | None = None
-) -> Model:
-    layered = Layered.from_config(settings, rules.uniform_pytorch)
-    if settings.module is None:
-        return layered
-    if settings.layers is not None:
-        raise UserError("model.module and model.layers both describe the network. Set only one.")
-    scheme = settings.parameterization
-    if scheme is None or not rules.measured_scaling:
-        return UserModule(settings.module, infers_layers=rules.inferred_layers)
-    if scheme not in ("ntk", "mup"):
-        raise UserError(
-            f"model.parameterization={scheme} describes the built-in layers, and a module draws "
-            "its own weights. Unset it to train the module as written, or use ntk or mup."
-        )
-    return RescaledModule(
-        settings.module,
-        base_width=settings.base_width,
-        richness=settings.richness if scheme == "mup" else None,
-        exponents=exponents,
-    )
+    model = model_from_config(settings, config.Rules(measured_scaling=False))
+    return _eval_times(settings, model, recipe).timed
 
 
 def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> EvalTimes:

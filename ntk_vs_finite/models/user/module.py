@@ -48,13 +48,20 @@ class UserModule(Model):
         only the name of that code, and no network can be built.
       has_train_mode: Whether the module computes something else in training than in evaluation.
       infers_layers: Whether a module that sows no hidden layer has them taken from its submodules.
+      built_in_name: What the report calls a module that comes with this package. It is empty for
+        the user's own code.
     """
 
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
     infers_layers: bool = True
+    built_in_name: str = ""
 
-    timed = has_user_code = True
+    timed = True
+
+    @property
+    def has_user_code(self) -> bool:
+        return not self.built_in_name
 
     @property
     def follows_kernel(self) -> bool:
@@ -81,7 +88,7 @@ class UserModule(Model):
 
     @property
     def description(self) -> str:
-        return f"Flax module {values.name_of(self.factory)}"
+        return self.built_in_name or f"Flax module {values.name_of(self.factory)}"
 
     @property
     def why_no_kernel(self) -> str:
@@ -90,7 +97,7 @@ class UserModule(Model):
                 "model.module acts otherwise in training, as with BatchNorm or Dropout, so it has "
                 "no kernel and no linearisation; model.layers with LayerNorm has both"
             )
-        return "model.module has no analytic kernel; infinite.kernel=sampled estimates its kernel"
+        return "a Flax module has no analytic kernel; infinite.kernel=sampled estimates its kernel"
 
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
         self.check_code()

@@ -85,7 +85,7 @@ def test_an_rnn_trains_on_sequences_and_its_folder_keeps_their_shape(tmp_path, c
     keys |= {"finite.widths": (4,), "finite.members": 3, "finite.measure": "gibbs"}
     keys |= {"finite.linearized": False}
     run(keys, tmp_path, train=(X, Y), mode="train")
-    note = "model.module gets points of shape (6, 4), as you gave them."
+    note = "The module gets points of shape (6, 4), as you gave them."
     assert note in caplog.text
     with mock.patch.object(UserModule, "needs_channel_axis", side_effect=AssertionError):
         run(keys, tmp_path, train=(X, Y))
