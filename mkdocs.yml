@@ -64,6 +64,7 @@ nav:
       - docs/concepts/limits.md
       - docs/concepts/sampled-limits.md
       - docs/concepts/quantities.md
+      - docs/concepts/glossary.md
   - Reference:
       - docs/reference/config.md
       - docs/reference/data.md

@@ -34,7 +34,10 @@ class ReportSettings:
     """
 
     tolerance: float = key(
-        0.05, real(above=0, below=1), "The gap that counts as wide enough, as a share of the limit."
+        0.05,
+        real(above=0, below=1),
+        "How small a gap counts as wide enough. For most quantities it is a share of the limit's "
+        "value, and for the outputs a share of the targets' size.",
     )
 
 
@@ -42,11 +45,17 @@ class ReportSettings:
 class Settings:
     """A whole config, checked and frozen. Each section is a dataclass of its own."""
 
-    seed: int = key(0, values.seed, "Fixes initialisations and draws.")
+    seed: int = key(
+        0,
+        values.seed,
+        "The seed of the initial weights, and of the random draws behind any estimate.",
+    )
     taus: tuple[float, ...] = key(
         (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, math.inf),
         many(real(at_least=0, infinite=True), at_least=1),
-        "Times to report; `inf` or `1e999` is infinity.",
+        "The training times τ at which to report, where τ is the sum of the learning rates. "
+        "Networks train up to `finite.max_tau`, and the closed form covers the rest. `inf` or "
+        "`1e999` is the end of training.",
     )
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()

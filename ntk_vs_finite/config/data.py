@@ -25,7 +25,8 @@ class DataSettings:
     name: str = key(
         "gaussian",
         values.text,
-        "`gaussian`, `rotations`, `single_index`, `file`, or a tensorflow-datasets name.",
+        "Where the data comes from: `file` for your own, a tensorflow-datasets name such as "
+        "`mnist`, or one of the generated sets `gaussian`, `rotations` and `single_index`.",
     )
     path: str | None = key(
         None,
@@ -34,14 +35,21 @@ class DataSettings:
         "tensorflow-datasets name: its data folder, or that set's IDX or CIFAR folder.",
     )
     test_path: str | None = key(
-        None, optional(values.path), "The test set. Unset, a seeded fifth of the rows becomes one."
+        None,
+        optional(values.path),
+        "A separate file for the test set. Unset, a random fifth of the rows becomes the test "
+        "set, unless the source has its own.",
     )
     target: tuple[str, ...] = key(
-        (), values.names, "The target columns, or arrays. Unset, a table's last column."
+        (),
+        values.names,
+        "The names of the columns or arrays to predict. Unset, a table's last column.",
     )
-    drop: tuple[str, ...] = key((), values.names, "Columns or arrays to leave out, such as an id.")
+    drop: tuple[str, ...] = key(
+        (), values.names, "The names of columns or arrays to leave out, such as an id."
+    )
     read_options: tuple[tuple[str, Any], ...] = key(
-        (), values.options, "Passed to pandas' reader, as in `{'sep': ';', 'skiprows': 2}`."
+        (), values.options, "Arguments for pandas' reader, as in `{'sep': ';', 'skiprows': 2}`."
     )
     task: str | None = key(
         None,
@@ -50,27 +58,46 @@ class DataSettings:
         "and labelled images are classified, and other numbers are regressed.",
     )
     train_size: int | None = key(
-        None, optional(integer(2)), "A seeded subset of the training set. Unset, all of it."
+        None,
+        optional(integer(2)),
+        "How many training points to use, as a random subset. Unset, all of them.",
     )
-    test_size: int | None = key(None, optional(integer(2)), "The same for the test set.")
+    test_size: int | None = key(
+        None,
+        optional(integer(2)),
+        "How many test points to use, as a random subset. Unset, all of them.",
+    )
     standardize: bool | None = key(
         None,
         optional(values.boolean),
-        "Centre and scale by the training set. Unset, on for all but generated data.",
+        "Whether to centre and scale the inputs and real targets, by their mean and deviation in "
+        "the training set. Unset, it is on except for generated data.",
     )
-    random_labels: bool = key(False, values.boolean, "Shuffle the targets within each split.")
-    seed: int = key(0, values.seed, "Fixes generated data, the split and the subsets.")
+    random_labels: bool = key(
+        False,
+        values.boolean,
+        "Whether to shuffle the targets within each split, so that they can only be memorised.",
+    )
+    seed: int = key(
+        0,
+        values.seed,
+        "The seed of generated data, the split, the subsets and the order of the batches.",
+    )
     missing: str = key(
         "error",
         choice("error", "drop", "mean"),
-        "What a missing value does: `error`, `drop` (its row) or `mean` (of the training set; a "
-        "text column gets one more category).",
+        "What to do about a missing value: `error` stops the run, `drop` leaves its row out, and "
+        "`mean` fills in the training set's mean (or gives a text column one more category).",
     )
     categorical: tuple[str, ...] = key(
-        (), values.names, "Columns that hold categories, exactly as spelled, even as numbers."
+        (),
+        values.names,
+        "The names of columns to read as categories, exactly as they are spelled, even if they "
+        "look like numbers.",
     )
     image_shape: tuple[int, ...] | None = key(
         None,
         optional(_image_shape),
-        "Read each row as an image of `(height, width)` or `(height, width, channels)`.",
+        "Reads each row of a table as an image of this shape: `(height, width)` or `(height, "
+        "width, channels)`.",
     )

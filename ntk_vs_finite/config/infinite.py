@@ -13,22 +13,24 @@ class InfiniteSettings:
     kernel: str = key(
         "auto",
         values.choice("auto", "analytic", "sampled"),
-        "`analytic`, `sampled` from untrained networks, or `auto`: analytic wherever that is the "
-        "networks' own kernel.",
+        "Where the limit's kernel comes from: `analytic` uses a formula, and `sampled` averages "
+        "wide untrained networks. `auto` uses the formula wherever it is right for the networks.",
     )
     draws: int | None = key(
         None,
         values.optional(values.integer(8)),
-        "Untrained networks behind a sampled limit. Unset, enough that its error is small beside "
-        "the widest gap.",
+        "How many untrained networks a sampled limit uses. Unset, enough that its error is small "
+        "beside the gap of the widest networks.",
     )
     solver: str = key(
         "auto",
         values.choice("auto", "exact", "iterative"),
-        "`exact`, `iterative` for whole data sets, or `auto`: exact if that needs at most 12 GB.",
+        "How the limit is solved: `exact` decomposes the whole kernel, and `iterative` reaches "
+        "far larger training sets. `auto` is `exact` if that needs at most 12 GB.",
     )
     nngp: bool = key(
         False,
         values.boolean,
-        "Also report the Bayesian network's posterior, with `finite.ridge` as the noise variance.",
+        "Whether to also report the posterior of the infinitely wide Bayesian network, with "
+        "`finite.ridge` as the variance of the noise.",
     )

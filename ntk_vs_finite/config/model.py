@@ -29,44 +29,57 @@ class ModelSettings:
         "multiple of it.",
     )
     activation: str = key(
-        "relu", values.text, "`relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`."
+        "relu",
+        values.text,
+        "The nonlinearity: `relu`, `erf`, `gelu`, `tanh`, `leaky_relu` or `sin`.",
     )
     weight_variances: tuple[float, ...] | None = key(
         None,
         optional(many(real(above=0), at_least=1)),
-        "The σw² to sweep. Unset, 1 under `lecun` and `standard`, ⅓ under `pytorch`, and "
-        "otherwise 1.5.",
+        "The variance σw² of the initial weights, times the fan-in. With several values, every "
+        "width is trained at each. Unset, it is 1 under `lecun` and `standard`, ⅓ under "
+        "`pytorch`, and otherwise 1.5.",
     )
     bias_variance: float | None = key(
         None,
         optional(real(at_least=0)),
-        "σb². Unset, 0 under `lecun` and `standard`, ⅓ under `pytorch`, and otherwise 0.01.",
+        "The variance σb² of the initial biases. Unset, it is 0 under `lecun` and `standard`, ⅓ "
+        "under `pytorch`, and otherwise 0.01.",
     )
     parameterization: str | None = key(
         None,
         optional(values.text),
-        "`ntk`, `mup`, `lecun`, `pytorch` or `standard`. Unset, layers use `ntk`, and a module "
-        "trains as written. Only `ntk` and `mup` can rescale a module.",
+        "How weights and learning rates scale with width: `ntk`, `mup`, `lecun`, `pytorch` or "
+        "`standard`. Unset, the built-in layers use `ntk`, and a module trains as you wrote it. "
+        "Only `ntk` and `mup` can rescale a module.",
     )
     base_width: int = key(
-        64, integer(1, 2**16), "The width at which a rescaled module or optimiser is as written."
+        64,
+        integer(1, 2**16),
+        "The width at which a rescaled module or optimiser acts exactly as you wrote it.",
     )
-    richness: float = key(1.0, real(above=0), "γ₀ under `mup`: how strongly features are learned.")
+    richness: float = key(
+        1.0,
+        real(above=0),
+        "How strongly features are learned under `mup`. It is the γ₀ by which the outputs are "
+        "divided, and a small value approaches the kernel regime.",
+    )
     center: bool | None = key(
         None,
         optional(values.boolean),
-        "Subtract each network's initial outputs. Unset, on under `mup` only.",
+        "Whether to subtract each network's initial outputs, so that it starts from zero. Unset, "
+        "it is on only under `mup`.",
     )
     layers: tuple[object, ...] | None = key(
         None,
         optional(values.listed),
-        "Your own hidden layers, in place of `kind`, `depth` and `activation`.",
+        "Your own list of built-in hidden layers. It replaces `kind`, `depth` and `activation`.",
     )
     module: Callable[..., Any] | str | None = key(
         None,
         optional(values.factory),
-        "Your own Flax module, called as `module(width=…)`, in place of `layers` and the "
-        "variances.",
+        "Your own Flax module, which is called as `module(width=…)`. It replaces the built-in "
+        "layers and their variances.",
     )
 
     @property
