@@ -244,11 +244,11 @@ class Folder:
             summary.name,
             tuple(summary.targets),
             tuple(summary.classes),
-            summary.target_variance,
-            summary.noise_variance,
-            tuple(summary.target_mean),
-            tuple(summary.target_deviation),
-            tuple(summary.notes),
+            target_variance=summary.target_variance,
+            noise_variance=summary.noise_variance,
+            target_mean=tuple(summary.target_mean),
+            target_deviation=tuple(summary.target_deviation),
+            notes=tuple(summary.notes),
         )
 
     def write_data(self, data: Dataset) -> None:
