@@ -53,11 +53,14 @@ nav:
       - docs/quick-start.md
   - Guides:
       - docs/guides/report.md
+      - docs/guides/own-module.md
       - docs/guides/mup.md
       - docs/guides/coordinate-check.md
       - docs/guides/sweeps.md
       - docs/guides/checkpoints.md
+      - docs/guides/paper.md
       - docs/guides/large-data.md
+      - docs/guides/clusters.md
       - examples/README.md
   - Concepts:
       - docs/concepts/overview.md
