@@ -9,6 +9,8 @@ import unicodedata
 MISSING_AMONG_WORDS = {"", "na", "n/a", "<na>", "nan", "null", "?", "#n/a", "#div/0!"}
 MISSING_AMONG_NUMBERS = MISSING_AMONG_WORDS | {"none", "-", "."}
 MISSING_IN_DECLARED_CATEGORIES = {"", "?"}
+# "NA" can be the name of a class, as of North America. These marks cannot.
+MISSING_AMONG_LABELS = {"", "?", "<na>", "#n/a", "#div/0!"}
 
 BOOLEANS = {"false": 0.0, "true": 1.0}
 

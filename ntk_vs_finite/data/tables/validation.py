@@ -76,8 +76,10 @@ def _is_faulty_label(column: RawColumn) -> np.ndarray:
     among_numbers = not has_words and any(number is not None for number in numbers.values())
 
     def is_faulty(text: str) -> bool:
+        if text.casefold() in cells.MISSING_AMONG_LABELS:
+            return True
         number = numbers[text]
-        return not text or (among_numbers if number is None else not math.isfinite(number))
+        return among_numbers if number is None else not math.isfinite(number)
 
     return column.map_texts(is_faulty)
 

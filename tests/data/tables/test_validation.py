@@ -20,6 +20,10 @@ FAULTS = [
     (with_labels("10%", "20%", "10%"), {}, "line 2, column 'kind': '10%' is not a number"),
     (with_labels("a", "", "b"), {}, "line 3, column 'kind': the cell is empty"),
     (with_labels("a", "nan", "b"), {}, "line 3, column 'kind': 'nan' is not a finite"),
+    *[
+        (with_labels("a", mark, "b", mark), {}, "line 3, column 'kind': .* counts as missing")
+        for mark in ("?", "#N/A")
+    ],
     (with_labels(0, "?", 1, "?"), {"task": "classification"}, "line 3, column 'kind': '.' is not"),
     (with_labels(0, 1, "l"), {"task": "classification"}, "line 4, column 'kind': 'l' is not"),
     (with_labels("a", "b"), {"task": "regression"}, "line 2, column 'kind': 'a' is not a number"),
