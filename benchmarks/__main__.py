@@ -15,6 +15,7 @@ from benchmarks import (
     layers,
     prediction,
     recipes,
+    row_order,
     sampled_features,
     sampled_kernel,
     stepped,
@@ -61,6 +62,7 @@ ALL = (
     sampled_kernel.two_heads,
     sampled_kernel.uniform_inputs,
     sampled_kernel.sampled_speed,
+    row_order.row_order,
     tables.tables,
 )
 

@@ -28,7 +28,7 @@ def forecast() -> str:
             ),
             _compare_forecast("ReLU", _SMALL | {"data.name": "single_index", "finite.members": 64}),
             _compare_forecast(
-                "Erf, three_targets targets", _SMALL | erf | {"data.test_size": 64}, **three_targets
+                "Erf, three targets", _SMALL | erf | {"data.test_size": 64}, **three_targets
             ),
             _compare_forecast("ReLU, ten classes", images),
             _compare_forecast("Erf at a small σw²", _SMALL | erf | sharpening, widths=(64, 1024)),
