@@ -63,8 +63,8 @@ class Trainer:
         Raises:
           Terminated: If the monitor asks for an early end, once the state has been saved.
         """
-        checks = set(self.schedule.curvature_check_steps())
-        events = sorted({*checks, *eval_steps})
+        check_steps = self.schedule.curvature_check_steps()
+        checks, events = set(check_steps), sorted({*check_steps, *eval_steps})
         step, state = self._resume(eval_steps)
         if state is None:
             state = self.ensemble.init()
@@ -86,11 +86,15 @@ class Trainer:
 
                 sharpest = 0.0
                 if step in checks:
-                    state, curvature = self._check_curvature(state, step, WARM_ITERATIONS)
+                    with progress.other_work("checks", _count_after(step, check_steps)):
+                        state, curvature = self._check_curvature(state, step, WARM_ITERATIONS)
                     sharpest = curvature.max() / self.schedule.max_curvature
                     scalars["curvature_over_limit"] = sharpest
                 stop = self._judge(step, sharpest, losses, rose)
-                if stop or (step in eval_steps and (stop := self._record(state, step))):
+                if not stop and step in eval_steps:
+                    with progress.other_work("measuring", _count_after(step, eval_steps)):
+                        stop = self._record(state, step)
+                if stop:
                     return stop
                 self.monitor.write(self.group.name, step, scalars)
                 progress.advance(step - progress.done)
@@ -100,7 +104,8 @@ class Trainer:
                 )
                 steps_per_call = int(np.clip(_CALL_SECONDS / step_seconds, 1, BLOCK))
                 if step in eval_steps or waited > SAVE_SECONDS or terminated:
-                    self._save(state, step, eval_steps)
+                    with progress.other_work("saving", _count_after(step, eval_steps)):
+                        self._save(state, step, eval_steps)
                     saved_at = time.monotonic()
                 if terminated:
                     log.info("%s: saved at step %d.", self.group.title, step)
@@ -178,3 +183,8 @@ class Trainer:
         lacking = (m for m in eval_steps if checkpoints.read(self.group.measurement(m)) is None)
         first_missing = next(lacking, eval_steps[-1] + 1)
         return [step for step in self.group.states() if step < first_missing]
+
+
+def _count_after(step: int, steps: list[int]) -> int:
+    """Returns how many of the increasing `steps` come after `step`."""
+    return len(steps) - bisect.bisect_right(steps, step)

@@ -1,7 +1,9 @@
 """Shows how far long work has come: as a bar on a terminal, and as lines in the log."""
 
+import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from typing import Self
 
 import tqdm
@@ -9,6 +11,7 @@ import tqdm
 log = logging.getLogger(__name__)
 
 LONG_SECONDS = 30.0  # Work that takes less than this in all is not mentioned in the log.
+_SAMPLE_SECONDS = 2.0  # The pieces are timed for this long before any estimate is given.
 
 
 def in_words(seconds: float) -> str:
@@ -24,7 +27,8 @@ class Progress:
 
     On a terminal it draws a bar, which disappears at the end. Once the work is seen to be long, it
     also logs the time left at intervals. The clock starts after the first call of `advance`,
-    because the first pieces may include compilation.
+    because the first pieces may include compilation. Work that interrupts the pieces, such as a
+    measurement, belongs in `other_work`, so that it is not taken to come with every piece.
 
     Args:
       title: What the work is, as the start of a sentence.
@@ -36,11 +40,20 @@ class Progress:
         self.title, self.total, self.done = title, total, done
         self._began: float | None = None
         self._timed_pieces, self._timed_seconds = 0, 0.0
-        self._next_log_seconds = 2.0
+        self._next_log_seconds = _SAMPLE_SECONDS
+        self._other_seconds = 0.0
+        self._shortest: dict[str, float] = {}
+        self._other_left: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         self._bar = tqdm.tqdm(
-            desc=self.title, initial=self.done, total=self.total, disable=None, leave=False, delay=1
+            desc=self.title,
+            initial=self.done,
+            total=self.total,
+            disable=None,
+            leave=False,
+            delay=1,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}{postfix}",  # With our own time left.
         )
         return self
 
@@ -65,9 +78,35 @@ class Progress:
             self._began = time.monotonic()
             return
         self._timed_pieces += pieces
-        self._timed_seconds = elapsed = time.monotonic() - self._began
-        left = self.seconds_per_piece * (self.total - self.done)
+        elapsed = time.monotonic() - self._began
+        self._timed_seconds = elapsed - self._other_seconds
+        # The first few pieces carry overheads that later ones share, so they would mislead.
+        if self._timed_seconds < _SAMPLE_SECONDS and self._timed_pieces < self.total / 10:
+            return
+        left = self.seconds_per_piece * (self.total - self.done) + sum(self._other_left.values())
+        self._bar.set_postfix_str(f"about {in_words(left)} left", refresh=False)
         if elapsed >= self._next_log_seconds and left and elapsed + left > LONG_SECONDS:
             percent = 100 * self.done / self.total
             log.info("%s: %.0f%% done, about %s left.", self.title, percent, in_words(left))
             self._next_log_seconds = elapsed + min(600, max(LONG_SECONDS, left / 8))
+
+    @contextlib.contextmanager
+    def other_work(self, kind: str, to_come: int) -> Iterator[None]:
+        """Times the work within the context apart from the pieces.
+
+        Its first occurrence may include compilation, so the estimate counts it only from the second
+        on, and at its shortest duration.
+
+        Args:
+          kind: A name for this kind of work.
+          to_come: How many more times it will be done.
+        """
+        began = time.monotonic()
+        yield
+        seconds = time.monotonic() - began
+        if self._began is not None:
+            self._other_seconds += seconds
+        if kind in self._shortest:
+            seconds = min(seconds, self._shortest[kind])
+            self._other_left[kind] = seconds * to_come
+        self._shortest[kind] = seconds
