@@ -120,7 +120,7 @@ def _approach(module: type[nn.Module], widths: tuple[int, ...], tau: float) -> s
     gaps = runs.ensemble_rows(conclusions, "gap").query("quantity == 'output_rms'")
     distances = (f"{r.value:.3f} ± {r.stderr:.3f}" for r in gaps.itertuples() if r.split == "test")
     fit = runs.last(conclusions.verdicts, "output_rms")
-    floor = any("has a floor" in note for note in conclusions.notes)
+    floor = any("no fixed kernel" in note for note in conclusions.notes)
     return (
         f"{', '.join(distances)}; exponent {fit.exponent:.2f} ({fit.exponent_low:.2f} to "
         f"{fit.exponent_high:.2f}); {'a' if floor else 'no'} floor"

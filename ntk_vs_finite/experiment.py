@@ -23,7 +23,6 @@ from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite import identity, restore, train_widths
 from ntk_vs_finite.infinite import solvers
-from ntk_vs_finite.infinite.kernels import SampledKernel
 from ntk_vs_finite.limits import surveying
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
@@ -107,7 +106,9 @@ def _run_stages(
             _analyze(plan, folder, data)
             closing = job.on_first(lambda: _conclude(plan, folder))
         else:
-            closing = f"Trained. For the report: --workdir={folder.path} --mode=analyze"
+            closing = (
+                "Trained. For the tables and the report, run the same command with --mode=analyze."
+            )
     return closing if job.is_leader() else None
 
 
@@ -250,12 +251,10 @@ def _share_draws(plan: Plan, folder: Folder, data: Dataset) -> None:
         return
     problem, cache = plan.limits.problem, DiskCache.in_folder(folder, writable=True)
     ordered, part = data.canonical(), job.Part(jax.process_index(), job.size())
-    if problem.kernel is SampledKernel and plan.setup.kernel_survey:
+    if problem.kernel and any(limit.uses_solver for limit in plan.limits.chosen):
         grid = itertools.product(plan.setup.weight_variances, plan.setup.finite.widths or (1,))
         for variance, width in grid:  # Widths that share their draws find them in the cache.
-            kernel = problem.build_kernel(variance, width, cache, ordered)
-            assert isinstance(kernel, SampledKernel) and kernel.draws is not None
-            kernel.draws.compute_share(part)
+            problem.build_kernel(variance, width, cache, ordered).compute_share(part)
     for limit in plan.limits.chosen:
         limit.compute_share(ordered, cache, part)
     job.barrier()

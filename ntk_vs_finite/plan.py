@@ -51,9 +51,9 @@ class Plan:
         if not settings.finite.widths and not choice.includes(limits.GradientFlow):
             reason = choice.by_name[limits.GradientFlow.name].why_not()
             raise UserError(
-                "finite.widths is empty, and there is no closed form but under the ntk "
-                f"parameterisation, the squared objective and sgd, momentum or flow: {reason}. "
-                "Give a width."
+                "finite.widths is empty, which asks for the limit in closed form alone, and this "
+                f"run has none: {reason}. Give a width, or use the ntk parameterisation with the "
+                "squared objective and sgd, momentum or flow."
             )
         setup = dataclasses.replace(
             setup,

@@ -44,7 +44,8 @@ def check_task(setup: TrainingSetup, data: Dataset) -> None:
     if setup.model.spatial and data.train.x.ndim != 4:
         raise UserError(
             f"A convolution needs images, as do pooling and attention, and {data.name} is a table. "
-            "Use model.kind=mlp, or set data.image_shape."
+            "Use dense layers alone, as model.kind=mlp has, or set data.image_shape if each row is "
+            "an image."
         )
     setup.recipe.objective.check(data)
     if (setup.recipe.batch_size or 0) > len(data.train):

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from ntk_vs_finite import configs
+from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.analysis.conclusions import Conclusions
 from ntk_vs_finite.analysis.lookup import KernelPair, Lookup, Predictions, When, checked_split
 from ntk_vs_finite.data import Dataset
@@ -125,7 +126,10 @@ class Run:
     def forecast(self) -> pd.DataFrame:
         """The table `forecast.csv`: the width needed, as predicted without training any network."""
         if (table := self._folder.table("forecast")) is None:
-            raise UserError(f"{self.workdir} has no forecast. Run --mode=forecast there first.")
+            forecast.check(self._plan.limits)  # It says why, if this run cannot have one.
+            raise UserError(
+                f"{self.workdir} has no forecast yet. Run the same command with --mode=forecast."
+            )
         return table
 
     def plot(
@@ -218,7 +222,7 @@ class Run:
         if index is None:
             return lookup.kernels(split, width)
         if width is None:
-            raise UserError("A member's kernels need its width too.")
+            raise UserError("A member's kernels need its width too. Give width with index.")
         record, step = lookup.measured(width, When(tau, step))
         x = self.data.split(checked_split(split)).x
         return KernelPair(*self._restorer.kernels(record, index, step, x, self.data.train.x))

@@ -20,6 +20,7 @@ from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.training.advice import Advice
 from ntk_vs_finite.training.eval_times import EvalTimes
 from ntk_vs_finite.width_fits.trends import Exponent
 
@@ -50,6 +51,7 @@ class RunDescription:
       eval_times: Whether the run is measured at times τ or at steps.
       units: The quantities whose unit under this objective is not the squared loss's.
       sparse_path: Whether the path length is only a lower bound.
+      recorded: Whether the user trained the networks.
       limits: The limits that have rows, those that the networks approach first.
       reference: The role of the limit that the gaps are taken from, if there is one.
       wording: What to call that limit.
@@ -61,6 +63,7 @@ class RunDescription:
     eval_times: EvalTimes
     units: dict[str, str]
     sparse_path: bool
+    recorded: bool
     limits: tuple[LimitLine, ...]
     reference: Role | None
     wording: Wording
@@ -142,9 +145,9 @@ class Conclusions:
         members, tolerance = settings.finite.members, settings.report.tolerance
         if (forecasts := folder.table("forecast")) is not None:
             forecasts = forecast.with_widths(forecasts, tolerance * data.target_rms)
-        regime = folder.table("regimes")
+        regime, advice = folder.table("regimes"), Advice.from_setup(limits.problem.setup)
         if regime is None or list(regime) != regimes.COLUMNS:  # An earlier release wrote it.
-            regime = regimes.table(table, first_steps, training, members)
+            regime = regimes.table(table, first_steps, training, members, advice)
 
         ensembles = set(table.ensemble)
         present = [limit for limit in limits.chosen if {limit.name, limit.counterpart} & ensembles]
@@ -153,12 +156,12 @@ class Conclusions:
         present = [limit.in_regime(shown) for limit in present]
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         verdicts = convergence.verdicts(
-            table, members, tolerance, data.target_rms, regime, sources, limit_errors
+            table, members, tolerance, data.target_rms, regime, sources, limit_errors, advice
         )
         if limits.problem.rate_by_member and not limits.why_no_twins and training is not None:
             verdicts["verdict"] += (
-                " Each width has its own rate: finite.learning_rate="
-                f"{training.learning_rate.min():.3g} would make them comparable."
+                " Each width has its own learning rate. To compare them at one, set "
+                f"finite.learning_rate={training.learning_rate.min():.3g} in a new folder."
             )
         tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
         run, scaling = _describe(limits, present), folder.table("scaling")
@@ -263,6 +266,7 @@ def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
         eval_times=setup.eval_times,
         units=setup.recipe.objective.units,
         sparse_path=setup.sparse_path,
+        recorded=setup.recorded,
         limits=tuple(sorted(lines, key=lambda line: line.role)),
         reference=reference.role if reference else None,
         wording=(reference and reference.wording) or unpaired,

@@ -100,22 +100,25 @@ def _why_not(limits: LimitChoice) -> str | None:
     """Returns what the forecast needs and this run lacks, or None if it lacks nothing."""
     if reason := limits.by_name[GradientFlow.name].why_not():
         return (
-            f"the limit in closed form, and {reason}. It takes the ntk parameterisation, the "
-            "squared objective and sgd, momentum or flow"
+            f"a limit in closed form, and this run has none: {reason}. There is one under the ntk "
+            "parameterisation, with the squared objective and sgd, momentum or flow"
         )
     if (kind := limits.problem.kernel) and not issubclass(kind, AnalyticKernel | SampledKernel):
         return (
-            f"an analytic or a sampled kernel, and this run's kernel is {kind.__name__}. "
-            "Describe the network with model.layers, or train it to measure its gap"
+            f"an analytic or a sampled kernel, and this run's kernel is {kind.__name__}. Set "
+            "infinite.kernel=sampled, or train the networks to measure their gap"
         )
     survey = limits.problem.setup.kernel_survey
     if kind is SampledKernel and survey and survey.random_tensors:
         return (
             "a kernel that becomes fixed as the networks widen, and this one stays random because "
-            f"of {', '.join(survey.random_tensors)}"
+            f"of {', '.join(survey.random_tensors)}. Train the networks to measure their gap"
         )
     if not _in_proportion(limits.problem.setup.finite.widths):
-        return "all finite.widths to have their layers in one proportion"
+        return (
+            "the layers of every entry of finite.widths to be in one proportion, as (8, 4) and "
+            "(16, 8) are"
+        )
     return None
 
 

@@ -107,7 +107,10 @@ class Lookup:
             self._width_entry(width, required=True)
             record, step = self.measured(width, when)
             if (now := record.measurement(step)) is None:
-                raise UserError(f"{record.folder.title} has no sound measurement at step {step}.")
+                raise UserError(
+                    f"{record.folder.title} has no usable measurement at step {step}: it is "
+                    "damaged, or training had turned unstable. Run.notes says which."
+                )
             return Predictions.from_members(now[split]).take(rows)
         limit = self._limit(ensemble).in_regime(self._regime)
         paired = ensemble is not None and ensemble == limit.counterpart
@@ -117,7 +120,9 @@ class Lookup:
         finally:
             solvers.release()
         if not limit.takes_steps and when.tau not in (None, snapshot.tau):
-            raise UserError(f"The {limit.name} ensemble takes no tau but {snapshot.tau:g}.")
+            raise UserError(
+                f"The {limit.name} ensemble exists only at tau={snapshot.tau:g}. Leave tau out."
+            )
         if paired:
             [counterparts] = snapshot.counterparts.values()
             return Predictions.from_members(counterparts[split]).take(rows)
@@ -205,7 +210,10 @@ class Lookup:
         if not limit.takes_steps:
             tau = self.limits.problem.settings.taus[-1] if when.tau is None else when.tau
             if when.step is not None or not tau >= 0:
-                raise UserError(f"The {limit.name} ensemble takes no step, and a tau of 0 or more.")
+                raise UserError(
+                    f"The {limit.name} ensemble is solved in continuous time. Give it no step, and "
+                    "a tau of 0 or more."
+                )
             return LimitInputs(solver.data, solver, widths, (), (tau,))
         step = self.measured(None if limit.fitted else width, when)[1]
         ensembles = [self._ensemble(values.first_width(entry)) for entry in widths]
@@ -236,7 +244,10 @@ class Lookup:
     def _ensemble(self, width: int) -> TrainedEnsemble:
         record = self._record(width)
         if (ensemble := record.ensemble()) is None:
-            raise UserError(f"{record.folder.title} has no sound measurement at step 0.")
+            raise UserError(
+                f"{record.folder.title} has no usable measurement at step 0: it is damaged, "
+                "unfinished or not finite. Run.notes says which."
+            )
         return ensemble
 
 

@@ -80,10 +80,11 @@ def choose_layout(
     unchunked = (batch_size or train_size) if model.has_train_mode else 0
     first_member = fixed_bytes + bytes_per_example * max(chunk_size, unchunked)
     if first_member > available:
+        cure = "Use a larger device" if setup.finite.memory_gb is None else "Raise finite.memory_gb"
         raise UserError(
             f"One network of width {width} ({parameters:,} parameters) needs "
             f"{first_member / 1e9:,.3g} GB with the data, and a device has {available / 1e9:.3g} "
-            "GB to spare. Lower finite.widths or data.train_size, or raise finite.memory_gb."
+            f"GB to spare. {cure}, or lower finite.widths or data.train_size."
         )
     further_member = first_member - data_bytes if vectorized else state_bytes
     fitting = 1 + (available - first_member) // further_member

@@ -129,8 +129,8 @@ class Restorer:
         saved = step or max(group.states(), default=0)  # Any state holds the initial parameters.
         if (state := self.state(group, saved)) is None:
             raise UserError(
-                f"{record.folder.title} has no sound parameters at step {step}. "
-                "Only finite.keep=all keeps those before the last."
+                f"{record.folder.title} has no usable parameters at step {step}. A run keeps only "
+                "the last, unless it was begun with finite.keep=all."
             )
         take_member = operator.itemgetter(index - group.members.start)
         ensemble, statistics = self.ensemble(group), state.running["statistics"]

@@ -117,8 +117,9 @@ def _initial_curvature(setup: TrainingSetup, ensemble: Ensemble) -> float:
     curvature = np.max([ensemble.check_curvature(state, r, iterations)[1][0] for r in batch_rows])
     if not 0 < curvature < math.inf:
         raise UserError(
-            f"The loss at width {ensemble.spec.width} starts with a curvature of "
-            f"{curvature}, which sets no step size. Standardise the data, or check the model."
+            "The learning rate is chosen from the loss's initial curvature, and at width "
+            f"{ensemble.spec.width} that is {curvature}. Standardise the data, and check that the "
+            "network's outputs are finite and depend on its parameters."
         )
     return float(curvature)
 

@@ -94,8 +94,9 @@ def module_curvatures(
     }
     if not 0 < at[base] < np.inf:
         raise UserError(
-            f"The loss starts with a curvature of {at[base]}, which sets no step size. Standardise "
-            "the data, or check the model."
+            "The learning rate is chosen from the loss's initial curvature, and that is "
+            f"{at[base]}. Standardise the data, and check that the module's outputs are finite and "
+            "depend on its parameters."
         )
     return [Curvature(at[width], at[width] / at[base]) for width in measured]
 
@@ -141,6 +142,7 @@ def _as_optax(optimizer: Optimizer, rate: float | None) -> optax.GradientTransfo
 def refuse_line_search(params: Params) -> jax.Array:
     """Stands in for the objective where an optimiser sees rescaled parameters."""
     raise _SearchesLine(
-        "finite.optimizer cannot be scaled: it searches along a line, and so sets the length of "
-        "its own steps. Use it with built-in layers under ntk, or with a module as written."
+        "finite.optimizer cannot be scaled with width: it searches along a line, and so sets the "
+        "length of its own steps. Use it with the built-in layers under ntk, or with a module and "
+        "model.parameterization unset."
     )

@@ -30,7 +30,9 @@ _STANDARD_ERRORS = 4
 _VARIANCE_FACTOR, _MOVE_FACTOR = 1.4, 1.25
 _MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least this well aligned.
 _MIN_WIDTH = 32  # Narrower networks stray too far from their twins to show how they are scaled.
-_CONSEQUENCE = "Until it does, the twins, the gaps and the verdict are not those of your networks."
+_CONSEQUENCE = (
+    "Until they agree, the limit, the gaps and the verdict are not those of your networks."
+)
 
 
 def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
@@ -60,7 +62,7 @@ def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> It
     # tests the kernel's shape.
     for where, weights in (
         ("", eigenvalues / eigenvalues.sum()),
-        (" in its finer modes", np.full(len(eigenvalues), 1 / len(eigenvalues))),
+        (" along its smaller eigenvalues", np.full(len(eigenvalues), 1 / len(eigenvalues))),
     ):
         sampling_error = math.sqrt(2 * (weights @ weights) / (len(z) * z.shape[2]))
         if _differs_from_one(ratios := power @ weights, _VARIANCE_FACTOR, sampling_error):

@@ -23,6 +23,7 @@ from ntk_vs_finite.limits.base import (
 from ntk_vs_finite.limits.extrapolation import Extrapolator
 from ntk_vs_finite.limits.kernel_regime import Matched
 from ntk_vs_finite.store.record import TrainedEnsemble
+from ntk_vs_finite.training.advice import Advice
 
 _FEATURE_LEARNING = Wording(
     title="Finite networks against the feature-learning limit",
@@ -40,17 +41,18 @@ _KERNEL_REGIME = Wording(
     distance="RMS of member − limit",
 )
 _ENDLESS_GIBBS = (
-    "The Gibbs information of layer {} keeps rising as more neurons are pooled, as that of a gated "
+    "The Gibbs information of layer {} keeps rising with the number of neurons, as that of a gated "
     "layer does at any width. Where it does so it has no limit, and gibbs_growth gives its rate."
 )
 _NO_COMMON_TIME = (
-    f"An extrapolated limit needs {extrapolation.MIN_WIDTHS} widths measured at one time: "
-    "train them all that far, at one stable finite.learning_rate."
+    f"An extrapolated limit needs {extrapolation.MIN_WIDTHS} widths measured at one time, and too "
+    "few got that far. Resume any that are unfinished. If they turned unstable, lower "
+    "finite.learning_rate in a new folder."
 )
 _OWN_RATES = (
-    "Each width takes its learning rate from its own first member, and the extrapolated limit sees "
-    "the luck of that only as scatter between the widths. With model.parameterization=ntk or mup, "
-    "one finite.learning_rate suits all widths."
+    "Each width has its own learning rate, which adds scatter to the fit that extrapolates the "
+    "limit. Under model.parameterization=ntk or mup, in a new folder, one finite.learning_rate "
+    "suits all widths."
 )
 
 
@@ -74,7 +76,14 @@ class Extrapolated(Limit):
     def why_not(self) -> str | None:
         """Returns why the run needs no extrapolation in width, or None if it does need one."""
         has_twins = Matched(self.problem).why_not() is None
-        return "its networks have twins, which are exact" if has_twins else None
+        return (
+            (
+                "its limit is solved from a kernel, so it need not be extrapolated from the "
+                "trained widths"
+            )
+            if has_twins
+            else None
+        )
 
     def in_regime(self, regime: str | None) -> Self:
         return dataclasses.replace(self, regime=regime)
@@ -122,18 +131,19 @@ class Extrapolated(Limit):
 
     def _obstacle(self, ensembles: Sequence[TrainedEnsemble]) -> str | None:
         """Returns a sentence on why nothing can be extrapolated and what would help, or None."""
+        advice = Advice.from_setup(self.problem.setup)
         if self.regime in ("diverging", "frozen"):
             return (
-                f"Its networks are {self.regime}, so they approach no other limit either. They do "
-                "under model.parameterization=ntk or mup, at a stable finite.learning_rate."
+                f"Its networks are {self.regime}, so they approach no other limit either. "
+                f"{advice.rescale}"
             )
         needs = "An extrapolated limit needs"
         if len(ensembles) < extrapolation.MIN_WIDTHS:
-            return f"{needs} {extrapolation.MIN_WIDTHS} widths: add to finite.widths."
+            return f"{needs} {extrapolation.MIN_WIDTHS} widths. {advice.more_widths}"
         if self.regime not in ("kernel", "features") and not self.problem.setup.model.rich:
-            return f"{needs} a clear regime: raise finite.members, and add wider finite.widths."
+            return f"{needs} a clear regime. {advice.more_members} {advice.wider}"
         if len({ensemble.members for ensemble in ensembles}) > 1:
-            return f"{needs} as many members at each width as at any other."
+            return f"{needs} as many members at each width as at any other. {advice.resume}"
         return None
 
     def _snapshots(self, inputs: LimitInputs) -> Iterator[LimitSnapshot]:

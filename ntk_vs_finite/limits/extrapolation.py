@@ -51,10 +51,8 @@ _COUNTS = (*_ACCURACIES, "gen_gap", "i_y_yhat", "i_xbar_yhat")
 # These are sums over the parameters, so they may grow with their number while the outputs converge.
 _PARAMETER_SUMS = ("param_distance_sq", "fisher_trace")
 
-_SPREAD = "the members' spread falls to zero as they widen, so it grows without end"
-_NOT_POOLED = (
-    "pooling more neurons keeps raising it, or training kept no sample of the neurons to pool"
-)
+_SPREAD = "wider members agree ever more closely, so it grows without end"
+_NOT_POOLED = "it keeps rising with the number of neurons, or training kept no sample of them"
 _NO_LAW = "it is not known to follow a + b/width"
 NOT_APPROACHED = "it is not seen to approach a possible value as a + b/width"
 
@@ -85,15 +83,15 @@ class Extrapolator:
     @property
     def note(self) -> str:
         """Tells the reader of the table what this limit leaves out."""
-        rest = "Nor is a limit drawn wherever else a + b/width fails. Each figure says why."
+        rest = "A quantity that does not follow a + b/width gets no limit, and its figure says why."
         if self.members_agree:
             return (
                 "The information that the output carries about the input, I(Z;X|D), has no limit "
-                f"here: it grows without end. {rest}"
+                f"here: wider members agree ever more closely, so it grows without end. {rest}"
             )
         return (
-            "These members keep their spread at any width, so the extrapolated limit has averages "
-            f"over them, but no outputs for a single member to approach. {rest}"
+            "These members differ from one another at any width, so the extrapolated limit gives "
+            f"averages over them, but no outputs for a single member to approach. {rest}"
         )
 
     def why_not(self, quantity: str) -> str | None:

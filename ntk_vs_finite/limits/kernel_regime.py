@@ -41,8 +41,8 @@ log = logging.getLogger(__name__)
 TWINS = Wording(
     title="Finite networks against the infinite ensemble",
     phrase="its infinite twin",
-    meaning="A network's twin is the infinitely wide network that starts from the same outputs and "
-    "takes the same steps.",
+    meaning="The limit is the ensemble at infinite width. In it each member has a twin: the "
+    "infinitely wide network that starts from the same outputs and takes the same steps.",
     distance="RMS of member − twin",
 )
 
@@ -58,9 +58,15 @@ class GradientFlow(Limit):
         if reason := _why_no_fixed_kernel(self.problem):
             return reason
         if not self.problem.setup.eval_times.timed:
-            return "this run is measured at steps, and has no time τ"
+            return (
+                "it is measured at steps, since the time τ of gradient flow does not describe its "
+                "training"
+            )
         if self.problem.kernel_varies("ntk"):
-            return "a module as written has another kernel at each width"
+            return (
+                "a module that trains as written has another kernel at each width; under "
+                "model.parameterization=ntk all its widths share one"
+            )
         return None
 
     @property
@@ -79,14 +85,15 @@ class GradientFlow(Limit):
         constants = inputs.solver.gibbs() | solver.fisher_trace(dynamics)
         if lost := dynamics.lost_modes:
             notes.append(
-                f"At {dynamics.kernel.label}, {lost} of the NTK's eigenvalues are zero to "
-                "within rounding. Those modes never train, even at τ = ∞."
+                f"At {dynamics.kernel.label}, {lost} of the NTK's eigenvalues are zero to within "
+                "rounding. The part of the targets along their eigenvectors is never learned, even "
+                "at τ = ∞."
             )
         if self.role == Role.IDEALIZED:
             notes.append(
-                "With batches, momentum or unstable steps, wide networks approach the rows "
-                "`matched`, so those are drawn as the limit. The rows `infinite` are for gradient "
-                "flow."
+                "Batches, momentum and unstable steps do not follow gradient flow. So the figures "
+                "draw the infinite ensemble that takes the networks' own steps, which results.csv "
+                "calls `matched`. Its rows `infinite` are for gradient flow."
             )
         solved = dynamics.flow(inputs.taus)
         times = zip(inputs.taus, solved.snapshots, strict=False)
@@ -108,7 +115,10 @@ class Posterior(Limit):
     """The Bayesian network's posterior, with `finite.ridge` as the variance of the noise."""
 
     name = label = "nngp"
-    caption = "The red triangle is the Bayesian posterior, another predictor."
+    caption = (
+        "The red triangle is the posterior of the Bayesian network (NNGP), which training does not "
+        "approach."
+    )
     takes_steps = False
     uses_solver = True
 
@@ -116,8 +126,8 @@ class Posterior(Limit):
         setup = self.problem.setup
         if setup.model.rich:
             return (
-                "it needs a prior of a fixed size, and under mup that vanishes with width; use "
-                "model.parameterization=ntk"
+                "it needs a prior over the outputs, and under mup their initial spread vanishes "
+                "with width; a run with model.parameterization=ntk has one"
             )
         if reason := self.problem.why_no_kernel:
             return f"it needs a kernel, and {reason}"
@@ -218,9 +228,10 @@ class Matched(Limit):
             )
         except Diverges:
             note = (
-                f"At a learning rate of {rate:.4g} and {solver.kernel(width).label} the "
-                "infinite network diverges, since its kernel cannot grow less sharp. So it has no "
-                "rows: no matched, twin, gap or corrected."
+                f"At a learning rate of {rate:.4g} and {solver.kernel(width).label} the infinite "
+                "network diverges: a finite one may lower its curvature and recover, but a fixed "
+                "kernel cannot. So there is no limit to compare with, and there are no gaps. For "
+                "those, lower finite.learning_rate in a new folder."
             )
             return LimitSolution(notes=[note])
         if wanted and self.problem.setup.recorded and has_widest:
@@ -245,7 +256,9 @@ class Lazy(Limit):
 
     name = "lazy"
     label = "lazy (kernel)"
-    caption = "Red is the kernel limit: the same training with no feature learning."
+    caption = (
+        "Red is the lazy limit: the same training at infinite width, with no feature learning."
+    )
     uses_solver = True
 
     def why_not(self) -> str | None:
@@ -275,7 +288,10 @@ class Lazy(Limit):
         try:
             solution = self._method().solve(request)
         except Diverges:
-            note = "The lazy limit diverges at this learning rate, and has no rows."
+            note = (
+                "The lazy limit, which is the same training with no feature learning, diverges at "
+                "this learning rate. So it is left out."
+            )
             yield LimitSolution(notes=[note])
             return
         notes = list(solution.notes)
@@ -314,11 +330,20 @@ def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
     if problem.why_no_kernel:
         return problem.why_no_kernel
     if setup.model.rich:
-        return "under mup wide networks learn features, and leave their kernel; ntk keeps it"
+        return (
+            "under mup wide networks learn features, so their kernel changes in training; a new "
+            "run with model.parameterization=ntk keeps it fixed"
+        )
     if setup.recipe.weight_decay:
-        return "finite.weight_decay shrinks the kernel as it goes; finite.ridge does not"
+        return (
+            "finite.weight_decay shrinks the kernel during training; a new run with finite.ridge "
+            "in its place keeps it fixed"
+        )
     if setup.recorded and setup.recipe.batch_size and setup.given_batches is None:
-        return "twins must take the very batches of your loop; give the Recorder its `batches`"
+        return (
+            "the infinite networks must take the same batches as your loop; give those as "
+            "`batches`, in a new folder"
+        )
     return step_method(problem).why_not()
 
 

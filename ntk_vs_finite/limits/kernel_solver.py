@@ -107,8 +107,10 @@ class KernelSolver:
     def gibbs_notes(self, width: values.Width = 1) -> list[str]:
         """Returns a note for each hidden layer whose Gibbs information has no limit."""
         return [
-            f"The Gibbs information of layer {layer} keeps rising as more neurons are pooled, as a "
-            "gated layer's does, so it has no limit."
+            (
+                f"The Gibbs information of layer {layer} keeps rising with the number of neurons, "
+                "as a gated layer's does, so it has no limit."
+            )
             for layer, information in enumerate(self._gibbs_by_layer(width), start=1)
             if information is None
         ]

@@ -32,8 +32,12 @@ class Linearized(Limit):
         if setup.recorded:
             return "it needs the parameters, which a Recorder never sees"
         if setup.model.has_train_mode:
-            return "model.module acts otherwise in training, as with BatchNorm or Dropout"
-        return None if self.wanted else "it is trained only with finite.linearized=True"
+            return "model.module acts differently in training, as with BatchNorm or Dropout"
+        return (
+            None
+            if self.wanted
+            else "it is trained only in a run that is begun with finite.linearized=True"
+        )
 
     @property
     def requested_by(self) -> str | None:
@@ -90,7 +94,10 @@ class Linearized(Limit):
     def _note_on_missing_steps(self, title: str) -> str:
         if self.problem.setup.finite.allow_unstable:
             return (
-                f"{title}: its linearisation has overflowed or is unfinished, so the later rows of "
-                "that are left out."
+                f"{title}: its linearisation has overflowed or is unfinished, so its later rows "
+                "are left out."
             )
-        return f"{title}: its linearisation is unfinished. The training command resumes it."
+        return (
+            f"{title}: its linearisation is unfinished. Run the training command again to complete "
+            "it."
+        )

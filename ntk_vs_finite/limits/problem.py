@@ -123,7 +123,7 @@ def _kernel_choice(settings: config.Settings, setup: TrainingSetup) -> tuple[str
         name = "analytic"
     by_layer = any(not isinstance(width, int) for width in setup.finite.widths)
     if by_layer and not setup.model.scaled_with_width:
-        obstacle = "it grows with one width, and finite.widths gives one for each layer"
+        obstacle = "sampling varies a single width, and finite.widths gives one for each layer"
         survey = survey._replace(obstacle=obstacle)
     return name, survey
 

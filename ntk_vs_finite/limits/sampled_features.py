@@ -42,20 +42,20 @@ class SampledFeatures(StepMethod):
         name = f"finite.optimizer={setup.finite.optimizer}"
         if not setup.recipe.optimizer.entrywise:
             return (
-                f"{name} is not one linear rule for every parameter's gradients, and does not move "
-                "each entry by that entry's gradients alone, as with weight decay, noise or "
-                "clipping by a norm; sgd, momentum and adam have twins, and so does optax.lion "
-                "with weight_decay=0"
+                f"{name} has no known limit: its update is neither linear in the gradients nor "
+                "computed for each entry from that entry's gradients alone, as happens with weight "
+                "decay, noise or clipping by a norm; under model.parameterization=ntk a new run "
+                "has a limit with sgd, momentum, adam, or optax.lion with weight_decay=0"
             )
         if not setup.rules.measured_scaling:
             return (
-                f"{name} is not one linear rule for every parameter's gradients, and this run was "
-                "begun by an earlier release, which had no limit for it; a new folder has one"
+                f"this run was begun by an earlier release, which had no limit for {name}; a run "
+                "in a new folder has one"
             )
         if not setup.scales_optimizer:
             return (
-                f"{name} is not one linear rule for every parameter's gradients, so its steps must "
-                "be rescaled with width to have a limit; model.parameterization=ntk does that"
+                f"the steps of {name} must be rescaled with width to have a limit; a new run with "
+                "model.parameterization=ntk does that"
             )
         return self.why_too_large()
 
@@ -108,8 +108,9 @@ class SampledFeatures(StepMethod):
             narrower = solution(models(narrow).train(request.schedule, starts))
         except Diverges:
             note = (
-                "The limit diverges on some groups of its sampled features, so it has no error, "
-                "and no rows. Raise infinite.draws, or lower finite.learning_rate."
+                "The limit is estimated from untrained networks, and its standard error from "
+                "groups of them. In some group it diverges, so it is left out. Raise "
+                "infinite.draws, or lower finite.learning_rate in a new folder."
             )
             return LimitSolution(notes=[note])
         whole = dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)

@@ -52,8 +52,8 @@ def _obstacle(setup: TrainingSetup, data: Dataset) -> str | None:
     train, test = len(data.train), len(data.test)
     if train * (train + test) > draws.MAX_PAIRS:
         return (
-            f"{train:,} training and {test:,} test points are too many; with data.train_size=3000 "
-            "and data.test_size=2000 or fewer it can"
+            f"{train:,} training and {test:,} test points are too many; a new run with at most "
+            "3,000 and 2,000 would do"
         )
     if len(setup.recipe.task.output_shape(setup.recipe.objective, data)) > 1:
         return "each example makes several predictions"
@@ -79,7 +79,7 @@ def _run_networks(setup: TrainingSetup, data: Dataset) -> KernelSurvey:
                 raise
             return KernelSurvey(obstacle=str(error).rstrip("."))
         if model.detect_train_mode(narrow, x.shape[1:]):
-            return KernelSurvey(obstacle="model.module acts otherwise in training")
+            return KernelSurvey(obstacle="model.module acts differently in training")
     if model.analytic is None or not model.scaled_with_width:  # Otherwise every power is 0.
         pair = measure.WidthPair(
             lambda width: model.unscaled_network(width, outputs, variance),
@@ -100,7 +100,8 @@ def notes(survey: KernelSurvey) -> list[str]:
         return []
     return [
         "These networks have no fixed kernel. At any width one network's NTK stays about "
-        f"{survey.floor:.1%} from the mean, because of {', '.join(survey.random_tensors)}. That "
-        "happens behind a fixed number of attention heads, or a bottleneck of fixed size. The "
-        "twins follow the mean kernel, so the gap has a floor: let every size grow with the width."
+        f"{survey.floor:.1%} from the mean over networks, because of "
+        f"{', '.join(survey.random_tensors)}. That happens behind a fixed number of attention "
+        "heads, or a bottleneck of fixed size. The limit follows the mean kernel, so the gap from "
+        "it levels off. To avoid that, let every size grow with the width, in a new folder."
     ]

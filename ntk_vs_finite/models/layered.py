@@ -113,8 +113,8 @@ class Layered(Model):
     @property
     def why_no_kernel(self) -> str:
         return (
-            "networks under this model.parameterization follow no kernel at any width; under "
-            "lecun they do"
+            "networks under this model.parameterization follow no kernel at any width; in a new "
+            "run under lecun they do"
         )
 
     @property
@@ -143,7 +143,7 @@ class Layered(Model):
             if len(widths) != count:
                 raise ValueError(
                     f"{width} gives {len(widths)} widths, but the network has {count} hidden "
-                    "layers. Give one for each, or change model.depth."
+                    "layers. Give one for each, or a single number for all."
                 )
             for layer in self.hidden:
                 layer.check_widths(widths)

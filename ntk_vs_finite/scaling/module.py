@@ -116,7 +116,8 @@ class RescaledModule(UserModule):
     def _m(self, width: values.Width) -> float:
         if not isinstance(width, int):
             raise UserError(
-                f"finite.widths has the entry {width}, and model.parameterization rescales a "
-                "module by one width. Give whole numbers, and derive each layer's in the module."
+                f"finite.widths has the entry {width}, but model.parameterization rescales a "
+                "module by a single width. Give single numbers, and derive each layer's width from "
+                "that in the module."
             )
         return width / self.base_width

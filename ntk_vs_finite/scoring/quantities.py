@@ -59,6 +59,10 @@ class Quantity(NamedTuple):
 
 _BOTH, _TEST = ("train", "test"), ("test",)
 _Y, _Y2 = "target units", "target units²"
+_LANGEVIN_BOUND = (
+    "A bound on the generalisation gap of Langevin training. It holds on average over data sets, "
+    "and is estimated here from this one."
+)
 
 # fmt: off
 QUANTITIES = {
@@ -73,26 +77,30 @@ QUANTITIES = {
         log=True),
     "output_rms_init": Quantity(
         "RMS of linearized − twin", _Y,
-        "The part of that distance that arises because the kernel was random at the start.",
+        "The part of a member's distance from its twin that arises because its kernel was random "
+        "at the start.",
         log=True),
     "output_rms_drift": Quantity(
         "RMS of member − linearized", _Y,
-        "The part of that distance that arises because the kernel moved in training.", log=True),
+        "The part of a member's distance from its twin that arises because its kernel changed in "
+        "training.", log=True),
     "ntk_error": Quantity(
         "NTK error", "relative",
-        "The Frobenius distance of a member's NTK from the infinite one, on up to 32 training "
-        "points.", log=True),
+        "How far a member's neural tangent kernel (NTK) lies from that of the infinite network, in "
+        "the Frobenius norm, on up to 32 training points.", log=True),
     "ntk_drift": Quantity(
         "NTK drift", "relative",
-        "The Frobenius distance of a member's NTK from its own start, on up to 32 training points.",
+        "How far a member's neural tangent kernel (NTK) has moved from its initial value, in the "
+        "Frobenius norm, on up to 32 training points.",
         log=True),
     "output_move": Quantity(
-        "Move of the outputs", _Y, "The RMS distance of a member's outputs from its initial ones.",
+        "Move of the outputs", _Y,
+        "How far a member's outputs have moved from their initial values, as a root mean square.",
         log=True),
     "feature_drift": Quantity(
         "Feature drift", "relative",
-        "How far a hidden layer's activations have moved, over their initial size. It falls with "
-        "width in the kernel regime, and holds where features are learned.", log=True),
+        "How far a hidden layer's activations have moved, relative to their initial size. It falls "
+        "with width in the kernel regime, and stays level where features are learned.", log=True),
     "learned_drift": Quantity(
         "Feature drift beyond decay", "relative",
         "How far a hidden layer's activations lie from those of a copy whose parameters have only "
@@ -100,8 +108,8 @@ QUANTITIES = {
         log=True),
     "kernel_alignment": Quantity(
         "Kernel alignment", "cosine",
-        "How well a hidden layer suits the targets: the centred alignment of h hᵀ with Y Yᵀ, on up "
-        "to 512 training points.", maximum=1),
+        "How well a hidden layer's activations h suit the targets Y: the centred cosine between "
+        "the matrices h hᵀ and Y Yᵀ, on up to 512 training points.", maximum=1),
     "loss": Quantity(
         "Loss of a member", _Y2, "The mean loss per point of one network, drawn at random.",
         GaussianOutputs.loss, _BOTH, log=True),
@@ -122,90 +130,113 @@ QUANTITIES = {
         "The log density of the training targets under the Bayesian network's prior.",
         minimum=-math.inf),
     "marginal_log_likelihood": Quantity(
-        "Marginal log likelihood", "nats", "The mean of log N(y; μ, 1 + Σ).",
+        "Marginal log likelihood", "nats",
+        "How probable the targets y are under the ensemble's mean μ and variance Σ, with unit "
+        "noise: the mean of log N(y; μ, 1 + Σ).",
         GaussianOutputs.marginal_log_likelihood, _BOTH, minimum=-math.inf),
     "i_zx_lower": Quantity(
         "I(Z;X|D), lower", "nats",
-        "What the output tells of the input: a lower bound in a kernel limit, and an estimate for "
-        "real networks. It cannot pass the log of the test size.",
+        "How much a network's output Z tells of its input X. It is a lower bound in a kernel "
+        "limit, and an estimate for real networks. It cannot exceed the log of the number of test "
+        "points.",
         GaussianOutputs.i_zx_lower, _TEST),
     "i_zx_upper": Quantity(
         "I(Z;X|D), upper", "nats",
-        "What the output tells of the input: an upper bound in a kernel limit, and an estimate for "
-        "real networks.", GaussianOutputs.i_zx_upper, _TEST),
+        "How much a network's output Z tells of its input X. It is an upper bound in a kernel "
+        "limit, and an estimate for real networks.", GaussianOutputs.i_zx_upper, _TEST),
     "i_zx_observed": Quantity(
         "I(Z;X|D), observed", "nats",
-        "What a prediction that is drawn from the network's own likelihood tells of the input. It "
-        "is at most I(Z;X|D), and has a limit even where the members come to agree.",
+        "How much a noisy prediction tells of the input: the output plus unit noise, or a class "
+        "drawn from the predicted probabilities. It is at most I(Z;X|D), and has a limit even "
+        "where the members come to agree.",
         GaussianOutputs.i_zx_observed, _TEST),
     "i_zy_lower": Quantity(
         "I(Z;Y), fixed decoder", "nats",
-        "What the output tells of the target, through the decoder N(z, 1). It is loose, and can be "
-        "negative.", GaussianOutputs.i_zy_lower, _TEST, minimum=-math.inf),
+        "A lower bound on how much the output Z tells of the target Y. It takes the target to be "
+        "the output plus unit noise, or a class drawn from its softmax. It is loose, and can be "
+        "negative.",
+        GaussianOutputs.i_zy_lower, _TEST, minimum=-math.inf),
     "i_zy_fitted": Quantity(
         "I(Z;Y), fitted decoder", "nats",
-        "An estimate of what the output tells of the target, with the decoder fitted to the test "
-        "set.", GaussianOutputs.i_zy_fitted, _TEST),
+        "An estimate of how much the output Z tells of the target Y, by a model of the target "
+        "given the output that is fitted to the test set.", GaussianOutputs.i_zy_fitted, _TEST),
     "i_zd_upper": Quantity(
         "I(Z;D|X), upper", "nats",
-        "The mean KL divergence of the ensemble from its untrained self.",
+        "An upper bound on how much the output Z tells of the training set D: the mean KL "
+        "divergence of the trained ensemble's outputs from the untrained one's.",
         GaussianOutputs.i_zd_upper, _TEST),
     "path_length": Quantity(
-        "Fisher path length", _Y, "The mean length of a member's path in the Fisher metric. Under "
-        "full-batch descent it is that of the gradient flow, and otherwise every step counts."),
+        "Fisher path length", _Y,
+        "How far a member's predictions have travelled in training, in the Fisher metric. Under "
+        "full-batch descent it is the length of the gradient flow, and otherwise every step "
+        "counts."),
     "path_length_bound": Quantity(
-        "Path length, upper bound", _Y, "The integral of the root mean square speed."),
+        "Path length, upper bound", _Y,
+        "An upper bound on the Fisher path length: the integral over time of the members' root "
+        "mean square speed along their paths."),
     "path_energy": Quantity(
-        "Path energy", "target units² / τ", "The integral of the mean square speed."),
+        "Path energy", "target units² / τ",
+        "The integral over time of the members' mean square speed along their paths, in the Fisher "
+        "metric."),
     "param_distance_sq": Quantity(
         "‖θ − θ₀‖²", "parameter units²", "How far the parameters have moved, squared.", log=True),
     "fisher_trace": Quantity(
-        "Tr F", "1 / τ", "The trace of the Fisher information. In a kernel limit under the squared "
-        "loss it is constant."),
+        "Tr F", "1 / τ",
+        "How sensitive the predictions are to the parameters: the trace of the Fisher information. "
+        "In a kernel limit under the squared loss it is constant."),
     "sharpness": Quantity(
         "Sharpness", "1 / rate",
         "The objective's largest curvature. Steps are stable while it stays below the dashed line.",
         minimum=-math.inf),
     "i_theta_d_estimate": Quantity(
-        "I(θ;D), estimate", "nats", "An estimate of the parameters' divergence from their prior.",
+        "I(θ;D), estimate", "nats",
+        "An estimate of how much the parameters θ tell of the training set D, by their divergence "
+        "from their initial distribution.",
         log=True),
     "i_theta_d_rate": Quantity(
         "dI(θ;D)/dτ", "nats / τ", "The rate at which the estimate of I(θ;D) grows."),
     "i_theta_d_lower": Quantity(
         "I(θ;D), lower", "nats",
-        "I(z(X); Y | X) for the drawn inputs. Its average over inputs bounds I(θ;D) from below.",
+        "How much the outputs on these training inputs tell of their targets, I(z(X); Y | X). Its "
+        "average over inputs is a lower bound on I(θ;D).",
         log=True),
     "gibbs_i_xt": Quantity(
         "Gibbs I(X;T)", "nats",
-        "What a hidden layer, read as a softmax choice of one neuron, tells of the input. It is "
-        "constant in a kernel limit."),
+        "How much a hidden layer T tells of the input X, when it is read as a random choice of one "
+        "neuron, by a softmax over the activations. It is constant in a kernel limit."),
     "gibbs_i_yt": Quantity(
-        "Gibbs I(Y;T)", "nats", "What that choice of neuron tells of the class."),
+        "Gibbs I(Y;T)", "nats",
+        "How much a hidden layer T, read as a random choice of one neuron, tells of the class Y."),
     "gibbs_i_xbar_t": Quantity(
-        "Gibbs I(X̄;T)", "nats", "What that choice of neuron tells of the input beyond its class."),
+        "Gibbs I(X̄;T)", "nats",
+        "How much a hidden layer T, read as a random choice of one neuron, tells of the input "
+        "beyond its class."),
     "gibbs_growth": Quantity(
         "Growth of Gibbs I(X;T)", "nats per doubling",
         "What each doubling of a layer's neurons adds to its Gibbs information. It is given only "
         "where that does not die away, and there the information has no limit."),
     "i_y_yhat": Quantity(
-        "I(Y;Ŷ)", "nats", "What the named class tells of the true one.", GaussianOutputs.i_y_yhat),
+        "I(Y;Ŷ)", "nats",
+        "How much the predicted class Ŷ tells of the true class Y.", GaussianOutputs.i_y_yhat),
     "i_xbar_yhat": Quantity(
-        "I(X̄;Ŷ)", "nats", "What the named class tells of the input beyond its true class.",
+        "I(X̄;Ŷ)", "nats",
+        "How much the predicted class Ŷ tells of the input beyond its true class.",
         GaussianOutputs.i_xbar_yhat),
     "i_sw_estimate": Quantity(
-        "I(S;W), estimate", "nats", "Lan and Barner's estimate: I(X̄;T) of layer 1, plus I(Y;Ŷ)."),
+        "I(S;W), estimate", "nats",
+        "Lan and Barner's estimate of how much the weights W tell of the training set S: I(X̄;T) "
+        "of layer 1, plus I(Y;Ŷ)."),
     "gen_gap": Quantity(
         "Generalisation gap", "accuracy", "Training accuracy minus test accuracy.",
         minimum=-1, maximum=1),
     "gen_estimate": Quantity(
         "Estimate of the gap", "accuracy",
-        "Lan and Barner's estimate √(I(S;W)/2N), beside the measured gap, which can exceed it."),
+        "Lan and Barner's estimate √(I(S;W)/2N) of the generalisation gap, for N training points. "
+        "The measured gap, beside it, can exceed it."),
     "gen_bound_negrea": Quantity(
-        "Negrea et al.'s bound", "accuracy",
-        "A bound on the gap of Langevin training, averaged over data sets, as seen on this one."),
+        "Negrea et al.'s bound", "accuracy", _LANGEVIN_BOUND),
     "gen_bound_haghifam": Quantity(
-        "Haghifam et al.'s bound", "accuracy",
-        "A bound on the gap of Langevin training, averaged over data sets, as seen on this one."),
+        "Haghifam et al.'s bound", "accuracy", _LANGEVIN_BOUND),
 }
 # fmt: on
 

@@ -249,4 +249,4 @@ def restore(path: epath.Path, like: Tree, members: int) -> Tree | None:
 
 
 def _warn_of_damage(path: epath.Path, cause: str) -> None:
-    log.warning("The checkpoint %s is damaged (%s), and is passed over.", path, cause)
+    log.warning("The checkpoint %s is damaged (%s), so it is ignored.", path, cause)

@@ -43,8 +43,8 @@ def check_settings(folder: Folder, new: config.Settings) -> None:
     if changes := refused_changes(folder.settings(), new):
         raise UserError(
             f"{folder.path} holds a run with other settings: {'; '.join(changes)}.\nA run can only "
-            "gain widths, members, weight variances and later times. For anything else use a new "
-            "--workdir."
+            "gain widths, members, weight variances and later times, so a list must keep its old "
+            "values. For anything else use a new --workdir."
         )
 
 

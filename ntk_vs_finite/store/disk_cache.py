@@ -79,7 +79,11 @@ class DiskCache:
         if not bucket.holds(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             if shutil.disk_usage(self.path).free < sum(a.nbytes for a in arrays) + _SPARE_BYTES:
-                log.warning("The disk of %s is nearly full, so this work is not kept.", self.path)
+                log.warning(
+                    "The disk of %s is nearly full, so this result is not saved, and will be "
+                    "computed again.",
+                    self.path,
+                )
                 return
         buffer = io.BytesIO()
         np.savez(buffer, *arrays)

@@ -162,7 +162,9 @@ class Folder:
         with reading(self.path / "config.json") as file:
             header = json.load(file)
         if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
-            raise UserError(f"{self.path}/config.json is not a run's. Use another --workdir.")
+            raise UserError(
+                f"{self.path}/config.json was not written by ntk-vs-finite. Use another --workdir."
+            )
         if header["format_version"] > migrations.RUN_FORMAT:
             raise UserError(
                 f"{self.path} has format version {header['format_version']}, which is newer than "

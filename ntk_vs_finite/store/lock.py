@@ -112,7 +112,8 @@ def _is_alive(other: epath.Path, claim: epath.Path) -> bool:
         seconds_left = LEASE_SECONDS - (claim.stat().mtime - other.stat().mtime)
         if seconds_left > 0:
             log.info(
-                "Waiting up to %d s to see if the job that holds the folder lives.", seconds_left
+                "Waiting up to %d s to see whether the job that holds the folder is still running.",
+                seconds_left,
             )
         deadline = time.monotonic() + seconds_left
         while time.monotonic() < deadline:

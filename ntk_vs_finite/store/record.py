@@ -18,6 +18,7 @@ from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import Group, WidthFolder, WidthHeader
+from ntk_vs_finite.training.advice import Advice
 from ntk_vs_finite.training.schedule import Schedule
 from ntk_vs_finite.training.setup import TrainingSetup
 
@@ -27,9 +28,12 @@ Remeasure = Callable[[Group, int, frozenset[str]], Measurement | None]
 
 _LARGE_TARGETS = 30  # From this RMS on, targets are large beside initial outputs of about 1.
 _FAULTS = {
-    "curvature": "a member's curvature reached {sharpest:.0%} of the stable limit",
-    "rose": "a member's loss rose, which stable steps never do",
-    "diverged": "a member's numbers left the range of float32",
+    "curvature": (
+        "the curvature of one network's loss reached {sharpest:.0%} of the largest at which steps "
+        "are stable"
+    ),
+    "rose": "one network's loss rose, which it never does under stable steps",
+    "diverged": "one network's numbers overflowed float32",
 }
 
 
@@ -63,8 +67,8 @@ def check_readable(setup: TrainingSetup, run: Folder) -> None:
 
 def _unreadable(path: str) -> UserError:
     return UserError(
-        f"{path} was saved, but cannot be read back. Check the disk, or move the folder to "
-        "another. The same command then trains again whatever is damaged."
+        f"{path} was saved, but cannot be read back. Check the disk, or move the folder to another "
+        "disk. The same command then trains again whatever is damaged."
     )
 
 
@@ -155,18 +159,19 @@ class WidthRecord:
         """Returns a note on why this width stopped early and what to try. It must have stopped."""
         assert self.header.stop is not None
         (step, cause, sharpest), eval_times = self.header.stop, self.setup.eval_times
-        progress = "It has no sound measurement"
+        progress = "It has no usable measurement"
         if self.eval_steps:
             last = eval_times.time(
                 self.eval_steps[-1], self.schedule.eval_steps[self.eval_steps[-1]]
             )
-            progress = f"Its last sound measurement is at {eval_times.describe(last)}"
+            progress = f"Its last usable measurement is at {eval_times.describe(last)}"
         cure = self.setup.step_rule.shorter(self.header.learning_rate, sharpest)
         if step == 0:
-            cure = "standardised data, a lower model.depth or a lower weight variance"
+            cure = "standardised data, fewer layers or smaller initial weights"
         if (rms := self.folder.run.summary().target_rms) > _LARGE_TARGETS:
             progress += (
-                f". The targets' RMS is {rms:.3g}, and a network that reaches it grows far sharper"
+                f". The targets' RMS is {rms:.3g}, and the curvature grows greatly as a network "
+                "fits targets that large"
             )
             cure = "data.standardize=True, or targets of order 1,"
         fault = _FAULTS[cause].format(sharpest=sharpest)
@@ -191,16 +196,18 @@ class WidthRecord:
             return Reading(remeasured | (saved or {}))
         if saved is not None:
             note = (
-                f"{self.folder.title}: {', '.join(sorted(lacking))} was not recorded, and is left "
-                "out wherever the parameters are gone. finite.keep=all would have kept them."
+                f"{self.folder.title}: {', '.join(sorted(lacking))} was not measured in training, "
+                "and is left out wherever the parameters are no longer on disk."
             )
+            if not self.setup.recorded:
+                note += " A run in a new folder measures it."
         elif path.exists():
             note = (
                 f"The checkpoint {group.name}/{path.name} is damaged, so its rows are left out. "
-                "Run the training command again to replace it."
+                f"{Advice.from_setup(self.setup).resume}"
             )
         elif step == 0 and self.header.stop and self.header.stop.step:
-            note = f"{group.title}: not begun. The training command resumes it."
+            note = f"{group.title}: not begun. {Advice.from_setup(self.setup).resume}"
         else:
             return Reading(None)
         return Reading(saved, (note,))

@@ -146,7 +146,9 @@ class CrossEntropy(Objective):
     def check(self, data: Dataset) -> None:
         if not data.classes:
             raise UserError(
-                "finite.objective=cross_entropy needs classes. Set data.task=classification."
+                f"finite.objective=cross_entropy needs classes, and the targets of {data.name} are "
+                "read as real numbers. Use finite.objective=squared or, if they name classes, set "
+                "data.task=classification."
             )
 
 

@@ -173,8 +173,9 @@ class StepRule:
             raise UserError(
                 f"finite.learning_rate={self.fixed:g} is unstable from the start: the largest "
                 f"stable rate is {largest:.4g} at {where}. Leave it unset, or try "
-                f"{largest / self.headroom:.2g}, since networks grow sharper as they train. To see "
-                "what finite networks do beyond it, set finite.allow_unstable=True."
+                f"{largest / self.headroom:.2g}, since the curvature of the loss grows in "
+                "training. To see what finite networks do beyond it, set "
+                "finite.allow_unstable=True."
             )
 
     def shorter(self, rate: float, sharpest: float) -> str:
@@ -186,5 +187,5 @@ class StepRule:
         """
         factor = 2 ** math.ceil(math.log2(2 * max(sharpest, 2)))
         if self.fixed:
-            return f"finite.learning_rate={rate / factor:.3g}, for more headroom,"
+            return f"finite.learning_rate={rate / factor:.3g}"
         return f"finite.headroom={factor * self.headroom:g}"

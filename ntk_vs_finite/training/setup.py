@@ -264,21 +264,25 @@ def _check_together(setup: TrainingSetup, settings: config.Settings) -> None:
     finite, optimizer = setup.finite, setup.recipe.optimizer
     if optimizer.needs_time and not setup.eval_times.timed:
         raise UserError(
-            f"finite.optimizer={finite.optimizer} needs the ntk parameterisation and the "
-            "squared objective."
+            f"finite.optimizer={finite.optimizer} follows gradient flow to a time τ, which a run "
+            "has only under finite.objective=squared and with the ntk or mup parameterisation or a "
+            "module. Use those, or finite.optimizer=sgd."
         )
     if finite.widths and setup.eval_times.timed and not settings.trained_taus:
         raise UserError(
-            f"No finite one of taus is at most finite.max_tau={finite.max_tau:g}, so the "
-            "networks would never be measured. Raise finite.max_tau, or set finite.widths=()."
+            "The networks would never be measured, since no finite one of taus is at most "
+            f"finite.max_tau={finite.max_tau:g}. Add such a time to taus."
         )
     if settings.model.richness != 1 and not setup.model.rich:
-        raise UserError("model.richness acts only under model.parameterization=mup.")
+        raise UserError(
+            "model.richness acts only under model.parameterization=mup. Set that too, or leave "
+            "model.richness at 1."
+        )
     if optimizer.noisy and (setup.model.rich or isinstance(setup.model, RescaledModule)):
         raise UserError(
-            f"finite.optimizer={finite.optimizer} adds noise that has no rule for "
-            f"model.parameterization={settings.model.parameterization}. Use sgd, momentum, flow "
-            "or adam."
+            f"finite.optimizer={finite.optimizer} adds noise, for which "
+            f"model.parameterization={settings.model.parameterization} has no scaling with width. "
+            "Unset model.parameterization, or use sgd, momentum or adam."
         )
     need_one_mode = {
         "finite.linearized": finite.linearized,
@@ -289,5 +293,6 @@ def _check_together(setup: TrainingSetup, settings: config.Settings) -> None:
         if is_set and setup.model.has_train_mode:
             raise UserError(
                 f"{name} needs one fixed function of the parameters, and model.module acts "
-                "otherwise in training, as with BatchNorm or Dropout. Leave one of them out."
+                "differently in training, as with BatchNorm or Dropout. Unset that key, or take "
+                "those layers out of the module."
             )

@@ -13,12 +13,13 @@ import numpy as np
 from ntk_vs_finite.width_fits import least_squares
 from ntk_vs_finite.width_fits.series import WidthSeries
 
-NOISE = "Lost in its noise: raise finite.members."
-FEW_CLEAR = "Fewer than three widths have a gap that is clearly not zero: raise finite.members."
-UNCERTAIN = "The gaps fix their law too loosely: raise finite.members, and add to finite.widths."
-NOT_FALLING = "Not seen to fall at these widths: raise finite.widths and finite.members."
-TOO_FEW = "Fewer than three widths: add to finite.widths."
-NO_POWER_LAW = "Not a power law at these widths: raise finite.widths."
+# Why no law could be fitted, in sentences for the user.
+NOISE = "The gap is too noisy to tell from zero."
+FEW_CLEAR = "Fewer than three widths have a gap that is clearly not zero, which is too few to fit."
+UNCERTAIN = "The gaps are too noisy to say how fast they fall with width."
+NOT_FALLING = "The gap is not seen to fall as the networks widen."
+TOO_FEW = "Fewer than three widths were measured, which is too few to fit."
+NO_POWER_LAW = "The gap does not fall as a power of the width at these widths."
 
 _EXPONENTS = np.linspace(-3, 1, 2001).round(3)
 

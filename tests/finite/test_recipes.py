@@ -141,4 +141,4 @@ def test_centring_leaves_out_what_needs_a_variance(tmp_path):
     found = run(KEYS | {"model.center": True}, tmp_path)
     assert set(found.results.ensemble[found.results.quantity == "i_zx_lower"]) == {"trained"}
     assert not found.predictions(tau=0.3).variance.any()
-    assert [note[:7] for note in found.notes] == ["Centred", "I(θ;D) "]
+    assert [note[:18] for note in found.notes] == ["Under model.center", "I(θ;D), the inform"]

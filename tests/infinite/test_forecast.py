@@ -78,5 +78,5 @@ def test_a_forecast_trains_nothing_and_foretells_the_gap(tmp_path):
     gap = found.results.query("quantity == 'output_rms' and split == 'test'").iloc[0]
     assert abs(foretold.coefficient / 32 - gap.value) < 2.5 * gap.stderr < 0.5 * gap.value
     assert "forecast" in [line.get_label() for line in found.plot("gap_output_rms").axes[1].lines]
-    with pytest.raises(UserError, match="needs the limit in closed form"):
+    with pytest.raises(UserError, match="needs a limit in closed form"):
         run(keys | {"finite.optimizer": "adam"}, tmp_path / "adam", mode="forecast")

@@ -143,7 +143,7 @@ def test_the_coordinate_check_blames_no_tensor_and_names_a_planted_fault(rich):
     rows = rich.scaling.set_index("tensor")
     assert list(rows.verdict[["layer_1/kernel", "read_out/kernel"]]) == ["sound", "sound"]
     assert rows.verdict["layer_1/bias"] == "no gradient"  # It is multiplied by σb = 0.
-    assert "own part in training scales as in μP." in page(rich)
+    assert "the next layer, scales with width as in μP." in page(rich)
     faulty = rich.scaling.replace({"verdict": {"sound": "dies"}}).assign(rate_exponent=1.0)
     view = RunView(dataclasses.replace(rich._view.conclusions, scaling=faulty))
     assert "Multiply its learning rate by width/64." in terminal.run_summary(view)
@@ -187,8 +187,8 @@ def test_the_kernel_regime_has_a_verdict_on_averages_and_none_on_a_member(decayi
 @pytest.mark.parametrize(
     ("regime", "widths", "setting"),
     [
-        ("kernel", 3, "add to finite.widths"),
-        ("unclear", 4, "raise finite.members"),
+        ("kernel", 3, "Add to finite.widths"),
+        ("unclear", 4, "Raise finite.members"),
         ("diverging", 4, "model.parameterization=ntk or mup"),
     ],
 )

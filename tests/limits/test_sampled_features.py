@@ -144,7 +144,7 @@ SMALL_DATA = Observed(data_size=DataSize(100, 100, 1))
         ({"finite.weight_decay": 0.1}, SMALL_DATA, "weight_decay"),
         ({"model.parameterization": "lecun"}, SMALL_DATA, "must be rescaled"),
         ({"finite.optimizer": "optax.lion"}, SMALL_DATA, "weight_decay=0"),
-        ({"finite.steps": (10**7,)}, SMALL_DATA, "finite.steps would fit"),
+        ({"finite.steps": (10**7,)}, SMALL_DATA, "end finite.steps at"),
         ({}, Observed(data_size=DataSize(5000, 1000, 10)), "GB"),
     ],
 )
@@ -155,7 +155,7 @@ def test_a_run_without_sampled_features_is_extrapolated_and_told_why(
     assert [limit.name for limit in choice.chosen] == ["extrapolated"]
     assert reason in choice.why_no_twins
     preflight.announce_size_limits(choice)
-    assert (reason in caplog.text) == (reason in ("GB", "finite.steps would fit"))
+    assert (reason in caplog.text) == (reason in ("GB", "end finite.steps at"))
 
 
 def test_adam_has_twins_or_a_lazy_limit_except_in_a_folder_of_an_earlier_release():

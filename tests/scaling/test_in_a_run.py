@@ -86,7 +86,7 @@ def test_runs_that_need_no_exponents_measure_none(keys):
         ({"model.parameterization": "lecun"}, "a module draws its own weights"),
         (
             {"model.parameterization": "ntk", "finite.optimizer": "langevin"},
-            "noise that has no rule",
+            "adds noise, for which .* has no scaling",
         ),
     ],
 )

@@ -99,7 +99,7 @@ def test_an_old_run_grows_with_its_own_variances_and_path_rule(old):
     length = value(grown.results, "twin", "path_length", width=16, step=40)
     assert length == pytest.approx(steps_of_path(grown, 16), rel=1e-6)
     assert any(
-        "keeps its rule for the path" in note for note in ntk_vs_finite.load(old / "lecun").notes
+        "keeps that release's path" in note for note in ntk_vs_finite.load(old / "lecun").notes
     )
 
 
@@ -140,4 +140,4 @@ def test_a_run_that_began_in_evaluation_mode_goes_on_so(caplog):
     assert migrations.may_use_train_mode("runs/a", [True, True])
     assert not caplog.text
     assert not migrations.may_use_train_mode("runs/a", [migrations.migrate_width({})["modal"]])
-    assert "runs/a was begun in evaluation mode" in caplog.text
+    assert "runs/a was begun with the module always in evaluation mode" in caplog.text

@@ -102,7 +102,7 @@ def test_a_folder_knows_its_optimiser_and_grows_with_it(tmp_path):
 def test_one_that_is_not_linear_trains_and_says_why_it_has_no_twins(tmp_path):
     result = run(KEYS | {"finite.optimizer": "optax.lion"}, tmp_path)
     assert set(result.results.ensemble) == {"trained"}
-    assert "optax.lion is not one linear rule" in result.notes[0]
+    assert "optax.lion has no known limit" in result.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import Remeasure, TrainedEnsemble, WidthRecord, no_remeasure
 from ntk_vs_finite.store.widths import WidthFolder
+from ntk_vs_finite.training.advice import Advice
 
 
 class AnalysisTables(NamedTuple):
@@ -70,7 +71,7 @@ def build(
         blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
     if (outside := rows.out_of_range(results, len(data.test), len(data.classes))).any():
-        warnings.append(rows.out_of_range_warning(results[outside]))
+        warnings.append(rows.out_of_range_warning(results[outside], Advice.from_setup(setup)))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
     return AnalysisTables(results, list(dict.fromkeys([*warnings, *left_out])), tables)
 
@@ -80,7 +81,7 @@ def _analyze_variance(
 ) -> _VarianceTables:
     """Analyses the widths in `folders`, which share the weight variance of `solver`."""
     setup, data = limits.problem.setup, solver.data
-    scorer = Scorer(data, setup.recipe, setup.seed)
+    scorer, advice = Scorer(data, setup.recipe, setup.seed), Advice.from_setup(setup)
     records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
     starts = [record.read(0) for record in records]
     begun = {
@@ -104,13 +105,13 @@ def _analyze_variance(
     # The regime rests on the gaps from the solved limits, and the fitted limits rest on the regime.
     evidence = rows.tabulate(comparison.rows(scored))[0]
     smaller["regimes"] = regimes.table(
-        evidence, smaller.get("first_steps"), smaller.get("widths"), setup.finite.members
+        evidence, smaller.get("first_steps"), smaller.get("widths"), setup.finite.members, advice
     )
     regime = next(iter(smaller["regimes"].regime), None)
     scored += [comparison.score(x.in_regime(regime), inputs) for x in limits.chosen if x.fitted]
 
     warnings = [record.why_stopped() for record in records if record.header.stop]
-    warnings += notes.about_unfinished_widths(folders, records, ensembles)
+    warnings += notes.about_unfinished_widths(folders, records, ensembles, advice)
     warnings += (note for start in starts for note in start.notes)
     warnings += (note for ensemble in ensembles for note in ensemble.notes())
     if setup.recorded and ensembles:

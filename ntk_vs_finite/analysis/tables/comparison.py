@@ -286,8 +286,9 @@ def _as_far_as_all_groups(solution: LimitSolution) -> LimitSolution:
     if reached == len(solution.snapshots):
         return solution
     note = (
-        "The limit of some group of draws diverges or cannot be solved, so the sampled limit has "
-        "no error at later times, and no rows there. Raise infinite.draws, or lower the rate."
+        "The limit is estimated from untrained networks, and its standard error from groups of "
+        "them. In some group it diverges or cannot be solved, so its rows are left out from that "
+        "time on. Raise infinite.draws, or lower the learning rate in a new folder."
     )
     return dataclasses.replace(
         solution, snapshots=solution.snapshots[:reached], notes=[*solution.notes, note]

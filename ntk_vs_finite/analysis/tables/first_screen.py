@@ -152,17 +152,23 @@ class _Summarizer:
             errors = (error for error in (finite.stderr, limit.stderr) if not math.isnan(error))
             cells |= {"gap": finite.value - limit.value, "gap_stderr": math.hypot(*errors)}
         if finite.out_of_range:
-            cells["verdict"] += " Limit plus gap is out of this quantity's range."
+            cells["verdict"] += (
+                " The finite value is the limit plus a noisy gap, and is out of this quantity's "
+                "range."
+            )
         return cells
 
     def _verdict(self, key: Key) -> dict[str, Any]:
         if (row := self.inputs.final.rows.get(key)) is None:
-            return {"verdict": "No law was fitted to this gap."}
+            return {"verdict": "This gap was not fitted against width, so no width is named."}
         return {name: getattr(row, name) for name in (*_WIDTH_COLUMNS, "verdict")}
 
     def _why_no_distance(self) -> str:
         if any(name in self.inputs.limits for name, _ in self._by_ensemble_and_key):
-            return "None: the limit has averages, but no outputs for one network to approach."
+            return (
+                "There is no distance: the extrapolated limit gives averages over networks, but no "
+                "outputs for one network to approach."
+            )
         return self._why_no_limit("output_rms")
 
     def _why_one_side(self, key: Key, has_finite: bool) -> str:

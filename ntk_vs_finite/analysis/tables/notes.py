@@ -7,6 +7,7 @@ from ntk_vs_finite.limits import GradientFlow, LimitChoice
 from ntk_vs_finite.scoring.scorer import I_ZX_POINTS
 from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
+from ntk_vs_finite.training.advice import Advice
 
 
 def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
@@ -16,35 +17,44 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
     yield from setup.model.cautions(data.train.x.shape[1:])
     if setup.sparse_path:
         yield (
-            "Not every step was recorded, so the path length is a lower bound: that of straight "
-            "lines between the recorded steps. It has no twin and no gap."
+            "Not every step was recorded, so the path length is a lower bound: the length of "
+            "straight lines between the recorded steps. It is not compared with the limit."
         )
     if setup.descends and setup.finite.widths and not setup.rules.path_chords:
         yield (
-            "This run was begun by an earlier release, and keeps its rule for the path length, in "
-            "which every step counts. For ReLU that includes a zigzag, which a new run leaves out."
+            "This run was begun by an earlier release, and keeps that release's path length, which "
+            "adds up every step. A ReLU network zigzags under gradient descent, so its path is "
+            "longer than that of gradient flow. A run in a new folder leaves the zigzag out."
         )
     if recipe.center and not limits.why_no_twins:
         yield (
-            "Centred networks all start at zero, and at infinite width they stay equal. So the "
-            "limit has no variance, and I(Z;X|D) and I(Z;D|X), which need one, are left out "
-            "wherever it is zero."
+            "Under model.center each network's initial outputs are subtracted, so all start at "
+            "zero, and at infinite width they stay equal. I(Z;X|D) and I(Z;D|X) need outputs that "
+            "vary between networks, so they are left out wherever those do not."
         )
     if limits.includes(GradientFlow) and (recipe.ridge or recipe.center):
-        yield "I(θ;D) is left out: its formulas hold without finite.ridge and model.center."
+        yield (
+            "I(θ;D), the information in the parameters, is left out: its formulas hold only "
+            "without finite.ridge and model.center."
+        )
     if (on_path := len(recipe.path_rows(points))) < points:
         yield (
-            f"Under batches the path length follows {on_path:,} of the {points:,} training points, "
-            "the same ones on both sides, and is scaled up to them all."
+            f"To keep minibatch training fast, the path length is measured on {on_path:,} of the "
+            f"{points:,} training points and scaled up to them all. The networks and their limit "
+            "use the same points."
         )
     if not recipe.objective.quadratic and len(data.test) > I_ZX_POINTS:
-        yield f"I(Z;X|D) is taken on {I_ZX_POINTS:,} of the {len(data.test):,} test points."
+        yield (
+            f"To bound its cost, I(Z;X|D) is estimated on {I_ZX_POINTS:,} of the "
+            f"{len(data.test):,} test points."
+        )
 
 
 def about_unfinished_widths(
     folders: Sequence[WidthFolder],
     records: Sequence[WidthRecord],
     ensembles: Sequence[TrainedEnsemble],
+    advice: Advice,
 ) -> Iterator[str]:
     """Yields a note for each width that lacks measurements which further training would give.
 
@@ -52,16 +62,17 @@ def about_unfinished_widths(
       folders: The folder of every width in the config.
       records: The widths whose training has begun. One that stopped early has a note of its own.
       ensembles: The widths that have at least their initial measurement.
+      advice: Says how this kind of run is completed.
     """
     accounted = [record.folder for record in records if record.header.stop]
     accounted += [ensemble.record.folder for ensemble in ensembles]
     for folder in folders:
         if folder not in accounted:
-            yield f"{folder.title} is unfinished. The training command resumes it."
+            yield f"{folder.title} is unfinished. {advice.resume}"
     for ensemble in ensembles:
         steps = ensemble.record.eval_steps
         if missing := sum(ensemble.measurement(step) is None for step in steps):
             yield (
-                f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of "
-                f"{len(steps)} measurements. The training command resumes it."
+                f"{ensemble.record.folder.title} is unfinished: it lacks {missing} of {len(steps)} "
+                f"measurements. {advice.resume}"
             )

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES, Estimates
+from ntk_vs_finite.training.advice import Advice
 
 _BLOCK_COLUMNS = ["ensemble", "weight_variance", "width", "step", "tau"]
 COLUMNS = [*_BLOCK_COLUMNS, "split", "layer", "quantity", "value", "stderr"]
@@ -92,12 +93,14 @@ def _left_out_warning(quantity: str, blocks: list[RowBlock]) -> str:
         "kernel_alignment": "a member's hidden layer, or the target, is the same at every point",
         "sharpness": "its iteration did not converge",
         "i_zy_fitted": "the outputs or the targets do not vary, or one fixes the other",
-    }.get(quantity, "some point's variance is zero, or lost to rounding")
+    }.get(quantity, "the ensemble's outputs at some point have no variance beyond rounding")
     if quantity in DISTANCES or quantity == "ntk_error":
-        cause = "the sampled limit's own noise exceeds it, which a larger infinite.draws cures"
+        cause = (
+            "the noise of the sampled limit exceeds it; a larger infinite.draws lowers that noise"
+        )
     return (
-        f"{quantity} is infinite or undefined at {'τ =' if timed else 'step'} {span} "
-        f"({ensembles}), where {cause}. Those rows are left out."
+        f"{quantity} is infinite or undefined at {'τ =' if timed else 'step'} {span}, because "
+        f"{cause}. Its rows for {ensembles} are left out there."
     )
 
 
@@ -122,7 +125,7 @@ def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series
     return (table.ensemble == "corrected") & (below | above)
 
 
-def out_of_range_warning(rows: pd.DataFrame) -> str:
+def out_of_range_warning(rows: pd.DataFrame, advice: Advice) -> str:
     """Returns the note for the user about the rows that `out_of_range` has picked out."""
     by_quantity = (
         f"{name} ({worst.value:.4g} at width {worst.width:g})"
@@ -130,7 +133,8 @@ def out_of_range_warning(rows: pd.DataFrame) -> str:
         for worst in [group.loc[group.value.abs().idxmax()]]
     )
     return (
-        f"{len(rows)} of the corrected values lie outside their quantity's range, and the figures "
-        f"cross them out: {', '.join(by_quantity)}. A gap is noisy with few members, and too large "
-        "to add to the limit in narrow networks: raise finite.members, or finite.widths."
+        f"A corrected value is the limit plus the gap at one width, and {len(rows)} of them lie "
+        f"outside their quantity's range: {', '.join(by_quantity)}. The figures cross them out. It "
+        f"happens where the gap is noisy or the networks are narrow. {advice.more_members} "
+        f"{advice.wider}"
     )

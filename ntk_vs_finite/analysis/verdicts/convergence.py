@@ -20,6 +20,7 @@ from ntk_vs_finite.analysis.verdicts import regimes, sampling, tolerance
 from ntk_vs_finite.analysis.verdicts.tolerance import ResultRow, ResultsIndex, ToleranceScale
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
+from ntk_vs_finite.training.advice import Advice
 from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law
 from ntk_vs_finite.width_fits.gap_laws import GapLaw
 from ntk_vs_finite.width_fits.power_law import PowerLaw, PredictedExponent
@@ -37,6 +38,8 @@ _FURTHER_COLUMNS += ["step_error", "verdict"]
 
 _MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
+_NO_FIT = "The theory's law does not fit the gaps at these widths."
+_NO_ERRORS = "A standard error needs three members, and without one the gap cannot be fitted."
 
 
 class GapSources(NamedTuple):
@@ -65,6 +68,7 @@ def verdicts(
     regime_table: pd.DataFrame | None = None,
     sources: GapSources = GapSources(),  # noqa: B008
     limit_errors: pd.DataFrame | None = None,
+    advice: Advice = Advice(),  # noqa: B008
 ) -> pd.DataFrame:
     """Fits every gap against width, and finds the width at which it is within the tolerance.
 
@@ -78,6 +82,7 @@ def verdicts(
       regime_table: `regimes.csv`. No width is named in a regime that has no limit.
       sources: The limits that the gaps were taken from.
       limit_errors: `limit_errors.csv`, if the gaps are from a sampled limit.
+      advice: What a verdict that names no width tells the user to do.
 
     Returns:
       A row for each weight variance, quantity and time. It has `COLUMNS`, the fields of the fitted
@@ -105,7 +110,7 @@ def verdicts(
             matching = limit_errors[limit_errors.weight_variance.isin([variance])]
             shared = sampling.shared_errors(matching.itertuples())
         index = ResultsIndex(group)
-        judge = _GapJudge(index, members, tolerance, target_rms, regime, sources, shared)
+        judge = _GapJudge(index, members, tolerance, target_rms, regime, sources, shared, advice)
         rows += ({"weight_variance": variance} | row for row in judge.rows())
     table = pd.DataFrame(rows, columns=COLUMNS + _FURTHER_COLUMNS)
     return table.astype({"layer": "Int64", "step": "Int64"})
@@ -122,6 +127,7 @@ class _GapJudge:
     regime: Any
     sources: GapSources
     shared_errors: dict[tuple[Key, float], sampling.SharedError]
+    advice: Advice
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yields a row of the table for each quantity and time that has a gap."""
@@ -136,13 +142,14 @@ class _GapJudge:
         scale = tolerance.scale(self.index, self.sources.scales, key, time, self.target_rms)
         theory = self._predicted_exponent(key.quantity)
         free_fit, law, verdict = self._fit(key, time, gaps, scale)
+        verdict = self._with_advice(verdict)
         widest, widest_gap_bound = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
         shared = self.shared_errors.get((key, time))
         if not self._approaches_a_limit:
             law = GapLaw()
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
         elif math.isnan(law.width_needed) and widest_gap_bound < self.tolerance * scale.value:
-            verdict += f" Width {widest:.0f} is within the tolerance."
+            verdict += f" Width {widest:.0f} is within the tolerance all the same."
         elif shared and shared.has_floor and not law.width_needed <= widest:
             law, verdict = GapLaw(), sampling.HAS_FLOOR
         elif shared and math.isnan(law.width_needed) and not scale.negligible:
@@ -153,9 +160,12 @@ class _GapJudge:
         if contradicts_theory:
             verdict += _against_theory(free_fit, theory)
         if doubted:
-            verdict += " It may still change with width."
+            verdict += " That may change in wider networks, and the width needed with it."
         if not math.isnan(step_error := self._step_error(key, time, gaps, scale.value)):
-            verdict += " Step-size error exceeds the gap: raise finite.headroom."
+            verdict += (
+                " Step-size error exceeds the gap, so the limit under these steps is not quite "
+                f"that of gradient flow. {self.advice.shorter_steps}"
+            )
         return {
             **free_fit._asdict(),
             **law._asdict(),
@@ -170,16 +180,35 @@ class _GapJudge:
             "verdict": verdict,
         }
 
+    def _with_advice(self, verdict: str) -> str:
+        """Adds what to do about a verdict that more members or widths would change."""
+        members, wider = self.advice.more_members, self.advice.wider
+        cures = {
+            _NO_ERRORS: [members],
+            power_law.NOISE: [members],
+            power_law.FEW_CLEAR: [members],
+            power_law.UNCERTAIN: [members, wider],
+            power_law.NOT_FALLING: [members, wider],
+            power_law.TOO_FEW: [self.advice.more_widths],
+            power_law.NO_POWER_LAW: [wider],
+            _NO_FIT: [wider],
+        }
+        return " ".join([verdict, *cures.get(verdict, ())])
+
     def _fit(
         self, key: Key, time: float, gaps: WidthSeries, scale: ToleranceScale
     ) -> tuple[PowerLaw, GapLaw, str]:
         """Returns the power law with a free exponent, the theory's law, and the verdict."""
         target = self.tolerance * scale.value
         if scale.negligible:
-            subject = "The infinite value" if self.sources.solved else "The value"
-            return PowerLaw(), GapLaw(), f"{subject} is near zero, so a share of it means nothing."
+            subject = "The limit's value" if self.sources.solved else "The value"
+            return (
+                PowerLaw(),
+                GapLaw(),
+                f"{subject} is near zero, so a tolerance that is a share of it means nothing.",
+            )
         if np.abs(gaps.values).max() < _ROUNDING * scale.value:
-            return PowerLaw(), GapLaw(), "No gap beyond rounding at any width."
+            return PowerLaw(), GapLaw(), "The gap is only rounding error at every width."
         fitted = self.sources.fitted
         kernel_regime = self.regime is not None and self.regime.regime == regimes.KERNEL
         follows_law = extrapolation.follows_law(key.quantity, kernel_regime)
@@ -240,8 +269,13 @@ def _fit_predicted_law(
     """Returns the theory's law and the verdict. The law is empty if no width can be named."""
     if len(gaps) < least_squares.MIN_WIDTHS:
         return GapLaw(), power_law.TOO_FEW
+    if gaps.members < 3:
+        return GapLaw(), _NO_ERRORS
     if not (gaps.errors > 0).all():
-        return GapLaw(), "The members do not differ, so the gap has no error to fit it by."
+        return (
+            GapLaw(),
+            "The members are all alike, so the gap has no standard error and cannot be fitted.",
+        )
     upper_bounds = np.abs(gaps.values) + least_squares.t_multiplier(gaps.members) * gaps.errors
     if (upper_bounds <= target).all():
         return _name_width(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
@@ -252,8 +286,7 @@ def _fit_predicted_law(
     if free_fit.verdict == power_law.NOT_FALLING and not (law and law.second):
         return GapLaw(), free_fit.verdict
     if law is None:
-        otherwise = "The theory's law does not fit: raise finite.widths."
-        return GapLaw(), free_fit.verdict or otherwise
+        return GapLaw(), free_fit.verdict or _NO_FIT
     if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
     return _name_width(shared.widened(law, gaps) if shared else law, gaps)
@@ -264,7 +297,7 @@ def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:
     pace = "faster" if free_fit.exponent < theory.exponent else "more slowly"
     exponent = Exponent(free_fit.exponent, free_fit.exponent_low, free_fit.exponent_high)
     predicted = "−½" if theory.exponent == -0.5 else "−1"
-    return f" The gap falls {pace} than the theory's {predicted}: its exponent is {exponent}."
+    return f" The gap falls {pace} than the theory's width^{predicted}: its exponent is {exponent}."
 
 
 def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
@@ -276,9 +309,11 @@ def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
     law = law._replace(width_needed=needed, width_low=low, width_high=high)
     if high <= narrowest:
         return law, f"The narrowest trained width, {narrowest:.0f}, is enough."
-    verdict = "Extrapolation." if needed > gaps.widths[-1] else "Within the trained widths."
+    verdict = "Within the trained widths."
+    if needed > gaps.widths[-1]:
+        verdict = "Extrapolation: no network this wide was trained."
     if law.second:
-        verdict += " The gap changes sign or turns, so its law has two terms."
+        verdict += " The gap changes sign or turns, so it is fitted as a/width + b/width²."
     if law.fitted_from > narrowest:
-        verdict += f" The law holds only from width {law.fitted_from:.0f} on."
+        verdict += f" The theory's law fits only from width {law.fitted_from:.0f} on."
     return law, verdict

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ntk_vs_finite.training.advice import Advice
 from ntk_vs_finite.width_fits import trends
 from ntk_vs_finite.width_fits.series import WidthSeries
 from ntk_vs_finite.width_fits.trends import Exponent
@@ -42,14 +43,6 @@ COLUMNS = [
 # The rounding error of float32 outputs, as a share of their distance from the targets.
 _ROUNDING = 1e-6
 _DISTANCE = "Their distance from the same training under a fixed kernel"
-_SLOW_DOWN = (
-    "The rate must fall with width: use model.parameterization=mup, which does so layer by layer, "
-    "or sgd or momentum with finite.learning_rate unset."
-)
-_SPEED_UP = (
-    "Scale that layer by 1/√width, or raise the rate with the width, as model.parameterization=mup "
-    "does."
-)
 
 
 class Regime(NamedTuple):
@@ -68,12 +61,14 @@ class _RegimeEvidence:
       first_steps: The rows of `first_steps.csv`, which may be empty.
       training: The rows of `widths.csv`, which may be empty.
       members: The size of each ensemble.
+      advice: What to tell the user to do about a regime that has no limit, or is unclear.
     """
 
     results: pd.DataFrame
     first_steps: pd.DataFrame
     training: pd.DataFrame
     members: int
+    advice: Advice
 
     @functools.cached_property
     def output(self) -> Exponent:
@@ -105,37 +100,48 @@ class _RegimeEvidence:
         """Returns the regime. Divergence and freezing are ruled out before the drift is read."""
         output, features = self.output, self.features
         moves = f"The first update moves their outputs as width to the power {output.spelled_out}"
-        if output.grows:
-            return Regime(DIVERGING, f"{moves}. It starts in {self._first_to_grow()}. {_SLOW_DOWN}")
-        if self._wide_ones_blow_up():
-            where = f"It starts in {self._first_to_grow()}."
+        if output.grows or self._wide_ones_blow_up():
+            seen = moves if output.grows else "The widest blew up, and the narrowest did not"
             return Regime(
-                DIVERGING, f"The widest blew up, and the narrowest did not. {where} {_SLOW_DOWN}"
+                DIVERGING,
+                f"{seen}. It starts in {self._first_to_grow()}, whose initial weights or learning "
+                f"rate are too large for wide networks. {self.advice.rescale}",
             )
         if output.falls:
-            return Regime(FROZEN, f"{moves}. It starts in {self._first_to_shrink()}. {_SPEED_UP}")
+            return Regime(
+                FROZEN,
+                f"{moves}. It starts in {self._first_to_shrink()}, whose initial weights or "
+                f"learning rate are too small for wide networks. {self.advice.rescale}",
+            )
         if self._never_moves():
             return Regime(
                 FROZEN,
                 "Training leaves their outputs where they were, to within rounding. It starts in "
-                f"{self._first_to_shrink()}. Let gradients through it, or raise the learning rate.",
+                f"{self._first_to_shrink()}. Let gradients through it, or raise the learning rate, "
+                "and use a new folder.",
             )
         if len(self._first_moves) < 3 or len(self._last_layer_drifts) < 3:
             return self._classify_by_distance()
         layers = {layer: self._exponent(rows) for layer, rows in self._drifts.groupby("layer")}
         if output.holds and not self._last_layer_drifts.value.any():
             return Regime(KERNEL, f"{moves}, and their last hidden layer never moves.")
-        evidence = f"{moves}, and their last hidden layer drifts as width to the power {features}."
+        evidence = (
+            f"{moves}. The drift of their last hidden layer, which is how far its activations move "
+            f"relative to their size, has the power {features}."
+        )
         if self._drift_quantity == "learned_drift":
-            evidence += " That leaves out the drift of weight decay."
+            evidence += " That does not count the drift that weight decay alone causes."
         holding = [layer for layer, exponent in layers.items() if exponent.holds]
-        cure = "Raise finite.members, and add wider finite.widths."
+        cure = f"{self.advice.more_members} {self.advice.wider}"
         if output.holds and features.falls and not holding:
             return Regime(KERNEL, evidence)
         if output.holds and len(holding) == len(layers):
             if not self._decay_may_explain_drift():
                 return Regime(FEATURES, evidence)
-            cure = "Weight decay alone could move them that far. Train without it to tell."
+            cure = (
+                "Weight decay alone could move them that far. To tell, train without it in a new "
+                "folder."
+            )
         elif holding and (odd := [n for n in layers if (n in holding) != features.holds]):
             evidence += f" Hidden layer {odd[0]:.0f} {_describe_drift(layers[odd[0]])}."
         return self._unclear(evidence, cure)
@@ -169,16 +175,17 @@ class _RegimeEvidence:
                 return Regime(KERNEL, f"{_DISTANCE} is only rounding.")
         if "output_move" not in set(self.results.quantity):
             return Regime(
-                UNCLEAR, "This table does not say how far they moved: run --mode=analyze."
+                UNCLEAR,
+                "This table does not say how far they moved. Run --mode=analyze to add that.",
             )
         lacks = "Their first update was not measured at three widths"
-        cure = "Measure step 1, as a run in a new folder does"
+        cure = self.advice.first_update
         if len(self._first_moves) >= 3:
             lacks = "No hidden layer was measured at three widths"
-            cure = "Sow the module's hidden layers, and use a new folder"
+            cure = self.advice.hidden_layers
         if not self.distance.high < 0:
             lacks += ", and they are not seen to approach a fixed kernel"
-        return self._unclear(f"{lacks}.", f"{cure}.")
+        return self._unclear(f"{lacks}.", cure)
 
     def _exponent(self, rows: pd.DataFrame) -> Exponent:
         return trends.fit(WidthSeries.from_rows(rows, self.members))
@@ -281,6 +288,7 @@ def table(
     first_steps: pd.DataFrame | None,
     training: pd.DataFrame | None,
     members: int,
+    advice: Advice = Advice(),  # noqa: B008
 ) -> pd.DataFrame:
     """Classifies the regime at each weight variance at which three widths have begun to train.
 
@@ -289,6 +297,7 @@ def table(
       first_steps: `first_steps.csv`, or None if the run has none.
       training: `widths.csv`, or None if the run has none.
       members: The size of each ensemble.
+      advice: What to tell the user to do about a regime that has no limit, or is unclear.
 
     Returns:
       `regimes.csv`, with `COLUMNS`.
@@ -303,7 +312,7 @@ def table(
         if group.width.nunique() < 3:
             continue
         tables = (t[t.weight_variance.isin([variance])] for t in (results, first_steps, training))
-        evidence = _RegimeEvidence(*tables, members=members)  # type: ignore[misc]
+        evidence = _RegimeEvidence(*tables, members=members, advice=advice)  # type: ignore[misc]
         regime = evidence.classify()
         row = {"weight_variance": variance, "regime": regime.name, "reason": regime.reason}
         for name, exponent in (

@@ -81,7 +81,7 @@ BY_SUFFIX = {
         "a single NumPy array", "Set data.path to a folder with x.npy and y.npy."
     ),
     ".png .jpg .jpeg": UnsupportedFormat(
-        "a single image", "Set data.path to a folder with one for each class."
+        "a single image", "Set data.path to a folder with a subfolder for each class."
     ),
 }
 # Each key is a regular expression for the start of a text file.

@@ -166,8 +166,8 @@ def _classify(raw: RawDataset, parity: bool) -> ClassAssignment:
         row = int(only_of_its_class.argmax())
         raise UserError(
             f"{train.origin.describe_cell(row, train.targets[0])}: this is the only row of the "
-            f"class {classes[train_indices[row]]!r}, which so cannot be in both splits. Mend or "
-            "remove it, give a test set, or check data.target and data.task."
+            f"class {classes[train_indices[row]]!r}, so that class cannot be in both splits. Mend "
+            "or remove it, give a test set, or check data.target and data.task."
         )
     notes += _doubtful_class_notes(classes)
     return ClassAssignment(classes, train_indices, np.searchsorted(labels, test_y), notes)

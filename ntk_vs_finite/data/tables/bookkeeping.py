@@ -41,7 +41,10 @@ def text_id_problems(column: RawColumn) -> list[str]:
 def counter_notes(inputs: Sequence[RawColumn]) -> tuple[str, ...]:
     """Returns a note for each input that numbers the rows."""
     return tuple(
-        f"The input {column.name!r} counts the rows. If it is an id, leave it out with data.drop."
+        (
+            f"The input {column.name!r} just numbers the rows. If it is an id, leave it out with "
+            "data.drop."
+        )
         for column in inputs
         if _counts_rows(column.name, column.parsed[np.isfinite(column.parsed)])
     )

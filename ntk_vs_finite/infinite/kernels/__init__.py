@@ -42,8 +42,8 @@ def _reasons(
     reasons = {} if name == "sampled" else {kind: kind.why_not(model) for kind in KERNELS}
     if name == "auto" and survey.analytic_is_off:
         reasons[AnalyticKernel] = (
-            "with uniform weights and so few inputs the analytic kernel is off by over 1%, which "
-            "infinite.kernel=analytic accepts"
+            "the analytic kernel assumes Gaussian weights, and with uniform ones and so few inputs "
+            "it is off by over 1%; infinite.kernel=analytic uses it all the same"
         )
     if name != "analytic":
         obstacle = survey.obstacle and f"the kernel cannot be sampled, because {survey.obstacle}"

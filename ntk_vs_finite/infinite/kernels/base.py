@@ -32,6 +32,7 @@ from ntk_vs_finite.infinite.kernels.blocks import (
 from ntk_vs_finite.infinite.kernels.prior import Prior
 from ntk_vs_finite.infinite.solution import SplitOutputs
 from ntk_vs_finite.models.model import Model
+from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store import disk_cache
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 
@@ -142,6 +143,14 @@ class Kernel(abc.ABC):
         """
         few = x[evenly_spaced(len(x), _PROBE_POINTS)]
         return disk_cache.digest(type(self).__qualname__, field, x, self.block(few, few, field))
+
+    def compute_share(self, part: job.Part) -> None:
+        """Does one process's share of any costly preparation, and saves it in the cache.
+
+        Every process of a distributed job calls it, before the first process alone solves the
+        limit. The default has nothing to prepare.
+        """
+        return
 
     # The untrained network.
 

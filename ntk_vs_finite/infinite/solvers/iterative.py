@@ -54,7 +54,8 @@ class IterativeSolver(Solver):
         if not moves["test"].size:
             note = (
                 f"At {kernel.label} the iterative solver has not converged for nngp, whose rows "
-                "are left out. A larger finite.ridge would help."
+                "are left out. Set infinite.solver=exact if that fits in memory, or raise "
+                "finite.ridge in a new folder."
             )
             return Solved([], (note,))
         moments = initial.moments({split: moves[split][:, 0] for split in SPLITS})

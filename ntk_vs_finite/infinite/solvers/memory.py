@@ -58,7 +58,7 @@ def check_closed_form(kernel: Kernel, data: Dataset) -> None:
     fits = _points_that_fit(
         min(train, algebra.MAX_EIGH_ROWS), lambda n: bytes_needed(n, min(test, n), matrices), free
     )
-    raise _refusal(problem, fits, f" with data.test_size={min(test, fits)}")
+    raise _refusal(problem, fits, f" and data.test_size={min(test, fits)}")
 
 
 def check_kernel(data: Dataset) -> None:
@@ -114,7 +114,7 @@ def check_iterative(data: Dataset, kernel: Kernel | None = None) -> None:
             f"The iterative solver on {train:,} training points needs {needed / 1e9:,.1f} GB of "
             f"memory for its vectors, and {free / 1e9:.1f} GB is free.",
             _points_that_fit(train, lambda n: _iterative_total(kernel, n, test), free),
-            " with infinite.solver=iterative",
+            " and infinite.solver=iterative",
         )
 
 
@@ -140,4 +140,6 @@ def _points_that_fit(points: int, needed: Callable[[int], float], free: float) -
 def _refusal(problem: str, train_size: int, other_settings: str = "") -> UserError:
     if not train_size:
         return UserError(f"{problem} Free some memory, or use a larger machine.")
-    return UserError(f"{problem} data.train_size={train_size}{other_settings} would fit.")
+    return UserError(
+        f"{problem} A run with data.train_size={train_size}{other_settings} would fit."
+    )

@@ -33,8 +33,8 @@ _ADD_TRAIN_ARGUMENT = (
     "`deterministic=not train`."
 )
 _USE_FLOAT32 = (
-    "Rounding that coarse would pass for path length and for a gap. Use float32 throughout, as "
-    "dtype and as param_dtype."
+    "Its rounding errors would count as movement of the outputs, and as distance from the limit. "
+    "Use float32 throughout, as dtype and as param_dtype."
 )
 
 
@@ -94,8 +94,9 @@ class UserModule(Model):
     def why_no_kernel(self) -> str:
         if self.has_train_mode:
             return (
-                "model.module acts otherwise in training, as with BatchNorm or Dropout, so it has "
-                "no kernel and no linearisation; model.layers with LayerNorm has both"
+                "model.module acts differently in training, as with BatchNorm or Dropout, so it "
+                "has no kernel and no linearisation; a module with LayerNorm and no Dropout can "
+                "have both"
             )
         return "a Flax module has no analytic kernel; infinite.kernel=sampled estimates its kernel"
 
@@ -141,8 +142,9 @@ class UserModule(Model):
         if mixes:
             raise UserError(
                 "model.module mixes the points within a batch: what it gives for one depends on "
-                "the others. Its Jacobian, its chunks and its test outputs would all be wrong. "
-                "Normalise each point by itself, as LayerNorm does, or mix them only in training."
+                "the others. Its kernel and its test outputs would then depend on how the data is "
+                "batched. Normalise each point by itself, as LayerNorm does, or mix them only in "
+                "training."
             )
 
 
@@ -196,7 +198,7 @@ def _check_shapes_and_dtypes(network: nn.Module, shape: Shape, outputs: int) -> 
     if z.shape[:1] != (_BATCH,) or z.size != _BATCH * outputs:
         raise UserError(
             f"model.module gives outputs of shape {z.shape[1:]} for each point, but this data "
-            f"needs ({outputs},)."
+            f"needs ({outputs},). Change the size of its last layer."
         )
     for layer in layers:
         if getattr(layer, "shape", ())[:1] != (_BATCH,):

@@ -90,9 +90,10 @@ def entries(view: RunView) -> Iterator[FigureEntry]:
             "The kernel's modes",
             "modes",
             functools.partial(modes.figure, view),
-            "The NTK's eigenvalues, the share of the targets that lies in the modes up to each "
-            "rank, and how much of each band of modes has been learned. Lines are the limit, and "
-            "markers the widest networks. Large eigenvalues are learned first.",
+            "A mode is an eigenvector of the NTK on the training set, and those with large "
+            "eigenvalues are learned first. The panels show the eigenvalues, the share of the "
+            "targets that lies in the modes up to each rank, and how much of each band of modes "
+            "has been learned. Lines are the limit, and markers the widest networks.",
         )
     if view.flow_limit:
         yield from _shwartz_ziv_alemi(view)
@@ -122,7 +123,7 @@ def find(view: RunView, name: str) -> FigureEntry:
 
 def _estimators(view: RunView) -> FigureEntry:
     drawn = set().union(*(view.ensembles[key.quantity] for key in first_screen.panel_keys(view)))
-    caption = ["The estimators through training."]
+    caption = ["The information estimators through training."]
     if view.widths:
         caption += ["Colours are widths, in bands of ±1 standard error."]
     black = next((limit for limit in view.run.main_limits if limit.name in drawn), None)
@@ -141,9 +142,10 @@ def _estimators(view: RunView) -> FigureEntry:
 
 def _coordinate_check(view: RunView) -> FigureEntry:
     caption = (
-        "How far the outputs and each hidden layer have moved after the first updates at the whole "
-        "learning rate, with the exponent of width and its 95% interval. Level lines mean that "
-        "features are learned; level outputs over falling layers, the kernel regime."
+        "The coordinate check: how far the outputs and each hidden layer move in the first "
+        "updates, against width. Each panel gives each line's exponent of width and its 95% "
+        "interval. If all lines are level, features are learned at any width. If only the outputs' "
+        "is, and the layers' fall, the networks are in the kernel regime."
     )
     return FigureEntry(
         _REGIME_SECTION,
@@ -154,12 +156,17 @@ def _coordinate_check(view: RunView) -> FigureEntry:
 
 
 def _against_width(view: RunView, section: str, name: str) -> FigureEntry:
-    meaning = view.meaning(name) if name in DISTANCES else "The size of its gap."
+    meaning = (
+        view.meaning(name)
+        if name in DISTANCES
+        else "How far this quantity in the finite networks lies from its value in their limit."
+    )
     caption = [
         meaning,
-        "It is drawn against width, on log axes. The black law is fitted at the last time, and "
-        "meets the tolerance at the width needed, whose 95% interval is the green bar. Bars are "
-        "±1 standard error, and hollow markers are within two of zero.",
+        "It is drawn against width, on log axes. The black line is the fall that theory predicts, "
+        "fitted at the last time. It meets the dotted tolerance at the width needed, whose 95% "
+        "interval is the green bar. Error bars are ±1 standard error, and a hollow marker is "
+        "within two of zero.",
     ]
     if name == "output_rms" and view.conclusions.forecast is not None:
         caption += ["The dashed line was forecast from untrained networks alone."]
@@ -172,7 +179,8 @@ def _against_time(view: RunView, section: str, name: str) -> FigureEntry:
     by_width = bool(ensembles & {"trained", "gap"})
     if "corrected" in ensembles:
         caption += [
-            "Colours are widths, each drawn as the limit plus its gap, which is less noisy."
+            "Colours are widths. Each is drawn as the limit plus the gap between members and their "
+            "twins, which is less noisy than the members' own mean."
         ]
     elif by_width:
         caption += ["Colours are widths."]

@@ -36,8 +36,8 @@ _TERMS = {
     ),
     "i_zx_observed": (
         "I(Z;X|D), observed",
-        "The same for a prediction drawn from the network's own likelihood, which has a limit "
-        "even where all networks come to agree.",
+        "The same for a noisy prediction drawn from the output, which has a limit even where all "
+        "networks come to agree.",
     ),
     "path_length": (
         "Fisher path length",

@@ -43,6 +43,7 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         "checks": [check for v in view.variances if (check := scaling.verdict(view, v))],
         "tensors": [row for v in view.variances for row in scaling.table_rows(view, v)],
         "setting": words.setting(view),
+        "terms": words.terms(view),
         "verdicts": [
             {
                 "headline": headline,
@@ -56,10 +57,12 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         "notes": [*conclusions.notes, *view.data.notes],
         "summaries": first_screen.tables(view),
         "glossary": first_screen.glossary(view),
-        "corrected": any("corrected" in ensembles for ensembles in view.ensembles.values()),
+        "ensembles": set().union(*view.ensembles.values()),
+        "timed": view.timed,
         "unfolded": [entries[name] for name in unfolded if name in entries],
         "jobs": provenance.jobs(conclusions.header),
         "release": version.describe(version.__version__, version.commit()),
+        "recorded": view.run.recorded,
         "trained": bool(view.widths),
         "tolerance": numbers.percent(view.tolerance),
         "sections": [(section, list(group)) for section, group in sections],

@@ -57,27 +57,37 @@ def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
             dies=faults.verdict == "dies",
             departure=-(faults.effect_exponent - faults.expected_exponent).abs(),
         ).sort_values(["dies", "departure"])
-        verb = "does" if len(faults) == 1 else "do"
         summary = (
-            f"{len(faults)} of {len(rows)} parameter tensors {verb} not scale as in {pattern}."
+            f"for {len(faults)} of {len(rows)} parameter tensors the effect, which is how far the "
+            f"tensor's own update moves the next layer, does not scale with width as in {pattern}."
         )
         if len(faults) > 1:
-            summary += " Mend the first and check again, since one fault can cause others."
+            summary += (
+                " Mend the first and check again in a new folder, since one fault can cause others."
+            )
         return ScalingWords(summary, [_fault(row, base_width) for row in ranked.itertuples()])
     if not (rows.verdict == "sound").any():
         return None
     exceptions = [
         template.format(_listed(names))
         for name, template in (
-            ("fades", "the part of {} fades, which is ordinary"),
+            ("fades", "the effect of {} fades with width, which is ordinary"),
             ("unclear", "more members or widths are needed to judge {}"),
             ("not updated", "the first updates did not move {}"),
         )
         if (names := list(rows.tensor[rows.verdict == name]))
     ]
     if not exceptions:
-        return ScalingWords(f"every tensor's own part in training scales as in {pattern}.", [])
-    return ScalingWords(f"no tensor is seen to depart from {pattern}; {'; '.join(exceptions)}.", [])
+        return ScalingWords(
+            "each parameter tensor's effect, which is how far its own update moves the next layer, "
+            f"scales with width as in {pattern}.",
+            [],
+        )
+    return ScalingWords(
+        "no parameter tensor's effect, which is how far its own update moves the next layer, is "
+        f"seen to depart from {pattern}; {'; '.join(exceptions)}.",
+        [],
+    )
 
 
 def table_rows(view: RunView, variance: float) -> list[list[str]]:
@@ -94,7 +104,10 @@ def table_rows(view: RunView, variance: float) -> list[list[str]]:
 
 def _fault(row: Any, base_width: int) -> str:
     if row.verdict == "overflows":
-        return f"{row.tensor} overflows in the first updates. Lower the learning rate to see why."
+        return (
+            f"{row.tensor} overflows in the first updates. To see why, lower the learning rate in "
+            "a new folder."
+        )
     if row.verdict == "amplifies":
         return (
             f"{row.tensor} starts too large: the layers below it move the outputs ever further. "

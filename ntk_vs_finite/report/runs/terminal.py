@@ -20,6 +20,8 @@ def run_summary(view: RunView) -> str:
             if more := len(check.faults) - len(faults):
                 faults.append(f"The report and scaling.csv have {more} more.")
             blocks.append("\n- ".join([check.summary, *faults]))
+    if terms := words.terms(view):
+        blocks.append(terms)
     blocks += map(_aligned, first_screen.tables(view))
     blocks += filter(None, (words.headline(view, variance) for variance in view.variances))
     return "\n\n".join(blocks)
@@ -42,10 +44,13 @@ def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
         for row in forecast[forecast.split == "test"].itertuples()
     )
     return (
-        "A wide network's test outputs should lie C/√width from those of its infinite twin. At the "
-        f"width needed that is {numbers.percent(tolerance)} of the targets' RMS.\n\n"
+        "A wide network's test outputs should lie C/√width from those of its twin, the infinitely "
+        "wide network that starts from the same outputs. At the width needed that is "
+        f"{numbers.percent(tolerance)} of the targets' root mean square. The time τ is the sum of "
+        "the learning rates so far.\n\n"
         f"{table.to_string(index=False)}\n\n"
-        "It leaves out the kernel's drift in training, so it is a forecast and no bound."
+        "The forecast allows for the kernel's randomness at the start, but not for its change in "
+        "training, so the true distance may be larger."
     )
 
 

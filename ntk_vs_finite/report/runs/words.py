@@ -19,10 +19,11 @@ _REGIMES = {
     "change in training, and the more they act like a linear model on fixed features",
     "features": "are in the features regime: their hidden layers keep learning, however wide "
     "they are",
-    "diverging": "are diverging: the wider they are, the further a step throws them, so they "
-    "approach no limit",
+    "diverging": "are diverging: the wider they are, the further one update moves their outputs, "
+    "so they approach no limit",
     "frozen": "are frozen: the wider they are, the less they train at all",
-    "unclear": "are in an unclear regime: the measurements allow more than one",
+    "unclear": "are in an unclear regime: the measurements do not settle whether wider ones would "
+    "keep learning features",
 }
 
 
@@ -57,6 +58,16 @@ def regime(view: RunView, variance: float) -> tuple[str, str] | None:
     return None
 
 
+def terms(view: RunView) -> str:
+    """Returns sentences that define the words of the headline and of the summary's table."""
+    sentences = []
+    if any(final.rows for final in view.conclusions.final_verdicts.values()):
+        sentences += [view.run.wording.meaning, "A gap is how far the real networks lie from it."]
+    if view.timed:
+        sentences.append("The time τ is the sum of the learning rates so far.")
+    return " ".join(sentences)
+
+
 def verdict_time(view: RunView, variance: float) -> str:
     """Returns the words that begin a verdict, such as `At τ = 10 and σw² = 2`."""
     time = view.time_label(view.verdict_time(variance))
@@ -71,7 +82,7 @@ def headline(view: RunView, variance: float) -> str | None:
     row, share = final.rows[key], numbers.percent(view.tolerance)
     when, limit = verdict_time(view, variance), view.run.wording.phrase
     if math.isnan(row.width_needed):
-        return f"{when} no width can be named for a network to match {limit}. {row.verdict}"
+        return f"{when} no width can be named at which a network matches {limit}. {row.verdict}"
     claim = f"test loss comes within {share} of that of {view.run.phrase_for_averages}"
     if key.quantity == "probability_rms":
         claim = f"predicted probabilities match those of {limit} to within {view.tolerance:g}"
@@ -82,7 +93,9 @@ def headline(view: RunView, variance: float) -> str | None:
             f"{when} a network's {claim} already at the narrowest width, {row.width_needed:,.0f}."
         )
     method = ", by extrapolation" if row.extrapolated else ""
-    doubt = " The gap does not yet fall as fast as theory has it." if row.doubted else ""
+    doubt = (
+        " The gap does not yet fall as theory predicts, so this may change." if row.doubted else ""
+    )
     return (
         f"{when} a network's {claim} from a width of about {numbers.width(row.width_needed)} "
         f"(95% interval: {numbers.width_interval(row)}){method}.{doubt}"
@@ -105,8 +118,7 @@ def progress(view: RunView, variance: float) -> str:
     row = losses.iloc[-1] if math.isnan(time) else losses[losses.time == time].iloc[0]
     text = f"By step {row.step:,.0f}"
     if view.timed:
-        text = "Time τ is the sum of the learning rates so far. "
-        text += f"By τ = {row.tau:g}, which is step {row.step:,.0f},"
+        text = f"By τ = {row.tau:g}, which is step {row.step:,.0f},"
     text += f" the training loss at width {width:,}"
     if (training := at_variance(view.conclusions.training, variance)).empty:
         return f"{text} was {row.value:.3g}."

@@ -80,5 +80,9 @@ def may_use_train_mode(workdir: os.PathLike, saved_modes: Iterable[bool]) -> boo
     """
     if all(saved_modes):
         return True
-    log.warning("%s was begun in evaluation mode alone, and goes on so.", workdir)
+    log.warning(
+        "%s was begun with the module always in evaluation mode, and goes on so. To train with its "
+        "Dropout or BatchNorm active, use a new folder.",
+        workdir,
+    )
     return False

@@ -236,7 +236,8 @@ class Descent(Optimizer):
     """
 
     fewer_steps: ClassVar[str] = (
-        "Lower finite.max_tau, or set finite.optimizer=flow, which needs far fewer."
+        "Lower finite.max_tau. With full batches and no BatchNorm or Dropout, a run with "
+        "finite.optimizer=flow needs far fewer."
     )
 
     linear = checks_curvature = True

@@ -52,7 +52,10 @@ class UserOptimizer(Optimizer):
         if isinstance(setting, values.Code):
             return cls(setting.name, setting.function)
         if not callable(function := getattr(optax, setting.removeprefix("optax."), None)):
-            raise UserError(f"finite.optimizer: there is no {setting}.")
+            raise UserError(
+                f"finite.optimizer: there is no {setting}. Name one of Optax's functions, such as "
+                "optax.lion."
+            )
         return cls(setting, function)
 
     @property

@@ -11,6 +11,7 @@ from ntk_vs_finite.analysis.tables import rows
 from ntk_vs_finite.analysis.verdicts import convergence
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.width_fits import power_law
 
 
 def verdict(
@@ -45,7 +46,7 @@ def test_the_width_needed():
     inside, beyond = verdict(10 / WIDTHS), verdict(-400 / (WIDTHS + 20))
     assert (inside.width_needed, beyond.width_needed) == pytest.approx((100, 3980), rel=0.011)
     assert inside.verdict == "Within the trained widths."
-    assert beyond.verdict.startswith("Extrapolation.")
+    assert beyond.verdict.startswith("Extrapolation:")
     assert beyond.width_low < 3980 < beyond.width_high < 4200
     assert beyond.exponent_low > -1  # The free exponent takes the offset for another power.
     narrow = verdict(1 / WIDTHS)
@@ -78,10 +79,10 @@ def test_the_distance_from_the_linearisation_may_fall_faster_than_its_bound():
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ({"gaps": [0.5] * 5}, "Not seen to fall"),
+        ({"gaps": [0.5] * 5}, "not seen to fall"),
         ({"gaps": [1, 0.5]}, "Fewer than three widths"),
-        ({"gaps": [0.1, -0.1, 0.05, 0, 0.1], "errors": [0.1] * 5}, "Lost in its noise"),
-        ({"gaps": 10 / WIDTHS, "limit": 1e-4}, "infinite value is near zero"),
+        ({"gaps": [0.1, -0.1, 0.05, 0, 0.1], "errors": [0.1] * 5}, "too noisy to tell from zero"),
+        ({"gaps": 10 / WIDTHS, "limit": 1e-4}, "limit's value is near zero"),
         ({"gaps": 10 / WIDTHS, "regime": "frozen"}, "The regime is frozen"),
     ],
 )
@@ -102,7 +103,8 @@ def test_the_tolerance_is_a_share_of_the_limit_under_the_networks_own_steps():
     "gaps", [[0, 0, 0, -0.002, -0.0018], [0.3, 0.002, 0.0018, 0, 0], [0, 0, 0, 0, -0.0018]]
 )
 def test_a_gap_of_many_standard_errors_is_never_called_noise(gaps):
-    assert "noise" not in verdict(gaps, limit=0.01, earlier=0.01, errors=[2.2e-4] * 5).verdict
+    row = verdict(gaps, limit=0.01, earlier=0.01, errors=[2.2e-4] * 5)
+    assert power_law.NOISE not in row.verdict
 
 
 def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
@@ -113,5 +115,5 @@ def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
 def test_a_verdict_says_so_where_the_free_exponent_excludes_the_theorys():
     slow, right = verdict(14 / (WIDTHS + 20)), verdict(10 / WIDTHS)
     assert slow.contradicts_theory and not slow.extrapolated
-    assert "more slowly than the theory's −1: its exponent is −0." in slow.verdict
+    assert "more slowly than the theory's width^−1: its exponent is −0." in slow.verdict
     assert not right.contradicts_theory

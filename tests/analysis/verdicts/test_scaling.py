@@ -118,14 +118,16 @@ def test_an_overflow_is_named():
 
 def test_the_words_put_the_worst_first_with_its_factor():
     summary, faults = scaling.describe(table(MUP | {"first": -2, "second": 1, "out": 1.5}), 64)
-    assert summary.startswith("3 of 5 parameter tensors do not scale as in μP.")
+    assert summary.startswith("for 3 of 5 parameter tensors the effect")
+    assert "does not scale with width as in μP." in summary
     assert [(fault.split(":")[0], fault.split(". ")[-1]) for fault in faults] == [
         ("out grows", "Divide its learning rate by (width/64)^1.5."),
         ("second grows", "Divide its learning rate by width/64."),
         ("first dies", "Multiply its learning rate by (width/64)^2."),
     ]
     assert scaling.describe(table(MUP), 64) == (
-        "every tensor's own part in training scales as in μP.",
+        "each parameter tensor's effect, which is how far its own update moves the next layer, "
+        "scales with width as in μP.",
         [],
     )
 

@@ -7,12 +7,12 @@ from data_samples import CASES, PLOTS, PLOTS_CSV, load_as_both_splits
 
 def test_an_input_that_counts_the_rows_is_noted(read_table):
     data = read_table("id,y\n" + "".join(f"{i},{i / 7}\n" for i in range(1, 9)))
-    assert "'id' counts the rows" in data.notes[0]
+    assert "'id' just numbers the rows" in data.notes[0]
 
 
 def test_a_counter_with_a_gap():
     [note] = load_as_both_splits(CASES / "counter-with-gap.csv").notes
-    assert "'row.names' counts the rows" in note
+    assert "'row.names' just numbers the rows" in note
 
 
 WITH_GAPS = np.delete(np.arange(1, 31), [3, 4, 11, 25])
@@ -36,7 +36,7 @@ SHUFFLED = np.random.default_rng(0).permutation(WITH_GAPS)
 )
 def test_other_counters(read_columns, name, values, counts):
     notes = read_columns({name: values, "b": np.cos(range(len(values)))}, missing="mean").notes
-    assert any(f"{name!r} counts the rows" in note for note in notes) == counts
+    assert any(f"{name!r} just numbers the rows" in note for note in notes) == counts
 
 
 def test_an_id_in_the_last_column_is_noted():

@@ -94,7 +94,7 @@ def test_the_exact_solver_is_refused_beyond_what_lapack_can_index(machine, point
 def test_the_basis_does_not_shrink_on_a_small_machine(machine):
     machine(4)
     assert memory.basis_size(60_000) == memory.BASIS
-    with pytest.raises(UserError, match=r"needs 5\.4 GB.*train_size=3\d000 with infinite.solver"):
+    with pytest.raises(UserError, match=r"needs 5\.4 GB.*train_size=3\d000 and infinite.solver"):
         solver_for(60_000)
 
 

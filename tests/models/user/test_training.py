@@ -58,7 +58,7 @@ def test_an_nnx_module_trains_and_resumes_to_the_same_table(tmp_path):
         run(keys, tmp_path / "killed")
     assert_same_table(run(keys, tmp_path / "killed").results, whole.results)
     assert_same_table(run(keys, tmp_path / "killed", mode="analyze").results, whole.results)
-    assert "acts otherwise in training" in " ".join(ntk_vs_finite.load(whole.workdir).notes)
+    assert "acts differently in training" in " ".join(ntk_vs_finite.load(whole.workdir).notes)
 
     network, variables = whole.member(16, 1)
     z, sown = network.apply(variables, whole.data.test.x, train=False, mutable="intermediates")

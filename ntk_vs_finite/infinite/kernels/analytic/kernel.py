@@ -152,8 +152,9 @@ class AnalyticKernel(Kernel):
         if needed > free:
             raise UserError(
                 f"The kernel of inputs of shape {x.shape[1:]} needs {needed / 1e9:,.1f} GB of "
-                f"memory for its smallest tile, and {free / 1e9:.1f} GB is free. Use smaller "
-                "images, or layers that do not mix positions, as pooling and attention do."
+                f"memory even for a few points at a time, and {free / 1e9:.1f} GB is free. Pooling "
+                "and attention compare every pair of positions, so use smaller images, or leave "
+                "those layers out."
             )
 
     def draw_bytes(self, train_size: int, test_size: int) -> float:
@@ -220,9 +221,9 @@ class AnalyticKernel(Kernel):
             return matrices
         fault, change = ("vanishes", "raise") if peak < 1 else ("overflows", "lower")
         raise UserError(
-            f"The kernel {fault} at depth {len(self.model.hidden_layers)} with weight "
-            f"variance {self.weight_variance:g}. Lower model.depth, {change} "
-            "model.weight_variances, or standardise the data."
+            f"The kernel {fault} at depth {len(self.model.hidden_layers)} with weight variance "
+            f"{self.weight_variance:g}. Use fewer layers, {change} model.weight_variances, or "
+            "standardise the data."
         )
 
     def _symmetric(

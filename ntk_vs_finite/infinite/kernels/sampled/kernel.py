@@ -155,6 +155,10 @@ class SampledKernel(Kernel):
         """Returns an object that serves blocks of the estimated kernel from memory."""
         return _StoredBlocks(self._draws.rows, self._combined(self._kernels.kernels, field, ()))
 
+    def compute_share(self, part: job.Part) -> None:
+        """Draws the untrained networks that fall to one process of a job."""
+        self._draws.compute_share(part)
+
     def gibbs_information(
         self, data: Dataset, seed: int, whole_kernels: bool
     ) -> Iterator[LayerInformation | None]:

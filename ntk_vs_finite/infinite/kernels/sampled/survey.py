@@ -171,8 +171,8 @@ class Surveyor:
             return None
         name = tensor_names(self._shapes)[np.argmax(differs * signal)]
         return (
-            f"{name} gives each output another kernel, as tied embeddings do; give the read-out "
-            "weights of its own"
+            f"{name} gives each output a different kernel, as tied embeddings do; give the last "
+            "layer weights of its own"
         )
 
 
@@ -194,7 +194,8 @@ def _why_unsettled(narrow: _Probe, wide: _Probe, widths: tuple[int, int]) -> str
         if abs(math.log(ratio)) > max(math.log(_MOST_CHANGE), (_STANDARD_ERRORS + 1) * error):
             return (
                 f"the {subject} changes by a factor of {ratio:.2g} from width {widths[0]} to "
-                f"{widths[1]}, so its kernel does not settle; with a fan-in initialiser it does"
+                f"{widths[1]}, so its kernel does not settle; give every layer initial weights of "
+                "variance 1/fan-in, as lecun_normal() does"
             )
     return None
 

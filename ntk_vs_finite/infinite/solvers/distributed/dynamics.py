@@ -31,6 +31,6 @@ class GramDynamics(Dynamics):
 def needs_whole_spectrum(what: str) -> str:
     """Returns the note that the iterative solver leaves out `what`, such as "log_evidence"."""
     return (
-        f"{what} would need the whole spectrum, which the iterative solver does not find. "
-        "Only infinite.solver=exact gives that."
+        f"{what} would need the whole spectrum of the kernel, which the iterative solver does not "
+        "find. Set infinite.solver=exact for that, if it fits in memory."
     )

@@ -54,10 +54,10 @@ class SampleSize:
         features, points = self.draws * self.per_draw, size.train + size.test
         if (needed := 4 * points * size.outputs * features) > MAX_BYTES:
             return (
-                f"its {features:,} sampled features, at {points:,} points with {size.outputs} "
-                f"output(s), would take {needed / 1e9:,.1f} GB, and the most is "
-                f"{MAX_BYTES / 1e9:g} GB; fewer points, narrower networks or fewer infinite.draws "
-                "would fit"
+                f"the {features:,} sampled features that stand in for an infinitely wide network "
+                f"would take {needed / 1e9:,.1f} GB at {points:,} points with {size.outputs} "
+                f"output(s), and the most allowed is {MAX_BYTES / 1e9:g} GB; lower infinite.draws, "
+                "or use fewer points in a new run"
             )
         finite, rows = setup.finite, size.train + (setup.recipe.batch_size or size.train)
         networks = 1 if setup.recipe.center else len(finite.widths) * finite.members + ENSEMBLE_SIZE
@@ -65,8 +65,9 @@ class SampleSize:
         per_step = 3 * networks * features * (2 * rows * size.outputs + _OPERATIONS_PER_ENTRY)
         if finite.steps[-1] > (most_steps := int(MAX_OPERATIONS / per_step)):
             return (
-                f"{finite.steps[-1]:,} steps of {networks:,} network(s) on {features:,} sampled "
-                f"features would take too long; at most {most_steps:,} finite.steps would fit"
+                f"{finite.steps[-1]:,} steps of {networks:,} infinite network(s) on {features:,} "
+                "sampled features would take too long; lower infinite.draws, or end finite.steps "
+                f"at {most_steps:,} in a new run"
             )
         return None
 

@@ -33,7 +33,10 @@ from ntk_vs_finite.infinite.solvers.spectral.totals import EnsembleTotals
 from ntk_vs_finite.training.schedule import Schedule
 
 _TWIN_COLUMNS = 64  # The most outputs of twins that one run of Lanczos fits, to bound its basis.
-_CURE = "The kernel's smallest eigenvalues are beyond its reach; finite.ridge would lift them."
+_CURE = (
+    "Late times depend on the kernel's smallest eigenvalues, which it cannot find. Set "
+    "infinite.solver=exact if that fits in memory, or raise them with finite.ridge in a new folder."
+)
 
 
 class LanczosDynamics(GramDynamics, FlowDynamics):

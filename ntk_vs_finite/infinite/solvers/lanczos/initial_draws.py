@@ -56,9 +56,10 @@ class InitialDraws:
         if not self.count:
             return ()
         return (
-            f"The iterative solver takes the limit's variances from {self.count} wide untrained "
-            "networks. Rows that rest on them have a standard error. The variance at a single "
-            f"point, as in Run.predictions, has one of up to {(2 / self.count) ** 0.5:.0%}.",
+            f"The iterative solver estimates the limit's variances from {self.count} wide "
+            "untrained networks, so the rows that depend on them have a standard error. For the "
+            "variance at a single point, as in Run.predictions, it is up to "
+            f"{(2 / self.count) ** 0.5:.0%}.",
         )
 
     @functools.cached_property

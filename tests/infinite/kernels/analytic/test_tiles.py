@@ -131,7 +131,7 @@ def test_a_cheap_kernel_is_not_kept(tmp_path, monkeypatch):
 
 def test_images_too_large_for_any_tile_are_refused(monkeypatch):
     monkeypatch.setattr("ntk_vs_finite.runtime.host.free_memory", lambda: 1e5)
-    with pytest.raises(UserError, match="smallest tile"):
+    with pytest.raises(UserError, match="a few points at a time"):
         AnalyticKernel(training_setup({"model.kind": "cnn"}).model, 1.5).check_memory(images(2)[0])
 
 

@@ -33,7 +33,7 @@ def test_the_tensors_that_keep_a_kernel_random_are_named():
 @pytest.mark.parametrize(
     ("module", "powers", "outputs", "reason"),
     [
-        (sampled_modules.Tied, [0], 3, "table gives each output another kernel"),
+        (sampled_modules.Tied, [0], 3, "table gives each output a different kernel"),
         (sampled_modules.Squashed, [0, 0, 0, 1], 1, "not those of a linear read-out"),
         (sampled_modules.FixedDeviation, [1, 1, 0, 1], 1, "initial outputs changes by a factor"),
     ],
