@@ -88,9 +88,11 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
     Raises:
       UserError: If the code is missing, fails, or gives outputs of the wrong shape.
     """
+    model, shape = setup.model, data.train.x.shape[1:]
+    for caution in model.initialization_cautions(shape, setup.weight_variances):
+        log.warning(caution)
     if not (finite := setup.finite).widths:
         return Observed()
-    model, shape = setup.model, data.train.x.shape[1:]
     model.check_code()
     model.check(
         finite.widths,

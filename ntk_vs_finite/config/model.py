@@ -28,6 +28,12 @@ class ModelSettings:
         "The number of channels in each attention head of the transformer. Every width must be a "
         "multiple of it.",
     )
+    branch_exponent: float = key(
+        0.0,
+        real(at_least=0, at_most=1),
+        "Each residual branch of `resnet` and `transformer` is multiplied by `depth^(−exponent)`. "
+        "From 0.5 to 1, deep networks have a limit in depth.",
+    )
     activation: str = key(
         "relu",
         values.text,
@@ -86,3 +92,9 @@ class ModelSettings:
     def is_module(self) -> bool:
         """Whether the network is a Flax module that draws its own weights, and not `layers`."""
         return self.module is not None or (self.kind == TRANSFORMER and self.layers is None)
+
+    @property
+    def depth_in_words(self) -> str:
+        """The depth, with any scaling of the residual branches, as the report describes a model."""
+        scaled = f" (branches × depth^−{self.branch_exponent:g})" if self.branch_exponent else ""
+        return f"depth {self.depth}{scaled}"

@@ -139,6 +139,7 @@ def real(
     at_least: float = -math.inf,
     below: float | None = None,
     infinite: bool = False,
+    at_most: float = math.inf,
 ) -> Reader:
     """Returns a reader of real numbers, which always refuses NaN.
 
@@ -147,6 +148,7 @@ def real(
       at_least: An inclusive lower bound.
       below: An exclusive upper bound.
       infinite: Whether infinity is allowed.
+      at_most: An inclusive upper bound.
     """
 
     def read_real(value: Any) -> float:
@@ -155,6 +157,8 @@ def real(
             raise ValueError(f"{value} is not a finite number.")
         if number < at_least:
             raise ValueError(f"{value} is negative or too small. It must be at least {at_least:g}.")
+        if number > at_most:
+            raise ValueError(f"{value} is too large. It must be at most {at_most:g}.")
         if number <= above:
             raise ValueError(f"{value} is too small. It must be above {above:g}.")
         if below is not None and number >= below:

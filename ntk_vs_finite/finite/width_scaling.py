@@ -144,5 +144,5 @@ def refuse_line_search(params: Params) -> jax.Array:
     raise _SearchesLine(
         "finite.optimizer cannot be scaled with width: it searches along a line, and so sets the "
         "length of its own steps. Use it with the built-in layers under ntk, or with a module and "
-        "model.parameterization unset."
+        "model.parameterization unset. Residual branches must not be scaled either."
     )

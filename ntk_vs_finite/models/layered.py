@@ -9,10 +9,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
-from ntk_vs_finite.models import forward
+from ntk_vs_finite.models import forward, residual_growth
+from ntk_vs_finite.models.branches import Branch, NamedBranches, by_tensor
 from ntk_vs_finite.models.layers import architectures, sequential
 from ntk_vs_finite.models.layers.activations import ACTIVATIONS, BUILT_IN, Activation
 from ntk_vs_finite.models.layers.base import HiddenLayer, Layer, LayerContext, Shape
@@ -78,9 +80,10 @@ class Layered(Model):
             rule = GaussianPyTorch
         if settings.layers is None:
             kind = config.chosen("model.kind", settings.kind, architectures.KINDS)
-            hidden = kind(settings.depth, Activation(settings.activation))
+            branch = Branch.for_depth(settings.depth, settings.branch_exponent)
+            hidden = kind(settings.depth, Activation(settings.activation), branch)
             title = settings.kind.upper().replace("_", " ")
-            name = f"{settings.activation} {title} of depth {settings.depth}"
+            name = f"{settings.activation} {title} of {settings.depth_in_words}"
         else:
             with config.about("model.layers"):
                 hidden, name = architectures.read_layers(settings.layers), "your own layers"
@@ -180,7 +183,16 @@ class Layered(Model):
         if (rates := self.parameterization.adaptive_rates(values.last_width(width))) is None:
             return None
         network = LayeredNetwork(self.layers, self.widths(width, outputs), Scaling(rates, 1.0, 1.0))
-        return network.init(jax.random.key(0), x)["params"]
+        multiples = network.init(jax.random.key(0), x)["params"]
+        # A branch divides whatever it draws by its unit, which has no bearing on these multiples.
+        units = by_tensor(self.branches, lambda branch: branch.unit, multiples)
+        return optax.tree.mul(multiples, units)
+
+    @functools.cached_property
+    def branches(self) -> NamedBranches:  # type: ignore[override]
+        in_order = (branch for layer in self.hidden for branch in layer.branches)
+        numbered = enumerate(in_order, start=1)
+        return tuple((f"layer_{i}", branch) for i, branch in numbered if branch != Branch())
 
     def empirical_nngp(
         self, network: nn.Module, params: Params, x1: jax.Array, x2: jax.Array
@@ -196,6 +208,10 @@ class Layered(Model):
             input_layers = sequential.before_weights(self.layers)
             shape = sequential.output_shape(input_layers, LayerContext(shape, ()))
         yield from dict.fromkeys(text for layer in self.hidden for text in layer.cautions(shape))
+
+    def initialization_cautions(self, shape: Shape, variances: Sequence[float]) -> Iterator[str]:
+        if not self.missing_code():
+            yield from filter(None, [residual_growth.caution(self, max(variances), shape)])
 
     def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
         return configured

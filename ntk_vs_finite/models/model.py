@@ -10,6 +10,7 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.models.branches import NamedBranches
 from ntk_vs_finite.models.parameterizations import Scalar
 
 if TYPE_CHECKING:
@@ -31,10 +32,12 @@ class Model(abc.ABC):
         measured, as with BatchNorm or Dropout. It is False until `resolved` sets it.
       scaled_with_width: Whether their parameterisation is `ntk` or `mup`, under which the optimiser
         is rescaled with width too.
+      branches: The residual branches that are scaled, each with the name of its parameters.
     """
 
     has_train_mode = False
     scaled_with_width = False
+    branches: NamedBranches = ()
 
     @abc.abstractmethod
     def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
@@ -187,6 +190,12 @@ class Model(abc.ABC):
 
     def cautions(self, shape: tuple[int, ...]) -> Iterator[str]:
         """Yields warnings about a model that works on points of this shape, but looks mistaken."""
+        yield from ()
+
+    def initialization_cautions(
+        self, shape: tuple[int, ...], variances: Sequence[float]
+    ) -> Iterator[str]:
+        """Yields warnings about the untrained networks, for this input shape and these σw²."""
         yield from ()
 
     def detect_train_mode(self, width: values.Width, shape: tuple[int, ...]) -> bool:

@@ -262,6 +262,30 @@ class Glorot(Parameterization):
         return Scale(nn.initializers.normal(std)) if std or spec.last else None
 
 
+@dataclasses.dataclass(frozen=True)
+class Stored(Parameterization):
+    """The same layers as under `original`, with each parameter stored divided by `unit`.
+
+    They start as the same function, and gradient descent trains them `unit²` times as fast.
+    """
+
+    original: Parameterization
+    unit: float
+
+    def weights(self, spec: AffineSpec, std: Scalar) -> Scale:
+        return self._in_units(self.original.weights(spec, std))
+
+    def bias(self, spec: AffineSpec, std: Scalar) -> Scale | None:
+        scale = self.original.bias(spec, std)
+        return scale and self._in_units(scale)
+
+    def _in_units(self, scale: Scale) -> Scale:
+        return Scale(
+            lambda *arguments, **options: scale.init(*arguments, **options) / self.unit,
+            scale.multiplier * self.unit,
+        )
+
+
 # The values of `model.parameterization`.
 PARAMETERIZATIONS: dict[str, type[Parameterization]] = {
     "ntk": Ntk,

@@ -14,8 +14,10 @@ import dataclasses
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.models.branches import Branch, NamedBranches
 
 _EXPANSION = 4  # The hidden layer of a feed-forward network is this many times the width.
 
@@ -60,16 +62,34 @@ class Block(nn.Module):
 
     Attributes:
       head_size: The number of channels in each attention head.
+      scale: The factor on what each branch adds.
     """
 
     head_size: int
+    scale: float = 1.0
 
     @nn.compact
     def __call__(self, stream: jax.Array) -> jax.Array:
         normalized = nn.LayerNorm(name="attention_norm")(stream)
-        stream += CausalAttention(self.head_size, name="attention")(normalized)
+        stream += self.scale * CausalAttention(self.head_size, name="attention")(normalized)
         normalized = nn.LayerNorm(name="feed_forward_norm")(stream)
-        return stream + FeedForward(name="feed_forward")(normalized)
+        return stream + self.scale * FeedForward(name="feed_forward")(normalized)
+
+
+def _stored_in_units(module: type[Block], unit: float, initializing: bool) -> type[Block]:
+    """Returns the same module, with its parameters stored divided by `unit`.
+
+    Gradient descent then trains it `unit²` times as fast.
+    """
+    if unit == 1:
+        return module
+    return nn.map_variables(
+        module,
+        "params",
+        trans_in_fn=lambda stored: optax.tree.scale(unit, stored),
+        trans_out_fn=lambda weights: optax.tree.scale(1 / unit, weights),
+        init=initializing,
+    )
 
 
 class Transformer(nn.Module):
@@ -86,6 +106,7 @@ class Transformer(nn.Module):
       outputs: The number of outputs in one prediction.
       every_position: Whether each position makes a prediction, so that the result is `(sequences,
         positions, outputs)`. Otherwise only the last does, and it is `(sequences, outputs)`.
+      branch: How the residual branches are scaled with the depth. By default they are not.
     """
 
     width: int
@@ -94,12 +115,14 @@ class Transformer(nn.Module):
     vocabulary_size: int
     outputs: int
     every_position: bool
+    branch: Branch = Branch()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         stream = self._embed(x)
+        block = _stored_in_units(Block, self.branch.unit, self.is_initializing())
         for number in range(1, self.depth + 1):
-            stream = Block(self.head_size, name=f"block_{number}")(stream)
+            stream = block(self.head_size, self.branch.scale, name=f"block_{number}")(stream)
             self.sow("intermediates", "hidden", stream)
         if not self.every_position:
             stream = stream[:, -1]  # Only the last position has seen the whole sequence.
@@ -139,6 +162,13 @@ class TransformerFactory:
     vocabulary_size: int
     outputs: int | None
     every_position: bool
+    branch: Branch
+
+    @property
+    def branches(self) -> NamedBranches:
+        """The name of each block, if its branches are scaled, with their factors."""
+        blocks = range(1, self.depth + 1) if self.branch != Branch() else ()
+        return tuple((f"block_{number}", self.branch) for number in blocks)
 
     def __call__(self, width: int) -> Transformer:
         assert self.outputs is not None, "The plan has not been given the size of the data."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import optax
 
+from ntk_vs_finite.models.branches import NamedBranches, by_tensor
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.scaling.exponents import Exponents
 
@@ -23,6 +24,36 @@ class OptimizerFactors(NamedTuple):
     gradient: Params
     update: Params
     initial: Params
+
+    @classmethod
+    def ones_like(cls, params: Params) -> "OptimizerFactors":
+        """Returns the factors that leave an optimiser of these parameters as it is."""
+        ones = jax.tree.map(lambda _: 1.0, params)
+        return cls(ones, ones, ones)
+
+    def with_branches(self, branches: NamedBranches, relative_steps: bool) -> "OptimizerFactors":
+        """Returns the factors for a network whose residual branches are scaled.
+
+        The optimiser sees a branch's gradient at the size that it would have without the scaling,
+        and its update is multiplied by the size that was taken out. This changes nothing under
+        gradient descent, and makes Adam's steps shrink with depth as those of descent do.
+
+        Args:
+          branches: The scaled branches.
+          relative_steps: Whether the optimiser sizes its steps by the parameters, as LAMB does. It
+            must then see their true size.
+        """
+        sizes = by_tensor(branches, lambda branch: branch.gradient_size, self.update)
+        shown = by_tensor(
+            branches,
+            lambda branch: branch.unit if relative_steps else 1 / branch.gradient_size,
+            self.update,
+        )
+        return OptimizerFactors(
+            optax.tree.div(self.gradient, sizes),
+            optax.tree.mul(self.update, sizes),
+            optax.tree.mul(self.initial, shown),
+        )
 
     def shown_params(self, init_params: Params, delta: Params) -> Params:
         """Returns the parameters as the optimiser sees them, given their start and their change.

@@ -10,6 +10,7 @@ from typing import Any
 from ntk_vs_finite import config
 from ntk_vs_finite.config.model import DEFAULT_VARIANCES, TRANSFORMER
 from ntk_vs_finite.errors import UserError
+from ntk_vs_finite.models.branches import Branch
 from ntk_vs_finite.models.layered import Layered
 from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Model
@@ -47,6 +48,12 @@ def model_from_config(
     config.chosen("model.parameterization", model.parameterization or "ntk", PARAMETERIZATIONS)
     if model.kind != TRANSFORMER and model.head_size != _DEFAULTS.head_size:
         raise UserError("model.head_size acts only under model.kind=transformer.")
+    named_by_kind = model.layers is None and model.module is None
+    if model.branch_exponent and not (named_by_kind and model.kind in ("resnet", TRANSFORMER)):
+        raise UserError(
+            "model.branch_exponent acts only under model.kind=resnet or transformer. In "
+            "model.layers use Residual(…, scale=…), and in a module scale the branches yourself."
+        )
     if not model.is_module:
         return Layered.from_config(model, rules.uniform_pytorch)
     if model.module is None:
@@ -86,14 +93,15 @@ def _transformer(
 ) -> UserModule:
     model = settings.model
     every_position = settings.data.task == "next_token"
+    branch = Branch.for_depth(model.depth, model.branch_exponent)
     factory = TransformerFactory(
-        model.depth, model.head_size, vocabulary_size, outputs, every_position
+        model.depth, model.head_size, vocabulary_size, outputs, every_position, branch
     )
     networks = _module(factory, model, exponents)
     _check_transformer_keys(model)
     _check_transformer_widths(settings)
-    name = f"transformer of depth {model.depth} with heads of size {model.head_size}"
-    return dataclasses.replace(networks, built_in_name=name)
+    name = f"transformer of {model.depth_in_words} with heads of size {model.head_size}"
+    return dataclasses.replace(networks, built_in_name=name, branches=factory.branches)
 
 
 def _check_transformer_keys(model: config.ModelSettings) -> None:

@@ -72,7 +72,7 @@ class Recipe:
     def optimizer_factors(
         self, model: Model, width: values.Width, params: Params, x: jax.Array, outputs: int
     ) -> OptimizerFactors | None:
-        """Returns the factors that rescale the optimiser at a width, or None if it needs none.
+        """Returns the factors that rescale the optimiser with width and depth, or None.
 
         The gradient's factor applies to the gradient of γ² times the objective, where γ is the
         `Model.gain` by which the network divides its outputs.
@@ -86,6 +86,16 @@ class Recipe:
         """
         if self.optimizer.linear:  # The parameters' units, and the objective's γ², scale it.
             return None
+        factors = self._width_factors(model, width, params, x, outputs)
+        if not model.branches or self.optimizer.noisy:  # Langevin's steps are those of descent.
+            return factors
+        relative_steps = self.scaling is not None and self.scaling.exponents.relative_steps
+        factors = factors or OptimizerFactors.ones_like(params)
+        return factors.with_branches(model.branches, relative_steps)
+
+    def _width_factors(
+        self, model: Model, width: values.Width, params: Params, x: jax.Array, outputs: int
+    ) -> OptimizerFactors | None:
         if self.scaling is not None:
             gain, units = model.gain(width), model.parameter_units(width, params)
             factors = self.scaling.factors(values.last_width(width), gain, units)

@@ -14,7 +14,9 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
     """Yields the notes that follow from what the run trains and what it is compared with."""
     setup = limits.problem.setup
     recipe, points = setup.recipe, len(data.train)
-    yield from setup.model.cautions(data.train.x.shape[1:])
+    shape = data.train.x.shape[1:]
+    yield from setup.model.initialization_cautions(shape, setup.weight_variances)
+    yield from setup.model.cautions(shape)
     if setup.sparse_path:
         yield (
             "Not every step was recorded, so the path length is a lower bound: the length of "

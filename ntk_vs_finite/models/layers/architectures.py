@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ntk_vs_finite.models.branches import Branch
 from ntk_vs_finite.models.layers import sequential
 from ntk_vs_finite.models.layers.activations import Activation
 from ntk_vs_finite.models.layers.attention import Attention
@@ -19,17 +20,19 @@ LAYERS: dict[str, type[Layer]] = {
 }
 
 
-def _resnet(depth: int, activation: Activation) -> tuple[Layer, ...]:
+def _resnet(depth: int, activation: Activation, branch: Branch) -> tuple[Layer, ...]:
     if not depth:
         return ()
-    return (Dense(), *[Residual(activation, Dense())] * (depth - 1), activation)
+    block = Residual(activation, Dense(), scale=branch.scale, rate=branch.rate)
+    return (Dense(), *[block] * (depth - 1), activation)
 
 
-# The values of `model.kind`. Each builds the hidden layers from a depth and an activation.
-KINDS: dict[str, Callable[[int, Activation], tuple[Layer, ...]]] = {
-    "mlp": lambda depth, activation: (Dense(), activation) * depth,
-    "cnn": lambda depth, activation: (Conv(), activation) * depth,
-    "pooled_cnn": lambda depth, activation: (*(Conv(3, 1), activation) * depth, GlobalAvgPool()),
+# The values of `model.kind`. Each builds the hidden layers from a depth, an activation and the
+# factors of its residual branches, if it has any.
+KINDS: dict[str, Callable[[int, Activation, Branch], tuple[Layer, ...]]] = {
+    "mlp": lambda depth, activation, _: (Dense(), activation) * depth,
+    "cnn": lambda depth, activation, _: (Conv(), activation) * depth,
+    "pooled_cnn": lambda depth, activation, _: (*(Conv(3, 1), activation) * depth, GlobalAvgPool()),
     "resnet": _resnet,
 }
 

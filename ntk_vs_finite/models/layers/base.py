@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 
+from ntk_vs_finite.models.branches import Branch
 from ntk_vs_finite.models.layers.tangents import StaxLayer
 from ntk_vs_finite.models.parameterizations import Scaling
 
@@ -118,6 +119,11 @@ class Layer(abc.ABC):
     def width_count(self) -> int:
         """The number of the network's widths that the layer uses: 0 if it has no weights."""
         return 0
+
+    @property
+    def branches(self) -> tuple[Branch, ...]:
+        """For each of the layer's `width_count` parts, the factors of the branch that it is in."""
+        return (Branch(),) * self.width_count
 
     @property
     def mixes_positions(self) -> bool:

@@ -19,6 +19,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming, first_line
 from ntk_vs_finite.models import forward, probing
+from ntk_vs_finite.models.branches import NamedBranches
 from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
@@ -50,12 +51,14 @@ class UserModule(Model):
       infers_layers: Whether a module that sows no hidden layer has them taken from its submodules.
       built_in_name: What the report calls a module that comes with this package. It is empty for
         the user's own code.
+      branches: The residual branches that the module is known to scale.
     """
 
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
     infers_layers: bool = True
     built_in_name: str = ""
+    branches: NamedBranches = ()
 
     timed = True
 
