@@ -11,7 +11,6 @@ from support import plan, settings, training_setup
 
 from ntk_vs_finite import Activation, Dense, LayerNorm, Residual, UserError, config
 from ntk_vs_finite.finite.updates import ScaledOptimizer
-from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.measuring.network import NetworkSpec, TrainedParams
 from ntk_vs_finite.models import forward, jacobian
 from ntk_vs_finite.models.layers import architectures, kernel
@@ -20,11 +19,11 @@ from ntk_vs_finite.training.optimizers import Update
 
 X = np.array([[1.0, 0.5, -0.3], [0.2, -1.0, 0.8]])
 RELU, SIN = Activation("relu"), Activation("sin")
+SINES = {"model.activation": "sin"}
 W, B = 1.5, 0.01  # The default variances.
 
 
-def resnet(depth, exponent, **keys):
-    keys = {name.replace("__", "."): value for name, value in keys.items()}
+def resnet(depth, exponent, keys):
     named = {"model.kind": "resnet", "model.depth": depth, "model.branch_exponent": exponent}
     return training_setup(named | keys)
 
@@ -55,23 +54,26 @@ def kernel_at_infinite_depth(exponent):
 
 
 @pytest.mark.parametrize("exponent", [0.5, 1.0])
-def test_the_ntk_approaches_that_of_infinite_depth(exponent):
-    limit, errors = kernel_at_infinite_depth(exponent), []
-    for depth in (6, 24):
-        model = resnet(depth, exponent, model__activation="sin").model
-        with jax.disable_jit():
-            [ntk] = kernel.evaluate(
-                model.layers, model.widths(1, 1), model.scaling(W), X, X, ("ntk",)
-            )
-        errors.append(np.linalg.norm(ntk - limit) / np.linalg.norm(limit))
-    assert errors[1] < min(0.03, 0.3 * errors[0])
+def analytic_ntk(model):
+    return kernel.evaluate(model.layers, model.widths(1, 1), model.scaling(W), X, X, ("ntk",))[0]
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1.0])
+def test_the_ntk_approaches_that_of_infinite_depth(exponent, monkeypatch):
+    monkeypatch.setattr(kernel, "_SEGMENT_LENGTH", 1)  # All blocks then share one program.
+    limit = kernel_at_infinite_depth(exponent)
+    shallow, deep = (
+        np.linalg.norm(analytic_ntk(resnet(depth, exponent, SINES).model) - limit)
+        for depth in (32, 256)
+    )
+    assert deep < min(0.01 * np.linalg.norm(limit), shallow / 6)
 
 
 def test_wide_networks_have_the_analytic_ntk_of_nested_branches():
     inner = Residual(SIN, Dense(), scale=2.0, rate=0.1)
     layers = (Dense(), Residual(RELU, Dense(), inner, SIN, Dense(), scale=0.5, rate=9.0), SIN)
     model = training_setup({"model.layers": layers}).model
-    network, x = model.network(256, 1, W), X.astype(np.float32)
+    network, x = model.network(128, 1, W), X.astype(np.float32)
 
     @jax.jit
     def empirical(key):
@@ -81,9 +83,10 @@ def test_wide_networks_have_the_analytic_ntk_of_nested_branches():
         params = forward.init(network, key, x)[0]
         return jacobian.for_model(model, outputs, params, 1).ntk(x, x)
 
-    analytic = AnalyticKernel(model, W, 1).on_train(X).ntk
-    mean = np.mean([empirical(jax.random.key(seed)) for seed in range(40)], axis=0)
-    assert np.linalg.norm(mean - analytic) < 0.04 * np.linalg.norm(analytic)
+    analytic = analytic_ntk(model)
+    mean = np.mean([empirical(jax.random.key(seed)) for seed in range(300)], axis=0)
+    print(mean, analytic)
+    assert np.linalg.norm(mean - analytic) < 0.03 * np.linalg.norm(analytic)
 
 
 def first_steps(setup, unit):
@@ -104,9 +107,9 @@ def first_steps(setup, unit):
 @pytest.mark.parametrize("scheme", ["lecun", "mup"])
 @pytest.mark.parametrize(("exponent", "factor"), [(0.5, 1 / 2), (0.75, 4**-0.25), (1.0, 1.0)])
 def test_adam_moves_a_branch_by_depth_to_the_exponent_minus_one(scheme, exponent, factor):
-    keys = {"finite__optimizer": "adam", "model__parameterization": scheme}
-    plain = first_steps(resnet(4, 0, **keys), 1.0)
-    scaled = first_steps(resnet(4, exponent, **keys), 4 ** (exponent - 0.5))
+    keys = {"finite.optimizer": "adam", "model.parameterization": scheme}
+    plain = first_steps(resnet(4, 0, keys), 1.0)
+    scaled = first_steps(resnet(4, exponent, keys), 4 ** (exponent - 0.5))
     ratios = {name: scaled[name] / plain[name] for name in plain}
     branches = dict.fromkeys(("layer_2", "layer_3", "layer_4"), factor)
     assert ratios == pytest.approx({"layer_1": 1, "read_out": 1} | branches, rel=1e-4)

@@ -95,7 +95,7 @@ def test_a_run_on_sequences_of_vectors_reopens_without_any_code(tmp_path):
     x = np.random.default_rng(0).normal(size=(12, 3, 2))
     y = x[:, 0, 0] - x[:, 2, 1]
     keys = KEYS | {"model.depth": 1, "finite.optimizer": "adam", "finite.steps": (0, 3)}
-    keys |= {"finite.members": 2, "finite.measure": (), "finite.linearized": False}
+    keys |= {"finite.members": 3, "finite.measure": ()}
     run(keys, tmp_path, train=(x[:8], y[:8]), test=(x[8:], y[8:]), mode="train")
     reopened = ntk_vs_finite.load(tmp_path)
     assert reopened.config.model.parameterization is None
