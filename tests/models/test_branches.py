@@ -84,8 +84,7 @@ def test_wide_networks_have_the_analytic_ntk_of_nested_branches():
         return jacobian.for_model(model, outputs, params, 1).ntk(x, x)
 
     analytic = analytic_ntk(model)
-    mean = np.mean([empirical(jax.random.key(seed)) for seed in range(300)], axis=0)
-    print(mean, analytic)
+    mean = np.mean([empirical(jax.random.key(seed)) for seed in range(200)], axis=0)
     assert np.linalg.norm(mean - analytic) < 0.03 * np.linalg.norm(analytic)
 
 

@@ -1,4 +1,4 @@
-"""The built-in transformer: what it computes, which keys it takes, and a run of it."""
+"""The built-in transformer: what it computes, which keys it takes, and its folder."""
 
 import math
 
@@ -8,11 +8,15 @@ import pytest
 import scipy.special
 from support import plan, run
 
-import ntk_vs_finite
 from ntk_vs_finite import UserError
+from ntk_vs_finite.data import Dataset, Split
+from ntk_vs_finite.experiment import environment
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.branches import Branch
 from ntk_vs_finite.models.transformer import Transformer
+from ntk_vs_finite.models.user import hidden_layers
+from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.store.folder import DataSummary, Folder
 
 KEYS = {"model.kind": "transformer", "model.head_size": 4, "finite.widths": (8,)}
 TOKENS = np.array([[0, 3, 1, 4, 4], [2, 2, 0, 1, 3]], np.int32)
@@ -91,14 +95,14 @@ def test_a_table_is_refused_before_training(tmp_path):
     assert not list(tmp_path.glob("checkpoints"))
 
 
-def test_a_run_on_sequences_of_vectors_reopens_without_any_code(tmp_path):
-    x = np.random.default_rng(0).normal(size=(12, 3, 2))
-    y = x[:, 0, 0] - x[:, 2, 1]
-    keys = KEYS | {"model.depth": 1, "finite.optimizer": "adam", "finite.steps": (0, 3)}
-    keys |= {"finite.members": 3, "finite.measure": ()}
-    run(keys, tmp_path, train=(x[:8], y[:8]), test=(x[8:], y[8:]), mode="train")
-    reopened = ntk_vs_finite.load(tmp_path)
-    assert reopened.config.model.parameterization is None
-    module, variables = reopened.member(8, 1)
-    outputs = jax.jit(module.apply)(variables, reopened.data.test.x)
-    np.testing.assert_allclose(outputs, reopened.predictions(8).members[1], atol=1e-5)
+def test_a_folder_rebuilds_the_network_without_any_code(tmp_path):
+    split = Split(TOKENS, np.eye(3)[:2] - 1 / 3, np.arange(2))
+    data = Dataset(split, split, "words", classes=tuple("xyz"), vocabulary=tuple("abcde"))
+    begun, folder = plan(KEYS).with_data(data), Folder.at(tmp_path)
+    folder.write_header(begun.settings, begun.rules, DataSummary.from_dataset(data), environment())
+    model = Plan.from_config(folder.settings(), folder.rules()).as_trained(folder).setup.model
+    assert model == begun.setup.model
+    assert not model.scaled_with_width
+    assert not model.missing_code()
+    network = hidden_layers.as_written(model.network(8, 3, math.nan))
+    assert network == Transformer(8, 2, 4, vocabulary_size=5, outputs=3, every_position=False)
