@@ -46,11 +46,11 @@ def caution(model: "Layered", weight_variance: float, shape: Shape) -> str | Non
     stable_scale = len(blocks) ** -0.5
     if max(block.scale for block in blocks) > stable_scale * (1 + 1e-2):
         cure = (
-            "Scale the branches down with the depth: set model.branch_exponent=0.5, or in "
+            "To scale the branches down, set model.branch_exponent=0.5 in a new folder, or in "
             f"model.layers give each block Residual(…, scale={stable_scale:.2g})."
         )
     else:
-        cure = "Lower model.weight_variances, or the scale of the branches."
+        cure = "Lower model.weight_variances, or the scale of the branches, in a new folder."
     return (
         f"The residual blocks blow up the untrained network: at a weight variance of "
         f"{weight_variance:g}, {fault}, because each of the {len(blocks)} blocks adds its branch "
