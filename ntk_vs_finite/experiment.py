@@ -4,6 +4,7 @@ The command, the Python API, sweeps and the `Recorder` all call `load_data` and 
 """
 
 import contextlib
+import dataclasses
 import functools
 import importlib.metadata
 import itertools
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator
 import jax
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config, preflight, report, version
+from ntk_vs_finite import config, preflight, report, token_data, version
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.analysis.conclusions import Conclusions
@@ -28,8 +29,9 @@ from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.report.runs import terminal
 from ntk_vs_finite.runtime import job, root_logger
 from ntk_vs_finite.store import compatibility, provenance, record
+from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.disk_cache import DiskCache
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +78,8 @@ def _run_stages(
 ) -> str | None:
     """Trains, or analyses and reports, or does both. Every check comes before the first write."""
     data = _agreed_data(folder, loaded)
+    if trains:
+        data = _with_text(plan, folder, data)
     plan = plan.with_data(data)
     preflight.check_task(plan.setup, data)
     if trains:
@@ -194,7 +198,8 @@ def load_data(
             return None
     if plan.settings.data.name == ARRAYS and train is None:
         raise UserError("This config's data are arrays in memory. Pass them as train=(x, y).")
-    data = data_lib.load(plan.settings.data, train, test)
+    takes_tokens = token_data.detector(plan.settings, plan.rules)
+    data = data_lib.load(plan.settings.data, train, test, takes_tokens)
     for note in data.notes:
         log.warning(note)
     return data
@@ -205,11 +210,19 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
     if data is not None and not (folder.has_data() or folder.has_checkpoints()):
         return data
     saved = folder.data()
-    if data is not None:
-        if saved.train.x.ndim < data.train.x.ndim:  # The run's module takes no channel axis.
-            data = data.without_added_axis()
-        compatibility.check_data(folder, saved, data)
-    return saved
+    if data is None:
+        return saved
+    if saved.train.x.ndim < data.train.x.ndim:  # The run's module takes no channel axis.
+        data = data.without_added_axis()
+    compatibility.check_data(folder, saved, data.with_vocabulary_size(len(saved.vocabulary)))
+    return dataclasses.replace(saved, corpus=data.corpus)
+
+
+def _with_text(plan: Plan, folder: Folder, data: Dataset) -> Dataset:
+    """Returns next-token data with its whole training text, and with the module's vocabulary."""
+    if (source := token_data.reread_corpus(plan.settings.data, data)) is not None:
+        data = _agreed_data(folder, source)
+    return token_data.with_module_vocabulary(plan.with_data(data).setup, data)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ from ntk_vs_finite import config, limits
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import widths
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.setup import Observed, TrainingSetup
 
 

@@ -9,6 +9,7 @@ import logging
 
 import jax
 
+from ntk_vs_finite import token_data
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError
@@ -48,9 +49,11 @@ def check_task(setup: TrainingSetup, data: Dataset) -> None:
             "an image."
         )
     setup.recipe.objective.check(data)
-    if (setup.recipe.batch_size or 0) > len(data.train):
+    token_data.check(setup, data)
+    examples = data.corpus.size if data.corpus else len(data.train)
+    if (setup.recipe.batch_size or 0) > examples:
         raise UserError(
-            f"finite.batch_size={setup.recipe.batch_size} is more than the {len(data.train):,} "
+            f"finite.batch_size={setup.recipe.batch_size} is more than the {examples:,} "
             "training points. Lower it, or unset it to take them all."
         )
 
@@ -88,20 +91,16 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
     Raises:
       UserError: If the code is missing, fails, or gives outputs of the wrong shape.
     """
-    model, shape = setup.model, data.train.x.shape[1:]
+    model, recipe, shape = setup.model, setup.recipe, data.train.x.shape[1:]
     for caution in model.initialization_cautions(shape, setup.weight_variances):
         log.warning(caution)
     if not (finite := setup.finite).widths:
         return Observed()
     model.check_code()
-    model.check(
-        finite.widths,
-        data.train.x,
-        setup.recipe.task.output_shape(setup.recipe.objective, data)[-1],
-    )
+    recipe.task.check_model(model, finite.widths, recipe.objective, data)
     for caution in model.cautions(shape):
         log.warning(caution)
-    has_train_mode = model.detect_train_mode(finite.widths[0], shape)
+    has_train_mode = model.detect_train_mode(finite.widths[0], data.train.x)
     if has_train_mode:
         saved_modes = job.on_first(lambda: [h.has_train_mode for h in widths.headers(setup, run)])
         has_train_mode = migrations.may_use_train_mode(run.path, saved_modes)

@@ -40,7 +40,8 @@ class Run:
 
     Several methods take a time, as `tau` or as `step`. `tau` is the time of gradient flow, one of
     the config's `taus`, and `step` is the number of optimiser updates. Give at most one of them. In
-    shapes, `k` is the number of the network's outputs.
+    shapes, `k` is the number of the network's outputs. In next-token prediction, each position of
+    each sequence in turn counts as a point.
     """
 
     _folder: Folder
@@ -96,7 +97,9 @@ class Run:
     def data(self) -> Dataset:
         """The data as the networks saw it, after splitting, subsetting and standardising.
 
-        It has `.train` and `.test`, each with inputs `.x`, targets `.y` and class `.labels`.
+        It has `.train` and `.test`, each with inputs `.x`, targets `.y` and class `.labels`. For
+        token ids, `.vocabulary` says what each id stands for. Of a long text, the two splits hold
+        only the sequences on which the networks were measured.
         """
         return self._folder.data()
 
@@ -224,8 +227,9 @@ class Run:
         if width is None:
             raise UserError("A member's kernels need its width too. Give width with index.")
         record, step = lookup.measured(width, When(tau, step))
-        x = self.data.split(checked_split(split)).x
-        return KernelPair(*self._restorer.kernels(record, index, step, x, self.data.train.x))
+        data = self.data.by_prediction()
+        x = data.split(checked_split(split)).x
+        return KernelPair(*self._restorer.kernels(record, index, step, x, data.train.x))
 
     def spectrum(
         self, *, width: int | None = None, weight_variance: float | None = None

@@ -19,7 +19,8 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.scoring.quantities import Key
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.advice import Advice
 from ntk_vs_finite.training.eval_times import EvalTimes
 from ntk_vs_finite.width_fits.trends import Exponent
@@ -225,7 +226,7 @@ class Conclusions:
     @property
     def out_of_range(self) -> pd.Series:
         """Whether each row of `table` is a corrected value that its quantity cannot take."""
-        return rows.out_of_range(self.table, self.data.test_size, len(self.data.classes))
+        return rows.out_of_range(self.table, self.data.test_predictions, len(self.data.classes))
 
     def write(self, folder: Folder) -> None:
         """Saves the tables that depend on the tolerance, and the regime."""

@@ -35,7 +35,9 @@ def check(limits: LimitChoice) -> None:
 
 def check_size(problem: LimitProblem, data: Dataset) -> None:
     """Raises UserError unless the kernel's eigenvectors fit in memory."""
-    memory.check_closed_form(problem.build_kernel(problem.setup.weight_variances[0]), data)
+    memory.check_closed_form(
+        problem.build_kernel(problem.setup.weight_variances[0]), data.by_prediction()
+    )
 
 
 def is_automatic(limits: LimitChoice, data: Dataset) -> bool:
@@ -53,8 +55,8 @@ def is_automatic(limits: LimitChoice, data: Dataset) -> bool:
     elif setup.recorded or setup.model.missing_code():
         return False
     else:
-        entries = math.prod(shape[:-1]) ** 2
-    return len(data.train) ** 2 * entries <= _UNASKED_ENTRIES
+        entries = math.prod(shape if data.vocabulary else shape[:-1]) ** 2
+    return data.train_predictions**2 * entries <= _UNASKED_ENTRIES
 
 
 def table(problem: LimitProblem, data: Dataset, cache: DiskCache = NO_CACHE) -> pd.DataFrame:
@@ -70,19 +72,20 @@ def table(problem: LimitProblem, data: Dataset, cache: DiskCache = NO_CACHE) -> 
         of `coefficient`. `width_needed` is the width at which the gap falls to `report.tolerance`
         times the root mean square of the training targets.
     """
-    settings, setup, rows = problem.settings, problem.setup, []
+    settings, setup, points = problem.settings, problem.setup.by_prediction(), data.by_prediction()
+    rows = []
     widest = settings.finite.widths[-1] if settings.finite.widths else 1
     for variance in setup.weight_variances:
         kernel = problem.build_kernel(variance, cache=cache, data=data)
         by_split = forecast.coefficients(
-            kernel, data, setup.recipe, settings.taus, settings.seed, widest
+            kernel, points, setup.recipe, settings.taus, settings.seed, widest
         )
         rows += [
             (variance, tau, split, estimates[i].value, estimates[i].draws)
             for i, tau in enumerate(settings.taus)
             for split, estimates in by_split.items()
         ]
-    target = settings.report.tolerance * np.sqrt(np.square(data.train.y).mean())
+    target = settings.report.tolerance * np.sqrt(np.square(points.train.y).mean())
     return with_widths(pd.DataFrame(rows, columns=COLUMNS[:-1]), target)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.data.dataset import SPLITS, Dataset
+from ntk_vs_finite.data.dataset import SPLITS, Dataset, prediction_rows
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import gaussian
 from ntk_vs_finite.infinite import solvers
@@ -102,7 +102,7 @@ class Lookup:
         Raises:
           UserError: If the run has no such ensemble, width or time.
         """
-        rows = np.argsort(self.data.split(checked_split(split)).order())
+        rows = self._user_order(checked_split(split))
         if ensemble == "trained" or (ensemble is None and width is not None):
             self._width_entry(width, required=True)
             record, step = self.measured(width, when)
@@ -137,27 +137,27 @@ class Lookup:
         kernel = self._solver.kernel(
             self._width_entry(width, self.limits.problem.kernel_varies("ntk"))
         )
-        memory.check_kernel(self.data)
+        memory.check_kernel(self._solver.data)
         ordered = self._solver.data  # The order in which a costly kernel was cached.
         if checked_split(split) == "train":
             pair = list(kernel.on_train(ordered.train.x)[:2])
         else:
             pair = list(kernel.on_test(ordered.test.x, ordered.train.x)[:2])
-        user_order = np.ix_(
-            *(np.argsort(self.data.split(name).order()) for name in (split, "train"))
-        )
+        user_order = np.ix_(self._user_order(split), self._user_order("train"))
         return KernelPair(*(pair.pop(0)[user_order] for _ in KernelPair._fields))
 
     def spectrum(self, width: int | None) -> pd.DataFrame:
         """Returns the NTK's eigenvalues, largest first, with the targets' power along each mode."""
         eigenvalues, vectors = np.linalg.eigh(self.kernels("train", width).ntk)
-        power = np.square(vectors.T @ self.data.train.y).sum(1)
+        power = np.square(vectors.T @ self.data.by_prediction().train.y).sum(1)
         return pd.DataFrame({"eigenvalue": eigenvalues[::-1], "target_power": power[::-1]})
 
     def batches(self) -> np.ndarray:
         """Returns the `(steps, batch size)` rows of the training set that the updates took."""
         if self.setup.recipe.batch_size is None:
             raise UserError("This run has no finite.batch_size: each update takes every point.")
+        if self.data.corpus:
+            raise UserError("This run's batches come from the whole text, and not from data.train.")
         if (schedule := self._record(None).schedule).batches is None:
             raise UserError("This run's Recorder was given no batches.")
         return self.data.train.order()[schedule.rows(0, max(schedule.eval_steps))]
@@ -184,6 +184,10 @@ class Lookup:
             times = eval_times.describe(*(eval_times.time(*item) for item in saved.items()))
             raise UserError(f"{record.folder.title} was measured only at {times}.")
         return record, matching[-1]
+
+    def _user_order(self, split: str) -> np.ndarray:
+        """Returns where each of the user's predictions stands among the stored ones."""
+        return prediction_rows(np.argsort(self.data.split(split).order()), self.data.context or 1)
 
     @functools.cached_property
     def _solver(self) -> KernelSolver:

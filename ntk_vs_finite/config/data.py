@@ -53,7 +53,7 @@ class DataSettings:
     )
     task: str | None = key(
         None,
-        optional(choice("regression", "classification", "parity")),
+        optional(choice("regression", "classification", "parity", "next_token")),
         "`regression`, `classification` or `parity` (even against odd labels). Unset, text labels "
         "and labelled images are classified, and other numbers are regressed.",
     )
@@ -100,4 +100,15 @@ class DataSettings:
         optional(_image_shape),
         "Reads each row of a table as an image of this shape: `(height, width)` or `(height, "
         "width, channels)`.",
+    )
+    tokens: bool | None = key(
+        None,
+        optional(values.boolean),
+        "Whether the inputs are token ids, which stay integers and are never scaled. Unset, they "
+        "are for a text, and for whole numbers that the network uses as indices.",
+    )
+    context: int | None = key(
+        None,
+        optional(integer(1)),
+        "For `next_token`: the number of tokens in each sequence. Unset, 32.",
     )

@@ -29,6 +29,8 @@ class Rules:
         Otherwise a module is compared with its own linearisation.
       uniform_pytorch: Whether the `pytorch` parameterisation draws uniformly, as PyTorch does.
         Otherwise its weights are Gaussian.
+      inferred_tokens: Whether integer inputs stay token ids for a module that uses them as indices,
+        where `data.tokens` is unset. Otherwise they are floats, like any other inputs.
     """
 
     scheme_variances: bool = True
@@ -39,3 +41,4 @@ class Rules:
     fisher_trace_for_any_objective: bool = True
     sampled_kernels: bool = True
     uniform_pytorch: bool = True
+    inferred_tokens: bool = True

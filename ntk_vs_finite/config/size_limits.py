@@ -61,6 +61,7 @@ LIMITS = (
     SizeLimit("data.train_size", "the number of points", int, 10_000_000, slow_from=200_000),
     SizeLimit("data.test_size", "the number of points", int, 10_000_000, slow_from=200_000),
     SizeLimit("data.image_shape", "the longest side", _largest, 1_000_000),
+    SizeLimit("data.context", "the number of tokens", int, 2_048, slow_from=512),
     SizeLimit("model.depth", "the number of hidden layers", int, 1_000, slow_from=100),
     SizeLimit("model.weight_variances", "the number of variances", len, 1_000, slow_from=100),
     SizeLimit("model.layers", "the number of layers", _layer_count, 5_000, slow_from=200),

@@ -22,6 +22,16 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def existing_path(value: str, key: str) -> Path:
+    """Returns the local path that the setting `key` names, which must exist."""
+    if is_remote(value):
+        raise UserError(f"{key}={value} is not on this machine. Copy it here, and name the copy.")
+    path = Path(value).expanduser()
+    if not path.exists():
+        raise UserError(f"{value} does not exist. Check {key}, which is relative to {Path.cwd()}.")
+    return path
+
+
 def check_size(
     what: Path | str,
     size: int,

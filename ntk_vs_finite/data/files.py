@@ -36,11 +36,13 @@ def read(settings: DataSettings) -> RawDataset:
     if settings.path is None:
         formats = ", ".join(file_format.name for file_format in registry.FORMATS)
         raise UserError(f"data.name=file needs data.path: one of {formats}.")
-    path = _existing_path(settings.path, "data.path")
+    path = disk.existing_path(settings.path, "data.path")
     file_name = path.resolve().name if path.is_dir() else path.name
     name = file_name if settings.name == "file" else settings.name
     train_format = registry.detect_format(path)
-    test_path = _existing_path(settings.test_path, "data.test_path") if settings.test_path else None
+    test_path = (
+        disk.existing_path(settings.test_path, "data.test_path") if settings.test_path else None
+    )
     test_format = registry.detect_format(test_path) if test_path else train_format
 
     if isinstance(train_format, TableFormat) and isinstance(test_format, TableFormat):
@@ -61,13 +63,3 @@ def read(settings: DataSettings) -> RawDataset:
         splits, notes = [*splits, test.splits[-1]], notes + test.notes
     raw = arrays.to_raw_dataset(name, splits, settings).with_notes(notes)
     return dataclasses.replace(raw, label_names=label_names)
-
-
-def _existing_path(value: str, key: str) -> Path:
-    """Returns the local path that the setting `key` names, which must exist."""
-    if disk.is_remote(value):
-        raise UserError(f"{key}={value} is not on this machine. Copy it here, and name the copy.")
-    path = Path(value).expanduser()
-    if not path.exists():
-        raise UserError(f"{value} does not exist. Check {key}, which is relative to {Path.cwd()}.")
-    return path

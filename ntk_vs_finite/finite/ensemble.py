@@ -13,6 +13,7 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import Corpus, as_inputs
 from ntk_vs_finite.finite import member, memory
 from ntk_vs_finite.finite.devices import Devices, over_members
 from ntk_vs_finite.finite.member import Member, SharedArrays
@@ -40,6 +41,7 @@ class Ensemble:
       devices: The devices that the members are spread over.
       vectorized: Whether a device trains its members with `vmap`, or one after another.
       members: The indices of the members in the whole ensemble of this width.
+      corpus: The text that batches are drawn from, if `shared` holds only a sample of it.
     """
 
     spec: NetworkSpec
@@ -47,6 +49,7 @@ class Ensemble:
     devices: Devices
     vectorized: bool
     members: range
+    corpus: Corpus | None = None
 
     @classmethod
     def build(
@@ -74,7 +77,9 @@ class Ensemble:
         shared = SharedArrays(ChunkedData.from_dataset(data, recipe, chunk_size), path, *scalars)
         spec = NetworkSpec.for_data(setup.model, recipe, data, width)
         members = range(min(per_device * devices.mesh.size, finite.members))
-        return cls(spec, devices.replicated(shared), devices, layout.vectorized, members)
+        return cls(
+            spec, devices.replicated(shared), devices, layout.vectorized, members, data.corpus
+        )
 
     def with_rate(self, rate: float) -> Self:
         """Returns the ensemble whose optimiser has this learning rate."""
@@ -108,6 +113,7 @@ class Ensemble:
 
     def advance(self, state: Member, block: Block) -> Member:
         """Takes the updates of `block`. The arrays of `state` are donated, and become invalid."""
+        block = block._replace(batches=self._batches(block.batches))
         return self.training_program(state, self.shared, block)
 
     def check_curvature(
@@ -124,7 +130,8 @@ class Ensemble:
           The state with its improved eigenvectors, and the curvatures, `(members,)`.
         """
         program = over_members(self.devices, self.vectorized, member.check_curvature, self.spec)
-        eigenvector, curvatures = program(state, self.shared, rows, np.int32(iterations))
+        batch = self._batches(rows)
+        eigenvector, curvatures = program(state, self.shared, batch, np.int32(iterations))
         return state._replace(eigenvector=eigenvector), self.fetch(curvatures)
 
     def measure(self, state: Member, costly: frozenset[str]) -> Measurement:
@@ -154,6 +161,13 @@ class Ensemble:
     def fetch(self, tree: object) -> Any:
         """Returns a tree of arrays over the members in NumPy, without the members that pad it."""
         return self.devices.fetch(tree, len(self.members))
+
+    def _batches(self, rows: np.ndarray) -> Any:
+        """Returns what the compiled programs take for these indices of training examples."""
+        if self.corpus is None:
+            return rows
+        assert self.corpus.sequences is not None, "Training needs the text itself."
+        return jax.tree.map(as_inputs, self.corpus.sequences.take(rows))
 
     def _measure_features(self, state: Member) -> Measurement:
         """Has a program of its own, so that the coordinate check can run it without the rest."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.measuring.network import NetworkSpec
@@ -67,7 +68,7 @@ def optimizer_fingerprint(
 def _init_params(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
     module = NetworkSpec.for_data(setup.model, setup.recipe, data, width).module(1.0)
     init = jax.jit(functools.partial(forward.init, module))
-    return init(jax.random.key(0), data.train.x[:1].astype(np.float32))[0]
+    return init(jax.random.key(0), as_inputs(data.train.x[:1]))[0]
 
 
 def check(setup: TrainingSetup, data: Dataset, run: Folder) -> None:

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import optax
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data.dataset import Sequences
 from ntk_vs_finite.estimators import path
 from ntk_vs_finite.finite.updates import ScaledOptimizer
 from ntk_vs_finite.measuring import curvature, measurement
-from ntk_vs_finite.measuring.chunks import ChunkedData, ChunkedSplit
+from ntk_vs_finite.measuring.chunks import Chunk, ChunkedData, ChunkedSplit
 from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, RunningState, TrainedParams
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
@@ -25,6 +26,10 @@ from ntk_vs_finite.training.schedule import Block
 # Outputs carry rounding errors of about 1e-7 of their size. Moves smaller than this share of the
 # outputs are merged with the following ones, so that rounding noise does not count as distance.
 _MIN_MOVE = 1e-4
+
+# The examples of one update. They are indices into the training set, of which none at all stand for
+# the whole set. A corpus stays on the host, so its batches come as the tokens themselves.
+Batch = jax.Array | Sequences
 
 
 class SharedArrays(NamedTuple):
@@ -125,14 +130,14 @@ def advance(spec: NetworkSpec, member: Member, shared: SharedArrays, block: Bloc
 
 
 def check_curvature(
-    spec: NetworkSpec, member: Member, shared: SharedArrays, rows: jax.Array, iterations: jax.Array
+    spec: NetworkSpec, member: Member, shared: SharedArrays, rows: Batch, iterations: jax.Array
 ) -> tuple[Params, jax.Array]:
     """Estimates the largest curvature of the objective at a member's current parameters.
 
     Args:
       spec, shared: What all members of the ensemble have in common.
       member: The member, whose `eigenvector` is where the power iteration starts.
-      rows: The indices of the training examples to use. If it is empty, all are used.
+      rows: The examples to take the objective on.
       iterations: The number of power iterations.
 
     Returns:
@@ -140,7 +145,12 @@ def check_curvature(
     """
     network, train = FlaxNetwork(spec, shared.weight_variance, member.running), shared.data.train
     return curvature.power_iteration(
-        network, member.params, _batch(train, rows), train.size, member.eigenvector, iterations
+        network,
+        member.params,
+        _batch(spec, train, rows),
+        train.size,
+        member.eigenvector,
+        iterations,
     )
 
 
@@ -163,9 +173,14 @@ def measure(
     return measured | {"path_length": length} | spec.recipe.optimizer.totals(member.optimizer)
 
 
-def _batch(train: ChunkedSplit, rows: jax.Array) -> ChunkedSplit:
-    """Returns the examples of an update. No rows at all stand for the whole training set."""
-    return train.take(rows) if len(rows) else train
+def _batch(spec: NetworkSpec, train: ChunkedSplit, batch: Batch) -> ChunkedSplit:
+    """Returns the examples of an update."""
+    if not isinstance(batch, Sequences):
+        return train.take(batch) if len(batch) else train
+    vocabulary_size = spec.output_shape[-1]
+    targets = spec.recipe.objective.token_targets(batch.y, vocabulary_size).astype(jnp.float32)
+    examples = Chunk(batch.x, targets, jax.nn.one_hot(batch.y, vocabulary_size, dtype=jnp.float32))
+    return ChunkedSplit.from_examples(examples, train.chunk_size)
 
 
 def _update(
@@ -173,7 +188,8 @@ def _update(
 ) -> Member:
     """Takes the block's update number `i`."""
     network, train = FlaxNetwork(spec, shared.weight_variance, member.running), shared.data.train
-    params, batch = member.params, _batch(train, block.batches[i])
+    params = member.params
+    batch = _batch(spec, train, jax.tree.map(lambda array: array[i], block.batches))
     loss, grads, predictions = network.loss_and_grad(
         params.initial, params.delta, batch, train.size
     )

@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from ntk_vs_finite.config import values
@@ -54,7 +53,8 @@ def choose_layout(
     model, batch_size = setup.model, setup.recipe.batch_size
     spec = NetworkSpec.for_data(model, setup.recipe, data, width)
     train_size, test_size = len(data.train), len(data.test)
-    parameters, state, activations = _count(spec, data.train.x.shape[1:], train_size, test_size)
+    pair = forward.abstract_batch(data.train.x, 2)
+    parameters, state, activations = _count(spec, pair, train_size, test_size)
     examples, outputs = train_size + test_size, spec.prediction_size
     available, on_cpu = budget(devices, setup.finite.memory_gb), devices.on_cpu
     vectorized = not on_cpu or (parameters * train_size < 2**20 and not model.spatial)
@@ -62,7 +62,7 @@ def choose_layout(
     data_bytes = 4 * examples * (data.train.x[0].size + 2 * outputs)
     # A member's state is held twice while it is replaced or saved.
     state_bytes = 8 * (state + 2 * examples * outputs)
-    measuring = outputs * parameters
+    measuring = (outputs if setup.jacobian_is_affordable else 1) * parameters
     if not on_cpu:  # Members are measured together too: rows of a Jacobian, and Gram matrices.
         measuring *= jacobian.points_at_once(measuring)
         measuring += 3 * min(train_size, features.ALIGNMENT_POINTS) ** 2
@@ -126,7 +126,7 @@ def _warn_once_of_unknown_memory(kind: str) -> None:
 
 @functools.lru_cache
 def _count(
-    spec: NetworkSpec, input_shape: tuple[int, ...], train_size: int, test_size: int
+    spec: NetworkSpec, pair: jax.ShapeDtypeStruct, train_size: int, test_size: int
 ) -> tuple[int, int, int]:
     """Counts the entries of the parameters, a member's state, and one example's activations."""
     optimizer = spec.recipe.optimizer
@@ -138,7 +138,7 @@ def _count(
         variables, mode = {"params": params, **statistics}, forward.eval_kwargs(module)
         return params, state, module.apply(variables, x, capture_intermediates=True, **mode)[1]
 
-    traced = jax.eval_shape(trace, jax.ShapeDtypeStruct((2, *input_shape), jnp.float32))
+    traced = jax.eval_shape(trace, pair)
     parameters, state, activations = (sum(a.size for a in jax.tree.leaves(t)) for t in traced)
     copies = 3 if optimizer.checks_curvature else 2  # `init_params`, `delta` and any `eigenvector`
     return parameters, copies * parameters + state, activations // 2

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.ensemble import Ensemble
@@ -106,15 +107,16 @@ class Restorer:
 
         Args:
           record, index, step: Which network, as for `member`.
-          x1, x2: Two batches of inputs, `(n1, *shape)` and `(n2, *shape)`.
+          x1, x2: `n1` and `n2` points from `Dataset.by_prediction`.
 
         Returns:
           The NNGP kernel, or None if the model has none, and the NTK. Each is `(n1, n2)`.
         """
         _, _, params, statistics = self._variables(record, index, step)
         folder = record.folder
-        spec = NetworkSpec.for_data(self.setup.model, self.setup.recipe, self.data, folder.width)
-        x1, x2 = x1.astype(np.float32), x2.astype(np.float32)
+        setup, data = self.setup.by_prediction(), self.data.by_prediction()
+        spec = NetworkSpec.for_data(setup.model, setup.recipe, data, folder.width)
+        x1, x2 = as_inputs(x1), as_inputs(x2)
         return jax.device_get(_kernels(spec, folder.weight_variance, params, statistics, x1, x2))
 
     def _variables(

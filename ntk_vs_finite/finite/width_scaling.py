@@ -5,6 +5,7 @@ is "as written" if it is not rescaled by these exponents.
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import optax
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.models.model import Params
@@ -80,16 +82,18 @@ def module_curvatures(
     """
     assert setup.exponents is not None
     examples = setup.recipe.batch_size or len(data.train)
-    x = data.train.x[evenly_spaced(len(data.train), min(examples, _CURVATURE_POINTS))]
+    each = data.context or 1  # The number of predictions that an example makes.
+    sampled = min(examples, math.ceil(_CURVATURE_POINTS / each))
+    x = data.train.x[evenly_spaced(len(data.train), sampled)]
     pair, base = _width_pair(setup, data, setup.exponents.measured_at), setup.base_width
     measured = [base if setup.model.scaled_with_width else values.first_width(w) for w in widths]
     distinct = sorted({base, *measured})
     with blaming(_MEASURING):
-        eigenvalues = curvature.largest_eigenvalues(
-            pair, setup.exponents, x.astype(np.float32), distinct
-        )
+        eigenvalues = curvature.largest_eigenvalues(pair, setup.exponents, as_inputs(x), distinct)
     at = {
-        width: setup.recipe.curvature(largest * examples / len(x), examples, len(data.train))
+        width: setup.recipe.curvature(
+            largest * examples / len(x), examples * each, len(data.train) * each
+        )
         for width, largest in zip(distinct, eigenvalues, strict=True)
     }
     if not 0 < at[base] < np.inf:
@@ -122,7 +126,7 @@ def _width_pair(setup: TrainingSetup, data: Dataset, narrow: int = 0) -> measure
         valid_widths = valid_widths[1:]
     return measure.WidthPair(
         lambda width: setup.model.unscaled_network(width, outputs, setup.weight_variances[0]),
-        data.train.x[evenly_spaced(len(data.train), measure.POINTS)].astype(np.float32),
+        as_inputs(data.train.x[evenly_spaced(len(data.train), measure.POINTS)]),
         narrow or measure.narrow_width(valid_widths),
         setup.base_width,
     )

@@ -21,7 +21,8 @@ from ntk_vs_finite.importing.log import MemberLog
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store import compatibility, record
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import WidthFolder, WidthHeader
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import Observed

@@ -138,7 +138,7 @@ class LimitInputs:
     """What a limit is solved from, at one weight variance.
 
     Attributes:
-      data: The data, in canonical order.
+      data: The data, in canonical order and with one point for each prediction.
       solver: Solves kernel limits. All limits share it, and so share one eigendecomposition.
       widths: The entries of `finite.widths` that are asked for.
       ensembles: The widths whose training has begun, narrowest first.

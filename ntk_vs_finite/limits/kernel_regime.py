@@ -34,6 +34,7 @@ from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
+from ntk_vs_finite.training.batches import ByPrediction
 from ntk_vs_finite.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
@@ -348,8 +349,11 @@ def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
 
 
 def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:
-    """Returns the ensemble's updates, measured only where `inputs` asks."""
-    schedule = ensemble.record.schedule
+    """Returns the ensemble's updates, on the points of `inputs`, measured only where that asks."""
+    schedule, each = ensemble.record.schedule, inputs.solver.examples.context
+    if each and schedule.batches is not None:
+        batches = ByPrediction(schedule.batches.size * each, schedule.batches)
+        schedule = dataclasses.replace(schedule, batches=batches)
     if inputs.only_step is None:
         return schedule
     return dataclasses.replace(schedule, eval_steps={inputs.only_step: math.nan})

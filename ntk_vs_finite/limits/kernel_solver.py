@@ -22,6 +22,7 @@ from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.scoring import quantities
 from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
+from ntk_vs_finite.training.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +33,14 @@ class KernelSolver:
 
     Attributes:
       problem: The run.
-      data: The data, in canonical order.
+      examples: The data, in canonical order.
       weight_variance: σw².
       cache: Where costly work is kept between commands.
       subset: Which draws of a sampled kernel to solve, as in `SampledKernel`. None takes all.
     """
 
     problem: LimitProblem
-    data: Dataset
+    examples: Dataset
     weight_variance: float
     cache: DiskCache = NO_CACHE
     subset: int | str | None = None
@@ -48,10 +49,22 @@ class KernelSolver:
         default_factory=dict, init=False
     )
 
+    @functools.cached_property
+    def data(self) -> Dataset:
+        """The data with one point for each prediction, as the solvers and all outputs have it."""
+        return self.examples.by_prediction()
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        """The run's recipe, as it acts on those points."""
+        return self.problem.setup.by_prediction().recipe
+
     def kernel(self, width: values.Width = 1) -> Kernel:
         """Returns the kernel of the infinitely wide network."""
         if width not in self._kernels:
-            kernel = self.problem.build_kernel(self.weight_variance, width, self.cache, self.data)
+            kernel = self.problem.build_kernel(
+                self.weight_variance, width, self.cache, self.examples
+            )
             if isinstance(kernel, SampledKernel):
                 kernel = dataclasses.replace(kernel, subset=self.subset)
             if width != 1:  # One width's draws may take gigabytes, so the last one's are let go.
@@ -76,7 +89,7 @@ class KernelSolver:
     @functools.cached_property
     def under_flow(self) -> FlowDynamics:
         """The dynamics under gradient flow on the squared loss."""
-        return self.method.under_flow(self.kernel(), self.problem.setup.recipe)
+        return self.method.under_flow(self.kernel(), self.recipe)
 
     def under_steps(self, width: values.Width, rate: float) -> Dynamics:
         """Returns the dynamics under the networks' own optimiser, at that learning rate."""
@@ -84,7 +97,7 @@ class KernelSolver:
         by_modes = setup.eval_times.timed and not solvers.needs_simulation(setup.recipe)
         if by_modes and not self.problem.kernel_varies("ntk"):
             return self.under_flow  # Its eigendecomposition serves the steps too.
-        return self.method.under_steps(self.kernel(width), setup.recipe.at(rate))
+        return self.method.under_steps(self.kernel(width), self.recipe.at(rate))
 
     def posterior(self, width: values.Width = 1) -> Solved[Moments]:
         """Returns the Bayesian network's posterior, unless the solver does not converge."""

@@ -77,7 +77,7 @@ class LimitProblem:
         cache: DiskCache = NO_CACHE,
         data: Dataset | None = None,
     ) -> Kernel:
-        """Returns the run's kernel.
+        """Returns the run's kernel, which is one among the points of `Dataset.by_prediction`.
 
         Args:
           weight_variance: σw².
@@ -90,17 +90,18 @@ class LimitProblem:
         """
         if self.kernel is None:
             raise UserError(f"This run has no kernel: {self.why_no_kernel}.")
-        setup, settings = self.setup, self.settings
+        setup, settings = self.setup.by_prediction(), self.settings
         kernel = self.kernel.from_model(setup.model, weight_variance, width, cache, settings)
         if not isinstance(kernel, SampledKernel):
             setup.model.check_code()
             return kernel
         if data is None:
             return kernel
-        survey = setup.kernel_survey or surveying.survey(settings, setup, data)
+        survey = setup.kernel_survey or surveying.survey(settings, self.setup, data)
         if survey.obstacle:
             raise UserError(f"This run's kernel cannot be sampled, because {survey.obstacle}.")
-        return kernel.on_data(data, setup.recipe.objective.outputs(data), survey, settings)
+        points = data.by_prediction()
+        return kernel.on_data(points, setup.recipe.objective.outputs(points), survey, settings)
 
     def build_rate_kernel(
         self, weight_variance: float, width: values.Width, cache: DiskCache

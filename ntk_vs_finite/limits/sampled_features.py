@@ -28,6 +28,7 @@ from ntk_vs_finite.scoring import sampled
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.record import TrainedEnsemble
+from ntk_vs_finite.training.setup import TrainingSetup
 
 
 class SampledFeatures(StepMethod):
@@ -61,7 +62,7 @@ class SampledFeatures(StepMethod):
 
     def why_too_large(self) -> str | None:
         """Returns why the sample is too large, or None if it fits or the data is not yet known."""
-        setup = self.problem.setup
+        setup = self._setup
         if setup.data_size is None or not setup.finite.widths:
             return None
         return self._sample_size().why_too_large(setup, setup.data_size)
@@ -73,14 +74,9 @@ class SampledFeatures(StepMethod):
 
     def solve(self, request: StepRequest) -> LimitSolution:
         """Trains the infinite ensemble and the twins, using a sample of features."""
-        setup, solver, data = self.problem.setup, request.solver, request.solver.data
-        recipe, size = setup.recipe.at(request.rate), self._sample_size()
-        narrow = self._narrower_width(request.width)
-        variance, cache = solver.weight_variance, solver.cache
-        setup.model.check_code()
-        sampler = FeatureSampler(
-            setup.model, recipe, data, variance, size, narrow, setup.seed, cache
-        )
+        solver, data, cache = request.solver, request.solver.data, request.solver.cache
+        recipe, narrow = self._setup.recipe.at(request.rate), self._narrower_width(request.width)
+        sampler = self._sampler(data, solver.weight_variance, narrow, cache)
         starts, ensemble, twins = self._starts(request)
         targets = recipe.objective.targets(data, data.train)
 
@@ -113,18 +109,17 @@ class SampledFeatures(StepMethod):
                 "infinite.draws, or lower finite.learning_rate in a new folder."
             )
             return LimitSolution(notes=[note])
-        whole = dataclasses.replace(whole, groups=groups, narrower=narrower, draws=size.draws)
+        whole = dataclasses.replace(
+            whole, groups=groups, narrower=narrower, draws=sampler.size.draws
+        )
         return kernel_errors.with_floor(whole, solver)
 
     def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:
         """Draws one process's share of the wide and the narrower networks, into the cache."""
-        setup, size = self.problem.setup, self._sample_size()
-        setup.model.check_code()
+        setup, points = self._setup, data.by_prediction()
         narrower_widths = dict.fromkeys(map(self._narrower_width, setup.finite.widths))
         for variance, narrow in itertools.product(setup.weight_variances, narrower_widths):
-            sampler = FeatureSampler(
-                setup.model, setup.recipe, data, variance, size, narrow, setup.seed, cache
-            )
+            sampler = self._sampler(points, variance, narrow, cache)
             for width in (narrow, sizes.multiplied(narrow, sampled.NARROWER)):
                 sampler.compute_share(width, part)
 
@@ -138,8 +133,21 @@ class SampledFeatures(StepMethod):
         notes = list(config_agreement.check_width_scaling(ensembles, solution.snapshots))
         return LimitSolution(notes=notes) if notes else solution
 
+    @property
+    def _setup(self) -> TrainingSetup:
+        return self.problem.setup.by_prediction()
+
+    def _sampler(
+        self, points: Dataset, variance: float, narrow: values.Width, cache: DiskCache
+    ) -> FeatureSampler:
+        setup, size = self._setup, self._sample_size()
+        setup.model.check_code()
+        return FeatureSampler(
+            setup.model, setup.recipe, points, variance, size, narrow, setup.seed, cache
+        )
+
     def _sample_size(self) -> sizes.SampleSize:
-        setup = self.problem.setup
+        setup = self._setup
         assert setup.data_size is not None
         return sizes.SampleSize.for_run(
             setup, setup.data_size, self.problem.settings.infinite.draws

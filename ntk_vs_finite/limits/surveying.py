@@ -10,10 +10,11 @@ import logging
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
+from ntk_vs_finite.data.tokens.next_token import WHOLE_PREDICTIONS
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.infinite.kernels.sampled import draws, uniform_weights
-from ntk_vs_finite.infinite.kernels.sampled.kernel import as_inputs
 from ntk_vs_finite.infinite.kernels.sampled.survey import Surveyor
 from ntk_vs_finite.scaling import measure
 from ntk_vs_finite.training.kernel_survey import KernelSurvey
@@ -50,35 +51,41 @@ def survey(settings: config.Settings, setup: TrainingSetup, data: Dataset) -> Ke
 def _obstacle(setup: TrainingSetup, data: Dataset) -> str | None:
     """Returns a reason against sampling that needs no network, and is the same on any machine."""
     train, test = len(data.train), len(data.test)
+    if data.context:
+        most = WHOLE_PREDICTIONS // data.context
+        if data.corpus or train * (train + test) * data.context**2 > draws.MAX_PAIRS:
+            return (
+                f"the text is too long; with data.train_size={most} and data.test_size={most} "
+                "sequences or fewer it can"
+            )
     if train * (train + test) > draws.MAX_PAIRS:
         return (
             f"{train:,} training and {test:,} test points are too many; a new run with at most "
             "3,000 and 2,000 would do"
         )
-    if len(setup.recipe.task.output_shape(setup.recipe.objective, data)) > 1:
-        return "each example makes several predictions"
     if setup.model.missing_code():
         return "the module's code was not given; pass the Flax module itself as model.module"
     return None
 
 
 def _run_networks(setup: TrainingSetup, data: Dataset) -> KernelSurvey:
-    model, variance = setup.model, setup.weight_variances[0]
-    [outputs] = setup.recipe.task.output_shape(setup.recipe.objective, data)
+    model, variance = setup.by_prediction().model, setup.weight_variances[0]
+    recipe, points = setup.recipe, data.by_prediction()
+    outputs = recipe.objective.outputs(points)
     widths = [values.first_width(width) for width in setup.finite.widths]
     if model.scaled_with_width:
         widths.append(setup.base_width)
-    x = as_inputs(data.train.x[evenly_spaced(len(data.train), measure.POINTS)])
+    x = as_inputs(points.train.x[evenly_spaced(len(points.train), measure.POINTS)])
     narrow, powers = measure.narrow_width(widths), None
     if model.analytic is None and (setup.recorded or not setup.finite.widths):
         # Training has not checked this module.
         try:
-            model.check([narrow], data.train.x, outputs)
+            recipe.task.check_model(setup.model, [narrow], recipe.objective, data)
         except UserError as error:
             if not setup.recorded:
                 raise
             return KernelSurvey(obstacle=str(error).rstrip("."))
-        if model.detect_train_mode(narrow, x.shape[1:]):
+        if setup.model.detect_train_mode(narrow, data.train.x):
             return KernelSurvey(obstacle="model.module acts differently in training")
     if model.analytic is None or not model.scaled_with_width:  # Otherwise every power is 0.
         pair = measure.WidthPair(

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from ntk_vs_finite.data import Dataset, Split
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.training.recipe import Recipe
 
 Summed = TypeVar("Summed")
@@ -23,7 +24,8 @@ class Chunk(NamedTuple):
     Attributes:
       x: The inputs, `(examples, *shape)`.
       targets: The objective's targets, `(examples, predictions, k)`.
-      classes: The one-hot labels, `(examples, classes)`. A row of zeros marks padding.
+      classes: The one-hot labels, `(examples, classes)`, or `(examples, positions, classes)` for
+        next-token prediction. An example with only zeros is padding.
     """
 
     x: Any
@@ -33,7 +35,7 @@ class Chunk(NamedTuple):
     @property
     def mask(self) -> Any:
         """An `(examples,)` array that is 1 for a real example and 0 for padding."""
-        return self.classes.sum(-1)
+        return self.classes.reshape(len(self.classes), -1).max(1)
 
 
 @jax.tree_util.register_dataclass
@@ -51,17 +53,26 @@ class ChunkedSplit:
 
     @classmethod
     def from_examples(cls, examples: Chunk, chunk_size: int) -> Self:
-        """Divides examples in NumPy arrays into chunks of at most `chunk_size`."""
+        """Divides examples into chunks of at most `chunk_size`."""
         rows, is_real = _layout(len(examples.x), chunk_size)
-        x, targets, classes = (array[rows] for array in examples)
-        return cls(Chunk(x, targets, classes * is_real), len(examples.x))
+        return cls(_masked(Chunk(*(array[rows] for array in examples)), is_real), len(examples.x))
 
     @classmethod
     def from_split(cls, data: Dataset, split: Split, recipe: Recipe, chunk_size: int) -> Self:
-        """Divides a split of `data` into chunks of float32 NumPy arrays, for a device to take."""
-        arrays = split.x, recipe.task.targets(recipe.objective, data, split), data.one_hot(split)
-        examples = Chunk(*(array.astype(np.float32, copy=False) for array in arrays))
+        """Divides a split of `data` into chunks of 32-bit NumPy arrays, for a device to take."""
+        targets, classes = recipe.task.targets(recipe.objective, data, split), data.one_hot(split)
+        examples = Chunk(as_inputs(split.x), targets.astype(np.float32), classes.astype(np.float32))
         return cls.from_examples(examples, chunk_size)
+
+    @property
+    def chunk_size(self) -> int:
+        """The number of examples in each chunk, counting any padding."""
+        return self.chunks.x.shape[1]
+
+    @property
+    def predictions_per_example(self) -> int:
+        """The number of predictions that each example makes."""
+        return self.chunks.targets.shape[2]
 
     @property
     def first_input(self) -> Any:
@@ -70,14 +81,13 @@ class ChunkedSplit:
 
     def gather(self, rows: np.ndarray | jax.Array) -> Chunk:
         """Returns the examples with these indices. Each array starts with the axes of `rows`."""
-        chunk, row = divmod(rows, self.chunks.x.shape[1])
+        chunk, row = divmod(rows, self.chunk_size)
         return Chunk(*(array[chunk, row] for array in self.chunks))
 
     def take(self, rows: jax.Array) -> "ChunkedSplit":
         """Returns the examples with the `(n,)` indices `rows`, in chunks no larger than these."""
-        positions, is_real = _layout(len(rows), self.chunks.x.shape[1])
-        chunks = self.gather(rows[positions])
-        return ChunkedSplit(chunks._replace(classes=chunks.classes * is_real), len(rows))
+        positions, is_real = _layout(len(rows), self.chunk_size)
+        return ChunkedSplit(_masked(self.gather(rows[positions]), is_real), len(rows))
 
     def merged(self) -> "ChunkedSplit":
         """Returns the same examples in a single chunk, without padding."""
@@ -125,13 +135,19 @@ class ChunkedData(NamedTuple):
 
     @classmethod
     def from_dataset(cls, data: Dataset, recipe: Recipe, chunk_size: int) -> "ChunkedData":
-        """Divides both splits into chunks of float32 NumPy arrays, for a device to take."""
+        """Divides both splits into chunks of 32-bit NumPy arrays, for a device to take."""
         splits = data.train, data.test
         return cls(*(ChunkedSplit.from_split(data, split, recipe, chunk_size) for split in splits))
 
 
 def _layout(examples: int, chunk_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the example in each `(chunks, rows)` slot, and a `(chunks, rows, 1)` mask."""
+    """Returns the example in each `(chunks, rows)` slot, and a mask of the real ones."""
     chunks = math.ceil(examples / chunk_size)
     slots = np.arange(chunks * math.ceil(examples / chunks)).reshape(chunks, -1)
-    return np.minimum(slots, examples - 1), (slots < examples)[..., None]
+    return np.minimum(slots, examples - 1), slots < examples
+
+
+def _masked(chunks: Chunk, is_real: np.ndarray) -> Chunk:
+    """Marks the padding in stacked chunks, by setting its classes to zero."""
+    mask = is_real.reshape(*is_real.shape, *[1] * (chunks.classes.ndim - 2))
+    return chunks._replace(classes=chunks.classes * mask)

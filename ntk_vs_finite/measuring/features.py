@@ -1,7 +1,8 @@
 """Measurements of a network's hidden layers on the training set: what they hold and how they move.
 
 All but `learned_drift` work in JAX and in NumPy alike. Each function returns its arrays under the
-names of `store.fields.MEASURED`.
+names of `store.fields.MEASURED`. In next-token prediction, each position of a sequence counts as an
+input of its own, whose class is the next token.
 """
 
 import itertools
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ntk_vs_finite.estimators import features, gibbs, pooled_gibbs
 from ntk_vs_finite.estimators.subsets import evenly_spaced
@@ -27,11 +29,13 @@ def gibbs_information(
     """
 
     def tally(chunk: Chunk) -> list[gibbs.Tally]:
-        return [gibbs.tally_layer(h, chunk.classes) for h in network.apply(params, chunk.x)[1]]
+        classes = chunk.classes.reshape(-1, chunk.classes.shape[-1])
+        layers = network.apply(params, chunk.x)[1]
+        return [gibbs.tally_layer(h.reshape(len(classes), -1), classes) for h in layers]
 
     with jax.default_matmul_precision("highest"):
         tallies = train.sum(tally)
-    counts = train.chunks.classes.sum((0, 1))
+    counts = train.chunks.classes.reshape(-1, train.chunks.classes.shape[-1]).sum(0)
     rows = [(0.0, 0.0), *(gibbs.information(sums, counts) for sums in tallies)]
     return {"gibbs": counts.__array_namespace__().asarray(rows, dtype=counts.dtype)}
 
@@ -43,8 +47,7 @@ def neuron_sample(
 
     They cover a bounded sample of neurons and of examples, so they stay small in a large run.
     """
-    x = train.gather(evenly_spaced(train.size, pooled_gibbs.SAMPLE_POINTS)).x
-    layers = network.apply(params, x)[1]
+    layers, _ = _sampled_layers(network, params, train, pooled_gibbs.SAMPLE_POINTS)
     summaries = [pooled_gibbs.summarize(h, pooled_gibbs.SAMPLE_NEURONS) for h in layers]
     if not summaries:
         return {}
@@ -57,9 +60,9 @@ def kernel_alignment(
     network: MeasurableNetwork, params: Params, train: ChunkedSplit
 ) -> dict[str, Any]:
     """Computes each hidden layer's centred kernel alignment with the targets, `(layers,)`."""
-    x, targets, _ = train.gather(evenly_spaced(train.size, features.ALIGNMENT_POINTS))
+    layers, targets = _sampled_layers(network, params, train, features.ALIGNMENT_POINTS)
     with jax.default_matmul_precision("highest"):
-        alignments = [features.alignment(h, targets) for h in network.apply(params, x)[1]]
+        alignments = [features.alignment(h, targets) for h in layers]
     if not alignments:
         return {}
     return {"kernel_alignment": targets.__array_namespace__().stack(alignments)}
@@ -94,6 +97,21 @@ def learned_drift(
     decayed = jax.tree.map(_nearest_multiple, params.initial, params.delta)
     change, size = _change_and_size(network, decayed, params.current, train)
     return {"learned_drift": change[1:] / size[1:]} if len(size) > 1 else {}
+
+
+def _sampled_layers(
+    network: MeasurableNetwork, params: Params, train: ChunkedSplit, most: int
+) -> tuple[list[Any], Any]:
+    """Returns each hidden layer and the targets at evenly spaced predictions, one in each row."""
+    each = train.predictions_per_example
+    examples, positions = np.divmod(evenly_spaced(train.size * each, most), each)
+    distinct, which = np.unique(examples, return_inverse=True)
+    x, targets, _ = train.gather(distinct)
+
+    def sampled(array: Any) -> Any:
+        return array.reshape(len(distinct), each, -1)[which, positions]
+
+    return [sampled(h) for h in network.apply(params, x)[1]], sampled(targets)
 
 
 def _nearest_multiple(initial: jax.Array, delta: jax.Array) -> jax.Array:

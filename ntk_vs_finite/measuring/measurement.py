@@ -127,5 +127,7 @@ def _fisher_trace(
 
 
 def _ntk(network: FlaxNetwork, params: Params, train: ChunkedSplit) -> dict[str, jax.Array]:
-    x = train.gather(jacobian.ntk_rows(train.size)).x
-    return {"ntk": network.jacobian(params).ntk(x, x)}
+    each = train.predictions_per_example
+    examples, positions = np.divmod(jacobian.ntk_rows(train.size * each), each)
+    x = network.spec.recipe.task.point(train.gather(examples).x, positions)
+    return {"ntk": network.by_prediction().jacobian(params).ntk(x, x)}

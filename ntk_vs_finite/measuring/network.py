@@ -2,12 +2,12 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self, TypedDict
 
 import flax.linen as nn
 import jax
-import numpy as np
 import optax
 
 from ntk_vs_finite.config import values
@@ -104,7 +104,7 @@ class NetworkSpec:
     @property
     def prediction_size(self) -> int:
         """The number of entries in all the predictions of one example."""
-        return self.recipe.task.predictions(np.empty((1, *self.output_shape))).size
+        return math.prod(self.output_shape)
 
     def module(self, weight_variance: Scalar) -> nn.Module:
         """Builds the Flax module for σw² = `weight_variance`, which may be a traced value."""
@@ -161,7 +161,8 @@ class FlaxNetwork(MeasurableNetwork):
           predictions.
         """
         recipe, training = self.spec.recipe, "key" in self.running
-        divisor = recipe.divisor(batch.size, train_size) / self.spec.gain**2
+        each = batch.predictions_per_example
+        divisor = recipe.divisor(batch.size * each, train_size * each) / self.spec.gain**2
         if training:  # BatchNorm must see the whole batch at once.
             batch = batch.merged()
 
@@ -171,7 +172,7 @@ class FlaxNetwork(MeasurableNetwork):
                 predictions = self._apply_train(params.current, chunk.x)[0]
             else:
                 predictions = self.predict(params, chunk.x)
-            losses = recipe.task.losses(recipe.objective, predictions, chunk.targets)
+            losses = recipe.objective.losses(predictions, chunk.targets).sum(1)
             return (losses * chunk.mask).sum() / divisor, predictions
 
         def chunk_terms(chunk: Chunk) -> tuple[tuple[jax.Array, Params], jax.Array]:
@@ -192,6 +193,14 @@ class FlaxNetwork(MeasurableNetwork):
         if "key" not in self.running:
             return self.running
         return self._apply_train(params, batch.unpad(batch.chunks.x))[1]
+
+    def by_prediction(self) -> Self:
+        """Returns the same network as a function of the points of `Dataset.by_prediction`."""
+        spec = self.spec
+        model, output_shape = spec.recipe.task.by_prediction(spec.model), spec.output_shape[-1:]
+        return dataclasses.replace(
+            self, spec=dataclasses.replace(spec, model=model, output_shape=output_shape)
+        )
 
     def jacobian(self, params: Params) -> jacobian.Jacobian:
         """Returns the Jacobian of γ times the predictions, whose NTK governs training."""

@@ -10,6 +10,8 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import traverse_util
 
 from ntk_vs_finite.models.model import Params
@@ -41,6 +43,21 @@ def init(network: nn.Module, key: jax.Array, x: jax.Array) -> tuple[Params, Stat
     """
     variables = dict(network.init(key, x, **eval_kwargs(network)))
     return variables.pop("params"), variables
+
+
+def abstract_batch(x: np.ndarray | jax.Array, size: int) -> jax.ShapeDtypeStruct:
+    """Returns the shape and dtype of a batch of `size` inputs like those in `x`, to trace with."""
+    dtype = np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32
+    return jax.ShapeDtypeStruct((size, *x.shape[1:]), dtype)
+
+
+def trace_init(network: nn.Module, x: jax.ShapeDtypeStruct) -> jax.stages.Traced:
+    """Traces the pass that initialises a network, which works whatever its modes need.
+
+    The result is a function of the batch `x` alone, and returns the outputs.
+    """
+    key, mode = jax.random.key(0), eval_kwargs(network)
+    return jax.jit(lambda x: network.init_with_output(key, x, **mode)[0]).trace(x)
 
 
 def apply_eval(

@@ -72,6 +72,17 @@ class Model(abc.ABC):
         """Whether all parameters are known to belong to built-in `Dense` layers."""
         return False
 
+    # Token ids as inputs.
+
+    @property
+    def accepts_token_ids(self) -> bool:
+        """Whether the networks can be given integers, which only a Flax module can embed."""
+        return False
+
+    def on_prefixes(self) -> Self:
+        """Returns next-token networks as classifiers of the prefixes of `Dataset.by_prediction`."""
+        return self
+
     # The infinite-width limit.
 
     @property
@@ -198,8 +209,8 @@ class Model(abc.ABC):
         """Yields warnings about the untrained networks, for this input shape and these σw²."""
         yield from ()
 
-    def detect_train_mode(self, width: values.Width, shape: tuple[int, ...]) -> bool:
-        """Traces a network on points of this shape, and returns what `has_train_mode` should be."""
+    def detect_train_mode(self, width: values.Width, x: np.ndarray) -> bool:
+        """Traces a network on inputs like `x`, and returns what `has_train_mode` should be."""
         return False
 
     def resolved(self, has_train_mode: bool) -> Self:

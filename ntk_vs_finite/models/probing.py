@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Params
 
@@ -37,7 +38,7 @@ def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
 
     @jax.jit
     def compute(x: jax.Array) -> dict[str, jax.Array]:
-        params, statistics = _perturbed_init(network, x)
+        params, statistics = perturbed_init(network, x)
         apply = functools.partial(forward.apply_eval, network, x=x, statistics=statistics)
         z, vjp_fn, hidden = jax.vjp(apply, params, has_aux=True)
         [grads] = vjp_fn(pseudorandom_like(z))
@@ -51,7 +52,7 @@ def fingerprint(network: nn.Module, x: np.ndarray) -> Fingerprint:
             "hidden layers": _summarize(hidden),
         }
 
-    parts = compute(x[:_POINTS].astype(np.float32))
+    parts = compute(as_inputs(x[:_POINTS]))
     return {name: np.nan_to_num(numbers).tolist() for name, numbers in parts.items()}
 
 
@@ -80,11 +81,11 @@ def mixes_points(network: nn.Module, x: np.ndarray) -> bool:
 
     @jax.jit
     def compute(x: jax.Array) -> list[list[jax.Array]]:
-        params, statistics = _perturbed_init(network, x)
+        params, statistics = perturbed_init(network, x)
         apply = functools.partial(forward.apply_eval, network, params, statistics=statistics)
         return [jax.tree.leaves(apply(x)), jax.tree.leaves(jax.vmap(apply)(x[:, None]))]
 
-    in_one_batch, one_by_one = jax.device_get(compute(x[:_POINTS].astype(np.float32)))
+    in_one_batch, one_by_one = jax.device_get(compute(as_inputs(x[:_POINTS])))
     return not all(
         close(alone.ravel(), batched.ravel(), 1e-3) or not np.isfinite(batched).all()
         for alone, batched in zip(one_by_one, in_one_batch, strict=True)
@@ -101,7 +102,7 @@ def pseudorandom_like(array: jax.Array) -> jax.Array:
     return (i * i * np.uint32(2654435761) >> 8) / 2**23 - 1
 
 
-def _perturbed_init(network: nn.Module, x: jax.Array) -> tuple[Params, forward.Statistics]:
+def perturbed_init(network: nn.Module, x: jax.Array) -> tuple[Params, forward.Statistics]:
     """Initialises a network, and adds noise to each parameter array, even to one of zeros."""
 
     def perturb(array: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.user.module import UserModule
@@ -101,7 +102,7 @@ def scale_to_width(
     with blaming("Measuring how the module and the optimiser scale with width"):
         pair = measure.WidthPair(
             lambda width: model.network(width, 1, math.nan),
-            inputs.astype(np.float32) if inputs.dtype.kind == "f" else inputs,
+            as_inputs(inputs),
             measure.narrow_width([base_width, width]),
             base_width,
         )

@@ -136,7 +136,7 @@ class Scorer:
     @functools.cached_property
     def _by_prediction(self) -> Dataset:
         """The data with a row for each prediction, as the stored outputs have."""
-        return self.recipe.task.by_prediction(self.data)
+        return self.data.by_prediction()
 
     def _losses(self, outputs: np.ndarray, split: str) -> np.ndarray:
         """Returns each network's mean loss on a split."""
@@ -146,7 +146,7 @@ class Scorer:
             return np.asarray(_mean_losses(objective, outputs, targets))
 
     def _with_derived(self, scores: Estimates) -> Estimates:
-        return quantities.with_derived(scores, len(self.data.train))
+        return quantities.with_derived(scores, self.data.train_predictions)
 
     def _score_sample(self, sample: NetworkSample) -> Estimates:
         """Scores an infinite ensemble from draws of it, or from the single network that it is."""

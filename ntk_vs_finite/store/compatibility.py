@@ -128,14 +128,15 @@ def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
     """
 
     def same(a: np.ndarray, b: np.ndarray) -> bool:
-        tolerance = 16 * np.finfo(a.dtype).eps
+        tolerance = 16 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
         return a.shape == b.shape and (
             np.array_equal(a, b) or np.allclose(a, b, tolerance, tolerance * np.abs(a).mean(0))
         )
 
     for name in ("train", "test"):
         before, after = old.split(name), new.split(name)
-        if not (same(before.x, after.x) and same(before.y, after.y) and old.classes == new.classes):
+        same_rest = old.classes == new.classes and old.corpus == new.corpus
+        if not (same_rest and same(before.x, after.x) and same(before.y, after.y)):
             raise UserError(
                 f"The contents of the data, {new.name}, have changed since the run in "
                 f"{folder.path} began: its {name} set differs. Use a new --workdir."

@@ -16,6 +16,7 @@ from ntk_vs_finite.config.values import plain
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError, first_line
 from ntk_vs_finite.store import bucket, lock, migrations, paths, tables
+from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.files import RESTORE, reading, write, write_json
 from ntk_vs_finite.store.migrations import older_tables
 
@@ -41,47 +42,6 @@ _RUN_FILES = (
 _HEADER_KEYS = ("config", "rules", "data", "versions", "devices")
 _STALE_NOTE = f"The run's settings have changed since this table was made. {tables.ANALYZE}"
 _WHOLE_NUMBERS = {"width": "Int64", "step": "Int64", "layer": "Int64"}
-
-
-@dataclasses.dataclass(frozen=True)
-class DataSummary:
-    """What the report needs to know of the data, without the arrays. `config.json` holds it.
-
-    `train_size` and `test_size` count points, and `target_rms` is the root mean square of the
-    training targets. `vocabulary_size` counts the token ids, and is 0 for any other inputs. The
-    other attributes are those of `Dataset`.
-    """
-
-    name: str
-    targets: list[str]
-    classes: list[str]
-    train_size: int
-    test_size: int
-    target_rms: float
-    target_variance: float | None
-    noise_variance: float | None
-    target_mean: list[float]
-    target_deviation: list[float]
-    notes: list[str]
-    vocabulary_size: int = 0
-
-    @classmethod
-    def from_dataset(cls, data: Dataset) -> "DataSummary":
-        """Summarises the data as the networks see it."""
-        return cls(
-            data.name,
-            list(data.targets),
-            list(data.classes),
-            len(data.train),
-            len(data.test),
-            float(np.sqrt(np.mean(np.square(data.train.y)))),
-            data.target_variance,
-            data.noise_variance,
-            list(data.target_mean),
-            list(data.target_deviation),
-            list(data.notes),
-            len(data.vocabulary),
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -246,6 +206,8 @@ class Folder:
             summary.name,
             tuple(summary.targets),
             tuple(summary.classes),
+            vocabulary=summary.vocabulary,
+            corpus=summary.corpus,
             target_variance=summary.target_variance,
             noise_variance=summary.noise_variance,
             target_mean=tuple(summary.target_mean),

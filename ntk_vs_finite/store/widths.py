@@ -16,7 +16,8 @@ from etils import epath
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models.probing import Fingerprint
 from ntk_vs_finite.store import files, migrations
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.batches import GivenBatches
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 from ntk_vs_finite.training.setup import DataSize, Observed, TrainingSetup
@@ -170,9 +171,10 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
 
 def data_size(setup: TrainingSetup, data: DataSummary) -> DataSize:
     """Returns the numbers of points in the data, and of outputs under the setup's objective."""
-    one_sign = len(data.classes) == 2 and setup.recipe.objective.quadratic
+    one_sign = len(data.classes) == 2 and not data.context and setup.recipe.objective.quadratic
     outputs = 1 if one_sign else len(data.classes or data.targets)
-    return DataSize(data.train_size, data.test_size, outputs, data.vocabulary_size)
+    tokens = data.vocabulary_size, data.context or 1, data.corpus_size
+    return DataSize(data.train_size, data.test_size, outputs, *tokens)
 
 
 @dataclasses.dataclass(frozen=True)

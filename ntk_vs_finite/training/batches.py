@@ -5,6 +5,8 @@ import dataclasses
 
 import numpy as np
 
+from ntk_vs_finite.data.dataset import prediction_rows
+
 _STREAM = 0xBA7C4  # Separates the batches' random stream from others seeded by `data.seed`.
 
 
@@ -39,6 +41,42 @@ class GivenBatches(Batches):
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         return self._rows[start:stop]
+
+
+@dataclasses.dataclass(frozen=True)
+class Independent(Batches):
+    """Batches that are drawn with replacement, which takes no memory for a corpus of any size.
+
+    Attributes:
+      size: The number of sequences in each batch.
+      points: The number of sequences in the corpus.
+      seed: Fixes every batch.
+    """
+
+    size: int
+    points: int
+    seed: int
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        streams = (np.random.RandomState([self.seed, _STREAM, step]) for step in range(start, stop))
+        rows = [stream.randint(self.points, size=self.size) for stream in streams]
+        return np.array(rows, np.int32).reshape(stop - start, self.size)
+
+
+@dataclasses.dataclass(frozen=True)
+class ByPrediction(Batches):
+    """Batches of sequences, as the rows of `Dataset.by_prediction` that they cover.
+
+    Attributes:
+      size: The number of predictions in each batch.
+      sequences: The batches of sequences.
+    """
+
+    size: int
+    sequences: Batches
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return prediction_rows(self.sequences.rows(start, stop), self.size // self.sequences.size)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,6 +36,10 @@ class EvalTimes(abc.ABC):
         """
 
     @abc.abstractmethod
+    def __len__(self) -> int:
+        """Returns the number of measurements that the config asks for."""
+
+    @abc.abstractmethod
     def time(self, step: int, tau: float) -> float:
         """Returns a measurement's time in the run's unit, given its step and its τ."""
 
@@ -52,6 +56,9 @@ class AtSteps(EvalTimes):
     steps: tuple[int, ...]
 
     timed, column, symbol = False, "step", "step"
+
+    def __len__(self) -> int:
+        return len(self.steps)
 
     def schedule(self, rate: float) -> Schedule:
         steps = checked_step_count(self.steps[-1], "Lower finite.steps.")
@@ -96,6 +103,9 @@ class AtTimes(EvalTimes):
     taus: tuple[float, ...]
 
     timed, column, symbol = True, "tau", "τ ="
+
+    def __len__(self) -> int:
+        return len(self.taus)
 
     def schedule(self, rate: float) -> Schedule:
         rates, momentum, complete = [np.zeros(0)], [np.zeros(0)], [np.ones(1, bool)]

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,10 @@ class Objective(abc.ABC):
     def targets(self, data: Dataset, split: Split) -> np.ndarray:
         """Returns the target of each row of `split`, which is a split of `data`, as `(rows, k)`."""
         return split.y
+
+    def token_targets(self, ids: Any, vocabulary_size: int) -> Any:
+        """Returns the targets for `(...)` token ids as `(..., vocabulary)`, in NumPy or in JAX."""
+        return (ids[..., None] == np.arange(vocabulary_size)) - 1 / vocabulary_size
 
     def outputs(self, data: Dataset) -> int:
         """Returns `k`, the number of outputs that one prediction needs on this data."""
@@ -114,6 +118,9 @@ class CrossEntropy(Objective):
 
     def targets(self, data: Dataset, split: Split) -> np.ndarray:
         return data.one_hot(split)
+
+    def token_targets(self, ids: Any, vocabulary_size: int) -> Any:
+        return 1.0 * (ids[..., None] == np.arange(vocabulary_size))
 
     def position(self, z: jax.Array) -> jax.Array:
         return path.sphere(jax.nn.softmax(z))

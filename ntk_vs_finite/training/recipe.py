@@ -49,8 +49,8 @@ class Recipe:
     scaling: OptimizerScaling | None = None
 
     @classmethod
-    def from_config(cls, settings: config.FiniteSettings, center: bool) -> Self:
-        """Builds the recipe from the keys under `finite`, and from whether outputs are centred.
+    def from_config(cls, settings: config.FiniteSettings, center: bool, task: Task) -> Self:
+        """Builds the recipe from the keys under `finite`, the centring and the task.
 
         Raises:
           UserError: For an unknown name, or for batches under an optimiser that cannot take them.
@@ -63,7 +63,7 @@ class Recipe:
                 "no finite.batch_size. Unset that, or use sgd."
             )
         ridge, decay = settings.ridge, settings.weight_decay
-        return cls(objective, optimizer, settings.batch_size, ridge, decay, center)
+        return cls(objective, optimizer, settings.batch_size, ridge, decay, center, task)
 
     def at(self, rate: float) -> Self:
         """Returns the recipe whose optimiser has this learning rate."""
@@ -109,7 +109,7 @@ class Recipe:
         """Returns what a batch's summed loss is divided by, to estimate the whole objective.
 
         Args:
-          points: The number of examples in the batch.
+          points: The number of predictions in the batch.
           train_size: The number in the whole training set.
         """
         summed = self.objective.summed and not self.optimizer.averaged
@@ -119,8 +119,8 @@ class Recipe:
         """Returns the largest curvature that an infinitely wide network's objective can have.
 
         Args:
-          largest_eigenvalue: That of the NTK among the examples of a batch.
-          points: The number of examples in the batch.
+          largest_eigenvalue: That of the NTK among the predictions of a batch.
+          points: The number of predictions in the batch.
           train_size: The number in the whole training set.
         """
         from_loss = self.objective.curvature * largest_eigenvalue / self.divisor(points, train_size)

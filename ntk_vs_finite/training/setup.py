@@ -18,7 +18,8 @@ from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.scaling.exponents import Exponents
 from ntk_vs_finite.scaling.factors import OptimizerScaling
 from ntk_vs_finite.scaling.module import RescaledModule
-from ntk_vs_finite.training.batches import Batches, Shuffled
+from ntk_vs_finite.training import task
+from ntk_vs_finite.training.batches import Batches, Independent, Shuffled
 from ntk_vs_finite.training.eval_times import AtSteps, AtTimedSteps, AtTimes, EvalTimes
 from ntk_vs_finite.training.kernel_survey import KernelSurvey
 from ntk_vs_finite.training.model_choice import model_from_config
@@ -26,16 +27,27 @@ from ntk_vs_finite.training.optimizers import Descent, OptimizerTraits
 from ntk_vs_finite.training.recipe import Recipe, StepRule
 from ntk_vs_finite.training.schedule import Schedule
 
+MAX_JACOBIAN = 256  # The most outputs, over all positions of a sequence, for a Fisher trace.
 RECORDED = "recorded"  # The `data.name` of a run whose networks the user trains.
 
 
 class DataSize(NamedTuple):
-    """The numbers of training points, test points, outputs at each point and token ids, if any."""
+    """The sizes of the data.
+
+    Attributes:
+      train, test: The numbers of examples on which the networks are measured.
+      outputs: The number of outputs in one prediction.
+      vocabulary_size: The number of different token ids, or 0 if the inputs are not token ids.
+      predictions: The number of predictions that one example makes.
+      corpus: The number of sequences that batches are drawn from, or 0 if those are `train`.
+    """
 
     train: int
     test: int
     outputs: int
     vocabulary_size: int = 0
+    predictions: int = 1
+    corpus: int = 0
 
 
 class Observed(NamedTuple):
@@ -118,7 +130,7 @@ class TrainingSetup:
         center = settings.model.center
         if center is None:  # With a training mode, there is no one initial function to subtract.
             center = model.rich and not model.has_train_mode
-        recipe = Recipe.from_config(settings.finite, center)
+        recipe = Recipe.from_config(settings.finite, center, task.from_config(settings.data.task))
         optimizer = recipe.optimizer.resolved(observed.optimizer)
         scaling = OptimizerScaling(exponents, base_width) if exponents else None
         recipe = dataclasses.replace(
@@ -142,6 +154,23 @@ class TrainingSetup:
         )
         _check_together(setup, settings)
         return setup
+
+    def by_prediction(self) -> Self:
+        """Returns the same training as it acts on the points of `Dataset.by_prediction`.
+
+        The kernels and their solvers take this view, in which every point makes one prediction.
+        """
+        if (size := self.data_size) is None or isinstance(self.recipe.task, task.OnePrediction):
+            return self
+        each, batch_size = size.predictions, self.recipe.batch_size
+        return dataclasses.replace(
+            self,
+            model=self.recipe.task.by_prediction(self.model),
+            recipe=dataclasses.replace(
+                self.recipe, task=task.OnePrediction(), batch_size=batch_size and batch_size * each
+            ),
+            data_size=DataSize(size.train * each, size.test * each, size.outputs),
+        )
 
     def grid(self) -> Iterator[tuple[float, values.Width]]:
         """Yields the weight variance and the width of each ensemble."""
@@ -176,6 +205,12 @@ class TrainingSetup:
         return self.recorded and len(self.finite.steps) <= self.finite.steps[-1]
 
     @property
+    def jacobian_is_affordable(self) -> bool:
+        """Whether there is time for a backward pass from each output, for the Fisher trace."""
+        size = self.data_size
+        return not size or size.predictions == 1 or size.predictions * size.outputs <= MAX_JACOBIAN
+
+    @property
     def descends(self) -> bool:
         """Whether training is stable full-batch descent, whose steps stand for gradient flow."""
         noisy = bool(self.recipe.batch_size) or self.model.has_train_mode
@@ -185,6 +220,8 @@ class TrainingSetup:
         """Returns the rows that each update takes, or None if every update takes all of them."""
         if self.recorded or not (size := self.recipe.batch_size):
             return self.given_batches
+        if self.data_size and self.data_size.corpus:
+            return Independent(size, self.data_size.corpus, self.batch_seed)
         return Shuffled(size, train_size, self.batch_seed)
 
     def schedule(self, rate: float, train_size: int, clock: float = 1.0) -> Schedule:
@@ -226,6 +263,8 @@ class TrainingSetup:
             names.add("ntk")
         if not (self.recipe.objective.quadratic or self.rules.fisher_trace_for_any_objective):
             names.discard("fisher_trace")
+        if not self.jacobian_is_affordable:
+            names.discard("fisher_trace")
         return frozenset(names)
 
     def costly_measurements(self, of_linearization: bool) -> frozenset[str]:
@@ -246,7 +285,7 @@ class TrainingSetup:
 
 def is_timed(settings: config.Settings) -> bool:
     """Returns whether a run with these settings is measured at times τ, and not at steps."""
-    recipe = Recipe.from_config(settings.finite, center=False)
+    recipe = Recipe.from_config(settings.finite, center=False, task=task.OnePrediction())
     model = model_from_config(settings, config.Rules(measured_scaling=False))
     return _eval_times(settings, model, recipe).timed
 

@@ -7,7 +7,8 @@ from support import SMALL, plan
 
 from ntk_vs_finite import data, experiment, version
 from ntk_vs_finite.store import provenance
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 
 
 def begin_job(folder, keys, *arguments):

@@ -19,7 +19,8 @@ from ntk_vs_finite.analysis.sweeps.units import SweepUnits, Unit
 from ntk_vs_finite.analysis.tables.rows import COLUMNS
 from ntk_vs_finite.limits import LimitChoice
 from ntk_vs_finite.scoring.quantities import QUANTITIES
-from ntk_vs_finite.store.folder import DataSummary, Folder
+from ntk_vs_finite.store.data_summary import DataSummary
+from ntk_vs_finite.store.folder import Folder
 
 _WIDTHS = ["width_needed", "width_low", "width_high"]
 _VERDICT_COLUMNS = ["weight_variance", "regime", "quantity", "tau", "step", *_WIDTHS, "verdict"]

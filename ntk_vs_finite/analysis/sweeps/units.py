@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntk_vs_finite.store.folder import DataSummary
+from ntk_vs_finite.store.data_summary import DataSummary
 
 _TARGET_UNITS = "target units"
 # These rest on a noise of variance 1, or on a prior of a fixed size, so no factor converts them.

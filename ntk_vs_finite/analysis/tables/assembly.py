@@ -70,7 +70,8 @@ def build(
     results, left_out = rows.tabulate(
         blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
-    if (outside := rows.out_of_range(results, len(data.test), len(data.classes))).any():
+    tested = len(data.by_prediction().test)
+    if (outside := rows.out_of_range(results, tested, len(data.classes))).any():
         warnings.append(rows.out_of_range_warning(results[outside], Advice.from_setup(setup)))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}
     return AnalysisTables(results, list(dict.fromkeys([*warnings, *left_out])), tables)
@@ -81,7 +82,7 @@ def _analyze_variance(
 ) -> _VarianceTables:
     """Analyses the widths in `folders`, which share the weight variance of `solver`."""
     setup, data = limits.problem.setup, solver.data
-    scorer, advice = Scorer(data, setup.recipe, setup.seed), Advice.from_setup(setup)
+    scorer, advice = Scorer(solver.examples, setup.recipe, setup.seed), Advice.from_setup(setup)
     records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
     starts = [record.read(0) for record in records]
     begun = {

@@ -8,6 +8,7 @@ from ntk_vs_finite.scoring.scorer import I_ZX_POINTS
 from ntk_vs_finite.store.record import TrainedEnsemble, WidthRecord
 from ntk_vs_finite.store.widths import WidthFolder
 from ntk_vs_finite.training.advice import Advice
+from ntk_vs_finite.training.setup import MAX_JACOBIAN
 
 
 def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
@@ -45,10 +46,22 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
             f"{points:,} training points and scaled up to them all. The networks and their limit "
             "use the same points."
         )
-    if not recipe.objective.quadratic and len(data.test) > I_ZX_POINTS:
+    if not recipe.objective.quadratic and (tested := len(data.by_prediction().test)) > I_ZX_POINTS:
         yield (
-            f"To bound its cost, I(Z;X|D) is estimated on {I_ZX_POINTS:,} of the "
-            f"{len(data.test):,} test points."
+            f"To bound its cost, I(Z;X|D) is estimated on {I_ZX_POINTS:,} of the {tested:,} test "
+            "points."
+        )
+    if data.corpus:
+        yield (
+            f"Training draws its batches from all {data.corpus.size:,} training sequences. The "
+            f"training loss, the path length and the hidden layers are measured on {points:,} of "
+            "them, the same ones for every network."
+        )
+    if "fisher_trace" in setup.finite.measure and not setup.jacobian_is_affordable:
+        yield (
+            "The networks' Fisher trace is left out, since it needs a backward pass for every "
+            "token at every position. It is measured if data.context times the size of the "
+            f"vocabulary is at most {MAX_JACOBIAN}."
         )
 
 

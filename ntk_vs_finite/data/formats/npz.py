@@ -26,7 +26,7 @@ def read(path: Path) -> ArrayArchive:
         arrays = []
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             for name in names:
-                with _explaining_pickle_errors(f"{path}: {name}.npy"):
+                with explaining_pickle_errors(f"{path}: {name}.npy"):
                     arrays.append(archive[name])
         return arrays
 
@@ -47,7 +47,7 @@ def read_folder(folder: Path) -> ArrayArchive:
         arrays = []
         for path in (paths[name] for name in names):
             # A memory map fails at once if the header promises more than the file holds.
-            with disk.checked_read(path, "an .npy file"), _explaining_pickle_errors(str(path)):
+            with disk.checked_read(path, "an .npy file"), explaining_pickle_errors(str(path)):
                 arrays.append(np.array(open_memmap(path, "r")))
         return arrays
 
@@ -55,7 +55,7 @@ def read_folder(folder: Path) -> ArrayArchive:
 
 
 @contextlib.contextmanager
-def _explaining_pickle_errors(name: str) -> Iterator[None]:
+def explaining_pickle_errors(name: str) -> Iterator[None]:
     """Explains NumPy's refusal to load the array `name` if it holds Python objects."""
     try:
         yield

@@ -9,12 +9,14 @@ import numpy as np
 from ntk_vs_finite.config import DataSettings
 from ntk_vs_finite.data.dataset import Dataset, Split
 from ntk_vs_finite.data.messages import quote_names
-from ntk_vs_finite.data.preparing import inputs, labels, sampling, standardizing
+from ntk_vs_finite.data.preparing import inputs, labels, sampling, standardizing, token_inputs
 from ntk_vs_finite.data.raw import RawDataset, RawSplit, check_same_shape
 from ntk_vs_finite.errors import UserError
 
 
-def prepare(raw: RawDataset, settings: DataSettings) -> Dataset:
+def prepare(
+    raw: RawDataset, settings: DataSettings, takes_tokens: token_inputs.TakesTokens | None = None
+) -> Dataset:
     """Assigns classes, splits the rows, takes subsets, and encodes and standardises them.
 
     Means, deviations and categories are all taken from the chosen training rows alone, so nothing
@@ -23,6 +25,7 @@ def prepare(raw: RawDataset, settings: DataSettings) -> Dataset:
     Args:
       raw: The points, as their source read them.
       settings: The `data` section of the config.
+      takes_tokens: Says whether the network reads integer inputs as token ids.
 
     Raises:
       UserError: If the data is too small for the settings, or its targets cannot be learned.
@@ -42,9 +45,12 @@ def prepare(raw: RawDataset, settings: DataSettings) -> Dataset:
         notes += _check_targets_vary(train, train_rows)
 
     standardize = settings.standardize is not False
-    train_x, test_x, input_notes = inputs.encode(
-        train.inputs, train.x[train_rows], test.x[test_rows], standardize
-    )
+    train_x, test_x = train.x[train_rows], test.x[test_rows]
+    if tokens := token_inputs.encode(raw, train_x, test_x, settings, takes_tokens):
+        train_x, test_x, vocabulary = tokens
+    else:
+        train_x, test_x, input_notes = inputs.encode(train.inputs, train_x, test_x, standardize)
+        notes, vocabulary = notes + input_notes, ()
     if settings.random_labels:  # The inputs are already taken, so this shuffles only the targets.
         train_rows = sampling.seeded_rng(settings.seed, "train labels").permutation(train_rows)
         test_rows = sampling.seeded_rng(settings.seed, "test labels").permutation(test_rows)
@@ -57,9 +63,11 @@ def prepare(raw: RawDataset, settings: DataSettings) -> Dataset:
         )
         train_split, test_split = Split(train_x, train_y), Split(test_x, test_y)
 
-    notes = tuple(dict.fromkeys(notes + input_notes))
-    data = Dataset(train_split, test_split, raw.name, train.targets, classes, notes=notes)
-    if raw.added_channel_axis and not settings.image_shape:
+    notes = tuple(dict.fromkeys(notes))
+    data = Dataset(
+        train_split, test_split, raw.name, train.targets, classes, vocabulary, notes=notes
+    )
+    if raw.added_channel_axis and not (settings.image_shape or tokens):
         data = dataclasses.replace(data, added_channel_axis=True)
     if classes or not standardize:
         return data

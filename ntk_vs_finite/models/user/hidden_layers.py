@@ -19,7 +19,6 @@ import jax.numpy as jnp
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models import forward
-from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.user import calls
 
 # The two traces that are compared differ in their batch too, so that no other axis passes for it.
@@ -64,7 +63,8 @@ class WithHiddenLayers(nn.Module):
         assert self.scope is not None
         module = self.modules.module.copy(parent=self.scope, name=self.modules.module.name)
         is_measured = self.is_mutable_collection("intermediates") and not mode.get("train")
-        if not is_measured or not (sites := _hidden_sites(self.modules, x.shape[1:])):
+        batches = (forward.abstract_batch(x, size) for size in (_BATCH, _OTHER_BATCH))
+        if not is_measured or not (sites := _hidden_sites(self.modules, *batches)):
             return module(x, **mode)
         with calls.recording() as log:
             z = module(x, **mode)
@@ -109,22 +109,24 @@ def as_written(network: nn.Module) -> nn.Module:
 
 
 @functools.lru_cache(maxsize=256)
-def _hidden_sites(modules: _Modules, shape: Shape) -> tuple[_Site, ...]:
+def _hidden_sites(
+    modules: _Modules, batch: jax.ShapeDtypeStruct, other_batch: jax.ShapeDtypeStruct
+) -> tuple[_Site, ...]:
     """Returns where the hidden layers are, in the order of the call, or nothing if any is sown."""
-    sows, sizes = _trace(modules.module, _BATCH, shape)
+    sows, sizes = _trace(modules.module, batch)
     if sows:
         return ()
     other_sizes: dict[_Site, int] = {}
     for other in modules.others:
         with contextlib.suppress(Exception):
-            other_sizes = _trace(other, _OTHER_BATCH, shape)[1]
+            other_sizes = _trace(other, other_batch)[1]
             break
     growing = [site for site, size in sizes.items() if other_sizes.get(site, size) != size]
     first = min(((site.is_output, site.level) for site in growing), default=None)
     return tuple(site for site in growing if (site.is_output, site.level) == first)
 
 
-def _trace(module: nn.Module, batch: int, shape: Shape) -> tuple[bool, dict[_Site, int]]:
+def _trace(module: nn.Module, batch: jax.ShapeDtypeStruct) -> tuple[bool, dict[_Site, int]]:
     """Returns whether a module sows a layer, and the size for one point of each candidate array."""
     sizes: dict[_Site, int] = {}
 
@@ -135,12 +137,12 @@ def _trace(module: nn.Module, batch: int, shape: Shape) -> tuple[bool, dict[_Sit
         seen = set()
         for site, array in _arrays_by_site(log).items():
             identity = (site.is_output, site.level, id(array))
-            if _has_float_rows(array, batch) and identity not in seen:
+            if _has_float_rows(array, len(x)) and identity not in seen:
                 seen.add(identity)
                 sizes[site] = math.prod(array.shape[1:])
         return sown
 
-    return bool(jax.eval_shape(run, jax.ShapeDtypeStruct((batch, *shape), jnp.float32))), sizes
+    return bool(jax.eval_shape(run, batch)), sizes
 
 
 def _arrays_by_site(log: calls.CallLog) -> dict[_Site, Any]:

@@ -51,10 +51,7 @@ def needs_channel_axis(network: nn.Module, x: np.ndarray, outputs: int) -> bool:
 
 
 def _trace(network: nn.Module, shape: Shape) -> jax.stages.Traced:
-    """Traces the pass that initialises a network, which works whatever its modes need."""
-    key, mode = jax.random.key(0), forward.eval_kwargs(network)
-    x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
-    return jax.jit(lambda x: network.init_with_output(key, x, **mode)[0]).trace(x)
+    return forward.trace_init(network, jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32))
 
 
 def _fault(network: nn.Module, shape: Shape, outputs: int) -> str | None:

@@ -8,12 +8,11 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import flax.errors
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ntk_vs_finite.config import values
@@ -24,6 +23,7 @@ from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
 from ntk_vs_finite.models.user import hidden_layers, input_shape
+from ntk_vs_finite.models.user.prefixes import PrefixNetwork
 
 # The size of the batch on which shapes are checked. Other axes rarely have this length.
 _BATCH = 7
@@ -52,6 +52,7 @@ class UserModule(Model):
       built_in_name: What the report calls a module that comes with this package. It is empty for
         the user's own code.
       branches: The residual branches that the module is known to scale.
+      takes_prefixes: Whether each network is wrapped in a `PrefixNetwork`.
     """
 
     factory: Callable[..., nn.Module] | str
@@ -59,6 +60,7 @@ class UserModule(Model):
     infers_layers: bool = True
     built_in_name: str = ""
     branches: NamedBranches = ()
+    takes_prefixes: bool = False
 
     timed = True
 
@@ -74,10 +76,17 @@ class UserModule(Model):
     def compared_with_linearization(self) -> bool:
         return not self.has_train_mode
 
-    def detect_train_mode(self, width: values.Width, shape: Shape) -> bool:
+    @property
+    def accepts_token_ids(self) -> bool:
+        return True
+
+    def on_prefixes(self) -> Self:
+        return dataclasses.replace(self, takes_prefixes=True)
+
+    def detect_train_mode(self, width: values.Width, x: np.ndarray) -> bool:
         with blaming(f"model.module(width={width}) in training mode"):
-            x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
-            return forward.modes_differ(self.network(width, 1, math.nan), x)
+            batch = forward.abstract_batch(x, _BATCH)
+            return forward.modes_differ(self.network(width, 1, math.nan), batch)
 
     def cautions(self, shape: Shape) -> Iterator[str]:
         inner = getattr(self.factory, "func", self.factory)
@@ -103,12 +112,14 @@ class UserModule(Model):
             )
         return "a Flax module has no analytic kernel; infinite.kernel=sampled estimates its kernel"
 
-    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> nn.Module:
+    def network(self, width: values.Width, outputs: int, weight_variance: Scalar) -> Any:
         self.check_code()
         assert callable(self.factory)
         if self.infers_layers:
-            return hidden_layers.with_hidden_layers(self._as_written, self.factory, width)
-        return self._as_written(width)
+            module = hidden_layers.with_hidden_layers(self._as_written, self.factory, width)
+        else:
+            module = self._as_written(width)
+        return PrefixNetwork(module) if self.takes_prefixes else module
 
     def _as_written(self, width: values.Width) -> nn.Module:
         assert callable(self.factory)
@@ -138,7 +149,9 @@ class UserModule(Model):
         for width in widths:
             with blaming(f"model.module(width={width}) on inputs {(_BATCH, *x.shape[1:])}"):
                 _check_shapes_and_dtypes(
-                    self.network(width, outputs, math.nan), x.shape[1:], outputs
+                    self.network(width, outputs, math.nan),
+                    forward.abstract_batch(x, _BATCH),
+                    outputs,
                 )
         with blaming(f"model.module(width={widths[0]}) on a single point"):
             mixes = probing.mixes_points(self.network(widths[0], outputs, math.nan), x)
@@ -175,9 +188,8 @@ def _nnx_as_linen(factory: Callable[..., object], width: values.Width) -> nn.Mod
     return NnxAsLinen(factory, width)
 
 
-def _check_shapes_and_dtypes(network: nn.Module, shape: Shape, outputs: int) -> None:
-    """Traces a network on points of this shape, and raises UserError for any fault that shows."""
-    x = jax.ShapeDtypeStruct((_BATCH, *shape), jnp.float32)
+def _check_shapes_and_dtypes(network: nn.Module, x: jax.ShapeDtypeStruct, outputs: int) -> None:
+    """Traces a network on the batch `x`, and raises UserError for any fault that shows."""
     params, statistics = jax.eval_shape(
         functools.partial(forward.init, network), jax.random.key(0), x
     )

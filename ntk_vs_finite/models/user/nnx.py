@@ -13,6 +13,7 @@ import jax
 from flax import nnx
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.user import calls
 
 Factory = Callable[..., Any]
@@ -54,7 +55,7 @@ class NnxAsLinen(nn.Module):
         for collection, name, variable in _variables(module):
             if train and collection != "params":
                 self.put_variable(collection, name, variable.get_value())
-        for i in _order_of_sowing(self.factory, self.width, x.shape[1:]):
+        for i in _order_of_sowing(self.factory, self.width, forward.abstract_batch(x, 2)):
             self.sow("intermediates", "hidden", sown[i])
         return z
 
@@ -108,7 +109,9 @@ def _logging_subclass(base: Any) -> type:
 
 
 @functools.lru_cache(maxsize=64)
-def _order_of_sowing(factory: Factory, width: values.Width, shape: tuple[int, ...]) -> list[int]:
+def _order_of_sowing(
+    factory: Factory, width: values.Width, batch: jax.ShapeDtypeStruct
+) -> list[int]:
     """Returns the indices that sort the arrays which `_call` returns by when they were computed.
 
     NNX orders sown values by name, so their true order is read from the traced program.
@@ -117,8 +120,6 @@ def _order_of_sowing(factory: Factory, width: values.Width, shape: tuple[int, ..
     def sown(x: jax.Array, key: jax.Array) -> list[jax.Array]:
         return _call(_build(factory, width, key), x, key, train=False)[1]
 
-    jaxpr = jax.make_jaxpr(sown)(
-        jax.ShapeDtypeStruct((2, *shape), "float32"), jax.random.key(0)
-    ).jaxpr
+    jaxpr = jax.make_jaxpr(sown)(batch, jax.random.key(0)).jaxpr
     position = {id(var): i for i, equation in enumerate(jaxpr.eqns) for var in equation.outvars}
     return sorted(range(len(jaxpr.outvars)), key=lambda i: position.get(id(jaxpr.outvars[i]), -1))

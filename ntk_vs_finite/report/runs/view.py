@@ -15,7 +15,7 @@ import pandas as pd
 
 from ntk_vs_finite.analysis.conclusions import Conclusions, LimitLine, RunDescription
 from ntk_vs_finite.scoring.quantities import QUANTITIES, Key
-from ntk_vs_finite.store.folder import DataSummary
+from ntk_vs_finite.store.data_summary import DataSummary
 
 _MAX_LAYERS = 4  # The most panels for one quantity of the hidden layers.
 

@@ -29,6 +29,7 @@ _RULES_OF_FORMAT_2 = {
     "fisher_trace_for_any_objective": False,
     "sampled_kernels": False,
     "uniform_pytorch": False,
+    "inferred_tokens": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {

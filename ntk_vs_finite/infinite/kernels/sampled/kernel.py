@@ -18,6 +18,7 @@ import numpy as np
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.estimators.pooled_gibbs import NeuronPool
@@ -112,7 +113,8 @@ class SampledKernel(Kernel):
           survey: What untrained networks have shown of the model. It must have found no obstacle.
           settings: The run's config, from which the number and the width of the draws follow.
         """
-        width, count = width_and_count(settings, survey.width, spatial=data.train.x.ndim > 2)
+        spatial = data.train.x.ndim > 2 or bool(data.vocabulary)
+        width, count = width_and_count(settings, survey.width, spatial)
         fixed_width = settings.model.base_width if self.model.scaled_with_width else None
         if self.varies_with_width(self.model, "nngp"):  # Each width then needs draws of its own.
             fixed_width = values.first_width(self.width)
@@ -224,11 +226,6 @@ def width_and_count(settings: config.Settings, unit: int, spatial: bool) -> tupl
     width = NARROWER * unit * math.ceil(wanted / (NARROWER * unit))
     neurons = max(_LEAST_NEURONS, widest * max(64, 4 * settings.finite.members))
     return width, settings.infinite.draws or math.ceil(neurons / width)
-
-
-def as_inputs(x: np.ndarray) -> np.ndarray:
-    """Returns inputs in the type that the networks take: float32, unless they are token ids."""
-    return x.astype(np.float32) if x.dtype.kind == "f" else x
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,8 +18,8 @@ import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
+from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.estimators.subsets import evenly_spaced
-from ntk_vs_finite.infinite.kernels.sampled.kernel import as_inputs
 from ntk_vs_finite.infinite.solvers.features.sizes import GROUPS, SampleSize
 from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.model import Model, Params

@@ -1,0 +1,1 @@
+"""Data whose inputs are token ids: reading a text, and cutting it into sequences."""
