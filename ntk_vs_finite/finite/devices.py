@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -136,9 +137,14 @@ def over_members(
 
 @functools.cache
 def _quick_options() -> dict[str, int]:
-    """Returns the options of `_QUICK_COMPILE` that this XLA has. Newer ones have dropped some."""
+    """Returns the options of `_QUICK_COMPILE` that this XLA has, and that `XLA_FLAGS` leaves open.
+
+    Newer versions of XLA have dropped some of them.
+    """
     options: dict[str, int] = {}
     for name, value in _QUICK_COMPILE.items():
+        if f"--{name}=" in os.environ.get("XLA_FLAGS", ""):
+            continue
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
             options[name] = value
