@@ -56,6 +56,7 @@ nav:
       - docs/guides/own-module.md
       - docs/guides/mup.md
       - docs/guides/coordinate-check.md
+      - docs/guides/text.md
       - docs/guides/sweeps.md
       - docs/guides/checkpoints.md
       - docs/guides/paper.md

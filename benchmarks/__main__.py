@@ -21,6 +21,7 @@ from benchmarks import (
     sampled_kernel,
     stepped,
     tables,
+    text,
     training,
 )
 
@@ -67,6 +68,10 @@ ALL = (
     sampled_kernel.sampled_speed,
     row_order.row_order,
     tables.tables,
+    text.transformer_run,
+    text.long_text,
+    text.transformer_twins,
+    text.own_transformers,
 )
 
 if __name__ == "__main__":

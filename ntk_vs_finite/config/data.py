@@ -25,14 +25,15 @@ class DataSettings:
     name: str = key(
         "gaussian",
         values.text,
-        "Where the data comes from: `file` for your own, a tensorflow-datasets name such as "
-        "`mnist`, or one of the generated sets `gaussian`, `rotations` and `single_index`.",
+        "Where the data comes from: `file` for your own, `text` for a text, a tensorflow-datasets "
+        "name such as `mnist`, or a generated set: `gaussian`, `rotations` or `single_index`.",
     )
     path: str | None = key(
         None,
         optional(values.path),
         "For `file`: a table, a file of arrays, or a folder of arrays or images. For a "
-        "tensorflow-datasets name: its data folder, or that set's IDX or CIFAR folder.",
+        "tensorflow-datasets name: its data folder, or that set's IDX or CIFAR folder. For `text`: "
+        "a UTF-8 file or an array of token ids, and unset, Python's language reference.",
     )
     test_path: str | None = key(
         None,
@@ -54,8 +55,8 @@ class DataSettings:
     task: str | None = key(
         None,
         optional(choice("regression", "classification", "parity", "next_token")),
-        "`regression`, `classification` or `parity` (even against odd labels). Unset, text labels "
-        "and labelled images are classified, and other numbers are regressed.",
+        "`regression`, `classification`, `parity` (even against odd labels) or `next_token`. "
+        "Unset, text labels and labelled images are classified, and other numbers are regressed.",
     )
     train_size: int | None = key(
         None,
@@ -65,7 +66,8 @@ class DataSettings:
     test_size: int | None = key(
         None,
         optional(integer(2)),
-        "How many test points to use, as a random subset. Unset, all of them.",
+        "How many test points to use, as a random subset. Unset, all of them. For a long text it "
+        "is the number of sequences that are measured in each split, unset about 1,024 tokens.",
     )
     standardize: bool | None = key(
         None,

@@ -78,6 +78,8 @@ def check_largest_id(network: nn.Module, x: np.ndarray, largest: int) -> None:
     JAX does not fail on such an id. Depending on how the row is looked up it gives NaN, or the last
     row, or zeros. The last two show because other ids then give the very same outputs.
     """
+    if not uses_inputs_as_indices(network, x.shape[1:]):
+        return
 
     @jax.jit
     def outputs(ids: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.report.runs.view import RunView, at_variance, split_or_layer
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
+from ntk_vs_finite.store.data_summary import DataSummary
 
 # What follows "These networks", for each `regime` in `regimes.csv`.
 _REGIMES = {
@@ -30,14 +31,7 @@ _REGIMES = {
 def setting(view: RunView) -> str:
     """Returns a paragraph on the data, the network and its training."""
     data, run = view.data, view.run
-    task = f"Data: {data.name}, {data.train_size:,} training and {data.test_size:,} test points"
-    if data.targets:
-        task += f", predicting “{'”, “'.join(data.targets)}”"
-    if data.target_deviation:
-        task += " in standard deviations (SD)"
-    if data.classes:
-        shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
-        task += f", classes {', '.join(shown)}"
+    task = f"Data: {data.name}, {_text(data) if data.context else _points(data)}"
     finite, network = run.settings.finite, f"Network: {run.model}"
     if not finite.widths:
         return f"{task}. {network}, at infinite width only."
@@ -47,6 +41,26 @@ def setting(view: RunView) -> str:
     return (
         f"{task}. {network}. Training: {finite.members} networks, the members, at each "
         f"width ({widths} units in a layer), by {finite.optimizer} on the {loss} loss{batches}."
+    )
+
+
+def _points(data: DataSummary) -> str:
+    words = f"{data.train_size:,} training and {data.test_size:,} test points"
+    if data.targets:
+        words += f", predicting “{'”, “'.join(data.targets)}”"
+    if data.target_deviation:
+        words += " in standard deviations (SD)"
+    if data.classes:
+        shown = data.classes if len(data.classes) <= 12 else [*data.classes[:12], "…"]
+        words += f", classes {', '.join(shown)}"
+    return words
+
+
+def _text(data: DataSummary) -> str:
+    return (
+        f"{data.corpus_size or data.train_size:,} training and {data.test_size:,} test sequences "
+        f"of {data.context:,} tokens, predicting the next of {data.vocabulary_size:,} different "
+        "tokens at each position"
     )
 
 
