@@ -297,7 +297,7 @@ def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:
     pace = "faster" if free_fit.exponent < theory.exponent else "more slowly"
     exponent = Exponent(free_fit.exponent, free_fit.exponent_low, free_fit.exponent_high)
     predicted = "−½" if theory.exponent == -0.5 else "−1"
-    return f" The gap falls {pace} than the theory's width^{predicted}: its exponent is {exponent}."
+    return f" The gap falls as width to the power {exponent}, {pace} than the theory's {predicted}."
 
 
 def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:

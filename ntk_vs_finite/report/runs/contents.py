@@ -123,7 +123,7 @@ def find(view: RunView, name: str) -> FigureEntry:
 
 def _estimators(view: RunView) -> FigureEntry:
     drawn = set().union(*(view.ensembles[key.quantity] for key in first_screen.panel_keys(view)))
-    caption = ["The information estimators through training."]
+    caption = ["The estimators through training."]
     if view.widths:
         caption += ["Colours are widths, in bands of ±1 standard error."]
     black = next((limit for limit in view.run.main_limits if limit.name in drawn), None)
@@ -179,8 +179,8 @@ def _against_time(view: RunView, section: str, name: str) -> FigureEntry:
     by_width = bool(ensembles & {"trained", "gap"})
     if "corrected" in ensembles:
         caption += [
-            "Colours are widths. Each is drawn as the limit plus the gap between members and their "
-            "twins, which is less noisy than the members' own mean."
+            "Colours are widths. Each is drawn as the limit plus its gap, which is less noisy than "
+            "the members' own mean."
         ]
     elif by_width:
         caption += ["Colours are widths."]

@@ -17,12 +17,12 @@ from ntk_vs_finite.scoring.quantities import Key
 
 FIGURE_NAME = "estimators"
 
-_PANEL_HEIGHT = 2.3  # In inches, so that three panels fit on a laptop's screen.
+_PANEL_HEIGHT = 1.9  # In inches, so that three panels fit on a laptop's screen.
 # The name of each row, and the sentence that explains it.
 _TERMS = {
     "output_rms": (
         "Output distance",
-        "How far a network's test outputs lie from those of {limit}, as a root mean square.",
+        "How far a network's test outputs lie from those of {limit} (root mean square).",
     ),
     "probability_rms": (
         "Probability distance",

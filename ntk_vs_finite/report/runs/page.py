@@ -54,7 +54,7 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
             if (headline := words.headline(view, variance))
         ],
         "progress": words.progress(view, view.variances[0]) if view.variances else "",
-        "notes": [*conclusions.notes, *view.data.notes],
+        "notes": [*conclusions.notes, *words.data_notes(view)],
         "summaries": first_screen.tables(view),
         "glossary": first_screen.glossary(view),
         "ensembles": set().union(*view.ensembles.values()),

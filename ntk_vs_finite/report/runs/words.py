@@ -7,6 +7,7 @@ weight variances σw².
 """
 
 import math
+import re
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
@@ -64,6 +65,14 @@ def _text(data: DataSummary) -> str:
     )
 
 
+def data_notes(view: RunView) -> list[str]:
+    """Returns the notes on how the data was read, and how to act on any that name a key."""
+    notes = list(view.data.notes)
+    if any(re.search(r"\bdata\.\w", note) for note in notes):
+        notes.append("This run keeps its data as it was read. To change that, use a new folder.")
+    return notes
+
+
 def regime(view: RunView, variance: float) -> tuple[str, str] | None:
     """Returns a sentence on the regime and the evidence for it, or None with under three widths."""
     for row in at_variance(view.conclusions.regimes, variance).itertuples():
@@ -76,7 +85,8 @@ def terms(view: RunView) -> str:
     """Returns sentences that define the words of the headline and of the summary's table."""
     sentences = []
     if any(final.rows for final in view.conclusions.final_verdicts.values()):
-        sentences += [view.run.wording.meaning, "A gap is how far the real networks lie from it."]
+        wording = view.run.wording
+        sentences += [wording.meaning, f"A gap is how far a member lies from {wording.phrase}."]
     if view.timed:
         sentences.append("The time τ is the sum of the learning rates so far.")
     return " ".join(sentences)

@@ -115,5 +115,6 @@ def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
 def test_a_verdict_says_so_where_the_free_exponent_excludes_the_theorys():
     slow, right = verdict(14 / (WIDTHS + 20)), verdict(10 / WIDTHS)
     assert slow.contradicts_theory and not slow.extrapolated
-    assert "more slowly than the theory's width^−1: its exponent is −0." in slow.verdict
+    assert "as width to the power −0." in slow.verdict
+    assert "more slowly than the theory's −1." in slow.verdict
     assert not right.contradicts_theory
