@@ -7,7 +7,7 @@ run = ntk_vs_finite.run(ntk_vs_finite.get_config("gaussian"), "runs/a")
 print(run.summary())
 ```
 
-The names in `__all__` are the public interface, and `docs/reference/api.md` gives a tour of them.
+Only the names in `__all__` are public. The manual's page "Python API" gives a tour of them.
 """
 
 import importlib

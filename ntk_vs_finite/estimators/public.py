@@ -26,7 +26,13 @@ class InformationBoundErrors:
 
 @dataclasses.dataclass(frozen=True)
 class InformationBounds:
-    """The lower and the upper bound on I(Z;X|D) in nats, with their standard errors."""
+    """Bounds on I(Z;X|D), the information that a network's output carries about its input.
+
+    Attributes:
+      lower: The lower bound, in nats. It cannot exceed the log of the number of points.
+      upper: The upper bound, in nats. It is loose where one point lies far from all the others.
+      stderr: Their standard errors, as `.lower` and `.upper`.
+    """
 
     lower: float
     upper: float
@@ -53,7 +59,7 @@ class GibbsInformation:
       i_xt: I(X;T), about the input.
       i_yt: I(Y;T), about the class. It is None without labels.
       i_xbar_t: I(X;T) − I(Y;T), about the input beyond its class. It is None without labels.
-      stderr: The standard errors of all three.
+      stderr: The standard errors of all three, under the same names.
     """
 
     i_xt: float
@@ -64,7 +70,12 @@ class GibbsInformation:
 
 @dataclasses.dataclass(frozen=True)
 class Information:
-    """An amount of information in nats, with its standard error."""
+    """An estimated amount of information.
+
+    Attributes:
+      value: The estimate, in nats.
+      stderr: Its standard error.
+    """
 
     value: float
     stderr: float
@@ -92,6 +103,9 @@ def i_zx(outputs: ArrayLike, seed: int = 0) -> InformationBounds:
     Args:
       outputs: `(members, points)` or `(members, points, k)`, on held-out points.
       seed: Fixes the draws that several outputs need.
+
+    Returns:
+      The lower and the upper bound, with their standard errors.
 
     Raises:
       UserError: With fewer than three members or two points, if a value is not finite, or if the
@@ -128,6 +142,9 @@ def i_zx_observed(outputs: ArrayLike, *, probabilities: bool = False, seed: int 
       probabilities: The outputs are class probabilities, trained under cross-entropy.
       seed: Fixes the draws that several outputs need.
 
+    Returns:
+      The information, with its standard error.
+
     Raises:
       UserError: With fewer than three members or two points, or if a value is not finite.
     """
@@ -151,6 +168,9 @@ def growth_per_doubling(widths: ArrayLike, values: ArrayLike, stderrs: ArrayLike
       widths: `(widths,)`, at least three different ones.
       values: `(widths,)`, the information at each, such as the lower bound of `i_zx`.
       stderrs: `(widths,)`, the standard errors of those values.
+
+    Returns:
+      The slope of the values against log₂(width), with its standard error.
     """
     with blaming("Reading widths, values and stderrs as equally long lists of numbers"):
         table = np.array([widths, values, stderrs], np.float64)
@@ -204,6 +224,9 @@ def gibbs_information(activations: ArrayLike, labels: ArrayLike | None = None) -
       activations: `(points, ...)`, after the activation function. Each entry is one outcome.
       labels: `(points,)` or `(points, 1)`: each point's class, as text or a number. Real-valued
         targets are refused; sort them into bins first.
+
+    Returns:
+      The layer's information about the input and, with labels, about the class.
     """
     t = _checked(activations, "activations", ("points", "neurons"), at_least=(1, 1))
     classes = np.zeros(len(t), int) if labels is None else class_indices(labels, len(t))
@@ -241,6 +264,9 @@ def pooled_gibbs_information(
     Args:
       activations: `(members, points, ...)`, one layer of at least three networks of one width.
       labels: Each point's class, as for `gibbs_information`.
+
+    Returns:
+      The information of the pooled layer, and its growth if more neurons keep raising it.
     """
     t = _checked(activations, "activations", ("members", "points"), at_least=(3, 2))
     classes = np.zeros(t.shape[1], int) if labels is None else class_indices(labels, t.shape[1])

@@ -69,9 +69,11 @@ def scale_to_width(
     It measures how each tensor's gradient and update grow with width in untrained networks, and
     cancels that. Tune the optimiser at `base_width`, where nothing is changed, and use it here.
 
-        scaling = scale_to_width(MyModule, x, optax.adam(1e-2), width=1024)
-        outputs = scaling.output_scale * MyModule(width=1024).apply(variables, x)
-        updates, state = scaling.optimizer.update(grads, state, params)
+    ```python
+    scaling = scale_to_width(MyModule, x, optax.adam(1e-2), width=1024)
+    outputs = scaling.output_scale * MyModule(width=1024).apply(variables, x)
+    updates, state = scaling.optimizer.update(grads, state, params)
+    ```
 
     Args:
       module: Builds a Linen module as `module(width=…)`. An NNX one also takes `rngs`.
