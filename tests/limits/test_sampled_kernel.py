@@ -55,6 +55,11 @@ def as_written(tmp_path_factory):
     return run(MODULE, tmp_path_factory.mktemp("as_written"))
 
 
+def test_a_module_has_its_modes_drawn_although_it_has_no_weight_variance(as_written):
+    spectrum, _, learned = as_written.plot("modes").axes
+    assert len(spectrum.lines[0].get_ydata()) > 1 and learned.lines
+
+
 @pytest.mark.parametrize("width", [16, 32])
 def test_a_module_as_written_has_the_kernel_of_lecun_at_each_width(as_written, width):
     problem = plan(

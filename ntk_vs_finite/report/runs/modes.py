@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ntk_vs_finite.report import style
-from ntk_vs_finite.report.runs.view import RunView
+from ntk_vs_finite.report.runs.view import RunView, at_variance
 
 _MAX_TIMES, _MAX_VARIANCES = 5, 3
 
@@ -21,11 +21,11 @@ def figure(view: RunView, user_axes: style.UserAxes = ()) -> Figure:
         rank=np.sqrt(modes.first_rank * modes.last_rank),  # The middle of a band, on a log axis.
         time=modes[view.run.eval_times.column].astype(float),
     )
-    variances = [v for v in view.variances if v in set(table.weight_variance)]
+    variances = [v for v in view.variances if not at_variance(table, v).empty]
     variances = style.evenly_spaced(variances, _MAX_VARIANCES)
     figure, axes = style.panels(len(variances), 3, user_axes)
     for variance, (spectrum, share, learned) in zip(variances, axes, strict=True):
-        rows = table[table.weight_variance == variance]
+        rows = at_variance(table, variance)
         bands = rows.drop_duplicates("first_rank")
         spectrum.plot(
             bands["rank"], bands.eigenvalue, marker="o", markersize=2.5, **style.LIMIT_LINE

@@ -43,6 +43,8 @@ def forecast_summary(forecast: pd.DataFrame, tolerance: float) -> str:
         }
         for row in forecast[forecast.split == "test"].itertuples()
     )
+    if forecast.weight_variance.isna().all():  # A module draws its own weights.
+        table = table.drop(columns="σw²")
     return (
         "A wide network's test outputs should lie C/√width from those of its twin, the infinitely "
         "wide network that starts from the same outputs. At the width needed that is "
