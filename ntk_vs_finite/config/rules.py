@@ -31,6 +31,8 @@ class Rules:
         Otherwise its weights are Gaussian.
       inferred_tokens: Whether integer inputs stay token ids for a module that uses them as indices,
         where `data.tokens` is unset. Otherwise they are floats, like any other inputs.
+      any_mode_argument: Whether a module's `training`, `is_training` or `deterministic` argument is
+        set, as `train` is. Otherwise it keeps its default.
     """
 
     scheme_variances: bool = True
@@ -42,3 +44,4 @@ class Rules:
     sampled_kernels: bool = True
     uniform_pytorch: bool = True
     inferred_tokens: bool = True
+    any_mode_argument: bool = True

@@ -61,7 +61,11 @@ def model_from_config(
     if model.layers is not None:
         raise UserError("model.module and model.layers both describe the network. Set only one.")
     if not rules.measured_scaling:
-        return UserModule(model.module, infers_layers=rules.inferred_layers)
+        return UserModule(
+            model.module,
+            infers_layers=rules.inferred_layers,
+            sets_any_mode_argument=rules.any_mode_argument,
+        )
     return _module(model.module, model, exponents)
 
 

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models import forward
-from ntk_vs_finite.models.user import calls
+from ntk_vs_finite.models.user import calls, modes
 
 # The two traces that are compared differ in their batch too, so that no other axis passes for it.
 _BATCH, _OTHER_BATCH = 7, 11
@@ -105,7 +105,8 @@ def with_hidden_layers(
 
 def as_written(network: nn.Module) -> nn.Module:
     """Returns the user's module inside a result of `with_hidden_layers`, or else `network`."""
-    return network.modules.module if isinstance(network, WithHiddenLayers) else network
+    module = network.modules.module if isinstance(network, WithHiddenLayers) else network
+    return modes.as_written(module)
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import flax.errors
@@ -19,10 +19,9 @@ from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming, first_line
 from ntk_vs_finite.models import forward, probing
 from ntk_vs_finite.models.branches import NamedBranches
-from ntk_vs_finite.models.layers.base import Shape
 from ntk_vs_finite.models.model import Model
 from ntk_vs_finite.models.parameterizations import Scalar
-from ntk_vs_finite.models.user import hidden_layers, input_shape
+from ntk_vs_finite.models.user import hidden_layers, input_shape, modes
 from ntk_vs_finite.models.user.prefixes import PrefixNetwork
 
 # The size of the batch on which shapes are checked. Other axes rarely have this length.
@@ -49,6 +48,8 @@ class UserModule(Model):
         only the name of that code, and no network can be built.
       has_train_mode: Whether the module computes something else in training than in evaluation.
       infers_layers: Whether a module that sows no hidden layer has them taken from its submodules.
+      sets_any_mode_argument: Whether the mode is also passed as `training`, `is_training` or
+        `deterministic`, and not only as `train`.
       built_in_name: What the report calls a module that comes with this package. It is empty for
         the user's own code.
       branches: The residual branches that the module is known to scale.
@@ -58,6 +59,7 @@ class UserModule(Model):
     factory: Callable[..., nn.Module] | str
     has_train_mode: bool = False
     infers_layers: bool = True
+    sets_any_mode_argument: bool = True
     built_in_name: str = ""
     branches: NamedBranches = ()
     takes_prefixes: bool = False
@@ -88,13 +90,6 @@ class UserModule(Model):
             batch = forward.abstract_batch(x, _BATCH)
             return forward.modes_differ(self.network(width, 1, math.nan), batch)
 
-    def cautions(self, shape: Shape) -> Iterator[str]:
-        inner = getattr(self.factory, "func", self.factory)
-        if isinstance(inner, type) and issubclass(inner, nn.Module):
-            arguments = inspect.signature(inner.__call__).parameters
-            for name in {"training", "is_training", "deterministic"} & arguments.keys():
-                yield f"model.module's `{name}` keeps its default. Only `train` is ever set."
-
     def resolved(self, has_train_mode: bool) -> Self:
         return dataclasses.replace(self, has_train_mode=has_train_mode)
 
@@ -124,8 +119,9 @@ class UserModule(Model):
     def _as_written(self, width: values.Width) -> nn.Module:
         assert callable(self.factory)
         if _builds_nnx_module(self.factory):
-            return _nnx_as_linen(self.factory, width)
-        return self.factory(width=width)
+            return _nnx_as_linen(self.factory, width, self.sets_any_mode_argument)
+        module = self.factory(width=width)
+        return modes.with_train_argument(module) if self.sets_any_mode_argument else module
 
     def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
         """Returns a single NaN, because a module draws its weights by its own initialisers."""
@@ -173,7 +169,7 @@ def _builds_nnx_module(factory: Callable[..., object]) -> bool:
     return "rngs" in inspect.signature(factory).parameters
 
 
-def _nnx_as_linen(factory: Callable[..., object], width: values.Width) -> nn.Module:
+def _nnx_as_linen(factory: Callable[..., object], width: values.Width, any_mode: bool) -> nn.Module:
     """Wraps an NNX module as a Linen one. NNX is imported only here, so Linen never needs it."""
     try:
         importlib.import_module("flax.nnx")
@@ -185,7 +181,7 @@ def _nnx_as_linen(factory: Callable[..., object], width: values.Width) -> nn.Mod
         ) from error
     from ntk_vs_finite.models.user.nnx import NnxAsLinen
 
-    return NnxAsLinen(factory, width)
+    return NnxAsLinen(factory, width, any_mode)
 
 
 def _check_shapes_and_dtypes(network: nn.Module, x: jax.ShapeDtypeStruct, outputs: int) -> None:

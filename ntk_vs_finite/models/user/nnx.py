@@ -14,7 +14,7 @@ from flax import nnx
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models import forward
-from ntk_vs_finite.models.user import calls
+from ntk_vs_finite.models.user import calls, modes
 
 Factory = Callable[..., Any]
 
@@ -35,10 +35,12 @@ class NnxAsLinen(nn.Module):
     Attributes:
       factory: Builds the NNX module, as `factory(width=…, rngs=…)`.
       width: The width to give it.
+      any_mode: Whether every argument that `modes` knows is set, and not only `train`.
     """
 
     factory: Factory
     width: values.Width
+    any_mode: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
@@ -51,7 +53,7 @@ class NnxAsLinen(nn.Module):
 
         if calls.ACTIVE_LOG.get() is not None:
             _log_calls_of_submodules(module)
-        z, sown = _call(module, x, key, train)
+        z, sown = _call(module, x, key, train, self.any_mode)
         for collection, name, variable in _variables(module):
             if train and collection != "params":
                 self.put_variable(collection, name, variable.get_value())
@@ -76,10 +78,13 @@ def _variables(module: nnx.Module) -> list[tuple[str, str, nnx.Variable]]:
     return variables
 
 
-def _call(module: Any, x: jax.Array, key: jax.Array, train: bool) -> tuple[jax.Array, list[Any]]:
+def _call(
+    module: Any, x: jax.Array, key: jax.Array, train: bool, any_mode: bool = True
+) -> tuple[jax.Array, list[Any]]:
     """Calls the module in the given mode, and returns its outputs and the arrays that it sowed."""
     (module.train if train else module.eval)()
     offered = {"train": train, "rngs": nnx.Rngs(jax.random.fold_in(key, 1))}
+    offered |= modes.mode_arguments(module, train) if any_mode else {}
     arguments = inspect.signature(module.__call__).parameters
     keywords = {name: value for name, value in offered.items() if name in arguments}
     z, sown = nnx.capture(module, nnx.Intermediate)(x, **keywords)
