@@ -1,4 +1,4 @@
-"""Compares ensembles of finite neural networks with their infinite-width limit.
+"""`ntk_vs_finite` compares ensembles of finite neural networks with their infinite-width limit.
 
 An experiment starts from a config, and `run` carries it out and returns its results:
 
