@@ -7,6 +7,7 @@ import sys
 
 from benchmarks import (
     any_optimizer,
+    checkpoints,
     closed_form,
     coordinate_check,
     depth,
@@ -72,6 +73,9 @@ ALL = (
     text.long_text,
     text.transformer_twins,
     text.own_transformers,
+    checkpoints.checkpoint_formats,
+    checkpoints.one_seed,
+    checkpoints.many_checkpoints,
 )
 
 if __name__ == "__main__":

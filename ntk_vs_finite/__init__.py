@@ -20,7 +20,7 @@ from ntk_vs_finite.version import __version__
 
 if TYPE_CHECKING:
     from ntk_vs_finite.api import load, run
-    from ntk_vs_finite.importing import Recorder
+    from ntk_vs_finite.importing import Recorder, from_checkpoints
     from ntk_vs_finite.models.layers import (
         ACTIVATIONS,
         Activation,
@@ -55,6 +55,7 @@ __all__ = [
     "__version__",
     "default_config",
     "estimators",
+    "from_checkpoints",
     "get_config",
     "load",
     "run",

@@ -51,6 +51,8 @@ def run(
     Raises:
       UserError: For any mistake in the config, the data or the folder.
     """
+    if mode == config_lib.IMPORT_MODE:
+        raise UserError("To import checkpoints in Python, call ntk_vs_finite.from_checkpoints.")
     if mode not in config_lib.MODES:
         raise UserError(f"mode must be one of {', '.join(config_lib.MODES)}, not {mode!r}.")
     source = {} if train is None else {"data.name": experiment.ARRAYS}

@@ -53,6 +53,7 @@ class RunDescription:
       units: The quantities whose unit under this objective is not the squared loss's.
       sparse_path: Whether the path length is only a lower bound.
       recorded: Whether the user trained the networks.
+      ensemble_sizes: The numbers of members that the widths have.
       limits: The limits that have rows, those that the networks approach first.
       reference: The role of the limit that the gaps are taken from, if there is one.
       wording: What to call that limit.
@@ -65,6 +66,7 @@ class RunDescription:
     units: dict[str, str]
     sparse_path: bool
     recorded: bool
+    ensemble_sizes: tuple[int, ...]
     limits: tuple[LimitLine, ...]
     reference: Role | None
     wording: Wording
@@ -97,8 +99,6 @@ class RunDescription:
 
     def why_no_fitted_limit(self, quantity: str) -> str | None:
         """Returns why the run's fitted limit may lack a quantity, or None if the run has none."""
-        if self.fitted_limit and quantity == "path_length" and self.sparse_path:
-            return "too few steps were recorded, so the measured length is only a lower bound"
         return self.fitted_limit.why_not_quantity(quantity) if self.fitted_limit else None
 
 
@@ -156,6 +156,7 @@ class Conclusions:
         shown = regimes.KERNEL if regimes.KERNEL in set(regime.regime) else regimes.FEATURES
         present = [limit.in_regime(shown) for limit in present]
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
+        sources = sources._replace(unpaired=sources.solved and limits.problem.setup.lacks_start)
         verdicts = convergence.verdicts(
             table, members, tolerance, data.target_rms, regime, sources, limit_errors, advice
         )
@@ -268,6 +269,7 @@ def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
         units=setup.recipe.objective.units,
         sparse_path=setup.sparse_path,
         recorded=setup.recorded,
+        ensemble_sizes=setup.ensemble_sizes,
         limits=tuple(sorted(lines, key=lambda line: line.role)),
         reference=reference.role if reference else None,
         wording=(reference and reference.wording) or unpaired,

@@ -123,6 +123,8 @@ class Lookup:
             raise UserError(
                 f"The {limit.name} ensemble exists only at tau={snapshot.tau:g}. Leave tau out."
             )
+        if paired and not snapshot.counterparts:
+            raise UserError(f"Width {width} has no {ensemble} ensemble, since it lacks step 0.")
         if paired:
             [counterparts] = snapshot.counterparts.values()
             return Predictions.from_members(counterparts[split]).take(rows)

@@ -58,7 +58,7 @@ def final_verdicts(
     """Chooses the time at which a run is judged, and the verdict that sums it up.
 
     The leading verdict is that of the test outputs' distance from their limit. Where the limit is
-    fitted, and that distance is missing or alone names no width, it is that of the test loss.
+    fitted and that distance alone names no width, or if it is missing, it is that of the test loss.
 
     Args:
       results: The run's `results.csv`.
@@ -90,7 +90,7 @@ def _last_common_time(results: pd.DataFrame, time_column: str) -> float:
 
 def _lead(rows: dict[Key, Any], fitted_limit: bool) -> Key | None:
     candidates = [key for key in _OUTPUT_DISTANCES if key in rows][:1]
-    if fitted_limit and _TEST_LOSS in rows:
+    if (fitted_limit or not candidates) and _TEST_LOSS in rows:
         candidates.append(_TEST_LOSS)
     return min(candidates, key=lambda key: math.isnan(rows[key].width_needed), default=None)
 

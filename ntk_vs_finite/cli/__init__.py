@@ -58,6 +58,9 @@ def _run(command_line: flags.Command, overrides: dict[str, object]) -> None:
     if command_line.version:
         print(version.describe(version.__version__, version.commit()))
         return
+    if command_line.mode == config.IMPORT_MODE or command_line.checkpoints or command_line.item:
+        _import(command_line, overrides)
+        return
     with explaining_disk_errors():
         resumes_sweep = (
             command_line.config is None
@@ -82,6 +85,29 @@ def _one_run(command_line: flags.Command, overrides: dict[str, object]) -> None:
     data = experiment.load_data(plan, folder, starts)
     if closing := experiment.execute(plan, folder, command_line.mode, data):
         print(closing)
+
+
+def _import(command_line: flags.Command, overrides: dict[str, object]) -> None:
+    if command_line.mode != config.IMPORT_MODE or not command_line.checkpoints:
+        raise UserError(
+            "To analyse your own checkpoints, give both --mode=import and --checkpoints=PATTERN, "
+            "with a pattern such as 'ckpt/w{width}/seed{member}/{step}'."
+        )
+    if command_line.sweep:
+        raise UserError(
+            "--sweep cannot be used with --mode=import, since a sweep trains its own networks. "
+            "Import the checkpoints of each setting into a --workdir of their own."
+        )
+    if command_line.joins_job:
+        raise UserError("--mode=import runs in one process. Leave out the flags of a job.")
+    from ntk_vs_finite.importing.checkpoints import importer
+    from ntk_vs_finite.importing.checkpoints.request import Request
+
+    with explaining_disk_errors():
+        settings, folder = _settings_and_folder(command_line, overrides)
+    launching.start_jax(command_line)
+    request = Request(command_line.checkpoints, item=command_line.item)
+    print(importer.execute(settings, folder, request)[1])
 
 
 def _holds_sweep(workdir: str) -> bool:

@@ -31,6 +31,8 @@ class Command:
     config: str | None
     workdir: str | None
     mode: str
+    checkpoints: str | None
+    item: str | None
     coordinator: str | None
     num_processes: int | None
     process_id: int | None
@@ -104,7 +106,7 @@ def parse(argv: Sequence[str]) -> tuple[Command, dict[str, object]]:
 
 
 def _define_command(flag_values: flags.FlagValues) -> None:
-    for name in ("config", "workdir", "coordinator"):
+    for name in ("config", "workdir", "checkpoints", "item", "coordinator"):
         flags.DEFINE_string(name, None, "See --help.", flag_values=flag_values)
     for name in ("num_processes", "process_id"):
         flags.DEFINE_integer(name, None, "See --help.", lower_bound=0, flag_values=flag_values)
@@ -115,7 +117,8 @@ def _define_command(flag_values: flags.FlagValues) -> None:
         ("version", None),
     ):
         flags.DEFINE_bool(name, False, "See --help.", short_name=short, flag_values=flag_values)
-    flags.DEFINE_enum("mode", "all", config.MODES, "See --help.", flag_values=flag_values)
+    modes = (*config.MODES, config.IMPORT_MODE)
+    flags.DEFINE_enum("mode", "all", modes, "See --help.", flag_values=flag_values)
 
 
 def _define_keys(flag_values: flags.FlagValues) -> None:
@@ -188,6 +191,9 @@ Compare ensembles of finite networks with the infinite ensemble of infinitely wi
                            A key that is a list takes lists: --sweep.taus='(0.1,1),(1,10)'.
   --workdir=FOLDER         The run's folder; runs/NAME if unset. The same command resumes.
   --mode=all               Or forecast, train, analyze or report. The last two need no --config.
+  --mode=import --checkpoints=PATTERN    Analyses networks that you have trained. The pattern is
+                           their path, such as 'ckpt/w{{width}}/seed{{member}}/{{step}}'.
+  --item=NAME              Which parameters to import, if a checkpoint has several sets.
   --coordinator=HOST:PORT --num_processes=N --process_id=I    Join a jax.distributed job.
   --distributed            Let JAX find the job itself, on a TPU pod or under Slurm.
   --version                Prints the version, and the commit if it is known.

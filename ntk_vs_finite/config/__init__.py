@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MODES = ("all", "train", "analyze", "report", "forecast")
 STARTING_MODES = ("all", "train", "forecast")  # Those that can begin a new folder.
+IMPORT_MODE = "import"  # The command's mode for `from_checkpoints`, which trains nothing.
 
 
 @dataclasses.dataclass(frozen=True)

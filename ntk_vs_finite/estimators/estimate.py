@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 MAX_GROUPS = 16  # The jackknife leaves out members in at most this many groups.
+MIN_MEMBERS = 3  # A smaller ensemble has no standard errors.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +29,21 @@ class Estimate:
       draws: The standard error from random sampling, such as a Monte Carlo integral's.
       limit: `(parts,)`, the signed parts of the error of a limit that is estimated from draws of
         untrained networks. It is 0 for a value that does not depend on such a limit.
+      error_unknown: Whether the value depends on members that are too few to show their spread.
+        The other errors are then only a part of the whole, and are not reported.
     """
 
     value: float
     members: np.ndarray | float = 0.0
     draws: float = 0.0
     limit: np.ndarray | float = 0.0
+    error_unknown: bool = False
 
     @property
     def stderr(self) -> float:
-        """The standard error from all sources, or NaN if the value is exact."""
-        if np.ndim(self.members) == np.ndim(self.limit) == 0 and not self.draws:
+        """The standard error from all sources, or NaN if it is unknown or the value is exact."""
+        is_exact = np.ndim(self.members) == np.ndim(self.limit) == 0 and not self.draws
+        if is_exact or self.error_unknown:
             return math.nan
         return math.hypot(np.linalg.norm(self.members), self.draws, np.linalg.norm(self.limit))
 
@@ -48,6 +53,7 @@ class Estimate:
             self.members + other.members,
             self.draws + other.draws,
             self.limit + other.limit,
+            self.error_unknown or other.error_unknown,
         )
 
     def __sub__(self, other: "Estimate") -> "Estimate":
@@ -55,7 +61,11 @@ class Estimate:
 
     def __mul__(self, factor: float) -> "Estimate":
         return Estimate(
-            self.value * factor, self.members * factor, self.draws * factor, self.limit * factor
+            self.value * factor,
+            self.members * factor,
+            self.draws * factor,
+            self.limit * factor,
+            self.error_unknown,
         )
 
     def sqrt(self) -> "Estimate":
@@ -113,8 +123,10 @@ def debiased_jackknife(whole: Estimate, replicates: Sequence[float], members: in
 
 
 def from_members(values: np.ndarray) -> Estimate:
-    """Returns the mean of `(members,)` values, with its jackknife errors."""
+    """Returns the mean of `(members,)` values, with its jackknife errors if there are enough."""
     values = values.astype(np.float64)
+    if len(values) < MIN_MEMBERS:
+        return Estimate(float(values.mean()), error_unknown=True)
     replicates = [values[subset].mean() for subset in leave_out(len(values))]
     return jackknife(Estimate(float(values.mean())), replicates, len(values))
 

@@ -40,8 +40,11 @@ def without_rounding(variance: np.ndarray, untrained: np.ndarray | float) -> np.
 def from_members(outputs: np.ndarray, untrained: np.ndarray | float = 0.0) -> Gaussian:
     """Returns the moments of `(members, points, k)` outputs, pooling the variance over `k`.
 
-    `untrained` is the typical variance against which `without_rounding` judges the result.
+    `untrained` is the typical variance against which `without_rounding` judges the result. The
+    variance of a single member is NaN.
     """
+    if len(outputs) == 1:
+        return Gaussian(outputs[0], np.full(outputs.shape[1], np.nan), 1)
     variance = outputs.var(0, ddof=1).mean(-1)
     return Gaussian(outputs.mean(0), without_rounding(variance, untrained), len(outputs))
 

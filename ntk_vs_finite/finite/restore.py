@@ -123,6 +123,11 @@ class Restorer:
         self, record: WidthRecord, index: int, step: int
     ) -> tuple[nn.Module, Params, Params, Statistics]:
         """Returns the module, its initial parameters, and its parameters and statistics then."""
+        if self.setup.recorded:
+            raise UserError(
+                "You trained this run's networks, and its folder holds only their measurements. "
+                "Load a network from your own checkpoint."
+            )
         groups = record.groups()
         group = next((group for group in groups if index in group.members), None)
         if group is None:

@@ -1,6 +1,6 @@
-"""Checks the arrays that a user hands to the Recorder, and lets them be measured as a network.
+"""Checks the outputs and activations that a user hands over, and measures them as a network.
 
-The checks raise ValueError, and the Recorder adds to its message which call was wrong.
+The checks raise ValueError, and the caller adds to its message which call or file was wrong.
 
 The canonical order is that of `Dataset.canonical`, which sorts the examples by their contents.
 """
@@ -19,6 +19,10 @@ from ntk_vs_finite.measuring.chunks import Chunk, ChunkedData, ChunkedSplit
 from ntk_vs_finite.measuring.network import MeasurableNetwork, TrainedParams
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.training.recipe import Recipe
+
+
+class NotFinite(ValueError):
+    """An array holds NaN or infinity."""
 
 
 class RecordedArrays(NamedTuple):
@@ -104,7 +108,7 @@ def checked(name: str, values: ArrayLike, rows: int) -> np.ndarray:
             f"{name} has the shape {array.shape}, but needs a row for each of {rows} points."
         )
     if not (finite := np.isfinite(array).reshape(rows, -1).all(1)).all():
-        raise ValueError(f"{name} has NaN or infinity, first in row {finite.argmin()}.")
+        raise NotFinite(f"{name} has NaN or infinity, first in row {finite.argmin()}.")
     return array
 
 

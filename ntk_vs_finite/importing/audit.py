@@ -27,29 +27,38 @@ _ROUNDING = 2e-6  # Outputs whose relative difference is smaller come from the s
 
 
 def check_members_differ(members: Sequence[MemberLog]) -> None:
-    """Raises UserError if two members of one width are the same network.
+    """Raises UserError if two members that a Recorder was given at one width are one network."""
+    if repeated := repeated_members(members):
+        first, second, step = repeated
+        raise UserError(
+            f"finish(): {first.call(step)} and {second.call(step)} were given identical "
+            "outputs, so they are one network, as from one seed. Members must be "
+            "initialised independently. Nothing was removed. Give each its own seed, add "
+            "the repeated ones again from step 0, and finish again."
+        )
 
-    Members are compared at their first step with outputs that vary from point to point, because
-    centred networks all start at zero.
+
+def repeated_members(members: Sequence[MemberLog]) -> tuple[MemberLog, MemberLog, int] | None:
+    """Returns two members of one width that are the same network, and the step that shows it.
+
+    Two members are compared at their first common step with outputs that vary from point to point,
+    because centred networks all start at zero. The result is None if all members differ.
     """
-    for step in members[0].steps():
-        arrays = {member: member.read(step) for member in members}
-        outputs = {member: _some_outputs(arrays[member]) for member in members}
-        varying = [member for member in members if _varies(outputs[member])]
-        for first, second in itertools.combinations(varying, 2):
+    steps = {member: set(member.steps()) for member in members}
+    pairs = list(itertools.combinations(members, 2))
+    for step in sorted(set.union(*steps.values())):
+        due = [pair for pair in pairs if all(step in steps[member] for member in pair)]
+        arrays = {member: member.read(step) for member in set(itertools.chain(*due))}
+        outputs = {member: _some_outputs(arrays[member]) for member in arrays}
+        varying = {member for member in arrays if _varies(outputs[member])}
+        for first, second in filter(varying.issuperset, due):
             # Different networks can converge to one function, but not to one hidden layer.
             if _equal(outputs[first], outputs[second]) and not _hidden_layers_differ(
                 arrays[first], arrays[second]
             ):
-                raise UserError(
-                    f"finish(): {first.call(step)} and {second.call(step)} were given identical "
-                    "outputs, so they are one network, as from one seed. Members must be "
-                    "initialised independently. Nothing was removed. Give each its own seed, add "
-                    "the repeated ones again from step 0, and finish again."
-                )
-        members = [member for member in members if member not in varying]
-        if len(members) < 2:
-            return
+                return first, second, step
+        pairs = [pair for pair in pairs if not varying.issuperset(pair)]
+    return None
 
 
 def _some_outputs(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -97,12 +106,16 @@ class RowOrderAudit:
         }
 
     def check(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
-        """Raises UserError at the first sign of rows out of order. All logs have the same steps."""
-        if fault := next(self._faults(logs), None):
-            raise config_agreement.wrong_row_order(fault)
+        """Raises UserError at the first sign of rows out of order."""
+        by_steps: dict[tuple[int, ...], dict[values.Width, list[MemberLog]]] = {}
+        for log in itertools.chain(*logs.values()):
+            by_steps.setdefault(log.steps(), {}).setdefault(log.width, []).append(log)
+        for alike in by_steps.values():
+            if fault := next(self._faults(alike), None):
+                raise config_agreement.wrong_row_order(fault)
 
     def _faults(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> Iterator[str]:
-        """Checks groups of networks, which reveals more, and then each network alone."""
+        """Checks networks that have the same steps: in groups, which reveals more, then alone."""
         everyone = list(itertools.chain(*logs.values()))
         all_steps = everyone[0].steps()
         steps = sorted({*all_steps[:2], all_steps[len(all_steps) // 2], all_steps[-1]})
@@ -114,18 +127,20 @@ class RowOrderAudit:
                 for step in steps
             }
 
-        for group in [everyone, *logs.values()] if len(logs) > 1 else [everyone]:
+        ensembles = [members for members in logs.values() if len(members) > 1]
+        for group in [everyone, *ensembles] if len(logs) > 1 else ensembles:
             history = side_by_side(group)
             others = f" and {len(group) - 1} other members"
             yield from self._against_inputs(group[0], others, history)
             yield from self._against_targets(group[0], others, history)
             yield from self._between_steps(group[0], others, history.items())
-        for members in logs.values():
+        for members in ensembles if 0 in steps else ():
             half = len(members) // 2
             halves = side_by_side(members[:half]), side_by_side(members[-half:])
             yield from self._between_members(members[0], halves)
         pooled = side_by_side(everyone)
-        yield from self._in_hidden_layers(everyone, pooled)
+        if 0 in steps:
+            yield from self._in_hidden_layers(everyone, pooled)
         off_target: list[str] = []
         for log in everyone:
             yield from self._between_steps(log, "", ((s, self._read(log, s)) for s in all_steps))
@@ -155,7 +170,7 @@ class RowOrderAudit:
     def _against_targets(
         self, log: MemberLog, others: str, history: Mapping[int, Outputs]
     ) -> Iterator[str]:
-        if values.first_width(log.width) < row_order.MIN_UNITS:
+        if values.first_width(log.width) < row_order.MIN_UNITS or 0 not in history:
             return
         train, start = self._points["train"], history[0]["train"]
         for step, now in history.items():

@@ -1,4 +1,4 @@
-"""Checks the arguments of a Recorder, which describe how the user's networks are trained."""
+"""Checks the arguments that describe how a user's own networks were trained, and on what."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ntk_vs_finite import config
+from ntk_vs_finite import config, token_data
 from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
@@ -19,13 +19,8 @@ from ntk_vs_finite.training.setup import RECORDED
 
 RateFactor = Callable[[Any], float]  # Maps a width to its multiple of the learning rate.
 
-# `finish` sets these keys from what was added. Until then they only have to be valid.
-PLACEHOLDERS = {
-    "finite.widths": (1,),
-    "finite.steps": (0,),
-    "finite.members": 3,
-    "finite.max_tau": 0,
-}
+# These keys are set from the networks that were found, whatever the config says.
+FILLED_IN = ("finite.widths", "finite.steps", "finite.members", "finite.max_tau")
 
 
 def batch_rows(batches: ArrayLike) -> np.ndarray:
@@ -44,8 +39,17 @@ def batch_rows(batches: ArrayLike) -> np.ndarray:
     return array
 
 
+def canonical_batches(rows: np.ndarray | None, data: Dataset) -> np.ndarray | None:
+    """Turns the result of `batch_rows` into indices of the training set as the logs sort it."""
+    if rows is None:
+        return None
+    if not 0 <= rows.min() <= rows.max() < len(data.train):
+        raise UserError(f"batches must hold rows of train, from 0 to {len(data.train) - 1}.")
+    return np.argsort(data.train.order())[rows]
+
+
 def initial_plan(
-    settings: config.Settings, rules: config.Rules, batches: np.ndarray | None
+    settings: config.Settings, rules: config.Rules, batches: np.ndarray | None, has_params: bool
 ) -> Plan:
     """Makes the plan of a recorded run, with placeholders for its widths, steps and members.
 
@@ -53,6 +57,7 @@ def initial_plan(
       settings: The user's config.
       rules: The result of `Folder.rules` for the run's folder.
       batches: The rows of each update, `(steps, batch size)`, if the user gave them.
+      has_params: Whether we see the parameters, which `finite.measure` needs.
 
     Raises:
       UserError: If the config describes training that cannot be recorded.
@@ -61,16 +66,28 @@ def initial_plan(
     size = finite.batch_size if batches is None else batches.shape[1]
     if finite.batch_size not in (None, size):
         raise UserError(f"finite.batch_size={finite.batch_size}, but batches has {size} columns.")
-    data = config.DataSettings(RECORDED, task=settings.data.task, standardize=False)
-    keys = {"finite.batch_size": size, "finite.measure": (), "taus": sorted({0.0, *settings.taus})}
+    given = settings.data
+    data = config.DataSettings(
+        RECORDED, task=given.task, standardize=False, tokens=given.tokens, context=given.context
+    )
+    keys = {"finite.batch_size": size, "taus": sorted({0.0, *settings.taus})}
+    keys |= {"finite.measure": finite.measure if has_params else ()}
+    # The placeholders only have to be valid, and a transformer's width must hold whole heads.
+    width = math.lcm(settings.model.base_width, settings.model.head_size)
+    keys |= dict(zip(FILLED_IN, ((width,), (0,), 3, 0), strict=True))
     plan = Plan.from_config(
-        config.parse(config.to_dict(dataclasses.replace(settings, data=data)), keys | PLACEHOLDERS),
-        rules,
+        config.parse(config.to_dict(dataclasses.replace(settings, data=data)), keys), rules
     )
     if finite.learning_rate is None:
-        raise UserError("A Recorder needs finite.learning_rate: the rate that your loop takes.")
+        raise UserError(
+            "A run whose networks you train yourself needs finite.learning_rate. Set it to the "
+            "rate that your loop takes."
+        )
     if len(plan.setup.weight_variances) > 1:
-        raise UserError("A Recorder takes one of model.weight_variances. Use a folder for each.")
+        raise UserError(
+            "A run whose networks you train yourself takes only one of model.weight_variances. "
+            "Use a folder for each."
+        )
     if plan.setup.recipe.optimizer.needs_time:
         raise UserError(
             f"finite.optimizer={finite.optimizer} lays out its own steps, so it cannot be recorded."
@@ -97,19 +114,46 @@ def rate_by_width(plan: Plan, factor: RateFactor | None) -> Callable[[values.Wid
     return rate
 
 
-def load_data(plan: Plan, train: Pair, test: Pair) -> Dataset:
-    """Makes a data set of the user's `(x, y)` pairs, without scaling them."""
+def load_data(plan: Plan, train: Pair, test: Pair | None, whole: bool = True) -> Dataset:
+    """Makes a data set of the user's `(x, y)` pairs, without scaling them.
+
+    Args:
+      plan: The result of `initial_plan`.
+      train: The training set. For next-token prediction it may be one stream of token ids.
+      test: The same for the test set.
+      whole: Whether the networks are measured on all sequences of a long text, and not a sample.
+    """
     if test is None:
-        raise UserError("A Recorder needs your test set: pass test=(x, y).")
-    settings = plan.settings.data
+        raise UserError("Your networks are measured on a test set too. Pass it as test=(x, y).")
+    settings, takes_tokens = plan.settings.data, token_data.detector(plan.settings, plan.rules)
     if settings.task is None and not plan.setup.recipe.objective.quadratic:
         settings = dataclasses.replace(settings, task="classification")
-    data = data_lib.load(settings, train, test)
+    data = data_lib.load(settings, train, test, takes_tokens, whole)
     if (
         settings.task is None
         and len(data.classes) == 2
         and np.asarray(train[1]).dtype.kind in "biuf"
     ):
         # Taken as classes they would become ±1, which one output would fit without a sign.
-        data = data_lib.load(dataclasses.replace(settings, task="regression"), train, test)
-    return data
+        settings = dataclasses.replace(settings, task="regression")
+        data = data_lib.load(settings, train, test, takes_tokens)
+    return token_data.with_module_vocabulary(plan.with_data(data).setup, data)
+
+
+def load_source(plan: Plan, settings: config.DataSettings, whole: bool) -> Dataset:
+    """Reads the data from the source that `settings` names, and scales it only if they say so.
+
+    `plan` and `whole` are as for `load_data`.
+    """
+    if settings.name == "file" and not settings.test_path and settings.task != "next_token":
+        from ntk_vs_finite.data import files  # It imports pandas, which is slow.
+
+        if files.read(settings).test is None:
+            raise UserError(
+                f"{settings.path} has no test set, and none can be held out of it after your "
+                "networks have trained. Name the test set as data.test_path."
+            )
+    settings = dataclasses.replace(settings, standardize=bool(settings.standardize))
+    takes_tokens = token_data.detector(plan.settings, plan.rules)
+    data = data_lib.load(settings, takes_tokens=takes_tokens, whole=whole)
+    return token_data.with_module_vocabulary(plan.with_data(data).setup, data)

@@ -16,6 +16,7 @@ import numpy as np
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import permutation
+from ntk_vs_finite.estimators.estimate import MIN_MEMBERS
 from ntk_vs_finite.estimators.subsets import evenly_spaced
 from ntk_vs_finite.limits.base import LimitSnapshot
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
@@ -30,6 +31,7 @@ _STANDARD_ERRORS = 4
 _VARIANCE_FACTOR, _MOVE_FACTOR = 1.4, 1.25
 _MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least this well aligned.
 _MIN_WIDTH = 32  # Narrower networks stray too far from their twins to show how they are scaled.
+_KERNEL_SPREAD = 2.0  # One network's NTK differs from the limit's by about this share over √width.
 _CONSEQUENCE = (
     "Until they agree, the limit, the gaps and the verdict are not those of your networks."
 )
@@ -74,6 +76,14 @@ def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> It
                 f"{_CONSEQUENCE}"
             )
             return
+
+
+def first_twins(
+    ensemble: TrainedEnsemble, snapshots: Sequence[LimitSnapshot]
+) -> tuple[int, Measurement] | None:
+    """Returns the first step after 0 at which an ensemble has twins, and those twins, or None."""
+    paired = ((s.step, s.counterparts.get(ensemble.width)) for s in snapshots)
+    return next(((step, twins) for step, twins in paired if step and twins), None)
 
 
 def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> Iterator[str]:
@@ -130,13 +140,12 @@ def check_width_scaling(
     evidence = []
     if len({ensemble.record.header.learning_rate for ensemble in ensembles}) > 1:
         evidence.append("rate_factor gives each width its own rate")
-    elif moved := next((snapshot for snapshot in snapshots if snapshot.step), None):
-        assert moved.step is not None
+    else:
         for ensemble in reversed(ensembles):
-            if ensemble is ensembles[-1] or ensemble.width >= _MIN_WIDTH:
-                twins = moved.counterparts[ensemble.width]
-                if (mismatch := _mismatch(ensemble, moved.step, twins)) is not None:
-                    evidence.append(mismatch.description)
+            is_wide = ensemble is ensembles[-1] or ensemble.width >= _MIN_WIDTH
+            first = first_twins(ensemble, snapshots)
+            if is_wide and first and (mismatch := _mismatch(ensemble, *first)) is not None:
+                evidence.append(mismatch.description)
     if evidence:
         setup = ensembles[-1].record.setup
         yield (
@@ -170,7 +179,7 @@ class _Mismatch(NamedTuple):
 
 def _mismatch(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> _Mismatch | None:
     """Compares the moves of networks and of their twins, and returns None if they agree."""
-    record, start = ensemble.record, ensemble.start
+    record, start = ensemble.record, ensemble.start_of(step)
     if (now := ensemble.measurement(step)) is None:
         return None
     _check_row_order(record, start, step, now, twins)
@@ -182,7 +191,9 @@ def _mismatch(ensemble: TrainedEnsemble, step: int, twins: Measurement) -> _Mism
     overlaps = (moves * twin_moves).sum(1)
     ratios = overlaps / np.square(twin_moves).sum(1)
     where = f"by step {step}, at width {values.first_width(record.folder.width)}, the outputs have"
-    if (ratio := ratios.mean()) > 0 and _differs_from_one(ratios, _MOVE_FACTOR):
+    # Too few networks cannot show their own spread, so that of a typical finite kernel is assumed.
+    spread = 0.0 if len(ratios) >= MIN_MEMBERS else _KERNEL_SPREAD / math.sqrt(ensemble.width)
+    if (ratio := ratios.mean()) > 0 and _differs_from_one(ratios, _MOVE_FACTOR, spread):
         return _Mismatch(f"{where} moved {ratio:.3g} times as far as their twins'", ratio)
     if not overlaps.sum() > _MIN_COSINE * np.linalg.norm(moves) * np.linalg.norm(twin_moves):
         return _Mismatch(f"{where} not moved the way that their twins' have")
@@ -215,5 +226,11 @@ def _differs_from_one(ratios: np.ndarray, factor: float, min_error: float = 0.0)
     mean = ratios.mean()
     if not mean > 0:
         return True
-    relative_error = max(min_error, ratios.std(ddof=1) / math.sqrt(len(ratios)) / mean)
+    relative_error = min_error
+    if len(ratios) >= MIN_MEMBERS:
+        relative_error = max(min_error, ratios.std(ddof=1) / math.sqrt(len(ratios)) / mean)
+    elif (
+        mean < 1
+    ):  # The mean of so few squares falls far short of 1 far more often than it passes it.
+        relative_error *= 1 + min_error
     return abs(math.log(mean)) > max(math.log(factor), _STANDARD_ERRORS * relative_error)

@@ -122,7 +122,10 @@ class Extrapolated(Limit):
     def _extrapolator(self, ensembles: Sequence[TrainedEnsemble] = ()) -> Extrapolator:
         recipe, kernel_regime = self.problem.setup.recipe, self.regime == "kernel"
         # Members also start equal without centring, if their read-out starts at zero.
-        start_equal = recipe.center or any(not e.start["test"].var(0).any() for e in ensembles)
+        starts = (ensemble.start["test"] for ensemble in ensembles if ensemble.start)
+        start_equal = recipe.center or any(
+            not (z.var(0) if len(z) > 1 else z).any() for z in starts
+        )
         return Extrapolator(
             kernel_regime,
             members_agree=not kernel_regime or (start_equal and not recipe.optimizer.noisy),
@@ -142,8 +145,6 @@ class Extrapolated(Limit):
             return f"{needs} {extrapolation.MIN_WIDTHS} widths. {advice.more_widths}"
         if self.regime not in ("kernel", "features") and not self.problem.setup.model.rich:
             return f"{needs} a clear regime. {advice.more_members} {advice.wider}"
-        if len({ensemble.members for ensemble in ensembles}) > 1:
-            return f"{needs} as many members at each width as at any other. {advice.resume}"
         return None
 
     def _snapshots(self, inputs: LimitInputs) -> Iterator[LimitSnapshot]:
@@ -177,9 +178,7 @@ class Extrapolated(Limit):
         steps = {ensemble.width: step for ensemble, step in reached.items()}
         measured = {e.width: now for e, step in reached.items() if (now := e.measurement(step))}
         trained = {w: inputs.trained.get(step, {}).get(w, {}) for w, step in steps.items()}
-        estimates = extrapolator.averages(trained, inputs.ensembles[0].members)
-        if setup.sparse_path:  # The recorded path lengths are then only lower bounds.
-            estimates = {k: v for k, v in estimates.items() if k.quantity != "path_length"}
+        estimates = extrapolator.averages(trained, setup.finite.members)
         estimates |= extrapolation.limit_gibbs(measured, inputs.data)
         outputs = {
             split: extrapolator.moments({width: now[split] for width, now in measured.items()})

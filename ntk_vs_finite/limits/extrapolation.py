@@ -143,7 +143,9 @@ class Extrapolator:
         weights = expansion.limit_weights(list(outputs), self.kernel_regime)
         means, variances, _ = zip(*map(gaussian.from_members, outputs.values()), strict=True)
         mean, variance = np.tensordot(weights, means, 1), np.tensordot(weights, variances, 1)
-        return Gaussian(mean, np.maximum(variance, 0) * (not self.members_agree))
+        if self.members_agree:
+            return Gaussian(mean, np.zeros(len(mean)))
+        return Gaussian(mean, np.maximum(variance, 0))
 
 
 def _approaches_a_limit(quantity: str, series: WidthSeries) -> bool:
@@ -184,6 +186,7 @@ def limit_accuracies(measured: Mapping[int, Measurement], data: Dataset) -> Esti
 
     if not data.classes:
         return {}
+    measured = _equally_large(measured)
     accuracies = resampling.jackknife_members(score, _members(measured))
     return quantities.with_derived(accuracies, len(data.train))
 
@@ -200,8 +203,10 @@ def limit_gibbs(measured: Mapping[int, Measurement], data: Dataset) -> Estimates
 
     Returns:
       Each layer's information or, if that has no limit, its `gibbs_growth`. It is empty unless
-      every width has a sample of its neurons.
+      every width has a sample of its neurons, and enough members to pool.
     """
+    if _members(measured) < estimate.MIN_MEMBERS:
+        return {}
     if not all("neuron_sample" in now and "gibbs" in now for now in measured.values()):
         return {}
     classes = data.one_hot(data.train)[evenly_spaced(len(data.train), pooled_gibbs.SAMPLE_POINTS)]
@@ -237,7 +242,7 @@ def distances_from_limit(
       objective: Says in which coordinates outputs are compared.
       measured: The real networks' measurement at one step, by width.
     """
-    weights = expansion.limit_weights(list(measured))
+    weights, measured = expansion.limit_weights(list(measured)), _equally_large(measured)
     coordinates: dict[Key, dict[int, np.ndarray]] = collections.defaultdict(dict)
     for (width, now), split in itertools.product(measured.items(), SPLITS):
         for name, z in objective.comparable(now[split]).items():
@@ -249,10 +254,10 @@ def distances_from_limit(
         for key, by_width in coordinates.items():
             outputs = {width: z[subset] for width, z in by_width.items()}
             limit = limit_outputs(outputs)
-            variances = np.array([z.var(0, ddof=1).mean() / len(z) for z in outputs.values()])
-            biases = weights**2 @ variances - 2 * weights * variances
-            for (width, z), bias in zip(outputs.items(), biases, strict=True):
-                square = np.square(z - limit).mean() - bias
+            raw = np.array([np.square(z - limit).mean() for z in outputs.values()])
+            for width, square in zip(
+                outputs, _without_fit_bias(raw, outputs, weights), strict=True
+            ):
                 squares[key._replace(layer=width)] = Estimate(float(square))
         return squares
 
@@ -263,5 +268,24 @@ def distances_from_limit(
     }
 
 
+def _without_fit_bias(
+    squares: np.ndarray, outputs: Mapping[int, np.ndarray], weights: np.ndarray
+) -> np.ndarray:
+    """Corrects each width's mean squared distance from a limit that has these weights on them."""
+    if all(len(z) > 1 for z in outputs.values()):
+        variances = np.array([z.var(0, ddof=1).mean() / len(z) for z in outputs.values()])
+        return squares - (weights**2 @ variances - 2 * weights * variances)
+    # A single network shows no variance, but only its proportion to 1/width is needed.
+    variances = 1 / np.array(list(outputs))
+    return squares / (1 - 2 * weights + weights**2 @ variances / variances)
+
+
 def _members(measured: Mapping[int, Measurement]) -> int:
-    return len(next(iter(measured.values()))["train"])
+    """Returns the size of the smallest ensemble."""
+    return min(len(now["train"]) for now in measured.values())
+
+
+def _equally_large(measured: Mapping[int, Measurement]) -> dict[int, Measurement]:
+    """Returns the outputs of as many members at each width, so that one jackknife serves all."""
+    members = _members(measured)
+    return {w: {split: now[split][:members] for split in SPLITS} for w, now in measured.items()}

@@ -46,6 +46,10 @@ TWINS = Wording(
     "infinitely wide network that starts from the same outputs and takes the same steps.",
     distance="RMS of member − twin",
 )
+_WHOLE_ENSEMBLE = TWINS._replace(
+    phrase="the infinite ensemble",
+    meaning="The limit is the ensemble of all infinitely wide networks that take the same steps.",
+)
 
 
 class GradientFlow(Limit):
@@ -97,12 +101,20 @@ class GradientFlow(Limit):
                 "calls `matched`. Its rows `infinite` are for gradient flow."
             )
         solved = dynamics.flow(inputs.taus)
-        times = zip(inputs.taus, solved.snapshots, strict=False)
+        times = zip(inputs.taus, map(self._comparable, solved.snapshots), strict=False)
         return LimitSolution(
             snapshots=[LimitSnapshot(None, tau, moments) for tau, moments in times],
             constants=constants,
             modes=None if self.problem.setup.finite.widths else dynamics.eigenmodes(),
             notes=[*solver.method.notes, *solved.notes, *notes],
+        )
+
+    def _comparable(self, moments: Moments) -> Moments:
+        """Leaves out the whole path's length where the networks' is known only in chords."""
+        if not self.problem.setup.sparse_path:
+            return moments
+        return moments._replace(
+            totals={k: v for k, v in moments.totals.items() if k != "path_length"}
         )
 
     def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
@@ -187,7 +199,7 @@ class Matched(Limit):
     @property
     def wording(self) -> Wording:
         """The words with which the report describes gaps from this limit."""
-        return TWINS
+        return _WHOLE_ENSEMBLE if self.problem.setup.lacks_start else TWINS
 
     @property
     def by_width(self) -> bool:
@@ -213,11 +225,13 @@ class Matched(Limit):
         if not self.problem.setup.eval_times.timed:
             log.info("%s: following the same steps at infinite width.", record.folder.title)
         schedule = _schedule(ensembles[0], inputs)
-        starts = {split: np.concatenate([e.start[split] for e in ensembles]) for split in SPLITS}
+        paired = [ensemble for ensemble in ensembles if ensemble.start]
+        begin = [e.start for e in paired] or [_zero_start(inputs)]  # A solver needs one twin.
+        starts = {split: np.concatenate([start[split] for start in begin]) for split in SPLITS}
 
         def to_snapshots(solved: Sequence[SolverSnapshot]) -> list[LimitSnapshot]:
             return [
-                LimitSnapshot(step, tau, now.ensemble, self._twins_by_width(now.twins, ensembles))
+                LimitSnapshot(step, tau, now.ensemble, _twins_by_width(now.twins, paired, step))
                 for (step, tau), now in zip(schedule.eval_steps.items(), solved, strict=False)
             ]
 
@@ -235,21 +249,10 @@ class Matched(Limit):
                 "those, lower finite.learning_rate in a new folder."
             )
             return LimitSolution(notes=[note])
-        if wanted and self.problem.setup.recorded and has_widest:
-            solution = method.checked_against_record(solution, ensembles)
+        widest_paired = [ensemble for ensemble in inputs.ensembles if ensemble.start][-1:]
+        if wanted and self.problem.setup.recorded and paired and paired[-1:] == widest_paired:
+            solution = method.checked_against_record(solution, paired)
         return dataclasses.replace(solution, width=ensembles[0].width if self.by_width else None)
-
-    def _twins_by_width(
-        self, twins: NetworkSample, ensembles: Sequence[TrainedEnsemble]
-    ) -> dict[int, Measurement]:
-        """Splits the twins of several widths, which were solved together, by their width."""
-        edges = np.cumsum([0, *(ensemble.members for ensemble in ensembles)])
-        by_width = {}
-        for ensemble, rows in zip(ensembles, itertools.pairwise(edges), strict=True):
-            by_width[ensemble.width] = twins.part(slice(*rows))._asdict()
-            if self.problem.setup.sparse_path:  # The members' own length is only a lower bound.
-                del by_width[ensemble.width]["path_length"]
-        return by_width
 
 
 class Lazy(Limit):
@@ -275,7 +278,7 @@ class Lazy(Limit):
         width, rate = widest.record.folder.width, widest.record.header.learning_rate
         schedule = _schedule(widest, inputs)
         first_twins: list[NetworkSample] = []
-        starts = {split: np.zeros_like(widest.start[split][:1]) for split in SPLITS}
+        starts = _zero_start(inputs)
 
         def to_snapshots(solved: Sequence[SolverSnapshot]) -> list[LimitSnapshot]:
             by_step = dict(zip(schedule.eval_steps, solved, strict=False))
@@ -296,9 +299,10 @@ class Lazy(Limit):
             yield LimitSolution(notes=[note])
             return
         notes = list(solution.notes)
-        if self.problem.setup.recorded and first_twins:  # Features cannot matter after one update.
+        # Features cannot matter after one update.
+        if self.problem.setup.recorded and first_twins and widest.start:
             twins = first_twins[0]._asdict()
-            twins["train"] = twins["train"] + widest.start["train"]
+            twins["train"] = twins["train"] + widest.start_of(1)["train"]
             notes += config_agreement.check_first_steps(widest, 1, twins)
         yield dataclasses.replace(solution, notes=notes)
 
@@ -346,6 +350,25 @@ def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
             "`batches`, in a new folder"
         )
     return step_method(problem).why_not()
+
+
+def _twins_by_width(
+    twins: NetworkSample, ensembles: Sequence[TrainedEnsemble], step: int
+) -> dict[int, Measurement]:
+    """Splits twins that were solved together by their width. Only members at `step` keep one."""
+    edges = np.cumsum([0, *(ensemble.members for ensemble in ensembles)])
+    return {
+        ensemble.width: twins.part(slice(*rows)).part(ensemble.present(step))._asdict()
+        for ensemble, rows in zip(ensembles, itertools.pairwise(edges), strict=True)
+        if ensemble.record.header.has_step(step)
+    }
+
+
+def _zero_start(inputs: LimitInputs) -> Measurement:
+    """Returns the outputs of one network that is zero everywhere, on each split."""
+    data = inputs.solver.data
+    outputs = inputs.solver.problem.setup.recipe.objective.outputs(data)
+    return {split: np.zeros((1, len(data.split(split)), outputs)) for split in SPLITS}
 
 
 def _schedule(ensemble: TrainedEnsemble, inputs: LimitInputs) -> Schedule:

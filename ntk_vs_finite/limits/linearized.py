@@ -30,7 +30,7 @@ class Linearized(Limit):
         """Returns why the run can have no linearisations, as a clause, or None if it has them."""
         setup = self.problem.setup
         if setup.recorded:
-            return "it needs the parameters, which a Recorder never sees"
+            return "it must be trained beside the networks, and these were trained elsewhere"
         if setup.model.has_train_mode:
             return "model.module acts differently in training, as with BatchNorm or Dropout"
         return (

@@ -87,11 +87,9 @@ class StepMethod(abc.ABC):
           solution: The limit, with twins for each of the `ensembles`.
           ensembles: The recorded networks, narrowest first.
         """
-        moved = next((snapshot for snapshot in solution.snapshots if snapshot.step), None)
-        if moved is None or moved.step is None:
+        if (first := config_agreement.first_twins(ensembles[-1], solution.snapshots)) is None:
             return solution
-        twins = moved.counterparts[ensembles[-1].width]
-        notes = config_agreement.check_first_steps(ensembles[-1], moved.step, twins)
+        notes = config_agreement.check_first_steps(ensembles[-1], *first)
         return dataclasses.replace(solution, notes=[*solution.notes, *notes])
 
 

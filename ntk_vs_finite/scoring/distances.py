@@ -59,10 +59,13 @@ def ntk_distance(quantity: str, now: Measurement, reference: np.ndarray | None) 
 def movement(objective: Objective, now: Measurement, start: Measurement) -> Estimates:
     """Returns how far the training outputs and any measured hidden layers have moved since `start`.
 
-    It includes each layer's alignment with the targets.
+    It includes each layer's alignment with the targets, which is all that is left if `start` is
+    empty.
     """
-    after, before = (objective.comparable(m["train"])["output_rms"] for m in (now, start))
-    estimates = {Key("output_move"): _rms(after - before)}
+    estimates = {}
+    if start:
+        after, before = (objective.comparable(m["train"])["output_rms"] for m in (now, start))
+        estimates[Key("output_move")] = _rms(after - before)
     for name in ("feature_drift", "learned_drift", "kernel_alignment"):
         estimates |= quantities.layer_means(name, now.get(name))
     return estimates

@@ -242,6 +242,11 @@ QUANTITIES = {
 
 # These are distances between corresponding networks, so they exist only as gaps.
 DISTANCES = ("probability_rms", "output_rms", "output_rms_init", "output_rms_drift")
+# These mean the same in an ensemble of any size, so a few members may be compared in them with an
+# infinite ensemble. The loss of the members' mean, for one, falls as there are more of them.
+FREE_OF_ENSEMBLE_SIZE = {"loss", "accuracy", "gen_gap", "fisher_trace"}
+FREE_OF_ENSEMBLE_SIZE |= {"i_zx_lower", "i_zx_upper", "i_zx_observed"}
+FREE_OF_ENSEMBLE_SIZE |= {"gibbs_i_xt", "gibbs_i_yt", "gibbs_i_xbar_t"}
 # These are undefined where the members do not differ.
 NEED_VARIANCE = ("i_zx_lower", "i_zx_upper", "i_zd_upper")
 
@@ -294,11 +299,12 @@ def gibbs_layer(layer: int, information: tuple[Estimate, ...], has_classes: bool
 def with_derived(estimates: Estimates, train_size: int) -> Estimates:
     """Adds Lan and Barner's estimates of I(S;W) and of the generalisation gap.
 
-    They are added only if the first layer's Gibbs information is among the estimates. `train_size`
-    is the number of training points.
+    They are added only if the first layer's Gibbs information and I(Y;Ŷ) are among the estimates.
+    `train_size` is the number of training points.
     """
     derived: Estimates = {}
-    if (first_layer := Key("gibbs_i_xbar_t", layer=1)) in estimates:
+    first_layer = Key("gibbs_i_xbar_t", layer=1)
+    if first_layer in estimates and Key("i_y_yhat") in estimates:
         i_sw = derived[Key("i_sw_estimate")] = estimates[first_layer] + estimates[Key("i_y_yhat")]
         derived[Key("gen_estimate", "test")] = (i_sw * (0.5 / train_size)).sqrt()
     return estimates | derived

@@ -38,6 +38,8 @@ def jackknife_members(score: SubsetScore, members: int, debiased: Container[str]
       members: The size of the ensemble.
       debiased: The quantities from which the bias of a small ensemble is also removed.
     """
+    if members < estimate.MIN_MEMBERS:
+        return {k: dataclasses.replace(v, error_unknown=True) for k, v in score(ALL).items()}
     replicates, estimates = [score(subset) for subset in estimate.leave_out(members)], {}
     for key, whole in score(ALL).items():
         jackknife = estimate.debiased_jackknife if key.quantity in debiased else estimate.jackknife

@@ -58,17 +58,10 @@ class Scorer:
 
         Args:
           now: The measurement at that time, with `(members, points, k)` outputs for each split.
-          start: The same networks' measurement before training.
+          start: The same networks' measurement before training. It is empty if that is unknown.
           constants: Quantities that twins take from their limit, having no layers to measure.
         """
-        members, _, outputs = now["train"].shape
-        debiased = set(_I_ZX)
-        # `i_zd_upper` divides by a sample variance. With too few members, the inverse of that has
-        # infinite variance, so no bias can be estimated.
-        if (members - 2) * outputs > 4:
-            debiased.add("i_zd_upper")
-        scores = resampling.jackknife_members(self._subset_score(now, start), members, debiased)
-        scores |= _averaged(now, estimate.from_members)
+        scores = self._score_outputs(now, start) | _averaged(now, estimate.from_members)
         for layer in range(1, now["gibbs"].shape[1] if "gibbs" in now else 0):
             i_xt, i_yt = map(estimate.from_members, now["gibbs"][:, layer].T)
             information = (i_xt, i_yt, i_xt - i_yt)
@@ -148,6 +141,22 @@ class Scorer:
     def _with_derived(self, scores: Estimates) -> Estimates:
         return quantities.with_derived(scores, self.data.train_predictions)
 
+    def _score_outputs(self, now: Measurement, start: Measurement) -> Estimates:
+        """Scores a finite ensemble's outputs. Of too few members, only their averages are taken."""
+        members, _, outputs = now["train"].shape
+        if members < estimate.MIN_MEMBERS:
+            each = self._score_each_network(now)
+            return quantities.with_gen_gap({k: estimate.from_members(v) for k, v in each.items()})
+        debiased = set(_I_ZX)
+        # `i_zd_upper` divides by a sample variance. With too few members, the inverse of that has
+        # infinite variance, so no bias can be estimated.
+        if (members - 2) * outputs > 4:
+            debiased.add("i_zd_upper")
+        score = self._subset_score(now, start or now)
+        scores = resampling.jackknife_members(score, members, debiased)
+        # Of these quantities, only that one compares the outputs with the initial ones.
+        return {k: v for k, v in scores.items() if start or k.quantity != "i_zd_upper"}
+
     def _score_sample(self, sample: NetworkSample) -> Estimates:
         """Scores an infinite ensemble from draws of it, or from the single network that it is."""
         now, draws = sample._asdict(), len(sample.train)
@@ -184,7 +193,7 @@ class Scorer:
         The formulas for a Gaussian ensemble do not apply, so each network is scored by itself.
         """
         objective, data = self.recipe.objective, self._by_prediction
-        per_network = self._score_each_classifier(now)
+        per_network = self._score_each_network(now)
         log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
         rows = evenly_spaced(len(data.test), I_ZX_POINTS)
         logits = objective.identified(now["test"][:, rows])
@@ -201,7 +210,7 @@ class Scorer:
 
         return score
 
-    def _score_each_classifier(self, now: Measurement) -> dict[Key, np.ndarray]:
+    def _score_each_network(self, now: Measurement) -> dict[Key, np.ndarray]:
         """Returns each network's loss, accuracy and class information, as `(networks,)` arrays."""
         data, scores = self._by_prediction, {}
         for split in SPLITS:

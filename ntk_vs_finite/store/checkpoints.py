@@ -134,27 +134,28 @@ def _draining_reader() -> type:
     return DrainingReader
 
 
-@root_logger.preserved()
-def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
-    """Returns a checkpoint's arrays, or None with a warning if it is damaged.
-
-    It reads on this process alone, so that a failure here leaves no other process waiting.
-    """
+def local_handler() -> Any:
+    """Returns an Orbax handler that reads on this process alone, and so leaves no other waiting."""
     import orbax.checkpoint as ocp
 
-    if not files.is_committed(path):
-        _warn_of_damage(path, "its save did not finish")
-        return None
     process = jax.process_index()
     this_process_only = ocp.options.MultiprocessingOptions(
         primary_host=process, active_processes={process}
     )
     reader = _draining_reader()(multiprocessing_options=this_process_only)
-    handler = ocp.PyTreeCheckpointHandler(
+    return ocp.PyTreeCheckpointHandler(
         multiprocessing_options=this_process_only, handler_impl=reader
     )
+
+
+@root_logger.preserved()
+def _load(path: epath.Path, args: Any = None) -> dict[str, Any] | None:
+    """Returns a checkpoint's arrays, or None with a warning if it is damaged."""
+    if not files.is_committed(path):
+        _warn_of_damage(path, "its save did not finish")
+        return None
     try:
-        return handler.restore(path, args=args)
+        return local_handler().restore(path, args=args)
     except Exception as error:
         obstacle = _obstacle_to_reading(path) if _means_damage(error) else error
         if obstacle is None:

@@ -24,6 +24,7 @@ State = TypeVar("State")
 MEASURED = {
     "train": "(points, k): the outputs, with the points in `Split.order`",
     "test": "(points, k): the outputs on the test set",
+    "member": "Its index in the ensemble, at a step that only some of a user's networks have",
     "path_length": "The Fisher length of the path so far",
     "param_distance_sq": "‖θ − θ₀‖²",
     "fisher_trace": "Tr JᵀFJ, with F the Fisher information in the outputs",

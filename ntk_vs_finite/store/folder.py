@@ -32,6 +32,8 @@ SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling")
 _RUN_FILES = (
     "checkpoints",
+    "recorded",
+    "batches.npy",
     "data.npz",
     "results.csv",
     "convergence.csv",
@@ -69,6 +71,11 @@ class Folder:
     def checkpoints(self) -> epath.Path:
         """The subfolder that holds each width's checkpoints."""
         return self.path / "checkpoints"
+
+    @property
+    def recorded(self) -> epath.Path:
+        """The subfolder that holds what was measured of each network that the user trained."""
+        return self.path / "recorded"
 
     @property
     def tensorboard(self) -> epath.Path:
@@ -275,6 +282,24 @@ class Folder:
         buffer = io.BytesIO()
         np.save(buffer, rows)
         write(self.path / "batches.npy", buffer.getvalue())
+
+    def recorded_notes(self) -> list[str]:
+        """Returns the warnings on what the user has saved of their networks, and what not."""
+        if not (self.recorded / "notes.json").exists():
+            return []
+        with reading(self.recorded / "notes.json", "Delete it, and import again.") as file:
+            return json.load(file)
+
+    def write_recorded_notes(self, notes: list[str]) -> None:
+        """Saves the list that `recorded_notes` returns."""
+        write_json(self.recorded / "notes.json", notes)
+
+    def discard_recorded_run(self) -> None:
+        """Deletes what a first import has written before it failed, so that another can begin."""
+        self.recorded.rmtree(missing_ok=True)
+        self.checkpoints.rmdir()  # It is empty until an import has succeeded.
+        for name in ("batches.npy", "data.npz", "config.json"):
+            (self.path / name).unlink(missing_ok=True)
 
     def results(self) -> "pd.DataFrame":
         """Reads `results.csv`.

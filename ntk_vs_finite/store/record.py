@@ -56,7 +56,7 @@ def check_readable(setup: TrainingSetup, run: Folder) -> None:
             raise _unreadable(f"{run.checkpoints / folder.name}/setup.json")
         record = WidthRecord(setup, folder, header)
         linearized = record.groups(linearized=True) if setup.linearized else []
-        steps = header.before_stop([0, *record.eval_steps])
+        steps = filter(header.has_step, header.before_stop([0, *record.eval_steps]))
         for group, step in itertools.product([*record.groups(), *linearized], steps):
             path = group.measurement(step)
             # A linearisation may overflow and end early, and so may any group of a stopped width.
@@ -106,10 +106,10 @@ class WidthRecord:
         train_size = self.folder.run.summary().train_size
         return self.setup.schedule(self.header.learning_rate, train_size, self.header.clock)
 
-    @property
+    @functools.cached_property
     def eval_steps(self) -> list[int]:
         """The steps at which measurements are due, without any after training became unstable."""
-        return self.header.before_stop(list(self.schedule.eval_steps))
+        return self.header.before_stop(list(filter(self.header.has_step, self.schedule.eval_steps)))
 
     @property
     def width(self) -> int:
@@ -118,12 +118,16 @@ class WidthRecord:
 
     def ensemble(self) -> "TrainedEnsemble | None":
         """Returns a reader of the members' measurements, or None until all have been started."""
-        start = self.measurement(0)
+        start = self.read_start().measurement
         return None if start is None else TrainedEnsemble(self, start)
+
+    def read_start(self) -> Reading:
+        """Reads all members at step 0. The measurement is empty if the user did not save that."""
+        return self.read(0) if self.header.has_step(0) else Reading({})
 
     def groups(self, linearized: bool = False) -> list[Group]:
         """Returns the groups in which the members, or else their linearisations, are saved."""
-        members = self.setup.finite.members
+        members = self.header.group_size if self.setup.recorded else self.setup.finite.members
         return [
             Group(self.folder, indices, members, linearized)
             for indices in self.header.groups(members)
@@ -218,19 +222,29 @@ class TrainedEnsemble:
 
     Attributes:
       record: The width's record.
-      start: The measurement at step 0.
+      start: The measurement at step 0. It is empty if the user trained the networks, and did not
+        save them before training.
       width: The first hidden layer's width.
       members: The number of networks.
     """
 
     def __init__(self, record: WidthRecord, start: Measurement) -> None:
         self.record, self.start = record, start
-        self.width, self.members = record.width, len(start["train"])
-        self._readings = {0: Reading(start)}
+        self.width, self.members = record.width, record.groups()[-1].members.stop
+        self._readings = {0: Reading(start or None)}
 
     def measurement(self, step: int) -> Measurement | None:
         """Returns all members at `step`, or None if they have no usable measurement there."""
         return self._read(step).measurement
+
+    def present(self, step: int) -> np.ndarray | slice:
+        """Returns the members that the measurement at `step` holds. A user may save only some."""
+        now = self.measurement(step) if self.record.setup.recorded else None
+        return now["member"].astype(int) if now and "member" in now else slice(None)
+
+    def start_of(self, step: int) -> Measurement:
+        """Returns `start` for just those members that the measurement at `step` holds."""
+        return {name: array[self.present(step)] for name, array in self.start.items()}
 
     def notes(self) -> list[str]:
         """Returns the warnings about damaged or incomplete measurements after step 0."""

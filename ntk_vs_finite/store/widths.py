@@ -55,6 +55,10 @@ class WidthHeader:
       has_train_mode: Whether the network is trained in a training mode, as with BatchNorm.
       clock: The time τ that a sum of learning rates of 1 stands for. It differs from 1 only for a
         user's module that is not rescaled with width, and so trains faster when it is wider.
+      steps: The steps at which any member was measured, if the user trained the networks. None
+        stands for all of the run's steps.
+      path_steps: The steps between which the paths of such networks were measured, or None
+        likewise.
     """
 
     learning_rate: float
@@ -66,6 +70,8 @@ class WidthHeader:
     group_ends: tuple[int, ...] = ()
     has_train_mode: bool = False
     clock: float = 1.0
+    steps: tuple[int, ...] | None = None
+    path_steps: tuple[int, ...] | None = None
 
     def groups(self, members: int) -> list[range]:
         """Returns the indices of each group's members, in an ensemble of that many members."""
@@ -84,6 +90,10 @@ class WidthHeader:
     def before_stop(self, eval_steps: list[int]) -> list[int]:
         """Returns those of the steps that come before the stop, or all if there was none."""
         return [step for step in eval_steps if self.stop is None or step < self.stop.step]
+
+    def has_step(self, step: int) -> bool:
+        """Returns False for a step at which the user has saved none of this width's networks."""
+        return self.steps is None or step in self.steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +131,8 @@ class WidthFolder:
                 group_ends=tuple(saved["group_ends"]),
                 has_train_mode=saved["modal"],
                 clock=saved["clock"],
+                steps=saved["steps"] and tuple(saved["steps"]),
+                path_steps=saved["path_steps"] and tuple(saved["path_steps"]),
             )
 
     def write_header(self, header: WidthHeader) -> None:
@@ -135,6 +147,8 @@ class WidthFolder:
             "group_ends": header.group_ends,
             "modal": header.has_train_mode,
             "clock": header.clock,
+            "steps": header.steps,
+            "path_steps": header.path_steps,
         }
         files.write_json(self._header_path, saved)
 
@@ -153,9 +167,9 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
     """Reads from a run's folder what the config alone does not say about its training.
 
     That is how the user's optimiser and module behaved, the measured exponents of width, the size
-    of the data, and any batches that a `Recorder` was given.
+    of the data, and the batches, the ensembles and the path of networks that the user trained.
     """
-    begun = headers(setup, run) if setup.has_user_code else []
+    begun = headers(setup, run) if setup.has_user_code or setup.recorded else []
     rows = run.batches() if setup.recorded else None
     return Observed(
         OptimizerTraits(
@@ -166,6 +180,8 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
         exponents=run.exponents(),
         data_size=data_size(setup, run.summary()) if run.holds_run() else None,
         kernel_survey=run.kernel_survey(),
+        path_steps=next((h.path_steps for h in begun), None),
+        ensemble_sizes=tuple(h.group_size for h in begun) if setup.recorded else (),
     )
 
 
@@ -228,6 +244,14 @@ class Group:
         kept = {self.state(step).name for step in steps}
         for path in self._contents():
             if path.name not in kept and re.fullmatch(r"state_\d+|.*checkpoint-tmp.*", path.name):
+                path.rmtree()
+
+    def keep_measurements(self, steps: set[int]) -> None:
+        """Deletes the measurements of all but these steps."""
+        for path in self._contents():
+            if (match := re.fullmatch(r"measurement_(\d+)", path.name)) and int(
+                match[1]
+            ) not in steps:
                 path.rmtree()
 
     @property

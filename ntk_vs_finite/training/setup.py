@@ -10,6 +10,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from ntk_vs_finite import config
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
@@ -60,6 +62,8 @@ class Observed(NamedTuple):
       exponents: How the network and the optimiser scale with width, if that was measured.
       data_size: The size of the data, once it is loaded.
       kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
+      path_steps: The steps between which the paths of the user's own networks are measured.
+      ensemble_sizes: How many such networks each width has.
     """
 
     optimizer: OptimizerTraits = OptimizerTraits()
@@ -68,6 +72,8 @@ class Observed(NamedTuple):
     exponents: Exponents | None = None
     data_size: DataSize | None = None
     kernel_survey: KernelSurvey | None = None
+    path_steps: tuple[int, ...] | None = None
+    ensemble_sizes: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +98,8 @@ class TrainingSetup:
       given_batches: The batches of such a run, if they are known.
       data_size: The size of the data, once it is loaded.
       kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
+      path_steps: The steps between which the paths of a recorded run are measured.
+      ensemble_sizes: How many members each width has. It is `finite.members` unless recorded.
       linearized: Whether each member's linearisation is trained too.
       pools_neurons: Whether a limit of the Gibbs information is fitted to the members' neurons.
     """
@@ -110,6 +118,8 @@ class TrainingSetup:
     given_batches: Batches | None
     data_size: DataSize | None = None
     kernel_survey: KernelSurvey | None = None
+    path_steps: tuple[int, ...] = ()
+    ensemble_sizes: tuple[int, ...] = ()
     linearized: bool = False
     pools_neurons: bool = False
 
@@ -151,6 +161,8 @@ class TrainingSetup:
             given_batches=observed.batches,
             data_size=observed.data_size,
             kernel_survey=observed.kernel_survey,
+            path_steps=observed.path_steps or settings.finite.steps,
+            ensemble_sizes=observed.ensemble_sizes or (settings.finite.members,),
         )
         _check_together(setup, settings)
         return setup
@@ -200,9 +212,14 @@ class TrainingSetup:
         return unset and isinstance(self.model, UserModule) and self.rules.measured_scaling
 
     @property
+    def lacks_start(self) -> bool:
+        """Whether the user trained the networks, and saved none of them at step 0."""
+        return self.recorded and self.finite.steps[0] > 0
+
+    @property
     def sparse_path(self) -> bool:
         """Whether the outputs are known only at some steps, which understates their path length."""
-        return self.recorded and len(self.finite.steps) <= self.finite.steps[-1]
+        return self.recorded and len(self.path_steps) <= self.finite.steps[-1]
 
     @property
     def jacobian_is_affordable(self) -> bool:
@@ -233,6 +250,9 @@ class TrainingSetup:
           clock: The time τ that a sum of learning rates of 1 stands for at this width.
         """
         schedule = self._schedule(rate * clock, train_size)
+        if self.sparse_path:  # The limit's path is cut into the same chords as the networks' is.
+            on_path = np.isin(np.arange(len(schedule.on_path)), self.path_steps)
+            schedule = dataclasses.replace(schedule, on_path=on_path)
         return dataclasses.replace(
             schedule,
             rates=schedule.rates / clock,

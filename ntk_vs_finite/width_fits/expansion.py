@@ -29,10 +29,14 @@ def fit(series: WidthSeries, equal_weights: bool = False) -> WidthExpansion:
     """Fits the expansion to a series of at least three widths.
 
     The errors are propagated from those of the values. Where the values scatter about the law by
-    more than that, the errors are widened to match the scatter.
+    more than that, the errors are widened to match the scatter. Values without errors have only the
+    scatter.
     """
     basis, deviations = _design(series.widths, equal_weights)
-    terms = map(series.weighted_sum, least_squares.linear_weights(basis, deviations))
+    weights = least_squares.linear_weights(basis, deviations)
+    terms = map(series.weighted_sum, weights)
+    if not series.has_errors:
+        terms = map(Estimate, weights @ series.values)
     from_scatter = least_squares.errors_from_scatter(basis, deviations, series.values)
     return WidthExpansion(*map(_with_error_of_at_least, terms, from_scatter))
 

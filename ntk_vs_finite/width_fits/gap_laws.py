@@ -92,7 +92,10 @@ def fit_extrapolated(trained: WidthSeries, target: float, equal_weights: bool = 
       equal_weights: Whether the limit was fitted with the same weight for every width.
     """
     b = expansion.fit(trained, equal_weights).coefficient
-    margin = least_squares.t_multiplier(trained.members) * b.stderr
+    multiplier = least_squares.t_multiplier(trained.members)
+    if not trained.has_errors:
+        multiplier = least_squares.scatter_multiplier(trained)
+    margin = multiplier * np.nan_to_num(b.stderr)
     needed, low, high = ((abs(b.value) + side * margin) / target for side in (0, -1, 1))
     return GapLaw(b.value, 0.0, 1.0, 0.0, trained.widths[0], needed, low, high)
 

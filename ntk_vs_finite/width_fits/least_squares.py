@@ -83,6 +83,11 @@ def t_multiplier(members: int, ensembles: int = 1) -> float:
     return float(special.stdtrit(ensembles * _degrees_of_freedom(members), 0.975))
 
 
+def scatter_multiplier(series: WidthSeries, parameters: int = _PARAMETERS) -> float:
+    """Returns what `t_multiplier` does, for an error from the scatter about a fitted law."""
+    return float(special.stdtrit(len(series) - parameters, 0.975))
+
+
 def chi2_margin(series: WidthSeries, best_chi2: float) -> float:
     """Returns how far above `best_chi2` the χ² of a fit within the 95% interval may lie.
 

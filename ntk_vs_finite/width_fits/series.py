@@ -21,6 +21,7 @@ class WidthSeries:
       widths: `(widths,)`, in increasing order.
       values: `(widths,)`, the quantity in each ensemble.
       errors: `(widths,)`, the standard errors of the values, from a jackknife over the members.
+        An ensemble that is too small for that has NaN.
       members: The size of each ensemble, which sets how well the errors themselves are known.
       estimates: The values with their errors by source, if those are known. Without them the
         errors at different widths count as independent.
@@ -42,7 +43,15 @@ class WidthSeries:
     def from_estimates(cls, by_width: Mapping[int, Estimate], members: int) -> Self:
         """Makes the series from an estimate at each width, and keeps their errors by source."""
         values, errors = np.array([(e.value, e.stderr) for e in by_width.values()]).T
-        return cls(np.array(list(by_width), float), values, errors, members, (*by_width.values(),))
+        # Errors from the members can be matched across the widths only in ensembles of one size.
+        alike = len({np.shape(e.members) for e in by_width.values()}) == 1
+        estimates = tuple(by_width.values()) if alike else ()
+        return cls(np.array(list(by_width), float), values, errors, members, estimates)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether every value has an error. If not, a fit must go by the scatter about its law."""
+        return not np.isnan(self.errors).any()
 
     def __len__(self) -> int:
         return len(self.widths)

@@ -56,7 +56,8 @@ def fit(series: WidthSeries) -> Exponent:
     """Fits a straight line to the log of the values against the log of the width.
 
     The slope's error is propagated from the values' errors, or taken from their scatter about the
-    line if that is larger. The result is NaN with fewer than three widths, or a value of 0 or less.
+    line if that is larger or they have none. The result is NaN with fewer than three widths, or a
+    value of 0 or less.
     """
     if len(series) < least_squares.MIN_WIDTHS or not (series.values > 0).all():
         return Exponent()
@@ -72,5 +73,7 @@ def fit(series: WidthSeries) -> Exponent:
         propagated = np.linalg.norm(weights * log_errors)
     # Two ensembles, the narrowest and the widest, carry most of the slope's error.
     margin = least_squares.t_multiplier(series.members, ensembles=2) * max(propagated, from_scatter)
+    if not series.has_errors:
+        margin = least_squares.scatter_multiplier(series) * from_scatter
     slope = weights @ y
     return Exponent(float(slope), float(slope - margin), float(slope + margin))

@@ -77,7 +77,7 @@ def test_our_own_outputs_give_our_own_rows_across_a_restart(ours, tmp_path):
 def test_a_wrong_claim_and_a_sparse_path_are_pointed_out(ours, tmp_path, claim, doubt):
     found = finish(feed(recorder(ours, tmp_path, claim), ours, range(4), steps=(0, 1, 3)))
     assert doubt in " ".join(found.notes) and "lower bound" in " ".join(found.notes)
-    assert rows(found.results, "gap", "path_length").empty
+    assert len(rows(found.results, "gap", "path_length")) == 3
 
 
 def test_twins_take_the_users_batches(ours, tmp_path):
@@ -120,14 +120,12 @@ def test_mistakes_name_the_call(ours, tmp_path):
         ((0, np.zeros((12, 2)), test), r"the data needs \(12, 1\)"),
         ((0, train, test + np.nan), r"add\(width=16, member=0, step=0\): test has NaN"),
         ((0, train, test, [test]), r"hidden\[0\] has the shape"),
-        ((5, train, test), r"step=5\): step 0 is missing"),
     ):
         with pytest.raises(UserError, match=cause):
             into.add(16, 0, *arguments)
     feed(into, ours, range(3), steps=(0, 1))
     into.add(16, 1, 0, train, test)  # The script starts this member anew, from other weights.
-    with pytest.raises(UserError, match=r"but no add\(width=16, member=1, step=1\)"):
-        into.finish()
+    assert into.steps(16, 1) == (0,) and into.steps(16, 2) == (0, 1)
     with pytest.raises(UserError, match=r"needs finite\.learning_rate"):
         recorder(ours, tmp_path / "other", {"finite.learning_rate": None})
 

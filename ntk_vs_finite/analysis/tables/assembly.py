@@ -57,7 +57,7 @@ def build(
       remeasure: Takes a measurement that a checkpoint lacks from the saved parameters.
     """
     setup, cache = limits.problem.setup, DiskCache.in_folder(run, writable=True)
-    blocks, warnings = [], list(notes.about_settings(limits, data))
+    blocks, warnings = [], [*run.recorded_notes(), *notes.about_settings(limits, data)]
     smaller = collections.defaultdict(list)
     for weight_variance in setup.weight_variances:
         solver = KernelSolver(limits.problem, data, weight_variance, cache)
@@ -84,14 +84,14 @@ def _analyze_variance(
     setup, data = limits.problem.setup, solver.data
     scorer, advice = Scorer(solver.examples, setup.recipe, setup.seed), Advice.from_setup(setup)
     records = [WidthRecord(setup, f, header, remeasure) for f in folders if (header := f.header())]
-    starts = [record.read(0) for record in records]
+    starts = [record.read_start() for record in records]
     begun = {
         record.folder.width: None if start is None else TrainedEnsemble(record, start)
         for record, (start, _) in zip(records, starts, strict=True)
     }
     ensembles = [ensemble for ensemble in begun.values() if ensemble is not None]
     summaries = [training.summary_row(r, begun[r.folder.width], scorer) for r in records]
-    first_steps = [training.first_steps_rows(ensemble, scorer) for ensemble in ensembles]
+    first_steps = [training.first_steps_rows(e, scorer) for e in ensembles if e.start]
     smaller = _concatenated(widths=summaries, first_steps=first_steps)
     initial = {ensemble.width: ensemble.start for ensemble in ensembles}
     rates = {record.width: record.header.learning_rate for record in records}
@@ -115,8 +115,8 @@ def _analyze_variance(
     warnings += notes.about_unfinished_widths(folders, records, ensembles, advice)
     warnings += (note for start in starts for note in start.notes)
     warnings += (note for ensemble in ensembles for note in ensemble.notes())
-    if setup.recorded and ensembles:
-        warnings += config_agreement.check_initial_outputs(solver, ensembles[-1])
+    if setup.recorded and (with_start := [ensemble for ensemble in ensembles if ensemble.start]):
+        warnings += config_agreement.check_initial_outputs(solver, with_start[-1])
     warnings += (note for limit in scored for note in limit.notes)
     smaller |= _concatenated(modes=[table for limit in scored for table in limit.modes])
     blocks = list(comparison.rows(scored))

@@ -20,7 +20,7 @@ from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
 from ntk_vs_finite.scoring import distances, sampled
-from ntk_vs_finite.scoring.quantities import Estimates, Key
+from ntk_vs_finite.scoring.quantities import FREE_OF_ENSEMBLE_SIZE, Estimates, Key
 from ntk_vs_finite.scoring.scorer import Scorer
 from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.record import TrainedEnsemble
@@ -95,7 +95,9 @@ class Comparison:
         self._objective = scorer.recipe.objective
         self._ensembles = {ensemble.width: ensemble for ensemble in ensembles}
         self.trained = {
-            WidthAtStep(ensemble.width, step, tau): self._score_trained(now, ensemble.start)
+            WidthAtStep(ensemble.width, step, tau): self._score_trained(
+                now, ensemble.start_of(step)
+            )
             for ensemble in ensembles
             for step, tau in ensemble.record.schedule.eval_steps.items()
             if step in ensemble.record.eval_steps
@@ -140,6 +142,9 @@ class Comparison:
                         scored.pairings[at] = Pairing(fit.estimates, from_limit)
                     elif at.width in snapshot.counterparts:
                         self._pair(scored, solution, index, at, estimates)
+                    elif estimates is not None and self._lacks_counterparts(limit, solution, at):
+                        comparable = (k for k in estimates if k.quantity in FREE_OF_ENSEMBLE_SIZE)
+                        scored.pairings[at] = Pairing({k: estimates[k] for k in comparable}, {})
         return scored
 
     @staticmethod
@@ -169,6 +174,11 @@ class Comparison:
             )
             if pairing.ensemble is not None:
                 yield self._block("corrected", at, {k: pairing.ensemble[k] + gap[k] for k in gap})
+
+    def _lacks_counterparts(self, limit: Limit, solution: LimitSolution, at: WidthAtStep) -> bool:
+        """Whether these networks would have counterparts in the solution, had they a step 0."""
+        is_theirs = limit.counterpart is not None and solution.width in (None, at.width)
+        return is_theirs and not self._ensembles[at.width].start
 
     def _score_trained(self, now: Measurement, start: Measurement) -> Estimates:
         return (
@@ -209,7 +219,7 @@ class Comparison:
             return self._scorer.score_values(networks, replicate.constants)
 
         counterparts, twins = counterparts_in(solution), None
-        now, start = self._measurement(at), self._ensembles[at.width].start
+        now, start = self._measurement(at), self._ensembles[at.width].start_of(at.step)
         reference = self._scorer.score_members(counterparts, start, solution.constants)
         output_distances = distances.between_outputs(self._objective, now, counterparts)
         ntk_error = distances.ntk_distance("ntk_error", now, solution.ntk)

@@ -149,8 +149,8 @@ class _Summarizer:
         cells = _columns(finite=finite, limit=limit, gap=gap) | self._verdict(key)
         if self.inputs.gaps_from_same_width or gap is None:
             # The limit may be fitted to these networks, so this error is on the large side.
-            errors = (error for error in (finite.stderr, limit.stderr) if not math.isnan(error))
-            cells |= {"gap": finite.value - limit.value, "gap_stderr": math.hypot(*errors)}
+            error = math.hypot(finite.stderr, 0 if math.isnan(limit.stderr) else limit.stderr)
+            cells |= {"gap": finite.value - limit.value, "gap_stderr": error}
         if finite.out_of_range:
             cells["verdict"] += (
                 " The finite value is the limit plus a noisy gap, and is out of this quantity's "
@@ -164,6 +164,8 @@ class _Summarizer:
         return {name: getattr(row, name) for name in (*_WIDTH_COLUMNS, "verdict")}
 
     def _why_no_distance(self) -> str:
+        if not self._find(Key("output_move"), "trained") and self._find(Key("loss"), "gap"):
+            return "There is no distance: a network needs its step 0 to have a twin."
         if any(name in self.inputs.limits for name, _ in self._by_ensemble_and_key):
             return (
                 "There is no distance: the extrapolated limit gives averages over networks, but no "

@@ -18,10 +18,11 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
     shape = data.train.x.shape[1:]
     yield from setup.model.initialization_cautions(shape, setup.weight_variances)
     yield from setup.model.cautions(shape)
-    if setup.sparse_path:
+    if setup.sparse_path and not setup.lacks_start:
         yield (
             "Not every step was recorded, so the path length is a lower bound: the length of "
-            "straight lines between the recorded steps. It is not compared with the limit."
+            "straight lines between the steps that all networks have. The limit's path is cut into "
+            "the same lines, so that the two can be compared."
         )
     if setup.descends and setup.finite.widths and not setup.rules.path_chords:
         yield (

@@ -34,13 +34,13 @@ def summary_row(
       ensemble: Its networks, or None if they lack a sound initial measurement.
       scorer: Gives the initial loss.
     """
-    header = record.header
+    header, start = record.header, ensemble and ensemble.start
     recipe = record.setup.recipe.at(header.learning_rate)
     row = {
         "weight_variance": record.folder.weight_variance,
         "width": record.width,
         "learning_rate": header.learning_rate,
-        "initial_loss": scorer.training_loss(ensemble.start["train"]) if ensemble else math.nan,
+        "initial_loss": scorer.training_loss(start["train"]) if start else math.nan,
         "stable_sharpness": recipe.optimizer.max_curvature(header.learning_rate),
         "stopped_at": header.stop.step if header.stop else None,
         "cause": header.stop.cause if header.stop else None,

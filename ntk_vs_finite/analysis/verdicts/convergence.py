@@ -21,7 +21,7 @@ from ntk_vs_finite.analysis.verdicts.tolerance import ResultRow, ResultsIndex, T
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 from ntk_vs_finite.training.advice import Advice
-from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law
+from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law, scatter
 from ntk_vs_finite.width_fits.gap_laws import GapLaw
 from ntk_vs_finite.width_fits.power_law import PowerLaw, PredictedExponent
 from ntk_vs_finite.width_fits.series import WidthSeries
@@ -39,7 +39,6 @@ _FURTHER_COLUMNS += ["step_error", "verdict"]
 _MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
 _NO_FIT = "The theory's law does not fit the gaps at these widths."
-_NO_ERRORS = "A standard error needs three members, and without one the gap cannot be fitted."
 
 
 class GapSources(NamedTuple):
@@ -51,6 +50,7 @@ class GapSources(NamedTuple):
       flow: The one under gradient flow, if the networks approach it as their steps shorten.
       same_width: Whether the gaps are from networks of the same width, such as linearisations.
       solved: Whether the gaps are from a limit that is solved, such as that of the twins.
+      unpaired: Whether they are from that limit's whole ensemble, since step 0 was not saved.
     """
 
     scales: tuple[str, ...] = ("matched",)
@@ -58,6 +58,7 @@ class GapSources(NamedTuple):
     flow: str | None = "infinite"
     same_width: bool = False
     solved: bool = True
+    unpaired: bool = False
 
 
 def verdicts(
@@ -184,7 +185,6 @@ class _GapJudge:
         """Adds what to do about a verdict that more members or widths would change."""
         members, wider = self.advice.more_members, self.advice.wider
         cures = {
-            _NO_ERRORS: [members],
             power_law.NOISE: [members],
             power_law.FEW_CLEAR: [members],
             power_law.UNCERTAIN: [members, wider],
@@ -221,8 +221,10 @@ class _GapJudge:
                 verdict += " This width is for the extrapolated limit, not the linearisation."
             # A free exponent would only recover the −1 that the extrapolation has assumed.
             return PowerLaw(), law, verdict
-        free_fit, theory = power_law.fit(gaps), self._predicted_exponent(key.quantity)
-        shared = self.shared_errors.get((key, time))
+        theory, shared = self._predicted_exponent(key.quantity), self.shared_errors.get((key, time))
+        if not gaps.has_errors:
+            return _fit_by_scatter(gaps, theory, target, shared, paired=not self.sources.unpaired)
+        free_fit = power_law.fit(gaps)
         return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target, shared)
 
     @functools.cached_property
@@ -231,7 +233,8 @@ class _GapJudge:
         if self.regime is None or self.regime.regime in (regimes.KERNEL, regimes.FEATURES):
             return True
         falling = self.sources.solved and self.regime.distance_exponent_high < 0
-        return self.regime.regime == regimes.UNCLEAR and falling
+        # Without step 0 nothing can show the regime, so each gap must be seen to fall by itself.
+        return self.regime.regime == regimes.UNCLEAR and (falling or self.sources.unpaired)
 
     def _series(self, rows: list[ResultRow]) -> WidthSeries:
         widths, values, errors = np.array(rows).T[:3]
@@ -269,8 +272,6 @@ def _fit_predicted_law(
     """Returns the theory's law and the verdict. The law is empty if no width can be named."""
     if len(gaps) < least_squares.MIN_WIDTHS:
         return GapLaw(), power_law.TOO_FEW
-    if gaps.members < 3:
-        return GapLaw(), _NO_ERRORS
     if not (gaps.errors > 0).all():
         return (
             GapLaw(),
@@ -290,6 +291,25 @@ def _fit_predicted_law(
     if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
     return _name_width(shared.widened(law, gaps) if shared else law, gaps)
+
+
+def _fit_by_scatter(
+    gaps: WidthSeries,
+    theory: PredictedExponent,
+    target: float,
+    shared: sampling.SharedError | None,
+    paired: bool,
+) -> tuple[PowerLaw, GapLaw, str]:
+    """Returns the two laws and the verdict, for ensembles that are too small to have errors."""
+    if len(gaps) < least_squares.MIN_WIDTHS:
+        return PowerLaw(), GapLaw(), power_law.TOO_FEW
+    if theory.exponent == -1:  # One network's gap is mostly noise, whose exponent tests nothing.
+        free_fit, law = PowerLaw(power_law.NOISE), scatter.fit_average(gaps, target, paired)
+    else:
+        free_fit, law = scatter.fit_power_law(gaps), scatter.fit_distance(gaps, target, theory)
+    if law is None:
+        return free_fit, GapLaw(), free_fit.verdict or _NO_FIT
+    return free_fit, *_name_width(shared.widened(law, gaps) if shared else law, gaps)
 
 
 def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:

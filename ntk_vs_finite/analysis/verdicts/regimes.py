@@ -121,7 +121,7 @@ class _RegimeEvidence:
                 "and use a new folder.",
             )
         if len(self._first_moves) < 3 or len(self._last_layer_drifts) < 3:
-            return self._classify_by_distance()
+            return self._features_from_later_steps() or self._classify_by_distance()
         layers = {layer: self._exponent(rows) for layer, rows in self._drifts.groupby("layer")}
         if output.holds and not self._last_layer_drifts.value.any():
             return Regime(KERNEL, f"{moves}, and their last hidden layer never moves.")
@@ -162,6 +162,30 @@ class _RegimeEvidence:
         shares = self._drifts.width.map(self.training.set_index("width").decay_share)
         return not (self._drifts.layer.astype(float) * shares <= 0.1 * self._drifts.value).all()
 
+    def _features_from_later_steps(self) -> Regime | None:
+        """Recognises feature learning in networks whose first update was not saved.
+
+        The outputs' move and every layer's drift must then hold with width at the earliest time
+        that was saved, as well as at the last. Only that shows that wider ones train no faster.
+        """
+        if len(self._last_layer_drifts) < 3 or self._decay_may_explain_drift():
+            return None
+        trained = self.results[self.results.ensemble == "trained"]
+        moves, drifts = (
+            trained[trained.quantity == q] for q in ("output_move", self._drift_quantity)
+        )
+        for which in ("min", "max"):
+            by_layer = (rows for _, rows in _at_time(drifts, which).groupby("layer"))
+            if not all(self._exponent(rows).holds for rows in (_at_time(moves, which), *by_layer)):
+                return None
+        return Regime(
+            FEATURES,
+            "The drift of their last hidden layer, which is how far its activations move relative "
+            f"to their size, goes as width to the power {self.features.spelled_out}. Their first "
+            "update was not saved, but neither that drift nor their outputs' move changes with "
+            "width at the earliest step that was.",
+        )
+
     def _classify_by_distance(self) -> Regime:
         """Classifies without a first update or hidden layers. It can tell only a kernel regime."""
         distances = self._final_distances
@@ -173,6 +197,8 @@ class _RegimeEvidence:
                 return Regime(KERNEL, f"{_DISTANCE} falls as width to the power {self.distance}.")
             if len(distances) and (distances.value < 10 * _ROUNDING).all():
                 return Regime(KERNEL, f"{_DISTANCE} is only rounding.")
+        if len(self.training) and self.training.initial_loss.isna().all():
+            return Regime(UNCLEAR, "Without step 0 it cannot be seen how far training moves them.")
         if "output_move" not in set(self.results.quantity):
             return Regime(
                 UNCLEAR,
@@ -195,7 +221,7 @@ class _RegimeEvidence:
         rows = self.results[
             (self.results.ensemble == ensemble) & (self.results.quantity == quantity)
         ]
-        return _at_last_time(rows[rows.split == split])
+        return _at_time(rows[rows.split == split], "max")
 
     @functools.cached_property
     def _final_distances(self) -> pd.DataFrame:
@@ -276,11 +302,12 @@ def _name_first_layer(layers: list[int]) -> str:
     return f"hidden layer {min(layers)}" if layers else "the read-out"
 
 
-def _at_last_time(rows: pd.DataFrame) -> pd.DataFrame:
-    """Returns the rows of the last time after the start that three widths reached, by width."""
+def _at_time(rows: pd.DataFrame, which: str) -> pd.DataFrame:
+    """Returns the rows of the `min` or `max` time after the start that three widths reached."""
     times = rows.tau.fillna(rows.step.astype(float))
     reached = rows.width[times > 0].groupby(times).nunique()
-    return rows[times == reached.index[reached >= 3].max()].sort_values("width", kind="stable")
+    time = reached.index[reached >= 3].to_series().agg(which)
+    return rows[times == time].sort_values("width", kind="stable")
 
 
 def table(

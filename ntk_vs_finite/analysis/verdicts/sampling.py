@@ -45,7 +45,8 @@ class SharedError(NamedTuple):
         if not fitted.any():
             return law
         shared = np.array([self.by_width[width] for width in gaps.widths[fitted]])
-        predicted, weights = np.abs(law.at(gaps.widths[fitted])), gaps.errors[fitted] ** -2
+        predicted = np.abs(law.at(gaps.widths[fitted]))
+        weights = gaps.errors[fitted] ** -2 if gaps.has_errors else gaps.widths[fitted]
         share = _DEVIATIONS * (weights * predicted) @ shared / (weights @ predicted**2)
         lower, higher = (
             (law.width_needed + law.offset) * (max(1 + side * share, 0) ** (1 / law.power) - 1)

@@ -64,7 +64,7 @@ def _draw_gaps(ax: Axes, view: RunView, gaps: pd.DataFrame, last_time: float) ->
         label = view.time_label(time)
         ax.plot(widths, sizes, "o-", color=color, linewidth=0.8, markersize=4, label=label)
         ax.vlines(widths, sizes - errors, sizes + errors, color=color, linewidth=0.8)
-        fill = [color if significant else "white" for significant in sizes > 2 * errors]
+        fill = [color if significant else "white" for significant in ~(sizes <= 2 * errors)]
         ax.scatter(
             widths, sizes, s=16, facecolors=fill, edgecolors=[color], linewidths=0.8, zorder=3
         )

@@ -39,8 +39,11 @@ def setting(view: RunView) -> str:
     widths = ", ".join(f"{values.first_width(width):,}" for width in finite.widths)
     loss = finite.objective.replace("_", "-")
     batches = f", in batches of {finite.batch_size}" if finite.batch_size else ""
+    fewest, most = min(run.ensemble_sizes), max(run.ensemble_sizes)
+    count = f"{most}" if fewest == most else f"{fewest} to {most}"
+    members = "1 network" if most == 1 else f"{count} networks, the members,"
     return (
-        f"{task}. {network}. Training: {finite.members} networks, the members, at each "
+        f"{task}. {network}. Training: {members} at each "
         f"width ({widths} units in a layer), by {finite.optimizer} on the {loss} loss{batches}."
     )
 
@@ -147,6 +150,8 @@ def progress(view: RunView, variance: float) -> str:
     if (training := at_variance(view.conclusions.training, variance)).empty:
         return f"{text} was {row.value:.3g}."
     start = training.initial_loss[training.width == width].iloc[0]
+    if math.isnan(start):
+        return f"{text} was {row.value:.3g}."
     text += f" had gone from {start:.3g} to {row.value:.3g}"
     limit = view.limit_series(Key("loss"), variance)
     if limit is None or limit.time.iloc[-1] < math.inf or not start > (end := limit.value.iloc[-1]):

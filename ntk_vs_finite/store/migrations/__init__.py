@@ -42,6 +42,8 @@ _LATER_WIDTH_KEYS: Header = {
     "group_ends": (),
     "modal": False,
     "clock": 1.0,
+    "steps": None,
+    "path_steps": None,
 }
 
 
