@@ -96,6 +96,9 @@ def check_code(setup: TrainingSetup, data: Dataset, run: Folder) -> Observed:
         log.warning(caution)
     if not (finite := setup.finite).widths:
         return Observed()
+    if (sibling := run.prepared()) != run:
+        seen = widths.observed(setup, sibling)
+        return Observed(seen.optimizer, seen.has_train_mode)
     model.check_code()
     recipe.task.check_model(model, finite.widths, recipe.objective, data)
     for caution in model.cautions(shape):
@@ -120,7 +123,9 @@ def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents
       UserError: If the module or the optimiser cannot be scaled. It names the tensor and the cause.
     """
     return job.on_first(
-        lambda: run.exponents() or width_scaling.measure_exponents(setup, data.canonical())
+        lambda: (
+            run.prepared().exponents() or width_scaling.measure_exponents(setup, data.canonical())
+        )
     )
 
 
@@ -145,9 +150,11 @@ def survey_kernel(limits: LimitChoice, data: Dataset, run: Folder) -> KernelSurv
     problem, setup = limits.problem, limits.problem.setup
 
     def survey() -> KernelSurvey | None:
-        saved = run.kernel_survey()
+        saved = run.prepared().kernel_survey()
         wanted = any(limit.uses_solver for limit in limits.chosen)
         if not (problem.may_sample and (wanted or setup.recorded)):
+            return saved
+        if saved and run.prepared() != run:
             return saved
         # Only a module that was trained here is compared with its checkpoints.
         unchanged = run.has_checkpoints() and not setup.recorded and setup.model.analytic is None
@@ -228,6 +235,9 @@ def check_training(problem: LimitProblem, data: Dataset, run: Folder) -> Curvatu
 
     if setup.rate_from_module_kernel:
         return _check_module_steps(setup, data, run)
+    if finite.allow_unstable and finite.learning_rate:  # No curvature sets or limits the rate.
+        setup.eval_times.schedule(finite.learning_rate)  # Raises if that takes too many steps.
+        return {}
     # Each process makes its own keys, since a NaN that has been sent no longer equals any key.
     kernels = _kernels(problem, DiskCache.in_folder(run, writable=True))
     in_order = job.on_first(lambda: _curvatures(problem, data, list(kernels.values())))

@@ -83,6 +83,12 @@ class FiniteSettings:
         "uses `taus` only under the squared loss with `sgd`, `momentum` or `flow`, and not under "
         "`lecun`, `pytorch` or `standard`.",
     )
+    count_steps: bool | None = key(
+        None,
+        optional(values.boolean),
+        "Measure after `finite.steps`, even in a run that has a time τ. Unset, only a sweep over "
+        "`finite.learning_rate` does so.",
+    )
     linearized: bool = key(
         False,
         values.boolean,

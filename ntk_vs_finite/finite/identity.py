@@ -5,6 +5,7 @@ computes from fixed inputs. Wherever a function takes `data`, its rows must be s
 `Dataset.canonical`, so that the order of a file does not matter.
 """
 
+import dataclasses
 import functools
 
 import jax
@@ -30,6 +31,10 @@ def network_fingerprint(
     setup: TrainingSetup, data: Dataset, folder: WidthFolder
 ) -> probing.Fingerprint:
     """Computes the fingerprint of the network at the width and weight variance of `folder`."""
+    if sibling := folder.run.sibling:
+        header = dataclasses.replace(folder, run=sibling).header()
+        if header and header.fingerprint:
+            return header.fingerprint
     spec = NetworkSpec.for_data(setup.model, setup.recipe, data, folder.width)
     return probing.fingerprint(spec.module(folder.weight_variance), data.train.x)
 
@@ -41,10 +46,11 @@ def try_optimizer(setup: TrainingSetup, data: Dataset) -> OptimizerTraits:
       UserError: If the optimiser fails on those parameters.
     """
     optimizer, finite = setup.recipe.optimizer, setup.finite
-    optimizer = optimizer.with_rate(setup.step_rule.fixed or 1e-3)
+    rate = setup.step_rule.fixed or 1e-3
+    optimizer = optimizer.with_rate(rate)
     params = _init_params(setup, data, finite.widths[0])
     with blaming("finite.optimizer, on the network's parameters,"):
-        introspection.fingerprint(optimizer, params, (1,))
+        introspection.fingerprint(optimizer, params, (1,), rate)
     traits = introspection.traits(optimizer, params, finite.steps)
     if traits.linear and len(finite.widths) > 1:  # Its rates may depend on the tensors' sizes.
         widest = _init_params(setup, data, finite.widths[-1])
@@ -60,9 +66,7 @@ def optimizer_fingerprint(
 ) -> probing.Fingerprint:
     """Computes the fingerprint of the user's optimiser at `rate`, on the network of `folder`."""
     params = _init_params(setup, data, folder.width)
-    return introspection.fingerprint(
-        setup.recipe.optimizer.with_rate(rate), params, setup.finite.steps
-    )
+    return introspection.fingerprint(setup.recipe.optimizer, params, setup.finite.steps, rate)
 
 
 def _init_params(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:

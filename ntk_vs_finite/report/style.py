@@ -234,6 +234,14 @@ def log_y(ax: Axes, decades: float = 6, room_below: float = 0.0) -> None:
     _set_ticks(ax.yaxis, _log_locator(*ax.get_ylim()))
 
 
+def log_scale(axis: Axis, ticks: Sequence[float] = ()) -> None:
+    """Makes an axis logarithmic within its present limits, with the `ticks` if any are given."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    _set_ticks(
+        axis, ticker.FixedLocator(ticks) if ticks else _log_locator(*axis.get_view_interval())
+    )
+
+
 def _log_locator(low: float, high: float) -> ticker.Locator:
     """Returns the coarsest of Matplotlib's locators that is sure to put two ticks in the range."""
     if high >= 100 * low:

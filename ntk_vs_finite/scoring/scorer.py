@@ -124,7 +124,11 @@ class Scorer:
 
     def training_loss(self, outputs: np.ndarray) -> float:
         """Returns the mean loss per point of `(networks, points, k)` training outputs."""
-        return float(np.mean(self._losses(outputs, "train")))
+        return float(np.mean(self.training_losses(outputs)))
+
+    def training_losses(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns each network's mean loss per point, from `(networks, points, k)` outputs."""
+        return self._losses(outputs, "train")
 
     @functools.cached_property
     def _by_prediction(self) -> Dataset:

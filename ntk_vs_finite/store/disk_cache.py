@@ -42,15 +42,17 @@ class DiskCache:
     Attributes:
       path: The folder, or None for a cache that never holds anything.
       writable: Whether new entries are saved. Otherwise the cache is only read.
+      shared: Another run's cache, from which an entry that this one lacks is copied.
     """
 
     path: epath.Path | None = None
     writable: bool = False
+    shared: "DiskCache | None" = None
 
     @classmethod
     def in_folder(cls, run: Folder, writable: bool) -> Self:
         """Returns the cache of a run, which is the subfolder `kept/`."""
-        return cls(run.path / "kept", writable)
+        return cls(run.path / "kept", writable, run.sibling and cls.in_folder(run.sibling, False))
 
     @property
     def unfinished(self) -> "DiskCache":
@@ -59,12 +61,15 @@ class DiskCache:
 
     def in_use(self) -> bool:
         """Returns whether the cache's folder exists. If not, a caller need not compute a digest."""
-        return self.path is not None and self.path.exists()
+        shared = self.shared is not None and self.shared.in_use()
+        return shared or (self.path is not None and self.path.exists())
 
     def get(self, name: str) -> list[np.ndarray] | None:
         """Returns the arrays that were saved as `name`, or None if they are missing or damaged."""
         if self.path is None or not (path := self.path / f"{name}.npz").exists():
-            return None
+            if copied := self.shared and self.shared.get(name):
+                self.put(name, copied)  # Each run's folder must be complete by itself.
+            return copied
         try:
             with np.load(io.BytesIO(path.read_bytes())) as arrays:  # A zip has checksums.
                 return list(arrays.values())
@@ -109,7 +114,7 @@ class DiskCache:
 
     def clear(self) -> None:
         """Deletes every entry, unless the cache is read-only."""
-        if self.path is not None and self.writable and self.in_use():
+        if self.path is not None and self.writable and self.path.exists():
             self.path.rmtree()
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _EXPONENTS = "exponents.json"
 _KERNEL_SURVEY = "kernel.json"
 SWEEP_HEADER = "sweep.json"
-SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling")
+SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling", "member_losses")
 _RUN_FILES = (
     "checkpoints",
     "recorded",
@@ -53,10 +53,13 @@ class Folder:
     Attributes:
       path: The folder, on a disk or in a bucket.
       brief: Whether the run's report has only its leading figure, as in a sweep.
+      sibling: Another run of the same sweep, which differs only in its learning rate and which this
+        command has just checked and trained. What does not depend on the rate is read from it.
     """
 
     path: epath.Path
     brief: bool = False
+    sibling: "Folder | None" = None
 
     @classmethod
     def at(cls, workdir: str | os.PathLike) -> "Folder":
@@ -198,6 +201,13 @@ class Folder:
     def has_checkpoints(self) -> bool:
         """Returns whether any width has begun training."""
         return self.checkpoints.exists() and any(self.checkpoints.iterdir())
+
+    def prepared(self) -> "Folder":
+        """Returns the folder that knows what was measured of this run's untrained networks.
+
+        That is its `sibling` if it has one and has not begun to train, and otherwise itself.
+        """
+        return self.sibling if self.sibling and not self.has_checkpoints() else self
 
     def data(self) -> Dataset:
         """Returns the data as the networks saw it, with the points in the user's order."""

@@ -8,7 +8,7 @@ two in some quantity, and τ is the training time, the sum of the learning rates
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import pandas as pd
@@ -23,7 +23,7 @@ from ntk_vs_finite.analysis.sweeps.curves import SweepCurves
 from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.api import Run
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
-from ntk_vs_finite.report.sweeps import figures
+from ntk_vs_finite.report.sweeps import conclusion_figures, figures
 from ntk_vs_finite.sweeps import keys, running
 from ntk_vs_finite.sweeps.folder import SweepFolder
 from ntk_vs_finite.sweeps.plan import SweepPlan
@@ -104,6 +104,26 @@ class Sweep:
         return self._tables.forecast
 
     @property
+    def transfer(self) -> pd.DataFrame | None:
+        """`transfer.csv`: the best learning rate at each width, and whether it transfers.
+
+        The best rate minimises the last training loss. A row has the other swept keys but the
+        seeds, `width`, `best_rate` with its 95% interval from `best_low` to `best_high`, the rate's
+        `exponent` in width with `exponent_low` and `exponent_high`, and a `verdict` in words. It is
+        None unless `finite.learning_rate` is swept.
+        """
+        return self._tables.transfer
+
+    @property
+    def growth(self) -> pd.DataFrame | None:
+        """`growth.csv`: how the width needed grows with each swept number, such as the depth.
+
+        A row gives the law `coefficient · value^exponent` for the swept `key`, with the exponent's
+        95% interval and a `verdict` in words. It is None if no such number is swept.
+        """
+        return self._tables.growth
+
+    @property
     def failures(self) -> dict[str, str]:
         """The error message of each run that failed, by a title such as `model.depth=2, seed=0`."""
         return self._tables.failures
@@ -116,7 +136,7 @@ class Sweep:
     def plot(
         self,
         name: str,
-        ax: Axes | None = None,
+        ax: Axes | Sequence[Axes] | None = None,
         *,
         split: str | None = None,
         tau: float | None = None,
@@ -125,8 +145,10 @@ class Sweep:
         """Draws a quantity against the first swept key that is not a seed.
 
         Args:
-          name: A quantity such as `loss`, or its gap, as in `gap_loss`.
-          ax: Your own axes, to draw on in place of a new figure. They keep your style.
+          name: A quantity such as `loss`, or its gap, as in `gap_loss`. Or the figure of a
+            conclusion, `transfer` or `width_needed`, which takes no split and no time.
+          ax: Your own axes, to draw on in place of a new figure. They keep your style. A
+            conclusion has a panel for each group of runs, and takes one `Axes` for each.
           split: `train` or `test`. By default it is `test`, if the quantity has it.
           tau: The time to show. By default it is the last that all runs share.
           step: The step to show instead, for runs that have no τ.
@@ -134,8 +156,13 @@ class Sweep:
         Raises:
           UserError: If the sweep has no such quantity, split or time.
         """
+        axes = [] if ax is None else [ax] if isinstance(ax, Axes) else list(ax)
+        if draw := conclusion_figures.available(self._tables).get(name):
+            if (split, tau, step) != (None, None, None):
+                raise UserError(f"The figure {name!r} takes no split, tau or step.")
+            return draw(self._tables, axes)
         curves = SweepCurves(self._tables, name, split, tau, step)
-        return figures.figure(curves) if ax is None else figures.on_user_axes(curves, ax)
+        return figures.on_user_axes(curves, axes) if axes else figures.figure(curves)
 
 
 class SweepFailed(UserError):

@@ -11,7 +11,8 @@ import pandas as pd
 from etils import epath
 
 from ntk_vs_finite import config
-from ntk_vs_finite.analysis.sweeps.tables import FinishedRun, SweepTables
+from ntk_vs_finite.analysis.sweeps.finished_run import FinishedRun
+from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.config.values import plain
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import bucket, files, lock, migrations, tables
@@ -20,7 +21,14 @@ from ntk_vs_finite.sweeps import keys
 from ntk_vs_finite.sweeps.plan import PlannedRun, SweepPlan
 
 # The tables that a sweep writes, beside those whose names a run's folder has too.
-_SWEEP_TABLES = ("averaged.csv", "runs.csv", "forecast.csv")
+_SWEEP_TABLES = (
+    "averaged.csv",
+    "runs.csv",
+    "forecast.csv",
+    "transfer.csv",
+    "rate_losses.csv",
+    "growth.csv",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +135,7 @@ class SweepFolder:
                     keys.read_stored(saved["over"]),
                     saved["unnamed"],
                     config.Rules(**saved["rules"]),
+                    saved["compares_rates"],
                 )
                 return SweepRecord(plan, saved["finished"], saved["failed"])
         raise UserError(
@@ -143,6 +152,7 @@ class SweepFolder:
             "unnamed": record.plan.unnamed,
             "config": plain(config.to_dict(record.plan.base)),
             "rules": dataclasses.asdict(record.plan.rules),
+            "compares_rates": record.plan.compares_rates,
             "finished": record.finished,
             "failed": record.failed,
         }

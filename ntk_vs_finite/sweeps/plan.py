@@ -7,11 +7,11 @@ from collections.abc import Container
 from typing import Any, Self
 
 from ntk_vs_finite import config
-from ntk_vs_finite.analysis.sweeps.combinations import Combination, SweptValues, as_text
+from ntk_vs_finite.analysis.sweeps.combinations import RATE_KEY, Combination, SweptValues, as_text
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.store import compatibility
-from ntk_vs_finite.sweeps import keys
+from ntk_vs_finite.sweeps import keys, rates
 
 _MAX_NAME_LENGTH = 160
 
@@ -31,6 +31,11 @@ class PlannedRun(Combination):
         """The run's plan. It raises a `UserError` if its settings cannot work together."""
         return Plan.from_config(self.settings, self.rules)
 
+    @property
+    def apart_from_rate(self) -> str:
+        """Text that two runs share exactly if they differ in nothing but their learning rate."""
+        return keys.identity({key: value for key, value in self.values.items() if key != RATE_KEY})
+
 
 @dataclasses.dataclass(frozen=True)
 class SweepPlan:
@@ -42,12 +47,15 @@ class SweepPlan:
       unnamed: For each key that joined the sweep later, the `keys.identity` of the value that the
         earlier runs had. Folders' names leave that value out, so those runs stay where they are.
       rules: The rules of the release that began the sweep.
+      compares_rates: Whether the runs are set up as `rates` describes, if the learning rate is
+        swept. It is false for a sweep whose first runs began otherwise, so that all are alike.
     """
 
     base: config.Settings
     over: SweptValues
     unnamed: dict[str, str] = dataclasses.field(default_factory=dict)
     rules: config.Rules = config.Rules()
+    compares_rates: bool = True
 
     @functools.cached_property
     def runs(self) -> list[PlannedRun]:
@@ -56,8 +64,16 @@ class SweepPlan:
         for combination in itertools.product(*self.over.values()):
             values = dict(zip(self.over, combination, strict=True))
             settings = config.with_defaults(config.parse_stored(base, values), self.rules)
+            if self.seeks_best_rate:
+                changes = rates.overrides(settings, self.over)
+                settings = config.parse_stored(config.to_dict(settings), changes)
             runs.append(PlannedRun(self._folder_name(values), values, settings, self.rules))
         return runs
+
+    @property
+    def seeks_best_rate(self) -> bool:
+        """Whether the learning rate is swept, and the runs are set up to compare its values."""
+        return self.compares_rates and RATE_KEY in self.over
 
     def _folder_name(self, values: dict[str, Any]) -> str:
         name = ",".join(
@@ -84,6 +100,8 @@ class SweepPlan:
                 model = run.plan.setup.model
                 if needs_code:
                     model.check_code()
+                if needs_code and self.seeks_best_rate:
+                    rates.check(run.plan.setup, self.over)
             except UserError as error:
                 faults[run.name] = f"With {run.title}: {error}"
         for key, swept in self.over.items():
@@ -114,7 +132,9 @@ class SweepPlan:
         }
         unnamed = old.unnamed | {key: old_values[key] for key in self.over if key not in old.over}
         over = {key: self.over[key] for key in (*old.over, *self.over)}
-        grown = dataclasses.replace(self, over=over, unnamed=unnamed, rules=old.rules)
+        grown = dataclasses.replace(
+            self, over=over, unnamed=unnamed, rules=old.rules, compares_rates=old.seeks_best_rate
+        )
         new_runs = {run.name: run for run in grown.runs}
         for run in begun_runs:
             if changes := compatibility.refused_changes(run.settings, new_runs[run.name].settings):

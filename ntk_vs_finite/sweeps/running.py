@@ -67,6 +67,9 @@ def _write_tables_and_report(tables: SweepTables, folder: SweepFolder) -> str:
     folder.write_table("averaged", tables.averaged)
     folder.write_table("runs", tables.overview)
     folder.write_table("forecast", tables.forecast)
+    folder.write_table("transfer", tables.transfer)
+    folder.write_table("rate_losses", tables.rate_losses)
+    folder.write_table("growth", tables.growth)
     return report.write_sweep(tables, Folder(folder.path))
 
 
@@ -155,7 +158,7 @@ class _SweepRunner:
         reread_data = begins and (reread_data or len(begun) < len(runs))
         with_data = {run.name for run in begun if self._has_its_data(run, reread_data)}
         self._save_record()
-        finished = set()
+        finished: set[str] = set()
         for number, run in enumerate(runs, start=1):
             heading = f"Run {number} of {len(runs)}, {run.title}"
             if run.name in with_data and self._can_skip(run):
@@ -164,7 +167,8 @@ class _SweepRunner:
                 self.record.failed.pop(run.name, None)
             elif begins or run in begun:
                 log.info("%s.", heading)
-                if self._attempt(run, read_source=begins and run.name not in with_data):
+                read_source = begins and run.name not in with_data
+                if self._attempt(run, read_source, self._sibling(run, finished)):
                     finished.add(run.name)
                 self._save_record()
         self._save_record()
@@ -194,9 +198,17 @@ class _SweepRunner:
         saved = self.record.finished.get(run.name)
         return saved is not None and saved == self.folder.fingerprint(run)
 
-    def _attempt(self, run: PlannedRun, read_source: bool) -> bool:
+    def _sibling(self, run: PlannedRun, finished: set[str]) -> Folder | None:
+        """Returns the folder of a trained run in `finished` that differs only in its rate."""
+        for other in self.record.plan.runs:
+            if other.name in finished and other.apart_from_rate == run.apart_from_rate:
+                folder = self.folder.run_folder(other)
+                return folder if folder.has_checkpoints() else None
+        return None
+
+    def _attempt(self, run: PlannedRun, read_source: bool, sibling: Folder | None) -> bool:
         """Takes one run through the mode's stages, and returns whether it got through them."""
-        folder = self.folder.run_folder(run, self.mode.brief)
+        folder = dataclasses.replace(self.folder.run_folder(run, self.mode.brief), sibling=sibling)
         try:
             with explaining_disk_errors():
                 data = experiment.load_data(run.plan, folder, read_source, *self.arrays)

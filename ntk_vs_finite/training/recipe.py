@@ -139,7 +139,7 @@ class Recipe:
         """
         share = -math.expm1(-self.weight_decay * schedule.rates.sum() / self.optimizer.friction)
         if self.optimizer.has_user_code and self.may_decay:
-            share += introspection.decay_share(self.optimizer, len(schedule.rates))
+            share += introspection.decay_share(self.optimizer, len(schedule.rates), schedule.rate)
         return share
 
     def path_rows(self, train_size: int) -> np.ndarray:

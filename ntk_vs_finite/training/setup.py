@@ -311,7 +311,8 @@ def is_timed(settings: config.Settings) -> bool:
 
 
 def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> EvalTimes:
-    if model.timed and recipe.objective.quadratic and isinstance(recipe.optimizer, Descent):
+    has_tau = model.timed and recipe.objective.quadratic and not settings.finite.count_steps
+    if has_tau and isinstance(recipe.optimizer, Descent):
         if settings.data.name == RECORDED:
             return AtTimedSteps(recipe.optimizer, settings.finite.steps)
         return AtTimes(recipe.optimizer, settings.trained_taus)
@@ -321,6 +322,11 @@ def _eval_times(settings: config.Settings, model: Model, recipe: Recipe) -> Eval
 def _check_together(setup: TrainingSetup, settings: config.Settings) -> None:
     """Refuses settings that are each valid, and cannot be combined."""
     finite, optimizer = setup.finite, setup.recipe.optimizer
+    if optimizer.needs_time and finite.count_steps:
+        raise UserError(
+            f"finite.optimizer={finite.optimizer} follows the same path at any learning rate, so "
+            "it has no steps to count and no best rate. Use sgd, or set finite.count_steps=False."
+        )
     if optimizer.needs_time and not setup.eval_times.timed:
         raise UserError(
             f"finite.optimizer={finite.optimizer} follows gradient flow to a time τ, which a run "

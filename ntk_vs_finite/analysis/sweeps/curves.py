@@ -12,11 +12,17 @@ import numpy as np
 import pandas as pd
 
 from ntk_vs_finite.analysis.conclusions import LimitLine
-from ntk_vs_finite.analysis.sweeps.combinations import SEED_KEYS, as_cell, as_text
+from ntk_vs_finite.analysis.sweeps.combinations import (
+    RATE_KEY,
+    SEED_KEYS,
+    TIME_KEYS,
+    as_cell,
+    as_number,
+    as_text,
+)
 from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.errors import UserError
 
-_TIME_KEYS = {"taus", "finite.max_tau", "finite.steps"}
 _COLUMNS = ["x", "setting", "unit", "ensemble", "width", "value", "stderr", "fewer_seeds", "when"]
 
 
@@ -187,10 +193,12 @@ class SweepCurves:
         """Returns each group's time: the last that all share, unless time itself is swept."""
         if self.tau is not None or self.step is not None:
             return [_time_label(self.tau, self.step)] * len(measured)
+        if any(key in self.tables.over for key in TIME_KEYS):
+            return [times[-1] for times in measured]
+        if RATE_KEY in self.tables.over:  # A rate that diverged must not cut the others short.
+            return [max(measured, key=len)[-1]] * len(measured)
         shared = [when for when in measured[0] if all(when in times for times in measured)]
-        if shared and not _TIME_KEYS & set(self.tables.over):
-            return [shared[-1]] * len(measured)
-        return [times[-1] for times in measured]
+        return [shared[-1]] * len(measured) if shared else [times[-1] for times in measured]
 
     def _networks_and_limit(
         self, rows: pd.DataFrame, finite_ensemble: str
@@ -228,7 +236,5 @@ def _time_label(tau: float | None, step: int | None) -> str:
 
 def _as_numbers(values: tuple[Any, ...]) -> list[float] | None:
     """Returns the values as floats if all are finite numbers or lists of one, or else None."""
-    scalars = [v[0] if isinstance(v, tuple) and len(v) == 1 else v for v in values]
-    if all(type(scalar) in (int, float) and np.isfinite(scalar) for scalar in scalars):
-        return [float(scalar) for scalar in scalars]
-    return None
+    numbers = [as_number(value) for value in values]
+    return numbers if np.isfinite(numbers).all() else None

@@ -13,47 +13,16 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.analysis.conclusions import Conclusions, RunDescription
-from ntk_vs_finite.analysis.sweeps import averaging
-from ntk_vs_finite.analysis.sweeps.combinations import SEED_KEYS, Combination, SweptValues
+from ntk_vs_finite.analysis.sweeps import averaging, groups
+from ntk_vs_finite.analysis.sweeps.combinations import RATE_KEY, SEED_KEYS, Combination, SweptValues
+from ntk_vs_finite.analysis.sweeps.finished_run import FinishedRun
+from ntk_vs_finite.analysis.sweeps.growth import WidthGrowth
+from ntk_vs_finite.analysis.sweeps.transfer import RateTransfer
 from ntk_vs_finite.analysis.sweeps.units import SweepUnits, Unit
 from ntk_vs_finite.analysis.tables.rows import COLUMNS
-from ntk_vs_finite.limits import LimitChoice
-from ntk_vs_finite.scoring.quantities import QUANTITIES
-from ntk_vs_finite.store.data_summary import DataSummary
-from ntk_vs_finite.store.folder import Folder
 
 _WIDTHS = ["width_needed", "width_low", "width_high"]
 _VERDICT_COLUMNS = ["weight_variance", "regime", "quantity", "tau", "step", *_WIDTHS, "verdict"]
-
-
-@dataclasses.dataclass(frozen=True)
-class FinishedRun:
-    """A run of a sweep that has gone through the command's stages. Its files are read on demand.
-
-    Attributes:
-      combination: Its values of the swept keys.
-      folder: Its folder.
-      limits: The limits that were chosen for it.
-    """
-
-    combination: Combination
-    folder: Folder
-    limits: LimitChoice
-
-    @functools.cached_property
-    def data(self) -> DataSummary:
-        """A summary of its data."""
-        return self.folder.summary()
-
-    @functools.cached_property
-    def conclusions(self) -> Conclusions:
-        """Its tables and verdicts. A run that has only been trained or forecast has none."""
-        return Conclusions.read(self.limits, self.folder)
-
-    def unit(self, quantity: str) -> str:
-        """Returns the quantity's unit under this run's objective."""
-        objective = self.limits.problem.setup.recipe.objective
-        return objective.units.get(quantity, QUANTITIES[quantity].unit)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,6 +116,36 @@ class SweepTables:
         return self._joined(parts, list(parts[0][1])) if parts else None
 
     @functools.cached_property
+    def transfers(self) -> list[RateTransfer]:
+        """Whether the best rate transfers, for each group of runs that differ only in the rate."""
+        return groups.rate_transfers(self.over, self.finished, lambda run: self._unit(run, "loss"))
+
+    @functools.cached_property
+    def growths(self) -> list[WidthGrowth]:
+        """How the width needed grows, for each group of runs that differ in one other number."""
+        return groups.width_growths(self.over, self.finished)
+
+    @functools.cached_property
+    def transfer(self) -> pd.DataFrame | None:
+        """`transfer.csv`: the best rate at each width, or None if the rate is not swept."""
+        return self._by_group([(group.cells, group.table) for group in self.transfers])
+
+    @functools.cached_property
+    def rate_losses(self) -> pd.DataFrame | None:
+        """`rate_losses.csv`: the mean last training losses that the best rates are found from."""
+        parts = [
+            (group.cells, group.curves.assign(step=group.steps, unit=group.unit))
+            for group in self.transfers
+            if group.best
+        ]
+        return self._by_group(parts)
+
+    @functools.cached_property
+    def growth(self) -> pd.DataFrame | None:
+        """`growth.csv`: the exponent of the width needed in each other swept number, or None."""
+        return self._by_group([(group.cells, group.table) for group in self.growths])
+
+    @functools.cached_property
     def notes(self) -> list[str]:
         """The sweep's `warnings`, and then each warning of its runs once, with their titles."""
         titles_by_note = collections.defaultdict(list)
@@ -164,6 +163,11 @@ class SweepTables:
             warnings.append(
                 f"{unfinished} of {total} runs are unfinished and left out. The training "
                 "command resumes them."
+            )
+        if None in self.over.get(RATE_KEY, ()):
+            warnings.append(
+                f"The runs with {RATE_KEY}=None choose their own rate, and are left out of the "
+                "search for the best one."
             )
         if self.averaged is None:
             return warnings
@@ -194,11 +198,17 @@ class SweepTables:
         frames = [rows[columns] for _, rows in parts] or [pd.DataFrame(columns=columns)]
         table = pd.concat(frames, ignore_index=True)
         for position, key in enumerate(self.over):
-            cells = [combination.cells[key] for combination, _ in parts]
-            # Among whole numbers or truth values, NumPy would make floats or objects of a None.
-            by_run = pd.Series(pd.array(cells) if None in cells else cells)
-            column = by_run.repeat([len(rows) for _, rows in parts]).reset_index(drop=True)
-            table.insert(position, key, column)
+            table.insert(position, key, _column([(c.cells[key], len(rows)) for c, rows in parts]))
+        return table
+
+    def _by_group(self, parts: list[tuple[dict[str, Any], pd.DataFrame]]) -> pd.DataFrame | None:
+        """Stacks the tables of groups of runs, after a column for each key that defines a group."""
+        if not parts:
+            return None
+        table = pd.concat([rows for _, rows in parts], ignore_index=True)
+        keys = [k for k in (*self.over, "weight_variance") if any(k in cells for cells, _ in parts)]
+        for position, key in enumerate(keys):
+            table.insert(position, key, _column([(c.get(key), len(rows)) for c, rows in parts]))
         return table
 
     def _naming(self, titles: list[str]) -> str:
@@ -207,6 +217,14 @@ class SweepTables:
             return "In every run"
         more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
         return f"With {'; '.join(titles[:2])}{more}"
+
+
+def _column(counted: list[tuple[Any, int]]) -> pd.Series:
+    """Returns a column in which each cell is repeated by its count."""
+    cells = [cell for cell, _ in counted]
+    # Among whole numbers or truth values, NumPy would make floats or objects of a None.
+    column = pd.Series(pd.array(cells) if None in cells else cells)
+    return column.repeat([count for _, count in counted]).reset_index(drop=True)
 
 
 def _leading_verdicts(conclusions: Conclusions) -> Iterator[dict[str, Any]]:

@@ -92,7 +92,9 @@ def _analyze_variance(
     ensembles = [ensemble for ensemble in begun.values() if ensemble is not None]
     summaries = [training.summary_row(r, begun[r.folder.width], scorer) for r in records]
     first_steps = [training.first_steps_rows(e, scorer) for e in ensembles if e.start]
-    smaller = _concatenated(widths=summaries, first_steps=first_steps)
+    trained_here = [] if setup.recorded else records
+    losses = [training.member_loss_rows(r, begun[r.folder.width], scorer) for r in trained_here]
+    smaller = _concatenated(widths=summaries, first_steps=first_steps, member_losses=losses)
     initial = {ensemble.width: ensemble.start for ensemble in ensembles}
     rates = {record.width: record.header.learning_rate for record in records}
     scaling = training.scaling_rows(setup, solver.weight_variance, initial, rates, scorer)

@@ -1,4 +1,4 @@
-"""Makes the tables about training: `widths.csv`, `first_steps.csv` and `scaling.csv`.
+"""Makes the tables about training: `widths`, `member_losses`, `first_steps` and `scaling`.
 
 A member is one network of an ensemble. A parameter tensor's effect is how far its own change moves
 each layer in the first few updates.
@@ -48,6 +48,26 @@ def summary_row(
         "decay_share": recipe.decay_share(record.schedule),
     }
     return pd.DataFrame([row]).astype({"stopped_at": "Int64", "cause": "str"})
+
+
+def member_loss_rows(
+    record: WidthRecord, ensemble: TrainedEnsemble | None, scorer: Scorer
+) -> pd.DataFrame:
+    """Returns one width's rows of `member_losses.csv`: each network's first and last training loss.
+
+    The last loss is infinite if the width turned unstable, and there are no rows if it has yet to
+    reach its last step. The arguments are those of `summary_row`.
+    """
+    step, stopped = max(record.schedule.eval_steps), record.header.stop is not None
+    last = ensemble.measurement(step) if ensemble and not stopped else None
+    rows = pd.DataFrame({"member": range(record.setup.finite.members)}).assign(
+        step=step,
+        initial_loss=scorer.training_losses(ensemble.start["train"]) if ensemble else math.nan,
+        loss=scorer.training_losses(last["train"]) if last else math.inf,
+    )
+    rows.insert(0, "width", record.width)
+    rows.insert(0, "weight_variance", record.folder.weight_variance)
+    return rows if last or stopped else rows[:0]
 
 
 def first_steps_rows(ensemble: TrainedEnsemble, scorer: Scorer) -> pd.DataFrame:

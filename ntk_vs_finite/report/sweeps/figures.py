@@ -37,9 +37,9 @@ def figure(curves: SweepCurves) -> Figure:
     return style.finish(figure)
 
 
-def on_user_axes(curves: SweepCurves, ax: Axes) -> Figure:
-    """Draws all curves on `ax`, in the caller's Matplotlib style, and returns its figure."""
-    figure, _ = style.panels(1, 1, [ax])
+def on_user_axes(curves: SweepCurves, user_axes: style.UserAxes) -> Figure:
+    """Draws all curves on the one `Axes` given, in the caller's style, and returns its figure."""
+    figure, [[ax]] = style.panels(1, 1, user_axes)
     _draw_panel(ax, curves, curves.rows)
     return style.finish(figure)
 

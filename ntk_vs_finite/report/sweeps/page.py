@@ -2,12 +2,13 @@
 
 import functools
 import logging
+from typing import Any
 
 from ntk_vs_finite.analysis.sweeps.combinations import as_text
 from ntk_vs_finite.analysis.sweeps.curves import SweepCurves, figure_names
 from ntk_vs_finite.analysis.sweeps.tables import SweepTables
 from ntk_vs_finite.report import numbers, page
-from ntk_vs_finite.report.sweeps import figures, words
+from ntk_vs_finite.report.sweeps import conclusion_figures, conclusions, figures, words
 from ntk_vs_finite.store.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -20,14 +21,30 @@ def write(tables: SweepTables, folder: Folder) -> str:
     """Writes `figures/` and `report.html` in the sweep's `folder`, and logs the sweep's warnings.
 
     Returns:
-      The numbers of the first figure, for the last lines in the terminal.
+      The sweep's conclusions and the numbers of its first figure, for the last lines in the terminal.
     """
     for warning in tables.warnings:
         log.warning(warning)
     available = figure_names(tables)
     shown = [SweepCurves(tables, name) for name in _FIGURE_NAMES if name in available]
     unconverted = tables.units.unconverted_note(set(tables.results.quantity))
+    concluding = conclusion_figures.available(tables)
+    entries = [_conclusion_entry(tables, name) for name in concluding]
+    entries += (
+        {
+            "name": curves.name,
+            "heading": words.heading(curves),
+            "caption": words.caption(curves),
+            "numbers": words.values_table(curves),
+        }
+        for curves in shown
+    )
+    # With a swept rate, the width needed at each rate is not the question that was asked.
+    findings = conclusions.findings(tables, tables.transfers or tables.growths)
     variables = {
+        "findings": findings,
+        "more_findings": conclusions.findings(tables, tables.growths) if tables.transfers else [],
+        "tables": {"transfer": tables.transfers, "growth": tables.growths},
         "over": {key: list(map(as_text, values)) for key, values in tables.over.items()},
         "count": len(tables.combinations),
         "setting": words.setting(tables),
@@ -36,15 +53,7 @@ def write(tables: SweepTables, folder: Folder) -> str:
             for title, error in tables.failures.items()
         ],
         "notes": tables.notes,
-        "figures": [
-            {
-                "name": curves.name,
-                "heading": words.heading(curves),
-                "caption": words.caption(curves),
-                "numbers": words.values_table(curves),
-            }
-            for curves in shown
-        ],
+        "figures": entries,
         "units": f"{tables.units.conversion_note()} {unconverted}".strip(),
         "runs": words.run_rows(tables),
         "tolerances": {
@@ -53,10 +62,21 @@ def write(tables: SweepTables, folder: Folder) -> str:
         "averaged": tables.averaged is not None,
     }
     draws = {curves.name: functools.partial(figures.figure, curves) for curves in shown}
-    page.write_files(folder, "sweep.html", variables, draws, _FIGURE_NAMES)
+    draws |= {name: functools.partial(draw, tables, ()) for name, draw in concluding.items()}
+    names = ("transfer", "width_needed", *_FIGURE_NAMES)
+    page.write_files(folder, "sweep.html", variables, draws, names)
 
-    summary = f"\nReport: {folder.report}"
-    if shown:
-        values = words.values_table(shown[0]).to_string(index=False)
-        summary = f"\n{words.heading(shown[0])}:\n{values}\n{summary}"
-    return summary
+    paragraphs = [f"{finding['headline']} {finding['remarks']}".strip() for finding in findings]
+    paragraphs += (f"{e['heading']}:\n{e['numbers'].to_string(index=False)}" for e in entries[:1])
+    return "\n" + "\n\n".join([*paragraphs, f"Report: {folder.report}"])
+
+
+def _conclusion_entry(tables: SweepTables, name: str) -> dict[str, Any]:
+    """Returns the heading, the caption and the numbers of the figure `transfer` or `width_needed`."""
+    if name == "transfer":
+        heading, caption = conclusions.transfer_heading(tables), conclusions.TRANSFER_CAPTION
+        table = conclusions.transfer_numbers(tables)
+    else:
+        heading, caption = "The width needed", conclusions.GROWTH_CAPTION
+        table = conclusions.growth_numbers(tables)
+    return {"name": name, "heading": heading, "caption": caption, "numbers": table}

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Header = dict[str, Any]
 
 RUN_FORMAT = 3
-SWEEP_FORMAT = 2
+SWEEP_FORMAT = 3
 
 # What `Rules` amounted to before they were stored.
 _RULES_OF_FORMAT_2 = {
@@ -64,6 +64,8 @@ def migrate_sweep(header: Header) -> Header:
     """
     if header["format_version"] < 2:
         header = header | {"rules": _RULES_OF_FORMAT_2}
+    if header["format_version"] < 3:
+        header = header | {"compares_rates": False}
     return header | {"format_version": SWEEP_FORMAT}
 
 

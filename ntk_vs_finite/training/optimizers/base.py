@@ -144,9 +144,14 @@ class Optimizer(abc.ABC):
     def with_rate(self, rate: float) -> Self:
         """Returns the optimiser for a width whose learning rate is `rate`.
 
-        The built-in optimisers take their rate from each `Update`, and return themselves.
+        The built-in optimisers take their rate from each `Update`, and return themselves. A user's
+        may take it from either place, so each `Update` must have this rate too.
         """
         return self
+
+    def ignores_rate(self) -> bool:
+        """Returns whether it is known to take the same steps whatever the learning rate."""
+        return False
 
     def resolved(self, traits: OptimizerTraits) -> Self:
         """Returns the optimiser with the traits that were found by running it.

@@ -21,6 +21,7 @@ from ntk_vs_finite.training.optimizers.base import Loss, Optimizer, OptimizerTra
 from ntk_vs_finite.training.schedule import FIRST_STEPS
 
 _SIZES = (1e-12, 1e-4, 1.0, 1e4, 1e12)  # The gradient scales at which linearity is tested.
+_RATE = 1e-3  # The learning rate of the tests whose answer does not depend on it.
 
 
 def traits(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> OptimizerTraits:
@@ -78,22 +79,25 @@ def _is_memoryless(optimizer: Optimizer, steps: int) -> bool:
 
     def step(state: optax.OptState, t: jax.Array) -> tuple[optax.OptState, jax.Array]:
         gradient = jax.nn.one_hot(t % 2, 2)
-        move, state = optimizer.apply(Update(0.0), gradient, state, jnp.zeros(2))
+        move, state = optimizer.apply(Update(_RATE), gradient, state, jnp.zeros(2))
         return state, move @ (1 - gradient)
 
     with on_host():
         return not jax.lax.scan(step, optimizer.init(jnp.zeros(2)), jnp.arange(steps))[1].any()
 
 
-def decay_share(optimizer: Optimizer, steps: int) -> float:
+def decay_share(optimizer: Optimizer, steps: int, rate: float) -> float:
     """Returns the share by which a user's optimiser shrinks a matrix that has no gradient.
 
-    It is NaN if the optimiser cannot be run on a made-up layer, as when its code is not at hand.
+    The share is that over `steps` updates at the learning rate `rate`. It is NaN if the optimiser
+    cannot be run on a made-up layer, as when its code is not at hand.
     """
     params = {"kernel": jnp.ones((2, 2))}
     zeros = optax.tree.zeros_like(params)
     try:
-        shift = _displacements(optimizer, True, params, zeros, zeros, np.array([steps]))
+        shift = _displacements(
+            optimizer.with_rate(rate), True, params, zeros, zeros, np.array([steps]), rate
+        )
     except Exception:  # It may also need names that only the network's tree has.
         return math.nan
     return float(jnp.abs(shift["kernel"]).max())
@@ -128,16 +132,20 @@ def is_linear(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> boo
     return True
 
 
-def fingerprint(optimizer: Optimizer, params: Params, steps: Sequence[int]) -> Fingerprint:
+def fingerprint(
+    optimizer: Optimizer, params: Params, steps: Sequence[int], rate: float
+) -> Fingerprint:
     """Returns numbers that identify an optimiser, so that a folder can refuse another.
 
     For step 1 and for each of `steps`, they are the size and the direction of the parameters'
-    displacement under synthetic gradients of several scales. The arguments are those of `traits`.
+    displacement under synthetic gradients of several scales, at the learning rate `rate`. The other
+    arguments are those of `traits`.
     """
+    optimizer = optimizer.with_rate(rate)
     eval_steps, (a, b) = np.array(sorted({1, *steps} - {0})), _directions(params)
     signatures = []
     for size in (0.0, 1e-7, 1e-2, 1e3):
-        shifts = _displacements(optimizer, True, params, *_scaled(size, a, b), eval_steps)
+        shifts = _displacements(optimizer, True, params, *_scaled(size, a, b), eval_steps, rate)
         for shift, direction in zip(jax.tree.leaves(shifts), jax.tree.leaves(b), strict=True):
             flat = np.asarray(shift, np.float64).reshape(len(eval_steps), -1)
             unit = np.ravel(direction) / np.linalg.norm(np.ravel(direction))
@@ -167,6 +175,7 @@ def _displacements(
     a: Params,
     b: Params,
     eval_steps: jax.Array,
+    rate: float = _RATE,
 ) -> Params:
     """Returns `θ − θ₀` at each eval step, on a new first axis. `a` is `sA`, and `b` is `sB`."""
 
@@ -179,7 +188,7 @@ def _displacements(
             move = optax.tree.sub(at, current)
             return 1 + optax.tree.vdot(grads, move) + optax.tree.norm(move, squared=True)
 
-        update = Update(0.0, loss=Loss(value_fn(current), value_fn) if with_loss else None)
+        update = Update(rate, loss=Loss(value_fn(current), value_fn) if with_loss else None)
         updates, state = optimizer.apply(update, grads, state, current)
         return optax.apply_updates(shift, updates), state
 

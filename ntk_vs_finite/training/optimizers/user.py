@@ -10,6 +10,7 @@ import optax
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.training.optimizers import rate_use
 from ntk_vs_finite.training.optimizers.base import InitContext, Optimizer, OptimizerTraits, Update
 
 _USE = "It must be a function like optax.lion, or `lambda learning_rate: optax.sgd(schedule)`."
@@ -29,8 +30,8 @@ class UserOptimizer(Optimizer):
       linear: See `OptimizerTraits`. It is set by `resolved`.
       memoryless: See `OptimizerTraits`. It is set by `resolved`.
       entrywise: See `OptimizerTraits`. It is set by `resolved`.
-      rate: The learning rate that `function` is called with. It is a Python number and not a traced
-        one, since Optax's schedules branch on it.
+      rate: The Python number that `function` is called with. If it is None, `function` is called
+        with each update's own rate, so that one compiled program serves every rate.
     """
 
     name: str
@@ -38,7 +39,7 @@ class UserOptimizer(Optimizer):
     linear: bool = False
     memoryless: bool = False
     entrywise: bool = False
-    rate: float = _ADAPTIVE_RATE
+    rate: float | None = _ADAPTIVE_RATE
 
     has_user_code = True
 
@@ -74,13 +75,18 @@ class UserOptimizer(Optimizer):
         return dataclasses.replace(self, **traits._asdict())
 
     def with_rate(self, rate: float) -> Self:
-        return dataclasses.replace(self, rate=rate)
+        traced = self.function is not None and rate_use.can_be_traced(self.function)
+        return dataclasses.replace(self, rate=None if traced else rate)
+
+    def ignores_rate(self) -> bool:
+        return self.function is not None and rate_use.is_ignored(self.function)
 
     def transformation(self, update: Update) -> optax.GradientTransformationExtraArgs:
         if self.function is None:
             raise UserError(self.missing_code())
-        with blaming(f"finite.optimizer, called as {self.name}(learning_rate={self.rate:g}),"):
-            built = self.function(learning_rate=self.rate)
+        shown = "…" if self.rate is None else f"{self.rate:g}"
+        with blaming(f"finite.optimizer, called as {self.name}(learning_rate={shown}),"):
+            built = self.function(learning_rate=update.rate if self.rate is None else self.rate)
         if isinstance(built, optax.MultiSteps):
             built = built.gradient_transformation()
         if not isinstance(built, optax.GradientTransformation):
@@ -89,7 +95,8 @@ class UserOptimizer(Optimizer):
         return optax.with_extra_args_support(built)
 
     def init(self, params: optax.Params, context: InitContext | None = None) -> list[jax.Array]:
-        return [_raw(leaf) for leaf in jax.tree.leaves(super().init(params))]
+        state = self.transformation(Update(_ADAPTIVE_RATE)).init(params)
+        return [_raw(leaf) for leaf in jax.tree.leaves(state)]
 
     def apply(
         self, update: Update, grads: optax.Updates, state: list[jax.Array], params: optax.Params

@@ -1,0 +1,60 @@
+"""How the width needed grows with the depth, from made-up verdicts."""
+
+import math
+import re
+import types
+
+import pytest
+
+from ntk_vs_finite.analysis.summary import FinalVerdicts
+from ntk_vs_finite.analysis.sweeps.growth import JudgedRun, WidthGrowth
+from ntk_vs_finite.scoring.quantities import Key
+
+DISTANCE, LOSS = Key("output_rms", "test"), Key("loss", "test")
+
+
+def judged(depth, width, time=1.0, lead=DISTANCE):
+    """A run whose narrowest width is 32, below which a verdict names none."""
+    needed, low, high = (max(width * factor, 32) for factor in (1, 0.9, 1.1))
+    row = types.SimpleNamespace(width_needed=needed, width_low=low, width_high=high)
+    return JudgedRun(depth, str(depth), FinalVerdicts(time, {lead: row}, lead), 32)
+
+
+def growth(*runs):
+    return WidthGrowth("model.depth", {}, runs).table.iloc[0]
+
+
+def test_a_width_of_32_or_less_does_not_flatten_the_law():
+    row = growth(*(judged(depth, 4 * depth**2) for depth in (1, 2, 4, 8, 16)))
+    assert (row.exponent, row.coefficient) == pytest.approx((2, 4))
+    assert 1.8 < row.exponent_low < 2 < row.exponent_high < 2.2
+    assert row.verdict.startswith("The width needed grows") and "upper bound" in row.verdict
+
+
+@pytest.mark.parametrize(
+    ("odd", "reason"),
+    [
+        (judged(8, math.nan), "no width could be named"),
+        (judged(8, 50, lead=LOSS), "no width could be named"),
+        (judged(8, 50, time=0.1), "stopped before"),
+        (judged(0, 5000), "means nothing"),
+    ],
+)
+def test_a_run_that_cannot_be_compared_is_named_and_left_out(odd, reason):
+    row = growth(judged(1, 100), judged(2, 200), judged(4, 400), odd)
+    assert row.exponent == pytest.approx(1) and "from 1 to 4" in row.verdict
+    assert f"leaves out model.depth = {odd.label}" in row.verdict and reason in row.verdict
+
+
+@pytest.mark.parametrize(
+    ("widths", "words"),
+    [
+        ((5, 10), "cannot say .* only upper bounds"),
+        ((100, math.nan), "cannot say .* fewer than two"),
+        ((5, 512), "grows .* at least 1.8"),
+    ],
+)
+def test_no_exponent_is_made_up(widths, words):
+    row = growth(judged(1, widths[0]), judged(4, widths[1]))
+    assert math.isnan(row.exponent)
+    assert re.search(words, row.verdict)
