@@ -115,8 +115,8 @@ def execute(
     sweep_mode = config.chosen("mode", mode, _MODES)
     if job.size() > 1:
         raise UserError(NO_JOBS)
-    plan.check(needs_code=sweep_mode.begins_runs)
-    _record_for(plan, folder, sweep_mode)  # A mistake is refused before the lock's file is made.
+    # A mistake is refused before the lock's file is made.
+    _record_for(plan, folder, sweep_mode).plan.check(needs_code=sweep_mode.begins_runs)
     with folder.locked():
         record = _record_for(plan, folder, sweep_mode)  # Another job may have written meanwhile.
         finished = _SweepRunner(record, folder, mode, arrays).run_all(reread_data)

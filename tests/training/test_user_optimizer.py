@@ -74,8 +74,8 @@ def test_a_warm_up_from_zero_does_not_pass_as_linear_in_a_run_of_one_step():
 
 def test_the_decay_inside_an_optimiser_is_found():
     adamw = UserOptimizer("adamw", lambda learning_rate: optax.adamw(0.1, weight_decay=0.5))
-    assert introspection.decay_share(adamw, 10) == pytest.approx(1 - 0.95**10, rel=1e-4)
-    assert introspection.decay_share(UserOptimizer("adam", optax.adam), 10) == 0
+    assert introspection.decay_share(adamw, 10, 0.1) == pytest.approx(1 - 0.95**10, rel=1e-4)
+    assert introspection.decay_share(UserOptimizer("adam", optax.adam), 10, 0.1) == 0
 
 
 KEYS = SMALL | {"finite.steps": (2, 8), "finite.measure": (), "model.depth": 1}

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from ntk_vs_finite import config
 from ntk_vs_finite.analysis.conclusions import Conclusions, RunDescription
 from ntk_vs_finite.analysis.sweeps import averaging, groups
 from ntk_vs_finite.analysis.sweeps.combinations import RATE_KEY, SEED_KEYS, Combination, SweptValues
@@ -164,11 +165,8 @@ class SweepTables:
                 f"{unfinished} of {total} runs are unfinished and left out. The training "
                 "command resumes them."
             )
-        if None in self.over.get(RATE_KEY, ()):
-            warnings.append(
-                f"The runs with {RATE_KEY}=None choose their own rate, and are left out of the "
-                "search for the best one."
-            )
+        if RATE_KEY in self.over:
+            warnings += _about_rates(self.combinations)
         if self.averaged is None:
             return warnings
         settings = {tuple(run.cells[key] for key in self.other_keys) for run in self.combinations}
@@ -217,6 +215,24 @@ class SweepTables:
             return "In every run"
         more = f" and {len(titles) - 2} more" if len(titles) > 2 else ""
         return f"With {'; '.join(titles[:2])}{more}"
+
+
+def _about_rates(runs: Sequence[Combination]) -> Iterator[str]:
+    """Yields a warning for each setting that a sweep over the learning rate has no use for."""
+    if any(run.values[RATE_KEY] is None for run in runs):
+        yield (
+            f"The runs with {RATE_KEY}=None choose their own rate, and are left out of the search "
+            "for the best one."
+        )
+    default_steps = config.FiniteSettings().steps
+    if any(
+        r.settings.finite.count_steps and r.settings.finite.steps == default_steps for r in runs
+    ):
+        yield (
+            f"The rates are compared after {default_steps[-1]:,} steps, the default of "
+            "finite.steps. Set that key for another length of training, since taus and "
+            "finite.max_tau would give each rate a different number of steps, and are not used."
+        )
 
 
 def _column(counted: list[tuple[Any, int]]) -> pd.Series:

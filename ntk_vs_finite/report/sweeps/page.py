@@ -21,7 +21,7 @@ def write(tables: SweepTables, folder: Folder) -> str:
     """Writes `figures/` and `report.html` in the sweep's `folder`, and logs the sweep's warnings.
 
     Returns:
-      The sweep's conclusions and the numbers of its first figure, for the last lines in the terminal.
+      The sweep's conclusions and the numbers of its first figure, for the terminal.
     """
     for warning in tables.warnings:
         log.warning(warning)
@@ -72,7 +72,7 @@ def write(tables: SweepTables, folder: Folder) -> str:
 
 
 def _conclusion_entry(tables: SweepTables, name: str) -> dict[str, Any]:
-    """Returns the heading, the caption and the numbers of the figure `transfer` or `width_needed`."""
+    """Returns the heading, the caption and the numbers of `transfer` or `width_needed`."""
     if name == "transfer":
         heading, caption = conclusions.transfer_heading(tables), conclusions.TRANSFER_CAPTION
         table = conclusions.transfer_numbers(tables)
