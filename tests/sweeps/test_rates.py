@@ -40,7 +40,7 @@ def grown(tmp_path_factory, without_sharpness):
 
     def note(event, seconds, **details):
         if event.endswith("backend_compile_duration"):
-            compiled.append(details)
+            compiled.append(details["fun_name"])
 
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
@@ -54,7 +54,7 @@ def grown(tmp_path_factory, without_sharpness):
 
 
 def test_further_rates_compile_nothing(grown):
-    assert grown[1] == []
+    assert set(grown[1]) <= {"jit(_intact)"}  # It checks the state that a diverged run goes back to.
 
 
 def test_every_rate_takes_the_same_steps_and_one_that_diverges_is_a_result(grown):

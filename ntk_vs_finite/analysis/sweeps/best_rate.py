@@ -16,6 +16,11 @@ from scipy import special
 from ntk_vs_finite.estimators import estimate
 from ntk_vs_finite.width_fits import least_squares
 
+# A real loss rises more steeply towards high rates, so a parabola misses its minimum by up to about
+# this share of the grid's step. Much of that miss is the same at every width, and the second share
+# is what remains when widths are compared. The benchmark `best_rate_coverage` measures both.
+PARABOLA_MISS, PARABOLA_MISS_BETWEEN_WIDTHS = 1 / 4, 1 / 6
+
 
 class Kind(enum.Enum):
     """What the grid shows of the best rate."""
@@ -34,9 +39,11 @@ class BestRate(NamedTuple):
     Attributes:
       kind: What the grid shows.
       rate: The best rate. It is a tried one if there is no parabola, and NaN if all diverged.
-      grid_below, grid_above: How far the true minimum may lie from `rate` on each side, because
-        only a few rates were tried. It is infinite beyond an edge of the grid.
+      grid_below: How far below `rate` the minimum may lie because there is no parabola, or because
+        a distant rate is about as good. It is infinite beyond an edge of the grid.
+      grid_above: The same above `rate`.
       members: The size of the ensemble.
+      step: The spacing of the three rates of the parabola, or 0 if there is none.
       member_error: The standard error from the members.
       data_errors: `(data seeds,)`, the signed error that each data seed contributes. Its norm is
         the standard error from the data. It is empty unless there are several data seeds.
@@ -47,20 +54,24 @@ class BestRate(NamedTuple):
     grid_below: float
     grid_above: float
     members: int
+    step: float = 0.0
     member_error: float = 0.0
     data_errors: np.ndarray = np.zeros(0)
 
-    def margins(self, ensembles: int = 1) -> tuple[float, float]:
+    def margins(self, between_widths: bool = False) -> tuple[float, float]:
         """Returns how far the 95% interval reaches below and above, in the log of the rate.
 
         Args:
-          ensembles: The number of widths over which the uncertainty of the errors averages out.
+          between_widths: Whether the interval is for a fit across widths. At least two ensembles
+            then contribute to the error, which is therefore better known.
         """
+        ensembles = 2 if between_widths else 1
+        miss = self.step * (PARABOLA_MISS_BETWEEN_WIDTHS if between_widths else PARABOLA_MISS)
         random = least_squares.t_multiplier(self.members, ensembles) * self.member_error
         if seeds := len(self.data_errors):
             multiplier = least_squares.t_multiplier(seeds, ensembles)
             random = math.hypot(random, multiplier * np.linalg.norm(self.data_errors))
-        return math.hypot(random, self.grid_below), math.hypot(random, self.grid_above)
+        return math.hypot(random, miss, self.grid_below), math.hypot(random, miss, self.grid_above)
 
 
 def fit(rates: np.ndarray, losses: np.ndarray) -> BestRate:
@@ -77,11 +88,7 @@ def fit(rates: np.ndarray, losses: np.ndarray) -> BestRate:
     best, vertex = int(mean.argmin()), _vertex(x, mean)
     has_parabola = _has_parabola(mean, best)
     padded = np.concatenate([[-np.inf], x, [np.inf]])
-    if has_parabola:
-        margin = _interpolation_error(x, mean)
-        low, high = vertex - margin, vertex + margin
-    else:
-        low, high = padded[best], padded[best + 2]
+    low, high = (vertex, vertex) if has_parabola else (padded[best], padded[best + 2])
     for rival in _rivals(losses, best):
         if abs(rival - best) > 1 or not has_parabola:  # A parabola's own errors cover neighbours.
             low, high = min(low, padded[rival]), max(high, padded[rival + 2])
@@ -97,6 +104,7 @@ def fit(rates: np.ndarray, losses: np.ndarray) -> BestRate:
         vertex - low,
         high - vertex,
         members,
+        (x[best + 1] - x[best - 1]) / 2 if has_parabola else 0.0,
         float(np.linalg.norm(_jackknife(x, losses.mean(1)))),
         _jackknife(x, losses.mean(2)) if losses.shape[1] > 1 else np.zeros(0),
     )
@@ -114,19 +122,6 @@ def _vertex(x: np.ndarray, mean: np.ndarray) -> float:
     near = slice(best - 1, best + 2)
     curvature, slope, _ = np.polyfit(x[near] - x[best], mean[near] - mean[best], 2)
     return float(x[best] - slope / (2 * curvature))
-
-
-def _interpolation_error(x: np.ndarray, mean: np.ndarray) -> float:
-    """Returns how far the minimum moves if a cubic through a fourth rate replaces the parabola."""
-    best, vertex = int(mean.argmin()), _vertex(x, mean)
-    between = np.linspace(x[best - 1], x[best + 1], 401)
-    minima = [x[best]]
-    for outer in (best - 2, best + 2):
-        if 0 <= outer < len(x) and np.isfinite(mean[outer]):
-            four = [best - 1, best, best + 1, outer]
-            cubic = np.polynomial.Polynomial.fit(x[four], mean[four], 3)
-            minima.append(between[cubic(between).argmin()])
-    return float(np.abs(np.array(minima) - vertex).max())
 
 
 def _rivals(losses: np.ndarray, best: int) -> list[int]:

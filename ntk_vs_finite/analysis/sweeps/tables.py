@@ -77,7 +77,7 @@ class SweepTables:
             units = {quantity: self._unit(run, quantity) for quantity in set(table.quantity)}
             factors = table.quantity.map({quantity: u.factor for quantity, u in units.items()})
             names = table.quantity.map({quantity: u.name for quantity, u in units.items()})
-            scaled = {column: table[column] * factors for column in ("value", "stderr")}
+            scaled = {c: (table[c] * factors).astype(float) for c in ("value", "stderr")}
             parts.append((run.combination, table.assign(**scaled, unit=names)))
         return self._joined(parts, [*COLUMNS, "unit"])
 
@@ -193,7 +193,7 @@ class SweepTables:
         self, parts: list[tuple[Combination, pd.DataFrame]], columns: list[str]
     ) -> pd.DataFrame:
         """Stacks those columns of the runs' tables, after a column for each swept key."""
-        frames = [rows[columns] for _, rows in parts] or [pd.DataFrame(columns=columns)]
+        frames = [rows[columns] for _, rows in parts if len(rows)] or [pd.DataFrame(columns=columns)]
         table = pd.concat(frames, ignore_index=True)
         for position, key in enumerate(self.over):
             table.insert(position, key, _column([(c.cells[key], len(rows)) for c, rows in parts]))

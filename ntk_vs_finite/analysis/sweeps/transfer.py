@@ -76,7 +76,7 @@ class RateTransfer:
                 # Data that shift the best rate of all widths alike leave the exponent unchanged.
                 own = (best.data_errors - shared) * math.sqrt(len(measured) / (len(measured) - 1))
                 best = best._replace(data_errors=own)
-            margins = best.margins(ensembles=max(1, min(2, len(measured))))
+            margins = best.margins(between_widths=True)
             points.append(bounded.Point(width, self._anchor(width), *margins))
         return bounded.fit(points)
 

@@ -80,12 +80,12 @@ def test_transfer_is_not_claimed_without_evidence(arguments, reason):
 
 
 def test_a_best_rate_at_the_edge_is_a_bound():
-    hidden = study(lambda width: 0.003 if width < 512 else 1e-5)
+    hidden = study(lambda width: 0.004 if width < 512 else 0.001)
     widest = hidden.table.iloc[-1]
     assert (widest.best_rate, widest.best_low) == (RATES[0], 0)
     assert "lower edge of the grid" in widest.verdict and not hidden.transfers
-    assert "edge" not in hidden.table.verdict[0].split(":")[0]
-    one_sided = study(lambda width: 0.05 if width == 32 else 1e-5)
+    assert "At this width" not in hidden.table.verdict[0]
+    one_sided = study(lambda width: 0.05 if width == 32 else 0.001)
     assert "does not transfer" in one_sided.verdict and "at most −" in one_sided.verdict
 
 
