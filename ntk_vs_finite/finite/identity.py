@@ -70,9 +70,13 @@ def optimizer_fingerprint(
 
 
 def _init_params(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
-    module = NetworkSpec.for_data(setup.model, setup.recipe, data, width).module(1.0)
-    init = jax.jit(functools.partial(forward.init, module))
-    return init(jax.random.key(0), as_inputs(data.train.x[:1]))[0]
+    spec = NetworkSpec.for_data(setup.model, setup.recipe, data, width)
+    return _draw_params(spec, as_inputs(data.train.x[:1]))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draw_params(spec: NetworkSpec, x: jax.Array) -> Params:
+    return forward.init(spec.module(1.0), jax.random.key(0), x)[0]
 
 
 def check(setup: TrainingSetup, data: Dataset, run: Folder) -> None:

@@ -193,7 +193,9 @@ class SweepTables:
         self, parts: list[tuple[Combination, pd.DataFrame]], columns: list[str]
     ) -> pd.DataFrame:
         """Stacks those columns of the runs' tables, after a column for each swept key."""
-        frames = [rows[columns] for _, rows in parts if len(rows)] or [pd.DataFrame(columns=columns)]
+        frames = [rows[columns] for _, rows in parts if len(rows)] or [
+            pd.DataFrame(columns=columns)
+        ]
         table = pd.concat(frames, ignore_index=True)
         for position, key in enumerate(self.over):
             table.insert(position, key, _column([(c.cells[key], len(rows)) for c, rows in parts]))

@@ -247,16 +247,8 @@ class FeatureSampler:
 
     def _factors(self, width: values.Width, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """Returns the networks' own factors on each tensor's gradient and update, without γ."""
-
-        def by_tensor() -> tuple[jax.Array, ...]:
-            factors = self.recipe.optimizer_factors(
-                self.model, width, params, jnp.asarray(self._x[:1]), self._outputs
-            )
-            assert factors or self.recipe.optimizer.linear, "Its scaling has not been measured."
-            trees = factors[:2] if factors else [jax.tree.map(lambda _: 1.0, params)] * 2
-            return tuple(jnp.array([jnp.ravel(f)[0] for f in jax.tree.leaves(t)]) for t in trees)
-
-        gradient, update = np.array(jax.jit(by_tensor)(), np.float64)
+        factors = _optimizer_factors(self._family(width), self.recipe, params, self._x[:1])
+        gradient, update = np.array(factors, np.float64)
         return gradient * self.model.gain(width), update / self.model.gain(width)
 
     def _points_together(self, width: values.Width, shapes: _Draw) -> int:
@@ -291,6 +283,17 @@ def _init(family: _Family, weight_variance: jax.Array, raw_key: jax.Array, x: ja
     module = family.model.network(family.width, family.outputs, weight_variance)
     key = jax.random.wrap_key_data(raw_key, impl="threefry2x32")
     return _Draw(weight_variance, *forward.init(module, key, x))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _optimizer_factors(
+    family: _Family, recipe: Recipe, params: Params, x: jax.Array
+) -> tuple[jax.Array, ...]:
+    """Returns the factors on the gradient and on the update, each with an entry for each tensor."""
+    factors = recipe.optimizer_factors(family.model, family.width, params, x, family.outputs)
+    assert factors or recipe.optimizer.linear, "Its scaling has not been measured."
+    trees = factors[:2] if factors else [jax.tree.map(lambda _: 1.0, params)] * 2
+    return tuple(jnp.array([jnp.ravel(f)[0] for f in jax.tree.leaves(t)]) for t in trees)
 
 
 def _vjp(family: _Family, network: _Draw, x: jax.Array) -> Callable[[jax.Array], list[jax.Array]]:
