@@ -54,9 +54,7 @@ def grown(tmp_path_factory, without_sharpness):
 
 
 def test_further_rates_compile_nothing(grown):
-    assert set(grown[1]) <= {
-        "jit(_intact)"
-    }  # It checks the state that a diverged run goes back to.
+    assert set(grown[1]) <= {"jit(_intact)"}  # It checks the state that a diverged run restores.
 
 
 def test_every_rate_takes_the_same_steps_and_one_that_diverges_is_a_result(grown):

@@ -27,9 +27,9 @@ class Kind(enum.Enum):
 
     INSIDE = enum.auto()  # The loss is higher at the rates on both sides.
     BESIDE_DIVERGED = enum.auto()  # A neighbour diverged, so there is no parabola.
-    TOO_LOW = enum.auto()  # The grid is too low: its highest rate may be the best of it.
-    TOO_HIGH = enum.auto()  # The grid is too high: its lowest rate may be the best of it.
-    FLAT = enum.auto()  # Neither end of the grid is clearly worse than its best rate.
+    TOO_LOW = enum.auto()  # The grid is too low: its highest rate has the lowest loss.
+    TOO_HIGH = enum.auto()  # The grid is too high: its lowest rate has the lowest loss.
+    FLAT = enum.auto()  # One edge has the lowest loss, and the other is not clearly worse.
     ALL_DIVERGED = enum.auto()
 
 
@@ -90,8 +90,10 @@ def fit(rates: np.ndarray, losses: np.ndarray) -> BestRate:
     padded = np.concatenate([[-np.inf], x, [np.inf]])
     low, high = (vertex, vertex) if has_parabola else (padded[best], padded[best + 2])
     for rival in _rivals(losses, best):
-        if abs(rival - best) > 1 or not has_parabola:  # A parabola's own errors cover neighbours.
+        if not has_parabola and best in (0, len(x) - 1):  # The loss may be flat from edge to edge.
             low, high = min(low, padded[rival]), max(high, padded[rival + 2])
+        elif abs(rival - best) > 1:  # The neighbours are covered already.
+            low, high = min(low, x[rival]), max(high, x[rival])
     kind = {
         (False, False): Kind.INSIDE if has_parabola else Kind.BESIDE_DIVERGED,
         (True, False): Kind.TOO_HIGH,

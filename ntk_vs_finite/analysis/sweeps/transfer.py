@@ -26,13 +26,11 @@ TRANSFERS_WITHIN = 0.25
 DIVERGED_RATIO = 2
 
 _REMARKS = {
-    Kind.TOO_LOW: "the best rate is at the upper edge of the grid, or too close to tell: add "
-    "higher rates",
-    Kind.TOO_HIGH: "the best rate is at the lower edge of the grid, or too close to tell: add "
-    "lower rates",
+    Kind.TOO_LOW: "the best rate is at the upper edge of the grid: add higher rates",
+    Kind.TOO_HIGH: "the best rate is at the lower edge of the grid: add lower rates",
     Kind.ALL_DIVERGED: "every rate diverged: add lower rates",
-    Kind.FLAT: "neither edge of the grid is clearly worse than its best rate: try a wider range of "
-    "rates, or train for more steps",
+    Kind.FLAT: "the best rate is at an edge of the grid, and the other edge is not clearly worse: "
+    "try a wider range of rates",
     Kind.BESIDE_DIVERGED: "a rate next to the best one diverged, so the best is known only to "
     "within a step of the grid: add rates around it",
 }
@@ -65,6 +63,11 @@ class RateTransfer:
     @functools.cached_property
     def law(self) -> bounded.BoundedLaw:
         """The best rate as a power of the width. A rate at an edge of the grid is a bound."""
+        return bounded.fit(self._points)
+
+    @functools.cached_property
+    def _points(self) -> list[bounded.Point]:
+        """Each width's best rate, with the errors that matter when widths are compared."""
         measured = [best for best in self.best.values() if best.kind == Kind.INSIDE]
         by_seed = [best.data_errors for best in measured]
         shared = None
@@ -78,13 +81,11 @@ class RateTransfer:
                 best = best._replace(data_errors=own)
             margins = best.margins(between_widths=True)
             points.append(bounded.Point(width, self._anchor(width), *margins))
-        return bounded.fit(points)
+        return points
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
-        """The mean last loss at each `width` and `rate`, with its `stderr`. It is infinite if the
-        rate `diverged`.
-        """
+        """The mean last `loss` at each `width` and `rate`, infinite if that has `diverged`."""
         rows = []
         for width, (rates, losses) in self._grids.items():
             for rate, sample in zip(rates, losses, strict=True):
@@ -108,10 +109,14 @@ class RateTransfer:
 
     @property
     def transfers(self) -> bool:
-        """Whether every width has a best rate inside the grid, and the exponent is near 0."""
-        exponent = self.law.exponent
+        """Whether every width has a best rate inside the grid, and the exponent is near 0.
+
+        The middle widths could fix the exponent and say nothing of the rest. So the narrowest and
+        the widest must also rule out ±½ by themselves.
+        """
         bracketed = all(b.kind in (Kind.INSIDE, Kind.BESIDE_DIVERGED) for b in self.best.values())
-        return bracketed and max(-exponent.low, exponent.high) <= TRANSFERS_WITHIN
+        ends = bounded.fit(self._points[:1] + self._points[-1:])
+        return bracketed and _reach(self.law) <= TRANSFERS_WITHIN and _reach(ends) < 0.5
 
     @functools.cached_property
     def verdict(self) -> str:
@@ -160,6 +165,10 @@ class RateTransfer:
         if kinds - {Kind.INSIDE, Kind.BESIDE_DIVERGED}:
             where = "some widths" if kinds & {Kind.INSIDE, Kind.BESIDE_DIVERGED} else "every width"
             return f"at {where} it may lie beyond the edge of the grid of rates"
+        if _reach(self.law) <= TRANSFERS_WITHIN:
+            return (
+                "the narrowest and the widest networks leave it in doubt, so raise finite.members"
+            )
         return (
             f"its exponent in width is {in_words(self.law.exponent)}, and transfer needs that "
             f"whole interval within ±{TRANSFERS_WITHIN}, so try a wider range of finite.widths, "
@@ -182,6 +191,11 @@ class RateTransfer:
         """Each width's rates, and its losses as `(rates, data seeds, members)`."""
         grids = {int(width): _grid(rows) for width, rows in self.losses.groupby("width")}
         return {width: grid for width, grid in grids.items() if grid[1].size}
+
+
+def _reach(law: bounded.BoundedLaw) -> float:
+    """Returns how far from 0 the interval of a law's exponent reaches."""
+    return max(-law.exponent.low, law.exponent.high)
 
 
 def _grid(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,16 @@ def test_transfer_is_not_claimed_without_evidence(arguments, reason):
     assert verdict.startswith("This sweep cannot tell") and reason in verdict
 
 
+def test_the_middle_widths_do_not_vouch_for_a_widest_whose_loss_is_flat():
+    losses = study(lambda width: 0.02, widths=(8, 32, 128, 512)).losses
+    noise = np.random.default_rng(3).normal(1, 0.01, len(losses))
+    flat = RateTransfer(
+        {}, losses.assign(loss=losses.loss.where(losses.width < 512, noise)), 10, ""
+    )
+    assert 0 < flat.table.best_low.iloc[-1] < flat.table.best_high.iloc[-1] < math.inf
+    assert flat.law.exponent.holds and not flat.transfers
+
+
 def test_a_best_rate_at_the_edge_is_a_bound():
     hidden = study(lambda width: 0.004 if width < 512 else 0.001)
     widest = hidden.table.iloc[-1]
