@@ -52,7 +52,8 @@ class DiskCache:
     @classmethod
     def in_folder(cls, run: Folder, writable: bool) -> Self:
         """Returns the cache of a run, which is the subfolder `kept/`."""
-        return cls(run.path / "kept", writable, run.sibling and cls.in_folder(run.sibling, False))
+        shared = cls.in_folder(run.sibling, writable=False) if run.sibling else None
+        return cls(run.path / "kept", writable, shared)
 
     @property
     def unfinished(self) -> "DiskCache":
@@ -67,7 +68,7 @@ class DiskCache:
     def get(self, name: str) -> list[np.ndarray] | None:
         """Returns the arrays that were saved as `name`, or None if they are missing or damaged."""
         if self.path is None or not (path := self.path / f"{name}.npz").exists():
-            if copied := self.shared and self.shared.get(name):
+            if copied := self.shared.get(name) if self.shared else None:
                 self.put(name, copied)  # Each run's folder must be complete by itself.
             return copied
         try:

@@ -83,7 +83,7 @@ def _panels(count: int, user_axes: style.UserAxes) -> tuple[style.ReportFigure, 
     figure, axes = style.panels(math.ceil(count / columns), columns)
     for ax in axes.flat[count:]:
         ax.remove()
-    return figure, axes.flat[:count]
+    return figure, list(axes.flat[:count])
 
 
 def _title(tables: SweepTables, group: Any) -> str:
