@@ -110,7 +110,7 @@ def _losses(run: FinishedRun, variance: float, factor: float) -> pd.DataFrame | 
         return None
     settings = run.combination.settings
     rows = table[(table.weight_variance.fillna(0) - variance).abs() <= 1e-12 * variance]
-    return rows.assign(
+    return rows[rows.step == settings.finite.steps[-1]].assign(
         rate=settings.finite.learning_rate,
         data_seed=settings.data.seed,
         seed=settings.seed,

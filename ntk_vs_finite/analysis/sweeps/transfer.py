@@ -123,6 +123,8 @@ class RateTransfer:
         """One sentence that says whether the rate transfers, and if not, how to scale it."""
         if self.obstacle:
             return self.obstacle
+        if not self.best:
+            return "This sweep has no best learning rate yet: no width has reached its last step."
         widths, exponent = list(self.best), self.law.exponent
         span = f"from width {widths[0]:,} to {widths[-1]:,}"
         if self.transfers:
