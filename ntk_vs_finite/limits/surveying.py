@@ -55,8 +55,8 @@ def _obstacle(setup: TrainingSetup, data: Dataset) -> str | None:
         most = WHOLE_PREDICTIONS // data.context
         if data.corpus or train * (train + test) * data.context**2 > draws.MAX_PAIRS:
             return (
-                f"the text is too long; with data.train_size={most} and data.test_size={most} "
-                "sequences or fewer it can"
+                f"the text is too long; a new run with data.train_size={most} and "
+                f"data.test_size={most} sequences, or fewer, would do"
             )
     if train * (train + test) > draws.MAX_PAIRS:
         return (
