@@ -13,7 +13,7 @@ from ntk_vs_finite.training.setup import TrainingSetup
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
-    """Sentences of advice that work for one run. The defaults suit the built-in layers under `ntk`.
+    """Sentences of advice that work for one run. The defaults suit the built-in layers.
 
     Attributes:
       more_members: Lowers the noise of the averages over each width's networks.
@@ -59,10 +59,8 @@ class Advice:
             changes["shorter_steps"] = (
                 "For shorter steps, lower finite.learning_rate in a new folder."
             )
-        if setup.model.rich:  # It already scales with width, so only its settings can be at fault.
-            changes["rescale"] = (
-                "Try another finite.learning_rate or model.richness in a new folder."
-            )
+        if setup.model.scaled_with_width:  # The scaling is right, so only the rate can be at fault.
+            changes["rescale"] = "Try another finite.learning_rate in a new folder."
         elif setup.recipe.optimizer.noisy:  # Its noise has no rule under μP.
             changes["rescale"] = (
                 "Use the built-in layers under model.parameterization=ntk, in a new folder."

@@ -189,7 +189,7 @@ def test_the_kernel_regime_has_a_verdict_on_averages_and_none_on_a_member(decayi
     [
         ("kernel", 3, "Add to finite.widths"),
         ("unclear", 4, "Raise finite.members"),
-        ("diverging", 4, "model.parameterization=ntk or mup"),
+        ("diverging", 4, "finite.learning_rate in a new folder"),
     ],
 )
 def test_a_run_without_a_limit_names_the_setting_that_gives_one(regime, widths, setting):

@@ -170,7 +170,7 @@ def test_the_processes_of_a_job_share_the_groups_between_them(as_written, tmp_pa
     problem = plan(MODULE).as_trained(folder).limits.problem
     kernel = problem.build_kernel(math.nan, 16, cache, as_written.data.canonical())
     for rank in range(2):
-        kernel.draws.compute_share(job.Part(rank, 2))
+        kernel.compute_share(job.Part(rank, 2))
         assert len(list(tmp_path.iterdir())) == draws.GROUPS * (rank + 1)
     analysed = {path.name for path in (folder.path / "kept").glob("*.npz")}
     assert {path.name for path in tmp_path.iterdir()} == analysed
