@@ -2,9 +2,9 @@
 
 import dataclasses
 import io
+import itertools
 import re
 import signal
-import time
 
 import jax
 import numpy as np
@@ -33,7 +33,7 @@ from ntk_vs_finite.finite.trainer import Trainer
 
 UNEVEN = SMALL | {"data.train_size": 997, "finite.members": 7, "finite.keep": "all"}
 UNEVEN |= {"taus": (0.005, 0.02), "model.depth": 1}
-LONG = SMALL | {"taus": (1, 10, 30, 100, 200, 300), "finite.max_tau": 300, "finite.measure": ()}
+PLAIN = SMALL | {"model.depth": 1, "finite.measure": ()}  # It is measured at 0 and at three times.
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def one_device(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    return run(LONG, tmp_path_factory.mktemp("undisturbed")).results
+    return run(PLAIN, tmp_path_factory.mktemp("undisturbed")).results
 
 
 @pytest.fixture
@@ -67,10 +67,21 @@ def running_first(code, folder):
     return f"--config={path}"
 
 
-def wait_for(folder, measurements, process):
-    while len(list(folder.glob("checkpoints/*/*/*/measurement_*[0-9]"))) < measurements:
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.005)
+def on_call(function, number, statement):
+    """Code for `running_first`, which runs `statement` before a function's `number`th call."""
+    return f"""
+import itertools, os, signal, threading
+import jax
+import orbax.checkpoint as ocp
+from ntk_vs_finite.store import fields
+
+def hooked(*args, original={function}, calls=itertools.count(1)):
+    if next(calls) == {number}:
+        {statement}
+    return original(*args)
+
+{function} = hooked
+"""
 
 
 def test_minibatches_resume_on_four_devices_to_the_table_of_one(tmp_path, monkeypatch):
@@ -162,12 +173,12 @@ def test_two_processes_give_the_table_of_one_and_wait_for_it(one_device, tmp_pat
 
 
 def test_a_job_that_loses_a_process_ends_and_resumes(undisturbed, tmp_path):
-    first, second = job(LONG, tmp_path, "--mode=train")
-    wait_for(tmp_path, 3, second)
-    second.kill()
+    second_dies = "if jax.process_index(): os.kill(os.getpid(), signal.SIGKILL)"
+    hook = running_first(on_call("fields.save_state", 3, second_dies), tmp_path)
+    first, second = job(PLAIN, tmp_path / "run", hook, "--mode=train")
     finish(second, -signal.SIGKILL)
     assert "The same command resumes" in finish(first, 1)
-    assert_same_table(run(LONG, tmp_path).results, undisturbed, 1e-4)
+    assert_same_table(run(PLAIN, tmp_path / "run").results, undisturbed, 1e-4)
 
 
 def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
@@ -181,23 +192,20 @@ def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
 
 
 def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, tmp_path):
-    quietly = running_first(NO_REPORT, tmp_path)
     group = "run/checkpoints/variance_1.0/width_16/trained_0"
 
     def committed(kind):
         found = bucket.names(rf"{group}/{kind}_\d+/commit_success.txt")
         return sorted(found, key=lambda name: int(re.search(r"_(\d+)/commit", name)[1]))
 
-    def in_training():
-        assert first.poll() is None, first.stdout.read()
-        return len(committed("measurement")) < 4
-
-    keys = LONG | {"finite.keep": "all"}
-    first, second = job(keys, "gs://bucket/run", quietly)
+    keys = PLAIN | {"finite.keep": "all"}
+    hang = on_call(
+        "fields.save_measurement", 4, "print('Hangs', flush=True); threading.Event().wait()"
+    )
+    first, second = job(keys, "gs://bucket/run", running_first(hang, tmp_path))
     try:
-        while in_training():
-            time.sleep(0.02)
-        second.send_signal(signal.SIGSTOP)
+        output = list(itertools.takewhile(lambda line: line != "Hangs\n", first.stdout))
+        assert len(committed("state")) == 3, "".join(output)
         other = start("--workdir=gs://bucket/run", "--mode=report")
         assert "in use by another job" in finish(other, 1)
     finally:  # As when the machines go down: nothing is left to give up the claim.
@@ -211,7 +219,7 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
     *_, whole, unfinished = committed("state")
     bucket.remove(unfinished)
 
-    leader, _ = map(finish, job(keys, "gs://bucket/run", quietly))
+    leader, _ = map(finish, job(keys, "gs://bucket/run", running_first(NO_REPORT, tmp_path)))
     step = re.search(r"state_(\d+)", whole)[1]
     assert f"resuming from step {step}." in leader
     assert "damaged" not in leader
@@ -226,27 +234,29 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
 def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_path):
     """One run meets all three in turn, and each command resumes from what the last one left."""
 
-    def train():
-        return start(*flags(LONG, tmp_path), "--mode=train")
+    folder = tmp_path / "run"
+
+    def train(code=""):
+        return start(*flags(PLAIN, folder), running_first(code, tmp_path), "--mode=train")
 
     if psutil.LINUX:  # Only Linux can limit the files of another process.
         process = train()
-        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (10_000, 10_000))
         output = finish(process, 1)
         assert re.search("Error: Could not write .*state_.* room on the disk", output)
         assert "Traceback" not in output
 
-    process = train()
-    wait_for(tmp_path, 3, process)
-    process.kill()
-    finish(process, -signal.SIGKILL)
+    # Measurements and states are saved in turn, so the fourth checkpoint is the second state.
+    kill = "os.kill(os.getpid(), signal.SIGKILL)"
+    finish(train(on_call("ocp.PyTreeCheckpointHandler.finalize", 4, kill)), -signal.SIGKILL)
+    assert list(folder.glob("checkpoints/*/*/*/state_*tmp*"))
 
-    process = train()
-    wait_for(tmp_path, 5, process)
-    process.terminate()
-    step = re.search(r"saved at step (\d+)", finish(process, 143))[1]
-    assert list(tmp_path.glob(f"checkpoints/*/*/*/state_{step}"))
-    assert_same_table(run(LONG, tmp_path).results, undisturbed)
+    terminate = "os.kill(os.getpid(), signal.SIGTERM)"
+    output = finish(train(on_call("fields.save_state", 2, terminate)), 143)
+    step = re.search(r"saved at step (\d+)", output)[1]
+    assert list(folder.glob(f"checkpoints/*/*/*/state_{step}"))
+    assert int(step) not in set(undisturbed.step.dropna())  # It was between two measurements.
+    assert_same_table(run(PLAIN, folder).results, undisturbed)
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
