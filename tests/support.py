@@ -11,6 +11,7 @@ from unittest import mock
 import flax.linen as nn
 import numpy as np
 import pandas as pd
+import pytest
 
 import ntk_vs_finite
 from ntk_vs_finite import config
@@ -90,6 +91,16 @@ def assert_same_table(ours, theirs, tolerance=0.0):
         assert (error <= tolerance * size).all(), ours.assign(error=error / size).nlargest(
             5, "error"
         )
+
+
+def assert_summarizes_the_estimators(finished, limit, information="i_zx_lower"):
+    """A run's summary must give all three for its networks and for the ensemble `limit`."""
+    summary = finished.summary().set_index("quantity")
+    estimators = summary.loc[[information, "path_length", "gibbs_i_xt"]]
+    assert estimators[["finite", "limit"]].notna().all(axis=None), list(estimators.verdict)
+    assert list(estimators.gap) == pytest.approx(list(estimators.finite - estimators.limit))
+    values = finished.results.groupby(["ensemble", "quantity"]).value.last()
+    assert list(estimators.limit) == list(values[limit][estimators.index])
 
 
 def contents(folder):

@@ -5,7 +5,6 @@ block is a run of consecutive updates, which one compiled call takes.
 """
 
 import dataclasses
-import functools
 from typing import Any, Self
 
 import jax
@@ -26,6 +25,8 @@ from ntk_vs_finite.store.fields import Measurement
 from ntk_vs_finite.store.widths import Group
 from ntk_vs_finite.training.schedule import Block, Schedule
 from ntk_vs_finite.training.setup import TrainingSetup
+
+_init_one = jax.jit(member.init, static_argnums=0)  # `jit` remembers the shapes that it traced.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Ensemble:
         size, sharding = self.devices.padded(len(self.members)), self.devices.member_sharding
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype, sharding=sharding),
-            jax.eval_shape(functools.partial(member.init, self.spec), np.uint32(0), self.shared),
+            _init_one.eval_shape(self.spec, np.uint32(0), self.shared),
         )
 
     @property

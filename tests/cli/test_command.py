@@ -161,9 +161,13 @@ def test_a_whole_run_compiled_as_for_users_gives_the_same_table(folder, tmp_path
     assert ((ours.value - theirs.value).abs() <= allowed)[sampled].all()
 
 
-def test_a_platform_that_the_machine_lacks_is_named(tmp_path, monkeypatch):
+def test_a_missing_platform_is_named_before_the_imports_of_training(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     output = finish(start(*flags(SMALL, tmp_path), platform="cuda"), 1)
+    imported = set(re.findall(r"^import time:.* (\S+)$", output, re.MULTILINE))
+    assert "ntk_vs_finite.experiment" in imported
+    assert not imported & {"orbax", "tensorboardX", "flax.nnx"}
     assert re.search("Error: JAX.*cuda", output)
     assert "Traceback" not in output
     assert not list(tmp_path.iterdir())
@@ -217,12 +221,6 @@ def test_help_fits_a_screen_and_needs_no_heavy_library():
     assert all(f"  {name} " in shown for name in configs.NAMES)
     assert len(shown.splitlines()) <= 24
     assert max(map(len, shown.splitlines())) <= 110
-
-
-def test_what_only_training_needs_is_imported_late():
-    late = "{'orbax', 'tensorboardX', 'flax.nnx'} & set(sys.modules)"
-    script = f"import sys, ntk_vs_finite.experiment; print({late})"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"
 
 
 def test_the_manual_lists_the_keys_as_the_code_has_them():

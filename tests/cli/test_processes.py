@@ -70,7 +70,7 @@ def running_first(code, folder):
 def on_call(function, number, statement):
     """Code for `running_first`, which runs `statement` before a function's `number`th call."""
     return f"""
-import itertools, os, signal, threading
+import itertools, os, resource, signal, threading
 import jax
 import orbax.checkpoint as ocp
 from ntk_vs_finite.store import fields
@@ -231,20 +231,20 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
     assert bucket.uploads[events] == 1
 
 
-def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_path):
+def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_path, monkeypatch):
     """One run meets all three in turn, and each command resumes from what the last one left."""
 
     folder = tmp_path / "run"
 
-    def train(code=""):
+    def train(code):
         return start(*flags(PLAIN, folder), running_first(code, tmp_path), "--mode=train")
 
-    if psutil.LINUX:  # Only Linux can limit the files of another process.
-        process = train()
-        psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (10_000, 10_000))
-        output = finish(process, 1)
-        assert re.search("Error: Could not write .*state_.* room on the disk", output)
-        assert "Traceback" not in output
+    # The limit on a file's size would also cut short any bytecode that Python then wrote.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))"
+    output = finish(train(on_call("fields.save_state", 1, fill)), 1)
+    assert re.search("Error: Could not write .*state_.* room on the disk", output)
+    assert "Traceback" not in output
 
     # Measurements and states are saved in turn, so the fourth checkpoint is the second state.
     kill = "os.kill(os.getpid(), signal.SIGKILL)"

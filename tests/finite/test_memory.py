@@ -44,7 +44,7 @@ def test_the_budget_leaves_out_what_is_in_use_on_the_fullest_device():
 
 
 def test_groups_and_chunks_change_nothing(tmp_path, monkeypatch):
-    keys = SMALL | {"finite.members": 5, "data.train_size": 13, "model.depth": 1}
+    keys = SMALL | {"finite.members": 6, "data.train_size": 13, "model.depth": 1}
     whole = run(keys, tmp_path / "whole").results
     layout = memory.MemoryLayout(members=3, chunk_size=5, vectorized=False)
     monkeypatch.setattr(memory, "choose_layout", lambda *_: layout)

@@ -4,10 +4,9 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import SMALL, images, rows, run, value
+from support import SMALL, rows, run
 
-import ntk_vs_finite
-from ntk_vs_finite import UserError, estimators
+from ntk_vs_finite import UserError
 
 KEYS = SMALL | {"finite.steps": (4, 9), "finite.measure": (), "model.depth": 1}
 
@@ -85,56 +84,6 @@ def test_a_relu_network_goes_through_the_catapult(tmp_path):
     assert "infinite network diverges" in " ".join(found.notes)
     lines = {line.get_label(): line for line in found.plot("sharpness").axes[0].lines}
     assert lines["stable limit"].get_ydata()[0] == pytest.approx(2 / rate)
-
-
-@pytest.fixture(scope="module")
-def classifier(tmp_path_factory):
-    keys = KEYS | {"finite.objective": "cross_entropy", "finite.widths": (8, 32, 128)}
-    keys |= {"data.task": "classification", "data.train_size": None, "data.test_size": None}
-    keys |= {"finite.members": 8, "finite.steps": (4, 30)}
-    keys |= {"finite.measure": ("gibbs", "fisher_trace")}
-    folder = tmp_path_factory.mktemp("classifier")
-    return run(keys, folder, train=images(18, 3, 3), test=images(15, 3, 3, seed=1))
-
-
-def test_a_classifier_has_twins_a_verdict_and_the_three_estimators(classifier):
-    table = classifier.results
-    for ensemble in ("trained", "matched", "gap", "corrected"):
-        assert set(table.quantity[table.ensemble == ensemble]) > {
-            "i_zx_lower",
-            "path_length",
-            "gibbs_i_xt",
-            "i_zx_observed",
-            "fisher_trace",
-        }
-    early, late = (
-        rows(table, "twin", "fisher_trace", width=128, step=s).value.item() for s in (4, 30)
-    )
-    assert abs(value(table, "gap", "fisher_trace", width=128, step=30)) < 0.1 * late < 0.1 * early
-    assert rows(table, "matched", "loss").stderr.gt(0).all()
-    verdict = classifier.convergence.query("quantity == 'output_rms' and split == 'test'").iloc[-1]
-    assert verdict.step == 30 and -0.9 < verdict.exponent < -0.3
-
-    logits, labels = classifier.predictions(32).members, classifier.data.test.labels
-    mean = np.mean(jax.nn.softmax(logits), axis=0)
-    at = {"split": "test", "width": 32, "step": 30}
-    assert value(table, "trained", "ensemble_accuracy", **at) == np.mean(mean.argmax(1) == labels)
-    loss = -np.log(mean[np.arange(15), labels]).mean()
-    assert value(table, "trained", "ensemble_loss", **at) == pytest.approx(loss, rel=1e-5)
-    plane = np.linalg.svd(np.eye(3) - 1 / 3)[0][:, :2]
-    found = rows(table, "trained", "i_zx_lower", **at).iloc[0]
-    assert estimators.i_zx(logits @ plane).lower == pytest.approx(found.value, abs=0.03)
-
-
-def test_the_modes_figure_draws_the_spectrum_and_what_is_learned(classifier):
-    spectrum, kernel, y = classifier.spectrum(), classifier.kernels().ntk, classifier.data.train.y
-    assert spectrum.eigenvalue.is_monotonic_decreasing
-    assert spectrum.eigenvalue @ spectrum.target_power == pytest.approx(np.trace(y.T @ kernel @ y))
-    eigenvalues, share, learned = ntk_vs_finite.load(classifier.workdir).plot("modes").axes
-    assert eigenvalues.lines[0].get_ydata()[0] == pytest.approx(spectrum.eigenvalue[0])
-    assert share.lines[0].get_ydata()[-1] == pytest.approx(1)
-    early, late = (line.get_ydata() for line in learned.lines[::2])
-    assert late[0] > early[0] > 0 and late[:3].mean() > late[-3:].mean()
 
 
 def test_centring_leaves_out_what_needs_a_variance(tmp_path):

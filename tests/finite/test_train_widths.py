@@ -1,6 +1,8 @@
 """Real networks against their twins, under every optimiser, and the checks that stop them."""
 
 import math
+import pathlib
+import re
 
 import jax
 import numpy as np
@@ -58,6 +60,12 @@ def test_networks_approach_their_twins(widening):
     assert falls("trained", "ntk_drift", "train") < -0.5
     found = rows(widening.results, "gap", "path_length", tau=1.0).value.abs().to_numpy()
     assert found[-1] < found[0]
+
+
+def test_ntk_networks_are_in_the_kernel_regime(widening):
+    assert list(widening.regimes.regime) == ["kernel"]
+    page = pathlib.Path(widening.workdir, "report.html").read_text()
+    assert re.search(r"from a width of about [\d,]+ \(95% interval", page)
 
 
 def test_the_ensembles_add_up(widening):
@@ -169,9 +177,9 @@ def test_a_stop_in_a_later_group_leaves_all_members_at_one_step(tmp_path, monkey
         late = self.group.members.start and step == max(self.schedule.eval_steps)
         return Stop(step, "curvature", 0.95) if late else None
 
-    monkeypatch.setattr(memory, "choose_layout", lambda *_: memory.MemoryLayout(2, 12, True))
+    monkeypatch.setattr(memory, "choose_layout", lambda *_: memory.MemoryLayout(4, 12, True))
     monkeypatch.setattr(trainer.Trainer, "_judge", judge)
-    found = run(SMALL, tmp_path)
+    found = run(SMALL | {"finite.members": 8}, tmp_path)
     assert rows(found.results, "trained", "loss").tau.max() == 0.3
     module, variables = found.member(16, 0)
     outputs = found.predictions(16, tau=0.3).members[0]

@@ -1,7 +1,6 @@
 """Which limit a run's networks are said to approach, and what its figures then show."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from support import SMALL, plan, rows, run, value
 
@@ -52,35 +51,6 @@ def test_the_gap_of_a_relu_networks_path_does_not_depend_on_the_headroom(tmp_pat
     assert value(long, "matched", "path_length") == pytest.approx(
         value(long, "infinite", "path_length"), rel=0.003
     )
-
-
-@pytest.fixture(scope="module")
-def classifier(tmp_path_factory):
-    x, labels = np.random.default_rng(0).normal(size=(24, 5)), np.arange(24) % 3
-    keys = KEYS | {"finite.objective": "cross_entropy", "data.task": "classification"}
-    keys |= {"finite.widths": (16, 64, 256), "finite.steps": (30,), "finite.members": 8}
-    folder = tmp_path_factory.mktemp("classifier")
-    return run(keys, folder, train=(x[:12], labels[:12]), test=(x[12:], labels[12:]))
-
-
-def test_cross_entropy_takes_one_rate_from_the_kernel(classifier):
-    curvature = np.linalg.eigvalsh(classifier.kernels().ntk)[-1] / (2 * 12)
-    rates = pd.read_csv(f"{classifier.workdir}/widths.csv").learning_rate
-    np.testing.assert_allclose(rates, 2 / (8 * curvature))
-    assert len(rows(classifier.results, "matched", "i_zx_lower")) == 1
-
-
-def test_a_classifiers_report_leads_with_its_probabilities(classifier):
-    with open(f"{classifier.workdir}/report.html") as file:
-        page = file.read()
-    assert "predicted probabilities match those of its infinite twin to within 0.05" in page
-    assert list(classifier.summary().quantity[:2]) == ["probability_rms", "accuracy"]
-
-
-def test_a_classifiers_gap_is_the_distance_of_its_centred_logits(classifier):
-    logits, twins = (classifier.predictions(16, ensemble=e).members for e in ("trained", "twin"))
-    distance = value(classifier.results, "gap", "output_rms", "test", width=16)
-    assert distance == pytest.approx(np.sqrt(np.var(logits - twins, axis=-1).mean()))
 
 
 def test_the_only_time_may_be_zero(tmp_path):

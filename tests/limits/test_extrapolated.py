@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from support import SMALL, plan, rows, run, training_setup, value
+from support import SMALL, assert_summarizes_the_estimators, plan, rows, run, training_setup, value
 
 from ntk_vs_finite import ACTIVATIONS, Dense, Nonlinearity, UserError, estimators
 from ntk_vs_finite.report.runs import terminal
@@ -96,6 +96,14 @@ def test_mup_learns_features_and_its_report_says_what_has_no_limit(rich):
     ]
 
 
+def test_under_mup_the_summary_has_the_three_estimators_on_both_sides(rich):
+    assert_summarizes_the_estimators(rich, "extrapolated", information="i_zx_observed")
+    verdict = rich.summary().set_index("quantity").verdict["i_zx_lower"]
+    assert "each doubling of the width adds" in verdict
+    lazy = rich.results.quantity[rich.results.ensemble == "lazy"]
+    assert {"i_zx_observed", "path_length", "gibbs_i_xt"} < set(lazy)
+
+
 def test_drift_and_alignment_are_those_of_the_checkpoints(rich):
     centre, y = np.eye(12) - 1 / 12, rich.data.train.y
     drifts, alignments = [], []
@@ -174,6 +182,10 @@ def test_with_a_tiny_weight_decay_the_extrapolated_limit_is_the_kernel_limit(dec
     ours, theirs = decaying.predictions(), exact.predictions(ensemble="matched")
     assert ours.variance.mean() == pytest.approx(theirs.variance.mean(), rel=0.2)
     assert np.square(ours.mean - theirs.mean).mean() < 0.05 * theirs.variance.mean()
+
+
+def test_under_weight_decay_the_summary_has_the_three_estimators_on_both_sides(decaying):
+    assert_summarizes_the_estimators(decaying, "extrapolated")
 
 
 def test_the_kernel_regime_has_a_verdict_on_averages_and_none_on_a_member(decaying):

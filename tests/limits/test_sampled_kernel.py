@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from sampled_modules import Mlp
-from support import SMALL, plan, rows, run, settings, without_figures
+from support import (
+    SMALL,
+    assert_summarizes_the_estimators,
+    plan,
+    rows,
+    run,
+    settings,
+    without_figures,
+)
 
 import ntk_vs_finite
 from ntk_vs_finite import config
@@ -28,6 +36,7 @@ pytestmark = pytest.mark.usefixtures("without_sharpness")
 KEYS = SMALL | {"model.activation": "relu", "model.depth": 1, "finite.measure": ()}
 UNTRAINED = KEYS | {"finite.widths": (), "taus": (0.3,), "infinite.nngp": True, "finite.ridge": 0.1}
 MODULE = KEYS | {"model.module": Mlp, "taus": (0.05,), "finite.widths": (16, 32)}
+MODULE |= {"finite.measure": "gibbs"}
 
 
 def deviations(sampled, exact, ensemble):
@@ -82,6 +91,10 @@ def test_a_modules_twins_follow_its_clock_and_every_row_has_an_error(as_written)
     )
     assert (gaps < 0.4 * moves).all()
     assert len(rows(table, "matched", "gibbs_i_xt")) == 2
+
+
+def test_the_summary_has_the_three_estimators_on_both_sides(as_written):
+    assert_summarizes_the_estimators(as_written, "matched")
 
 
 def test_the_folder_is_analysed_again_without_the_code(as_written, tmp_path):

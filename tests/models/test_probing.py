@@ -33,7 +33,12 @@ def begun(tmp_path_factory):
 
 @pytest.mark.parametrize("fingerprint", [True, False], ids=["now", "from an older release"])
 @pytest.mark.parametrize(
-    ("edited", "part"), [(nn.tanh, "outputs"), (with_half_the_gradient, "its gradients differ")]
+    ("edited", "part"),
+    [
+        (module_with(nn.tanh), "outputs"),
+        (module_with(with_half_the_gradient), "its gradients differ"),
+    ],
+    ids=["tanh", "half the gradient"],
 )
 def test_an_edited_module_is_known_behind_a_zero_read_out(
     begun, tmp_path, edited, part, fingerprint
@@ -45,7 +50,7 @@ def test_an_edited_module_is_known_behind_a_zero_read_out(
     before = contents(folder)
     for mode in ("all", "analyze"):
         with pytest.raises(UserError, match=f"not the one that .* was begun with.*{part}"):
-            run(SHORT | {"model.module": module_with(edited)}, folder, mode=mode)
+            run(SHORT | {"model.module": edited}, folder, mode=mode)
     assert contents(folder) == before
 
 

@@ -46,7 +46,7 @@ def test_a_resumed_run_keeps_its_exponents_and_the_base_width_is_as_written(tmp_
     saved = json.loads((tmp_path / "scaled" / "exponents.json").read_text())["tensors"]
     assert saved["Dense_1/kernel"] == {"size": 1, "gradient": 1, "update": 1}
     with mock.patch.object(measure, "WidthPair", side_effect=AssertionError):
-        grown = run(scaled | {"finite.members": 5}, tmp_path / "scaled", mode="train")
+        grown = run(scaled | {"finite.members": 8}, tmp_path / "scaled", mode="train")
         written = run(keys, tmp_path / "written", mode="train")
     np.testing.assert_allclose(
         grown.predictions(16).members[:4], written.predictions(16).members, atol=1e-6

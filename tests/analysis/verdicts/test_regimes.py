@@ -114,12 +114,6 @@ def test_weight_decay_is_no_feature_learning(tmp_path):
     assert "extrapolated" not in set(finished.results.ensemble)
 
 
-def test_an_ntk_network_is_in_the_kernel_regime(tmp_path):
-    finished = run(KEYS, tmp_path)
-    assert list(finished.regimes.regime) == ["kernel"]
-    assert re.search(r"from a width of about [\d,]+ \(95% interval", page(finished))
-
-
 class Starved(nn.Module):
     width: int
 

@@ -55,14 +55,14 @@ def test_a_module_that_was_begun_without_hidden_layers_grows_without_them(old):
     np.testing.assert_array_equal(grown.predictions(16).members, before)
 
 
-@pytest.mark.parametrize("name", ["module_mup", "adam", "lamb"])
-def test_an_old_run_grows_under_the_scaling_that_it_was_trained_with(name, old):
+@pytest.mark.parametrize(("name", "members"), [("module_mup", 3), ("adam", 4), ("lamb", 3)])
+def test_an_old_run_grows_under_the_scaling_that_it_was_trained_with(name, members, old):
     """A width whose checkpoints are removed trains again to the numbers that the release gave."""
     config = CONFIGS[name]
     code = {"module": config["model"].get("module")}
     before = ntk_vs_finite.load(old / name, **code).predictions(16).members
     shutil.rmtree(next(old.glob(f"{name}/checkpoints/*/width_16")))
-    grown = config | {"finite": config["finite"] | {"members": 4}}
+    grown = config | {"finite": config["finite"] | {"members": members}}
     again = ntk_vs_finite.run(grown, old / name, mode="train")
     np.testing.assert_allclose(again.predictions(16).members[:3], before, atol=1e-5)
     assert not (old / name / "exponents.json").exists()
