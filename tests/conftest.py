@@ -52,3 +52,17 @@ def without_sharpness():
 
     with mock.patch.object(TrainingSetup, "costly_measurements", cheaper):
         yield
+
+
+@pytest.fixture(scope="module")
+def without_effects():
+    """Leaves out the tensors' effects and `scaling.csv`, which saves a program for each width."""
+    from ntk_vs_finite.finite.ensemble import Ensemble
+
+    measure = Ensemble._measure
+
+    def cheaper(ensemble, state, names):
+        return {} if names == {"effects"} else measure(ensemble, state, names)
+
+    with mock.patch.object(Ensemble, "_measure", cheaper):
+        yield

@@ -10,7 +10,7 @@ from support import SMALL, assert_same_table, contents, rows, run, slope
 import ntk_vs_finite
 from ntk_vs_finite import Activation, Dense, Residual, UserError, estimators
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))

@@ -80,7 +80,7 @@ def linear_kernel(monkeypatch):
     monkeypatch.setattr(kernels, "KERNELS", [*kernels.KERNELS, LinearKernel])
 
 
-@pytest.mark.usefixtures("linear_kernel", "without_sharpness")
+@pytest.mark.usefixtures("linear_kernel", "without_sharpness", "without_effects")
 @pytest.mark.parametrize(
     ("solver", "batch_size"), [("exact", None), ("iterative", None), ("iterative", 4)]
 )

@@ -325,11 +325,21 @@ class Affine(nn.Module):
     def __call__(self, h: jax.Array) -> jax.Array:
         spec, (parameterization, w_std, b_std) = self.spec, self.scaling
         weights = parameterization.weights(spec, w_std)
-        kernel = self.param("kernel", weights.init, spec.shape, jnp.float32)
+        kernel = self._tensor("kernel", weights.init, spec.shape)
         u = weights.multiplier * jnp.matmul(h, kernel.reshape(spec.fan_in, -1), precision="highest")
         if bias := parameterization.bias(spec, b_std):
-            u += bias.multiplier * self.param("bias", bias.init, spec.shape[-1:], jnp.float32)
+            u += bias.multiplier * self._tensor("bias", bias.init, spec.shape[-1:])
         return u
+
+    @nn.nowrap
+    def _tensor(
+        self, name: str, init: nn.initializers.Initializer, shape: tuple[int, ...]
+    ) -> jax.Array:
+        """Returns a parameter. `param` alone would trace `init` in every pass, for its shape."""
+        given = self.get_variable("params", name)
+        if given is not None and given.shape == shape:
+            return given
+        return self.param(name, init, shape, jnp.float32)
 
     def scaled_inputs(self, h: jax.Array) -> jax.Array:
         """Returns the derivative of each output in its own parameters, for inputs `(..., fan_in)`.

@@ -8,6 +8,8 @@ from support import SMALL, rows, run
 
 from ntk_vs_finite import UserError
 
+pytestmark = pytest.mark.usefixtures("without_effects")
+
 KEYS = SMALL | {"finite.steps": (4, 9), "finite.measure": (), "model.depth": 1}
 
 

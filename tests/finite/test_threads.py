@@ -20,7 +20,7 @@ from ntk_vs_finite.finite.devices import Devices
 from ntk_vs_finite.finite.trainer import Trainer
 from ntk_vs_finite.store import checkpoints
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 TWO = SMALL | {"finite.widths": (8, 16), "model.depth": 1}
 
@@ -40,7 +40,7 @@ def train(workdir):
 
 
 @pytest.fixture(scope="module")
-def in_turn(tmp_path_factory, without_sharpness):
+def in_turn(tmp_path_factory, without_sharpness, without_effects):
     with mock.patch.object(threads, "count", return_value=1):
         measurements = train(tmp_path_factory.mktemp("in_turn"))
     assert len(measurements) == 8

@@ -15,7 +15,7 @@ from ntk_vs_finite.finite import memory, trainer
 from ntk_vs_finite.store.widths import Stop
 from ntk_vs_finite.training.optimizers import flow as flow_lib
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 
 def test_at_depth_0_a_member_is_its_twin_and_its_linearisation(tmp_path):

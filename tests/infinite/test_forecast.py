@@ -13,7 +13,7 @@ from ntk_vs_finite.infinite import forecast
 from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.runtime.precision import on_host
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 
 def test_the_expansion_is_the_derivative_of_the_flow_in_its_kernel():

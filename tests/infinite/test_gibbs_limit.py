@@ -14,7 +14,7 @@ from ntk_vs_finite.infinite import gibbs_limit
 from ntk_vs_finite.infinite.kernels import AnalyticKernel
 from ntk_vs_finite.models import forward
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 
 @pytest.mark.parametrize(("variance", "expected"), [(1, 0.15861), (4, 0.51571), (16, 0.69243)])

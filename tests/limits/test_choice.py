@@ -6,7 +6,7 @@ from support import SMALL, plan, rows, run, value
 
 from ntk_vs_finite.limits import Role
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 KEYS = SMALL | {"model.depth": 1, "finite.measure": ()}
 

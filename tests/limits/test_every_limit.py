@@ -7,7 +7,7 @@ have a run of each already.
 import pytest
 from support import SMALL, assert_summarizes_the_estimators, run
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 TINY = SMALL | {"model.depth": 1, "taus": (0.3,)}
 ADAM = {"finite.optimizer": "adam", "finite.learning_rate": 0.01, "finite.steps": (3,)}

@@ -31,7 +31,7 @@ from ntk_vs_finite.runtime import job
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 KEYS = SMALL | {"model.activation": "relu", "model.depth": 1, "finite.measure": ()}
 UNTRAINED = KEYS | {"finite.widths": (), "taus": (0.3,), "infinite.nngp": True, "finite.ridge": 0.1}

@@ -17,7 +17,7 @@ from ntk_vs_finite import (
     UserError,
 )
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 SHORT = SMALL | {"taus": 0.3, "finite.widths": 8, "finite.members": 3}
 SHORT |= {"infinite.kernel": "analytic"}
 

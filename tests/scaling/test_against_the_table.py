@@ -15,6 +15,8 @@ from support import run
 
 import ntk_vs_finite
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 BASE, WIDTH, STEPS = 16, 64, (1, 2, 5)
 M = WIDTH / BASE
 X = np.random.default_rng(0).normal(size=(20, 5)).astype(np.float32)

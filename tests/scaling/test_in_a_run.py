@@ -15,6 +15,8 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.finite import width_scaling
 from ntk_vs_finite.scaling import measure
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 KEYS = SMALL | {"finite.measure": (), "finite.steps": (3,), "model.depth": 1}
 KEYS |= {"infinite.kernel": "analytic"}
 

@@ -11,7 +11,7 @@ from ntk_vs_finite import UserError
 from ntk_vs_finite.training.optimizers import introspection
 from ntk_vs_finite.training.optimizers.user import UserOptimizer
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 RNG = np.random.default_rng(0)
 PARAMS = {

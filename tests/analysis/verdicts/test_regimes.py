@@ -10,7 +10,7 @@ from support import SMALL, rows, run
 
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 KEYS = SMALL | {"model.depth": 1, "finite.measure": (), "finite.members": 8, "taus": (1.0, np.inf)}
 KEYS |= {"finite.widths": (16, 128, 1024)}

@@ -20,7 +20,7 @@ from ntk_vs_finite.models.layers import tangents
 from ntk_vs_finite.runtime.precision import on_host
 from ntk_vs_finite.scoring.scorer import Scorer
 
-pytestmark = pytest.mark.usefixtures("without_sharpness")
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 4))
