@@ -172,15 +172,6 @@ def test_two_processes_give_the_table_of_one_and_wait_for_it(one_device, tmp_pat
     assert_same_table(ntk_vs_finite.load(tmp_path / "run").results, one_device, 1e-4)
 
 
-def test_a_job_that_loses_a_process_ends_and_resumes(undisturbed, tmp_path):
-    second_dies = "if jax.process_index(): os.kill(os.getpid(), signal.SIGKILL)"
-    hook = running_first(on_call("fields.save_state", 3, second_dies), tmp_path)
-    first, second = job(PLAIN, tmp_path / "run", hook, "--mode=train")
-    finish(second, -signal.SIGKILL)
-    assert "The same command resumes" in finish(first, 1)
-    assert_same_table(run(PLAIN, tmp_path / "run").results, undisturbed, 1e-4)
-
-
 def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
     code = (
         "import os, time, ntk_vs_finite.data\n"
@@ -191,7 +182,7 @@ def test_sigterm_ends_a_job_that_is_not_training_yet(tmp_path):
     finish(process, -signal.SIGTERM)
 
 
-def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, tmp_path):
+def test_a_job_on_a_bucket_holds_it_loses_a_process_and_resumes(undisturbed, bucket, tmp_path):
     group = "run/checkpoints/variance_1.0/width_16/trained_0"
 
     def committed(kind):
@@ -199,21 +190,22 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
         return sorted(found, key=lambda name: int(re.search(r"_(\d+)/commit", name)[1]))
 
     keys = PLAIN | {"finite.keep": "all"}
-    hang = on_call(
-        "fields.save_measurement", 4, "print('Hangs', flush=True); threading.Event().wait()"
-    )
-    first, second = job(keys, "gs://bucket/run", running_first(hang, tmp_path))
+    second_hangs = "if jax.process_index(): print('Hangs', flush=True); threading.Event().wait()"
+    hook = running_first(on_call("fields.save_measurement", 4, second_hangs), tmp_path)
+    first, second = job(keys, "gs://bucket/run", hook)
     try:
-        output = list(itertools.takewhile(lambda line: line != "Hangs\n", first.stdout))
+        output = list(itertools.takewhile(lambda line: line != "Hangs\n", second.stdout))
         assert len(committed("state")) == 3, "".join(output)
         other = start("--workdir=gs://bucket/run", "--mode=report")
         assert "in use by another job" in finish(other, 1)
-    finally:  # As when the machines go down: nothing is left to give up the claim.
-        helpers = psutil.Process(first.pid).children() if first.poll() is None else []
-        for process in (*helpers, first, second):
+        # As when a machine goes down, the process that would give up the claim is gone too.
+        for process in (*psutil.Process(first.pid).children(), second):
             process.kill()
-    for process in (first, second):
-        finish(process, -signal.SIGKILL)
+        finish(second, -signal.SIGKILL)
+        assert "The same command resumes" in finish(first, 1)
+    finally:
+        first.kill()
+        second.kill()
     [claim] = bucket.names(r"run/\.claims/.*")
     bucket.backdate(claim, seconds=58)
     *_, whole, unfinished = committed("state")
@@ -226,9 +218,9 @@ def test_a_job_on_a_bucket_holds_it_is_killed_and_resumes(undisturbed, bucket, t
     assert not bucket.names(r"run/\.claims/.*")
     table = pd.read_csv(io.BytesIO(bucket.read("run/results.csv")), dtype=dict(undisturbed.dtypes))
     assert_same_table(table, undisturbed, 1e-4)
-    [events] = bucket.names("run/tensorboard/.*")
-    assert b"objective" in bucket.read(events)
-    assert bucket.uploads[events] == 1
+    events = bucket.names("run/tensorboard/.*")
+    assert [bucket.uploads[name] for name in events] == [1, 1]  # Each job leaves one file.
+    assert all(b"objective" in bucket.read(name) for name in events)
 
 
 def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_path, monkeypatch):
