@@ -3,6 +3,7 @@
 import collections
 import pathlib
 import tempfile
+import time
 from collections.abc import Collection, Sequence
 from typing import Any
 from unittest import mock
@@ -52,9 +53,9 @@ def one_seed(trials: int = 10) -> str:
     for scheme in ("mup", "ntk"):
         base = ntk_vs_finite.scale_to_width(Mlp, x, _SGD, 64, parameterization=scheme)
         scalings, modules = {w: base.at(w) for w in widths}, {w: Mlp(w) for w in widths}
-        # The regime of μP needs no kernel, and sampling one would take most of the time.
+        # The regime is judged without a kernel, since sampling one would take most of the time.
         keys = {"model.parameterization": scheme, "model.center": False, "finite.measure": ()}
-        keys |= {"infinite.kernel": "analytic" if scheme == "mup" else "auto"}
+        keys |= {"infinite.kernel": "analytic"}
         for trial in range(trials):
             with tempfile.TemporaryDirectory() as name, _without_report():
                 root = pathlib.Path(name)
@@ -73,13 +74,13 @@ def one_seed(trials: int = 10) -> str:
 
 
 def many_checkpoints() -> str:
-    """The time and the peak memory of a whole import, and of one with ten times the checkpoints."""
+    """The CPU time and the peak memory of a whole import, and with ten times the checkpoints."""
     widths, (x, y), _ = (256, 512, 1024), *_data()
     lines = []
     with tempfile.TemporaryDirectory() as name:
-        for saves in (6, 60):
+        for saves in (4, 40):
             root = pathlib.Path(name) / str(saves)
-            pattern = _save_sweep(root, widths, x, y, range(0, 60, 60 // saves))
+            pattern = _save_sweep(root, widths, x, y, range(0, 40, 40 // saves))
             size = sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e9
             first = harness.cost(_import, pattern, root / "run")
             again = harness.cost(_import, pattern, root / "run")
@@ -105,10 +106,9 @@ def _save_sweep(
 
 def _import(pattern: str, workdir: pathlib.Path) -> tuple[float, None]:
     settings, (train, test) = _config({"model.parameterization": "ntk"}), _data()
-    seconds, _ = harness.timed(
-        lambda: ntk_vs_finite.from_checkpoints(settings, workdir, pattern, train=train, test=test)
-    )
-    return seconds, None
+    start = time.process_time()
+    ntk_vs_finite.from_checkpoints(settings, workdir, pattern, train=train, test=test)
+    return time.process_time() - start, None
 
 
 def _initial_state(

@@ -1,6 +1,6 @@
 """The stages of a run: load the data, check, train, analyse and report.
 
-The command, the Python API, sweeps and the `Recorder` all call `load_data` and `execute`.
+The command, the Python API, sweeps and imports all call `execute`.
 """
 
 import contextlib
@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 
 ARRAYS = "arrays"  # The data.name of a run on arrays in memory.
 _RECORDED = (
-    "This run's networks are trained elsewhere, and a Recorder adds them to its folder. For its "
-    "table and its report, use --mode=analyze."
+    "This run's networks are trained elsewhere. Add more of them with --mode=import or a Recorder, "
+    "as the run was begun. For its tables and its report, use --mode=analyze."
 )
 _LIBRARIES = (
     "jax",

@@ -121,7 +121,8 @@ class Run:
         if (table := self._view.conclusions.scaling) is None:
             raise UserError(
                 f"{self.workdir} has no scaling.csv. The tensors' effects are measured when this "
-                "release begins to train a width, and not for networks that you train yourself."
+                "release begins to train a width, or when a module's checkpoints are imported "
+                "with step 0."
             )
         return table
 

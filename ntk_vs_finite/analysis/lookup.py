@@ -161,7 +161,7 @@ class Lookup:
         if self.data.corpus:
             raise UserError("This run's batches come from the whole text, and not from data.train.")
         if (schedule := self._record(None).schedule).batches is None:
-            raise UserError("This run's Recorder was given no batches.")
+            raise UserError("This run was not given the batches that your loop took.")
         return self.data.train.order()[schedule.rows(0, max(schedule.eval_steps))]
 
     def measured(self, width: int | None, when: When) -> tuple[WidthRecord, int]:

@@ -1,6 +1,7 @@
 """Checks the arguments that describe how a user's own networks were trained, and on what."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,8 @@ from ntk_vs_finite.data.arrays import Pair
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.training.setup import RECORDED
+
+log = logging.getLogger(__name__)
 
 RateFactor = Callable[[Any], float]  # Maps a width to its multiple of the learning rate.
 
@@ -137,7 +140,7 @@ def load_data(plan: Plan, train: Pair, test: Pair | None, whole: bool = True) ->
         # Taken as classes they would become ±1, which one output would fit without a sign.
         settings = dataclasses.replace(settings, task="regression")
         data = data_lib.load(settings, train, test, takes_tokens)
-    return token_data.with_module_vocabulary(plan.with_data(data).setup, data)
+    return _for_model(plan, data)
 
 
 def load_source(plan: Plan, settings: config.DataSettings, whole: bool) -> Dataset:
@@ -156,4 +159,11 @@ def load_source(plan: Plan, settings: config.DataSettings, whole: bool) -> Datas
     settings = dataclasses.replace(settings, standardize=bool(settings.standardize))
     takes_tokens = token_data.detector(plan.settings, plan.rules)
     data = data_lib.load(settings, takes_tokens=takes_tokens, whole=whole)
+    return _for_model(plan, data)
+
+
+def _for_model(plan: Plan, data: Dataset) -> Dataset:
+    """Logs the notes on how the data was read, and gives a text the vocabulary of the module."""
+    for note in data.notes:
+        log.warning(note)
     return token_data.with_module_vocabulary(plan.with_data(data).setup, data)

@@ -119,7 +119,7 @@ def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) 
         yield (
             f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: "
             f"{mismatch.description}. Check that the config has your objective and optimiser, and "
-            f"the Recorder your targets and batches. {scaling}{_CONSEQUENCE}"
+            f"that you passed your targets and batches. {scaling}{_CONSEQUENCE}"
         )
 
 
@@ -153,7 +153,7 @@ def check_width_scaling(
             f"width as its limit does: {evidence[0]}. So this run has no twins and no gaps. Train "
             "with the optimiser of ntk_vs_finite.scale_to_width(…, parameterization='ntk', "
             f"base_width={setup.base_width}), and check that the config has your network, rate and "
-            "objective, and the Recorder your batches."
+            "objective, and that you passed your batches."
         )
 
 

@@ -186,7 +186,7 @@ class _Summarizer:
             return "No finite networks were trained." if has_limit else "Not defined at this time."
         if key.quantity == "gibbs_i_xt":
             return "No hidden layer was measured."
-        if key == _I_ZX:
+        if key in (_I_ZX, _I_ZX_OBSERVED):
             return "Not measured: it needs three members that differ."
         return "Not measured at this time."
 

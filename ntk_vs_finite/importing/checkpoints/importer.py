@@ -96,8 +96,6 @@ def _describe(
     }
     plan = recorded_run.changed(plan, found)
     data = request.load_data(settings.data, plan, folder)
-    for note in data.notes:
-        log.warning(note)
     plan, batches = plan.with_data(data), description.canonical_batches(rows, data)
     known = folder.batches() if batches is None else batches
     preflight.check_task(plan.setup, data)
