@@ -210,6 +210,7 @@ class Conclusions:
                 limits=[limit.name for limit in limits if limit.approached or not trained],
                 gaps_from_same_width=run.gaps_from_same_width,
                 why_no_limit=run.why_no_fitted_limit,
+                score="loss" if self.data.context else "accuracy",
             )
             for variance, final in self.final_verdicts.items()
         )

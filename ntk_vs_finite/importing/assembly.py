@@ -23,7 +23,7 @@ from ntk_vs_finite.training.recipe import Recipe
 from ntk_vs_finite.training.schedule import FIRST_STEPS
 
 # A log has these at every step, and an ensemble has those of one early step, stored with step 0.
-_EFFECTS = ("effects", "gradient_norms", "tensor_sizes", "tensor_names")
+_EFFECTS = ("effects", "effects_to_targets", "gradient_norms", "tensor_sizes", "tensor_names")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,8 +102,8 @@ class Assembler:
             measured = _stacked(logs, step)
             if "output_move" not in measured:
                 pairs = zip(initial, outputs(measured), strict=True)
-                moves = [network.measure(*pair, ["movement"])["output_move"] for pair in pairs]
-                measured["output_move"] = np.array(moves)
+                moves = [network.measure(*pair, ["movement"]) for pair in pairs]
+                measured |= {name: np.array([move[name] for move in moves]) for name in moves[0]}
             if np.isnan(measured["output_move"]).any():  # It was lost to rounding.
                 break
             history.append(measured)

@@ -102,7 +102,8 @@ class OutputMeasurer(Measurer[RecordedArrays]):
             names += ["gibbs", "kernel_alignment", *(["movement"] if initial.hidden else [])]
             names += ["neuron_sample"] if self._pools_neurons else []
         measured = self._network.measure(initial, state, names)
-        measured.pop("output_move", None)  # It follows from the outputs, which are stored anyway.
+        for name in ("output_move", "move_to_targets"):  # They follow from the stored outputs.
+            measured.pop(name, None)
         return measured
 
 

@@ -41,8 +41,9 @@ _KERNEL_REGIME = Wording(
     distance="RMS of member − limit",
 )
 _ENDLESS_GIBBS = (
-    "The Gibbs information of layer {} keeps rising with the number of neurons, as that of a gated "
-    "layer does at any width. Where it does so it has no limit, and gibbs_growth gives its rate."
+    "The Gibbs information of layer {} is, at some times, still rising steadily with the number "
+    "of neurons. It is given no limit at those times, and gibbs_growth has its rate. A gated layer "
+    "has no limit at all, while large activations may reach one in far wider networks."
 )
 _NO_COMMON_TIME = (
     f"An extrapolated limit needs {extrapolation.MIN_WIDTHS} widths measured at one time, and too "

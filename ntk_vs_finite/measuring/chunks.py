@@ -37,6 +37,10 @@ class Chunk(NamedTuple):
         """An `(examples,)` array that is 1 for a real example and 0 for padding."""
         return self.classes.reshape(len(self.classes), -1).max(1)
 
+    def total(self, values: Any) -> Any:
+        """Averages `(examples, ...)` values within each example, and adds up the real examples."""
+        return (values.reshape(len(values), -1).mean(1) * self.mask).sum()
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

@@ -35,33 +35,35 @@ def tensor_effects(
       train: The training set, of which a few dozen examples are used.
 
     Returns:
-      Three arrays, with the tensors in the order of `jax.tree.leaves`. `effects` is
+      Four arrays, with the tensors in the order of `jax.tree.leaves`. `effects` is
       `(tensors, 1 + layers)`: the RMS move of the predictions in column 0, and that of hidden layer
-      l in column l, over the layer's initial RMS unless that is 0. `gradient_norms` and
-      `tensor_sizes`, the numbers of entries, are `(tensors,)`.
+      l in column l, over the layer's initial RMS unless that is 0. The others are `(tensors,)`:
+      `effects_to_targets`, the mean of the predictions' move times the targets, `gradient_norms`,
+      and `tensor_sizes`, the numbers of entries.
     """
     sample = train.take(jnp.asarray(evenly_spaced(train.size, _POINTS)))
     changes = _without_decay(params) if network.spec.recipe.may_decay else params.delta
     leaves, structure = jax.tree.flatten(changes)
 
-    def sums_of_squares(chunk: Chunk) -> tuple[jax.Array, jax.Array]:
+    def sums(chunk: Chunk) -> tuple[jax.Array, ...]:
         def by_layer(arrays: tuple[jax.Array, list[jax.Array]]) -> jax.Array:
-            squares = (jnp.square(h).reshape(len(h), -1).mean(1) for h in jax.tree.leaves(arrays))
-            return jnp.stack([(square * chunk.mask).sum() for square in squares])
+            return jnp.stack([chunk.total(jnp.square(h)) for h in jax.tree.leaves(arrays)])
 
-        def moves(index: jax.Array) -> jax.Array:
+        def moves(index: jax.Array) -> tuple[jax.Array, jax.Array]:
             alone = [jnp.where(index == i, leaf, 0) for i, leaf in enumerate(leaves)]
-            return by_layer(derivative(jax.tree.unflatten(structure, alone)))
+            moved = derivative(jax.tree.unflatten(structure, alone))
+            return by_layer(moved), chunk.total(moved[0] * chunk.targets)
 
         _, derivative = jax.linearize(lambda p: network.apply(p, chunk.x), params.current)
         initial_layers = network.apply(params.initial, chunk.x)
-        return jax.lax.map(moves, jnp.arange(len(leaves))), by_layer(initial_layers)
+        return *jax.lax.map(moves, jnp.arange(len(leaves))), by_layer(initial_layers)
 
-    moves, sizes = sample.sum(sums_of_squares)
+    moves, to_targets, sizes = sample.sum(sums)
     sizes = jnp.where(sizes.at[0].set(0) == 0, sample.size, sizes)
     grads = jax.tree.leaves(_gradients(network, params, sample))
     return {
         "effects": jnp.sqrt(moves / sizes),
+        "effects_to_targets": to_targets / sample.size,
         "gradient_norms": jnp.stack([jnp.linalg.norm(grad.ravel()) for grad in grads]),
         "tensor_sizes": jnp.array([leaf.size for leaf in leaves], jnp.float32),
     }

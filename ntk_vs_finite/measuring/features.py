@@ -77,14 +77,15 @@ def movement(
     change in those would otherwise be mistaken for learning.
 
     Returns:
-      `output_move`, the root mean square change of the predictions. With hidden layers, also
-      `feature_drift`, `‖h − h₀‖/‖h₀‖`, and `feature_size`, the RMS of `h₀`, each `(layers,)`.
+      `output_move`, the root mean square change of the predictions, and `move_to_targets`, the
+      mean of that change times the targets. With hidden layers, also `feature_drift`,
+      `‖h − h₀‖/‖h₀‖`, and `feature_size`, the RMS of `h₀`, each `(layers,)`.
     """
-    change, size = _change_and_size(network, params.initial, params.current, train)
+    change, size, to_targets = _change_and_size(network, params.initial, params.current, train)
+    of_outputs = {"output_move": change[0], "move_to_targets": to_targets}
     if len(size) == 1:
-        return {"output_move": change[0]}
-    drift = change[1:] / size[1:]
-    return {"output_move": change[0], "feature_drift": drift, "feature_size": size[1:]}
+        return of_outputs
+    return of_outputs | {"feature_drift": change[1:] / size[1:], "feature_size": size[1:]}
 
 
 def learned_drift(
@@ -95,7 +96,7 @@ def learned_drift(
     Weight decay moves the features without learning anything, and this leaves that part out.
     """
     decayed = jax.tree.map(_nearest_multiple, params.initial, params.delta)
-    change, size = _change_and_size(network, decayed, params.current, train)
+    change, size, _ = _change_and_size(network, decayed, params.current, train)
     return {"learned_drift": change[1:] / size[1:]} if len(size) > 1 else {}
 
 
@@ -127,18 +128,17 @@ def _nearest_multiple(initial: jax.Array, delta: jax.Array) -> jax.Array:
 def _change_and_size(
     network: MeasurableNetwork, reference: Params, params: Params, train: ChunkedSplit
 ) -> Any:
-    """Returns `(2, 1 + layers)`: the RMS change from `reference`, and the RMS at `reference`.
+    """Returns the RMS change from `reference`, the RMS at `reference`, and `move_to_targets`.
 
-    Column 0 is for the predictions, and the others are for the hidden layers.
+    The first two are `(1 + layers,)`, for the predictions and then for the hidden layers.
     """
     xp = train.chunks.classes.__array_namespace__()
 
-    def sums_of_squares(chunk: Chunk) -> Any:
-        def total(values: Any) -> Any:
-            return (xp.square(values).reshape(len(values), -1).mean(1) * chunk.mask).sum()
-
+    def sums(chunk: Chunk) -> tuple[Any, Any]:
         (z0, hidden0), (z, hidden) = (network.apply(p, chunk.x) for p in (reference, params))
         pairs = itertools.chain([(z0, z)], zip(hidden0, hidden, strict=True))
-        return xp.asarray([(total(h - h0), total(h0)) for h0, h in pairs]).T
+        squares = [(chunk.total(xp.square(h - h0)), chunk.total(xp.square(h0))) for h0, h in pairs]
+        return xp.asarray(squares).T, chunk.total((z - z0) * chunk.targets)
 
-    return xp.sqrt(train.sum(sums_of_squares) / train.size)
+    squares, to_targets = train.sum(sums)
+    return *xp.sqrt(squares / train.size), to_targets / train.size

@@ -37,7 +37,7 @@ def measure(
 
     Returns:
       Arrays under the names of `store.fields.MEASURED`. `outputs` gives `train` and `test`, each
-      `(predictions, k)`. `movement` gives `output_move`, `feature_drift` and `feature_size`.
+      `(predictions, k)`. `movement` gives the arrays of `features.movement`.
       Drifts, alignments and neurons are left out for a network without hidden layers.
 
     Raises:
@@ -89,10 +89,11 @@ def coordinate_check(history: Sequence[Measurement]) -> Measurement:
         ensemble's networks (its members).
 
     Returns:
-      `first_moves`, `(members, updates)`, and `first_drifts`, `(members, updates, layers)`. Each is
-      left out unless it is known after every update.
+      `first_moves` and `first_moves_to_targets`, `(members, updates)`, and `first_drifts`,
+      `(members, updates, layers)`. Each is left out unless it is known after every update.
     """
     sources = {"first_moves": "output_move", "first_drifts": "feature_drift"}
+    sources["first_moves_to_targets"] = "move_to_targets"
     return {
         name: np.stack([measured[source] for measured in history], axis=1)
         for name, source in sources.items()

@@ -33,6 +33,7 @@ class TensorEffect(NamedTuple):
       has_gradient: Whether its gradient is more than rounding noise at some width.
       moves: Whether the updates changed it at some width, other than by decay.
       overflows: Whether its effect left the range of float32 at some width.
+      to_targets: The exponent in the part of its effect on the outputs that is along the targets.
     """
 
     name: str
@@ -43,12 +44,14 @@ class TensorEffect(NamedTuple):
     has_gradient: bool = True
     moves: bool = True
     overflows: bool = False
+    to_targets: Exponent = Exponent()
 
 
 class _AtWidth(NamedTuple):
-    """One tensor in one ensemble. `effects` is `(members, 1 + layers)`."""
+    """One tensor in one ensemble. `effects` is `(members, 1 + layers)`, and `to_targets` a row."""
 
     effects: np.ndarray
+    to_targets: np.ndarray
     has_gradient: bool
     size: float
 
@@ -63,9 +66,10 @@ def fit(starts: Mapping[int, Measurement]) -> list[TensorEffect]:
     for width, start in sorted(starts.items()):
         norms = start["gradient_norms"]
         is_noise = (norms < _NO_GRADIENT * norms.max(1, keepdims=True)).mean(0) > 0.5
+        to_targets = start.get("effects_to_targets", np.full(norms.shape, np.nan))
         for i, name in enumerate(fields.decode_names(start["tensor_names"])):
-            size = start["tensor_sizes"][0, i]
-            by_tensor[name][width] = _AtWidth(start["effects"][:, i], not is_noise[i], size)
+            effects, size = start["effects"][:, i], start["tensor_sizes"][0, i]
+            by_tensor[name][width] = _AtWidth(effects, to_targets[:, i], not is_noise[i], size)
     tensors = (_fit_tensor(name, by_width) for name, by_width in by_tensor.items())
     return sorted(tensors, key=lambda tensor: tensor.layer or np.inf)
 
@@ -87,6 +91,7 @@ def _fit_tensor(name: str, by_width: Mapping[int, _AtWidth]) -> TensorEffect:
     layers = {width: _first_layer(tensor.effects) for width, tensor in by_width.items()}
     own = {width: tensor.effects[:, layers[width]] for width, tensor in by_width.items()}
     return TensorEffect(
+        to_targets=exponent_of_mean({w: tensor.to_targets for w, tensor in by_width.items()}),
         name=name,
         layer=layers[min(layers)],
         exponent=exponent_of_mean(own),

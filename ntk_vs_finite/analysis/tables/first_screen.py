@@ -42,6 +42,7 @@ class SummaryInputs:
       limits: The names of the limits that may be quoted. The first that has a quantity counts.
       gaps_from_same_width: Whether the gaps in `results` are from linearisations, and not a limit.
       why_no_limit: Gives the reason why the limit lacks a quantity, as a clause, or None.
+      score: The test score to show if the run has it, and otherwise the loss.
     """
 
     results: pd.DataFrame
@@ -52,6 +53,7 @@ class SummaryInputs:
     limits: Sequence[str]
     gaps_from_same_width: bool
     why_no_limit: Callable[[str], str | None]
+    score: str = "accuracy"
 
 
 def table(by_variance: Iterable[SummaryInputs]) -> pd.DataFrame:
@@ -121,15 +123,16 @@ class _Summarizer:
         present, limits = {key for _, key in self._by_ensemble_and_key}, self.inputs.limits
         distance = "probability_rms" if Key("probability_rms", "test") in present else "output_rms"
         keys = [Key(distance, "test")] if self._width else []
-        keys += [Key("accuracy" if Key("accuracy", "test") in present else "loss", "test"), _I_ZX]
+        score = Key(self.inputs.score, "test")
+        keys += [score if score in present else Key("loss", "test"), _I_ZX]
         both_sides = self._find(_I_ZX, *limits) and (
             not self._width or self._find(_I_ZX, "trained")
         )
         if not both_sides and self._find(_I_ZX_OBSERVED, *limits):
             keys.append(_I_ZX_OBSERVED)
         layers = [key for key in present if key.quantity == "gibbs_i_xt"]
-        compared = [k for k in layers if self._find(k, *limits) or k in self.inputs.growth]
-        return [*keys, Key("path_length"), max(compared or layers, default=Key("gibbs_i_xt"))]
+        with_limit = [key for key in layers if self._find(key, *limits)]
+        return [*keys, Key("path_length"), max(with_limit or layers, default=Key("gibbs_i_xt"))]
 
     def _cells(self, key: Key) -> dict[str, Any]:
         """Returns a quantity's values, the width that it needs, and its verdict, by column."""
@@ -176,8 +179,8 @@ class _Summarizer:
     def _why_one_side(self, key: Key, has_finite: bool) -> str:
         if rate := self.inputs.growth.get(key):
             return (
-                f"No limit: each doubling of the width adds {rate.value:.3g} ± {rate.stderr:.2g} "
-                "nats."
+                f"No limit is in sight: each doubling of the width adds {rate.value:.3g} ± "
+                f"{rate.stderr:.2g} nats."
             )
         if has_finite:
             return self._why_no_limit(key.quantity)

@@ -87,6 +87,9 @@ def first_steps_rows(ensemble: TrainedEnsemble, scorer: Scorer) -> pd.DataFrame:
                 Key("output_move"): estimate.from_members(np.square(moves)).sqrt(),
                 Key("relative_move"): estimate.from_members(moves / output_grad_rms),
             }
+            if "first_moves_to_targets" in start:
+                to_targets = start["first_moves_to_targets"][:, i]
+                by_step[i + 1][Key("move_to_targets")] = estimate.from_members(to_targets)
         rows = [
             (*labels, step, key.layer or None, key.quantity, mean.value, mean.stderr)
             for step, estimates in by_step.items()

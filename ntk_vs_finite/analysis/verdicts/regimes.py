@@ -76,8 +76,21 @@ class _RegimeEvidence:
 
         Widths that are compared at one τ have had the same training time whatever their rates. So
         if the move per unit of time falls with width, that exponent is the one that counts.
+
+        Under μP the random read-out adds noise to the move of every output. It falls as width^−½,
+        and outweighs the rest while the outputs are as many as the neurons, as in a language model.
+        So where the features keep moving, it is enough that the move along the targets holds.
         """
-        moves = self._first_moves.dropna(subset="value")
+        whole = self._move_exponent(self._first_moves)
+        if whole.value < 0 and not whole.holds and self.features.holds:
+            first = self.first_steps[self.first_steps.step.isin(self._first_moves.step)]
+            rows = first[first.quantity == "move_to_targets"]
+            if (to_targets := self._move_exponent(rows)).holds:
+                return to_targets
+        return whole
+
+    def _move_exponent(self, moves: pd.DataFrame) -> Exponent:
+        moves = moves.dropna(subset="value")
         if len(moves) and self.results.tau.notna().any():
             training = self.training.set_index("width")
             rates = moves.width.map(training.learning_rate * training.get("clock", 1))

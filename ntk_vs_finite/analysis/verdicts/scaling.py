@@ -99,6 +99,8 @@ class CoordinateCheck:
             return "grows"
         if self._expected(tensor) < 0:  # It may also fall faster than expected.
             return "sound" if departure.holds or departure.high <= 0.25 else "unclear"
+        if departure.value < 0 and not departure.holds and self._only_its_noise_falls(tensor):
+            return "sound"
         if departure.falls:
             return "fades" if self._may_fade(tensor) else "dies"
         return "sound" if departure.holds else "unclear"
@@ -129,6 +131,15 @@ class CoordinateCheck:
         if self.intended or not self.rate_follows_curvature:
             return 0.0
         return max([0.0, *(tensor.exponent.value for tensor in self._read_out)])
+
+    def _only_its_noise_falls(self, tensor: TensorEffect) -> bool:
+        """Whether a tensor after the last hidden layer moves the outputs to the targets as before.
+
+        Under μP the random read-out turns such a tensor's update into noise on every output as
+        well. That falls as width^−½, and outweighs the rest while the outputs are as many as the
+        neurons, as in a language model.
+        """
+        return self.pattern == FEATURES and not tensor.layer and tensor.to_targets.holds
 
     def _may_fade(self, tensor: TensorEffect) -> bool:
         """Whether it is ordinary that this tensor's effect falls, although 0 is expected."""

@@ -50,6 +50,19 @@ def test_features_need_the_drift_of_every_layer_to_hold(exponents, error, decay,
 
 
 @pytest.mark.parametrize(
+    ("to_targets", "drift", "expected"),
+    [(0, 0, "features"), (-0.5, 0, "frozen"), (0, -0.5, "frozen")],
+)
+def test_noise_on_many_outputs_may_fade_if_the_move_to_the_targets_holds(
+    to_targets, drift, expected
+):
+    first = pd.concat([power_law("relative_move", -0.45), power_law("move_to_targets", to_targets)])
+    training = pd.DataFrame({"weight_variance": 1.0, "width": WIDTHS, "cause": None})
+    drifts = power_law("feature_drift", drift, layer=1)
+    assert regimes.table(drifts, first, training, 16).regime.item() == expected
+
+
+@pytest.mark.parametrize(
     ("move", "sizes", "drifts", "expected", "layer"),
     [
         (1, (0, 0), (0, 1), "diverging", "hidden layer 2"),  # As under Adam at one rate.

@@ -47,6 +47,16 @@ def table(powers, check=(), **options):
     return CoordinateCheck(tensors, **dict(check)).table(1.0)
 
 
+@pytest.mark.parametrize(("to_targets", "verdicts"), [(0, {}), (-0.5, {"out": "dies"})])
+def test_a_last_tensor_is_sound_if_only_the_noise_in_its_effect_falls(to_targets, verdicts):
+    starts = {width: start(width, MUP | {"out": -0.5}) for width in WIDTHS}
+    for width, measured in starts.items():
+        measured["effects_to_targets"] = start(width, dict.fromkeys(LAYERS, to_targets))["effects"][
+            ..., 0
+        ]
+    assert not_sound(CoordinateCheck(effects.fit(starts)).table(1.0)) == verdicts
+
+
 def not_sound(rows):
     return {row.tensor: row.verdict for row in rows.itertuples() if row.verdict != "sound"}
 
