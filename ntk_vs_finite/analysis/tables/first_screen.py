@@ -188,7 +188,7 @@ class _Summarizer:
             has_limit = self._find(key, *self.inputs.limits)
             return "No finite networks were trained." if has_limit else "Not defined at this time."
         if key.quantity == "gibbs_i_xt":
-            return "No hidden layer was measured."
+            return "Not measured: it needs a hidden layer, and gibbs in finite.measure."
         if key in (_I_ZX, _I_ZX_OBSERVED):
             return "Not measured: it needs three members that differ."
         return "Not measured at this time."
