@@ -68,6 +68,11 @@ class Estimate:
             self.error_unknown,
         )
 
+    def unpaired(self) -> "Estimate":
+        """Returns the same value and error, of which no part can cancel against other members'."""
+        draws = math.hypot(np.linalg.norm(self.members), self.draws)
+        return dataclasses.replace(self, members=0.0, draws=draws)
+
     def sqrt(self) -> "Estimate":
         """Returns the square root, with errors to first order. It is NaN for a negative value."""
         root = math.sqrt(self.value) if self.value >= 0 else math.nan

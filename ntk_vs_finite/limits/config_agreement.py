@@ -14,10 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ntk_vs_finite.config import values
+from ntk_vs_finite.data.dataset import SPLITS, Dataset
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.estimators import permutation
 from ntk_vs_finite.estimators.estimate import MIN_MEMBERS
 from ntk_vs_finite.estimators.subsets import evenly_spaced
+from ntk_vs_finite.infinite.solution import NetworkSample
 from ntk_vs_finite.limits.base import LimitSnapshot
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.store.fields import Measurement
@@ -32,6 +34,7 @@ _VARIANCE_FACTOR, _MOVE_FACTOR = 1.4, 1.25
 _MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least this well aligned.
 _MIN_WIDTH = 32  # Narrower networks stray too far from their twins to show how they are scaled.
 _KERNEL_SPREAD = 2.0  # One network's NTK differs from the limit's by about this share over √width.
+_NEAR_ZERO = 0.25  # Initial outputs below this share of the targets hardly change the first update.
 _CONSEQUENCE = (
     "Until they agree, the limit, the gaps and the verdict are not those of your networks."
 )
@@ -121,6 +124,26 @@ def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) 
             f"{mismatch.description}. Check that the config has your objective and optimiser, and "
             f"that you passed your targets and batches. {scaling}{_CONSEQUENCE}"
         )
+
+
+def check_rich_first_step(
+    ensemble: TrainedEnsemble, lazy: NetworkSample, data: Dataset
+) -> Iterator[str]:
+    """Yields a warning if μP networks have not taken the first update of their lazy limit.
+
+    Features cannot matter after one update. But that limit starts at zero, so networks that start
+    far from zero cannot be checked against it.
+
+    Args:
+      ensemble: The recorded networks of one width, ideally the widest.
+      lazy: The one network of the lazy limit, after its first update.
+      data: The data, with one point for each prediction.
+    """
+    if not (start := ensemble.start_of(1)):
+        return
+    if np.square(start["train"]).mean() <= _NEAR_ZERO**2 * np.square(data.train.y).mean():
+        twins = {split: start[split] + getattr(lazy, split) for split in SPLITS}
+        yield from check_first_steps(ensemble, 1, twins | {"untrained": start["test"]})
 
 
 def check_width_scaling(

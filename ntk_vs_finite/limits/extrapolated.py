@@ -185,11 +185,11 @@ class Extrapolated(Limit):
             split: extrapolator.moments({width: now[split] for width, now in measured.items()})
             for split in SPLITS
         }
-        if extrapolator.kernel_regime:
-            return FittedOutputs(outputs, estimates, steps, {})
-        return FittedOutputs(
-            outputs,
-            estimates | extrapolation.limit_accuracies(measured, inputs.data),
-            steps,
-            extrapolation.distances_from_limit(setup.recipe.objective, measured),
-        )
+        distances = {}
+        if not extrapolator.kernel_regime:
+            estimates |= extrapolation.limit_accuracies(measured, inputs.data)
+            distances = extrapolation.distances_from_limit(setup.recipe.objective, measured)
+        if len({len(now["train"]) for now in measured.values()}) > 1:
+            # Errors can cancel in a gap only between ensembles of one size.
+            estimates = {key: value.unpaired() for key, value in estimates.items()}
+        return FittedOutputs(outputs, estimates, steps, distances)

@@ -52,7 +52,7 @@ _COUNTS = (*_ACCURACIES, "gen_gap", "i_y_yhat", "i_xbar_yhat")
 _PARAMETER_SUMS = ("param_distance_sq", "fisher_trace")
 
 _SPREAD = "wider members agree ever more closely, so it grows without end"
-_NOT_POOLED = "it keeps rising with the number of neurons, or training kept no sample of them"
+_NOT_POOLED = "it keeps rising with the number of neurons, or too few of them were kept to pool"
 _NO_LAW = "it is not known to follow a + b/width"
 NOT_APPROACHED = "it is not seen to approach a possible value as a + b/width"
 

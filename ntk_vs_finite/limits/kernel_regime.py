@@ -299,11 +299,8 @@ class Lazy(Limit):
             yield LimitSolution(notes=[note])
             return
         notes = list(solution.notes)
-        # Features cannot matter after one update.
-        if self.problem.setup.recorded and first_twins and widest.start:
-            twins = first_twins[0]._asdict()
-            twins["train"] = twins["train"] + widest.start_of(1)["train"]
-            notes += config_agreement.check_first_steps(widest, 1, twins)
+        if self.problem.setup.recorded and first_twins:
+            notes += config_agreement.check_rich_first_step(widest, first_twins[0], solver.data)
         yield dataclasses.replace(solution, notes=notes)
 
     def compute_share(self, data: Dataset, cache: DiskCache, part: job.Part) -> None:

@@ -67,6 +67,8 @@ def runs_away(series: WidthSeries) -> bool:
 
 def is_rejected(series: WidthSeries) -> bool:
     """Whether the values miss `a + b/width` by more than their errors and higher orders allow."""
+    if not (series.errors > 0).all():
+        return False
     basis, deviations = _design(series.widths, equal_weights=True)
     fitted = basis @ least_squares.linear_weights(basis, deviations) @ series.values
     return least_squares.rejects(series, fitted)

@@ -54,20 +54,21 @@ def fit_distance(gaps: WidthSeries, target: float, theory: PredictedExponent) ->
     return None
 
 
-def fit_average(gaps: WidthSeries, target: float, paired: bool) -> GapLaw | None:
+def fit_average(gaps: WidthSeries, target: float) -> GapLaw | None:
     """Fits `a/width` to single networks' gaps in a quantity such as the loss.
+
+    The noise in such a gap is taken to fall as 1/√width, as it does beside a limit with the same
+    start. Where it does not fall, this makes the interval wider than it need be.
 
     Args:
       gaps: The networks' values minus those of their limit, at three widths or more.
       target: The largest absolute gap that the user accepts, in the same units.
-      paired: Whether each network is compared with a limit that has the same start. The noise in
-        its gap then falls as 1/√width, and otherwise it is the same at all widths.
 
     Returns:
       The law. It is None if the gap could still matter at these widths, and either `a` is lost in
       the scatter or a gap that does not fall describes the widths better.
     """
-    deviations = gaps.widths ** (-0.5 if paired else 0.0)
+    deviations = gaps.widths**-0.5
     [weights] = least_squares.linear_weights(1 / gaps.widths[:, None], deviations)
     a = float(weights @ gaps.values)
     variance = np.square((gaps.values - a / gaps.widths) / deviations).sum() / (len(gaps) - 1)

@@ -44,11 +44,7 @@ def record(folder, steps_by_network):
 
 @pytest.mark.parametrize(
     ("scheme", "steps", "regime"),
-    [
-        ("ntk", (0, 1, 40), "kernel"),
-        ("mup", (0, 1, 40), "features"),
-        ("mup", (0, 9, 40), "features"),
-    ],
+    [("ntk", (0, 1, 40), "kernel"), ("mup", (0, 9, 40), "features")],
 )
 def test_one_seed_at_five_widths_gives_the_regime_and_a_width(tmp_path, scheme, steps, regime):
     def gain(width):
@@ -75,6 +71,23 @@ def test_one_seed_at_five_widths_gives_the_regime_and_a_width(tmp_path, scheme, 
     assert not [note for note in run.notes if "do not fit" in note]
     with pytest.raises(UserError, match="a folder of its own"):
         Recorder(config.to_dict(described), tmp_path / "run", **DATA)
+
+
+def test_rich_ensembles_of_different_sizes_are_extrapolated_and_checked(tmp_path):
+    keys = KEYS | {"model.parameterization": "mup", "model.center": False}
+    halved = config.to_dict(settings(keys | {"finite.learning_rate": RATE / 2}))
+    recorder = Recorder(halved, tmp_path, **DATA)
+    for width, members in zip(WIDTHS[1:], (5, 4, 3, 3), strict=True):
+        for seed in range(members):
+            for step, w, a in train(width, seed, (0, 1), width**0.5):
+                outputs = (forward(w, a, x, width**0.5)[0] for x in (X, X_TEST))
+                recorder.add(width, seed, step, *outputs)
+    with without_figures():
+        run = recorder.finish()
+    assert "as under a rate of about 0.0" in " ".join(run.notes)
+    trained, gap = (rows(run.results, e, "loss", "test", step=1) for e in ("trained", "gap"))
+    [limit] = rows(run.results, "extrapolated", "loss", "test", step=1).stderr
+    np.testing.assert_allclose(gap.stderr, np.hypot(trained.stderr, limit))
 
 
 def test_without_step_0_the_gap_is_from_the_whole_ensemble(tmp_path):

@@ -30,10 +30,11 @@ def test_an_exponent_and_a_distances_width_are_covered():
 
 def test_an_average_is_named_only_if_it_stands_out_and_falls():
     def laws(values):
-        return [law for s in single_networks(values) if (law := scatter.fit_average(s, 0.01, True))]
+        return [law for s in single_networks(values) if (law := scatter.fit_average(s, 0.01))]
 
     clear = laws(50 / WIDTHS + 0.3 * noise() / np.sqrt(WIDTHS))
     covered = [law.width_low < 5000 < law.width_high for law in clear]
     assert len(clear) == TRIALS and np.mean(covered) == pytest.approx(0.95, abs=0.03)
     assert len(laws(noise() / np.sqrt(WIDTHS))) < 0.08 * TRIALS
+    assert len(laws(noise())) < 0.08 * TRIALS
     assert not laws(1 + 0.01 * noise())

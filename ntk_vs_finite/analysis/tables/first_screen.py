@@ -114,6 +114,11 @@ class _Summarizer:
         rows = self._now.fillna({"layer": 0}).itertuples()
         return {(row.ensemble, Key(row.quantity, row.split, row.layer)): row for row in rows}
 
+    @property
+    def _lacks_start(self) -> bool:
+        """Whether the widest networks were trained by the user, who did not save their step 0."""
+        return not self._find(Key("path_length"), "trained")
+
     def _find(self, key: Key, *ensembles: str) -> Any:
         """Returns the row of the first of the ensembles that has the quantity, or None."""
         rows = (self._by_ensemble_and_key.get((name, key)) for name in ensembles)
@@ -167,7 +172,7 @@ class _Summarizer:
         return {name: getattr(row, name) for name in (*_WIDTH_COLUMNS, "verdict")}
 
     def _why_no_distance(self) -> str:
-        if not self._find(Key("output_move"), "trained") and self._find(Key("loss"), "gap"):
+        if self._lacks_start and self._find(Key("loss"), "gap"):
             return "There is no distance: a network needs its step 0 to have a twin."
         if any(name in self.inputs.limits for name, _ in self._by_ensemble_and_key):
             return (
@@ -191,6 +196,8 @@ class _Summarizer:
             return "Not measured: it needs a hidden layer, and gibbs in finite.measure."
         if key in (_I_ZX, _I_ZX_OBSERVED):
             return "Not measured: it needs three members that differ."
+        if key.quantity == "path_length" and self._lacks_start:
+            return "Not measured: a path needs its start, at step 0."
         return "Not measured at this time."
 
     def _why_no_limit(self, quantity: str) -> str:

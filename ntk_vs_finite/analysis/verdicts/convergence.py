@@ -223,7 +223,7 @@ class _GapJudge:
             return PowerLaw(), law, verdict
         theory, shared = self._predicted_exponent(key.quantity), self.shared_errors.get((key, time))
         if not gaps.has_errors:
-            return _fit_by_scatter(gaps, theory, target, shared, paired=not self.sources.unpaired)
+            return _fit_by_scatter(gaps, theory, target, shared)
         free_fit = power_law.fit(gaps)
         return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target, shared)
 
@@ -298,13 +298,12 @@ def _fit_by_scatter(
     theory: PredictedExponent,
     target: float,
     shared: sampling.SharedError | None,
-    paired: bool,
 ) -> tuple[PowerLaw, GapLaw, str]:
     """Returns the two laws and the verdict, for ensembles that are too small to have errors."""
     if len(gaps) < least_squares.MIN_WIDTHS:
         return PowerLaw(), GapLaw(), power_law.TOO_FEW
     if theory.exponent == -1:  # One network's gap is mostly noise, whose exponent tests nothing.
-        free_fit, law = PowerLaw(power_law.NOISE), scatter.fit_average(gaps, target, paired)
+        free_fit, law = PowerLaw(power_law.NOISE), scatter.fit_average(gaps, target)
     else:
         free_fit, law = scatter.fit_power_law(gaps), scatter.fit_distance(gaps, target, theory)
     if law is None:
