@@ -11,7 +11,15 @@ from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File, Files
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
-PUBLISHED = ("README.md", "BUILD.md", "CHANGELOG.md", "LICENSE", "docs/**/*", "examples/*")
+PUBLISHED = (
+    "README.md",
+    "BUILD.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "docs/**/*",
+    "examples/*",
+    "ntk_vs_finite/**/*.py",
+)
 
 
 @event_priority(100)  # Before the plugins look at the files.
