@@ -86,7 +86,6 @@ def _effect(keys: runs.Keys) -> float:
     x = rng.standard_normal((_POINTS, 4, 8), np.float32)
     residuals = rng.standard_normal((_POINTS, 1), np.float32)
 
-    @jax.jit
     def change(key: jax.Array) -> jax.Array:
         def outputs(params: Params) -> jax.Array:
             return forward.apply_eval(network, params, x)[0]
@@ -101,5 +100,6 @@ def _effect(keys: runs.Keys) -> float:
         in_branch = by_tensor(setup.model.branches, lambda branch: branch.scale != 1, params)
         return jvp(optax.tree.mul(update, in_branch))
 
-    changes = np.array([change(jax.random.key(seed)) for seed in range(_NETWORKS)])
+    # Without `jit`, all depths share the same few small programs.
+    changes = np.asarray(jax.vmap(change)(jax.random.split(jax.random.key(0), _NETWORKS)))
     return float(np.sqrt(np.mean(changes**2))) / _RATE
