@@ -24,9 +24,11 @@ lint: .venv/requirements-dev.txt
 docs: .venv/requirements-docs.txt
 	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build
 
-# `make blocks SLOW=1` also runs the manual's slow blocks.
+# `make blocks SLOW=1` also runs the manual's slow blocks. The quick ones are tiny, and spend most of
+# their time compiling, so they skip the compiler's optimisations.
 blocks: .venv/requirements.txt
-	$(BIN)/python -m tools.run_blocks --jobs=2 $(if $(SLOW),--slow) $(PAGES)
+	$(if $(SLOW),,XLA_FLAGS=--xla_backend_optimization_level=0 OPENBLAS_NUM_THREADS=1) \
+	  $(BIN)/python -m tools.run_blocks --jobs=2 $(if $(SLOW),--slow) $(PAGES)
 
 examples: .venv/requirements-docs.txt
 	PYTHONPATH="$(CURDIR)" $(BIN)/jupyter-execute examples/*.ipynb
