@@ -7,6 +7,7 @@ the networks learn features or behave as a fixed kernel.
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple, Self
 
 import pandas as pd
@@ -19,6 +20,7 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.scoring.scorer import I_ZX_POINTS
 from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.advice import Advice
@@ -156,7 +158,10 @@ class Conclusions:
         shown = regimes.KERNEL if regimes.KERNEL in set(regime.regime) else regimes.FEATURES
         present = [limit.in_regime(shown) for limit in present]
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
-        sources = sources._replace(unpaired=sources.solved and limits.problem.setup.lacks_start)
+        sources = sources._replace(
+            unpaired=sources.solved and limits.problem.setup.lacks_start,
+            i_zx_cap=_i_zx_cap(data, limits.problem.settings),
+        )
         verdicts = convergence.verdicts(
             table, members, tolerance, data.target_rms, regime, sources, limit_errors, advice
         )
@@ -210,6 +215,7 @@ class Conclusions:
                 limits=[limit.name for limit in limits if limit.approached or not trained],
                 gaps_from_same_width=run.gaps_from_same_width,
                 why_no_limit=run.why_no_fitted_limit,
+                i_zx_cap=_i_zx_cap(self.data, run.settings),
                 score="loss" if self.data.context else "accuracy",
             )
             for variance, final in self.final_verdicts.items()
@@ -237,6 +243,12 @@ class Conclusions:
         folder.write_table("regimes", self.regimes)
         folder.write_table("convergence", self.verdicts[convergence.COLUMNS])
         folder.write_table("summary", self.summary_table)
+
+
+def _i_zx_cap(data: DataSummary, settings: config.Settings) -> float:
+    """Returns the log of the number of test points that I(Z;X|D) is estimated on."""
+    most = math.inf if settings.finite.objective == "squared" else I_ZX_POINTS
+    return math.log(min(data.test_predictions, most))
 
 
 def _reference(present: list[Limit]) -> Limit | None:

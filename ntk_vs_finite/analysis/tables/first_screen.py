@@ -18,6 +18,7 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.analysis.summary import FinalVerdicts
+from ntk_vs_finite.analysis.verdicts import tolerance
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
@@ -43,6 +44,7 @@ class SummaryInputs:
       gaps_from_same_width: Whether the gaps in `results` are from linearisations, and not a limit.
       why_no_limit: Gives the reason why the limit lacks a quantity, as a clause, or None.
       score: The test score to show if the run has it, and otherwise the loss.
+      i_zx_cap: The largest value that the lower bound on I(Z;X|D) can take on this test set.
     """
 
     results: pd.DataFrame
@@ -54,6 +56,7 @@ class SummaryInputs:
     gaps_from_same_width: bool
     why_no_limit: Callable[[str], str | None]
     score: str = "accuracy"
+    i_zx_cap: float = math.inf
 
 
 def table(by_variance: Iterable[SummaryInputs]) -> pd.DataFrame:
@@ -133,11 +136,15 @@ class _Summarizer:
         both_sides = self._find(_I_ZX, *limits) and (
             not self._width or self._find(_I_ZX, "trained")
         )
-        if not both_sides and self._find(_I_ZX_OBSERVED, *limits):
+        if (self._is_capped(_I_ZX) or not both_sides) and self._find(_I_ZX_OBSERVED, *limits):
             keys.append(_I_ZX_OBSERVED)
         layers = [key for key in present if key.quantity == "gibbs_i_xt"]
         with_limit = [key for key in layers if self._find(key, *limits)]
         return [*keys, Key("path_length"), max(with_limit or layers, default=Key("gibbs_i_xt"))]
+
+    def _is_capped(self, key: Key) -> bool:
+        row = self._find(key, *self.inputs.limits, "trained")
+        return row is not None and tolerance.is_capped(key, row.value, self.inputs.i_zx_cap)
 
     def _cells(self, key: Key) -> dict[str, Any]:
         """Returns a quantity's values, the width that it needs, and its verdict, by column."""
@@ -153,6 +160,7 @@ class _Summarizer:
         limit = self._find(key, *self.inputs.limits)
         if finite is None or limit is None:
             verdict = self._why_one_side(key, has_finite=finite is not None)
+            verdict += f" {tolerance.CAPPED}" if self._is_capped(key) else ""
             return _columns(finite=finite, limit=limit) | {"verdict": verdict}
         cells = _columns(finite=finite, limit=limit, gap=gap) | self._verdict(key)
         if self.inputs.gaps_from_same_width or gap is None:

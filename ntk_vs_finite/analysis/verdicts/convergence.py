@@ -51,6 +51,7 @@ class GapSources(NamedTuple):
       same_width: Whether the gaps are from networks of the same width, such as linearisations.
       solved: Whether the gaps are from a limit that is solved, such as that of the twins.
       unpaired: Whether they are from that limit's whole ensemble, since step 0 was not saved.
+      i_zx_cap: The largest value of `i_zx_lower`: the log of the number of points that it uses.
     """
 
     scales: tuple[str, ...] = ("matched",)
@@ -59,6 +60,7 @@ class GapSources(NamedTuple):
     same_width: bool = False
     solved: bool = True
     unpaired: bool = False
+    i_zx_cap: float = math.inf
 
 
 def verdicts(
@@ -149,6 +151,8 @@ class _GapJudge:
         if not self._approaches_a_limit:
             law = GapLaw()
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
+        elif tolerance.is_capped(key, scale.value, self.sources.i_zx_cap):
+            free_fit, law, verdict = PowerLaw(), GapLaw(), tolerance.CAPPED
         elif math.isnan(law.width_needed) and widest_gap_bound < self.tolerance * scale.value:
             verdict += f" Width {widest:.0f} is within the tolerance all the same."
         elif shared and shared.has_floor and not law.width_needed <= widest:

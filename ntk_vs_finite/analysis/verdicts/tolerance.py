@@ -20,6 +20,19 @@ _LIKE_THE_LOSS = ("marginal_log_likelihood", "i_zy_lower")
 _ACCURACIES = ("accuracy", "ensemble_accuracy")
 
 
+_NEAR_CAP = 1.0  # In nats.
+CAPPED = (
+    "This is a lower bound that cannot exceed the log of the number of test points, and it is "
+    "within one nat of that, which squeezes any difference. Use more test points, or read "
+    "i_zx_observed."
+)
+
+
+def is_capped(key: Key, value: float, i_zx_cap: float) -> bool:
+    """Returns whether a value is the lower bound on I(Z;X|D), and near the most that it can be."""
+    return key.quantity == "i_zx_lower" and value > i_zx_cap - _NEAR_CAP
+
+
 class ResultRow(NamedTuple):
     """The numeric columns of one row of `results.csv`. An empty cell is NaN."""
 

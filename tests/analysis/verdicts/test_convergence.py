@@ -23,6 +23,7 @@ def verdict(
     errors=None,
     regime=None,
     flow=True,
+    cap=math.inf,
 ):
     def block(ensemble, width, tau, estimate, name=quantity):
         return rows.RowBlock(ensemble, 1.0, width, None, tau, {Key(name): estimate})
@@ -35,11 +36,17 @@ def verdict(
     errors = 0.01 * np.abs(gaps) if errors is None else errors
     for width, gap, error in zip(WIDTHS, gaps, errors, strict=False):
         blocks.append(block("gap", width, 1, Estimate(gap, draws=error)))
-    sources = convergence.GapSources(flow="infinite" if flow else None)
+    sources = convergence.GapSources(flow="infinite" if flow else None, i_zx_cap=cap)
     regimes = regime and pd.DataFrame(
         {"weight_variance": [1.0], "regime": [regime], "distance_exponent_high": [-1]}
     )
     return convergence.verdicts(rows.tabulate(blocks)[0], 16, 0.05, 1.0, regimes, sources).iloc[0]
+
+
+def test_no_width_is_named_for_a_bound_that_is_near_its_cap():
+    free, capped = (verdict(10 / WIDTHS, quantity="i_zx_lower", cap=cap) for cap in (3.1, 2.9))
+    assert free.width_needed == pytest.approx(100, rel=0.011)
+    assert math.isnan(capped.width_needed) and "Use more test points" in capped.verdict
 
 
 def test_the_width_needed():
