@@ -13,20 +13,20 @@ from ntk_vs_finite import Activation, Dense, Residual, UserError, estimators
 pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
 
 RNG = np.random.default_rng(0)
-X = RNG.normal(size=(40, 3))
+X = RNG.normal(size=(21, 30))  # The shapes of `SMALL`, whose programs are compiled already.
 Y = np.sin(X[:, 0]) + X[:, 1]
 
 
 def test_predictions_and_members_are_in_the_order_of_the_data(tmp_path):
     keys = SMALL | {"data.train_size": None, "data.test_size": None, "data.standardize": False}
-    run(keys, tmp_path, train=(X[:30], Y[:30]), test=(X[30:], Y[30:]))
+    run(keys, tmp_path, train=(X[:12], Y[:12]), test=(X[12:], Y[12:]))
     before, result = contents(tmp_path), ntk_vs_finite.load(tmp_path)
-    np.testing.assert_array_equal(result.data.test.x, X[30:])
-    np.testing.assert_allclose(result.predictions(split="train").mean[:, 0], Y[:30], atol=1e-6)
+    np.testing.assert_array_equal(result.data.test.x, X[12:])
+    np.testing.assert_allclose(result.predictions(split="train").mean[:, 0], Y[:12], atol=1e-6)
 
     module, variables = result.member(16, 3)
     outputs = result.predictions(16, tau=1.0).members
-    np.testing.assert_allclose(module.apply(variables, X[30:]), outputs[3], atol=1e-5)
+    np.testing.assert_allclose(module.apply(variables, X[12:]), outputs[3], atol=1e-5)
     lower = rows(result.results, "trained", "i_zx_lower", tau=1.0).value.item()
     assert estimators.i_zx(outputs).lower == pytest.approx(lower)
     assert contents(tmp_path) == before
@@ -36,7 +36,7 @@ def test_predictions_and_members_are_in_the_order_of_the_data(tmp_path):
         (lambda: result.predictions(16, tau=0.7), "measured only at"),
         (lambda: result.member(16, 4), "from 0 to 3"),
         (lambda: result.member(16, tau=0.3), r"finite.keep=all"),
-        (lambda: run(keys, tmp_path, train=(X[:30], -Y[:30])), "contents of the data"),
+        (lambda: run(keys, tmp_path, train=(X[:12], -Y[:12])), "contents of the data"),
     ]:
         with pytest.raises(UserError, match=message):
             call()

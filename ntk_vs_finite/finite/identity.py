@@ -18,7 +18,7 @@ from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.measuring.network import NetworkSpec
 from ntk_vs_finite.models import forward, probing
-from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.model import Model, Params
 from ntk_vs_finite.store import checkpoints
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.record import WidthRecord
@@ -70,13 +70,13 @@ def optimizer_fingerprint(
 
 
 def _init_params(setup: TrainingSetup, data: Dataset, width: values.Width) -> Params:
-    spec = NetworkSpec.for_data(setup.model, setup.recipe, data, width)
-    return _draw_params(spec, as_inputs(data.train.x[:1]))
+    outputs = setup.recipe.task.output_shape(setup.recipe.objective, data)[-1]
+    return _draw_params(setup.model, width, outputs, as_inputs(data.train.x[:1]))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _draw_params(spec: NetworkSpec, x: jax.Array) -> Params:
-    return forward.init(spec.module(1.0), jax.random.key(0), x)[0]
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _draw_params(model: Model, width: values.Width, outputs: int, x: jax.Array) -> Params:
+    return forward.init(model.network(width, outputs, 1.0), jax.random.key(0), x)[0]
 
 
 def check(setup: TrainingSetup, data: Dataset, run: Folder) -> None:

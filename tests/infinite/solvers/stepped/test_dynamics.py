@@ -70,7 +70,8 @@ def test_the_two_solvers_agree_under_the_squared_loss_and_full_batches(optimizer
         assert lengths[0].value == pytest.approx(lengths[1].value, abs=4 * lengths[1].stderr)
 
 
-def test_cross_entropy_follows_the_flow_that_neural_tangents_integrates():
+def test_cross_entropy_follows_the_flow_that_neural_tangents_integrates(monkeypatch):
+    monkeypatch.setattr(dynamics, "sample_size", lambda *_: 4)  # Only the twin is compared.
     keys = CLASSES | {"finite.objective": "cross_entropy", "finite.steps": 4000}
     given, _, limit = solvers(keys, **ARRAYS)
     data, begun, kernels = limit.data, starts(limit.data, 3, members=1), limit.matrices
