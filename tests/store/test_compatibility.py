@@ -13,7 +13,8 @@ from ntk_vs_finite.store.widths import Stop
 
 def test_a_run_grows_into_the_one_that_began_larger(tmp_path, updates):
     small = SMALL | {"finite.optimizer": "flow", "model.depth": 1, "finite.measure": ()}
-    large = small | {"taus": (*SMALL["taus"], 30), "finite.max_tau": 30}
+    small |= {"taus": (1.0,)}
+    large = small | {"taus": (1.0, 30), "finite.max_tau": 30}
     large |= {"finite.widths": (8, 16), "model.weight_variances": (1.0, 2.0)}
     run(small, tmp_path / "grown", mode="train")
     grown = run(large, tmp_path / "grown").results
