@@ -143,16 +143,18 @@ def test_a_config_file_registers_its_activation_before_the_folder_is_read(comman
     assert (tmp_path / "run" / "report.html").exists()
 
 
-def test_a_whole_run_compiled_as_for_users_gives_the_same_table(folder, tmp_path, monkeypatch):
+def test_a_whole_run_compiled_as_for_users_gives_the_same_table(tmp_path, monkeypatch):
     """Every other test compiles without XLA's optimisations, which `conftest.py` turns off."""
+    keys = SMALL | {"finite.members": 8}  # With four, the error of `i_zd_upper` magnifies rounding.
+    theirs = run(keys, tmp_path / "unoptimised").results
     for name in ("XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR", "JAX_TRACEBACK_IN_LOCATIONS_LIMIT"):
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    output = finish(start(*flags(SMALL, tmp_path / "run")))
+    output = finish(start(*flags(keys, tmp_path / "run")))
     assert f"Report: {tmp_path}/run/report.html" in output
     assert list(tmp_path.glob("run/figures/*.png"))
     assert list(tmp_path.glob("ntk-vs-finite/*"))  # The command's own compilation cache.
-    ours, theirs = (ntk_vs_finite.load(path).results for path in (tmp_path / "run", folder))
+    ours = ntk_vs_finite.load(tmp_path / "run").results
     assert len(ours) == len(theirs)
     # The limit's Gibbs information is a Monte Carlo estimate, so it agrees only within its error.
     sampled = ours.quantity.str.startswith("gibbs") & (ours.ensemble != "trained")
