@@ -67,8 +67,8 @@ class ModelSettings:
     richness: float = key(
         1.0,
         real(above=0),
-        "How strongly features are learned under `mup`. A larger value makes the hidden layers move "
-        "further, and a small one approaches the kernel regime.",
+        "How strongly features are learned under `mup`. A larger value makes the hidden layers "
+        "move further, and a small one approaches the kernel regime.",
     )
     center: bool | None = key(
         None,

@@ -81,13 +81,17 @@ class _RegimeEvidence:
         and outweighs the rest while the outputs are as many as the neurons, as in a language model.
         So where the features keep moving, it is enough that the move along the targets holds.
         """
-        whole = self._move_exponent(self._first_moves)
+        whole = self._whole_move
         if whole.value < 0 and not whole.holds and self.features.holds:
             first = self.first_steps[self.first_steps.step.isin(self._first_moves.step)]
             rows = first[first.quantity == "move_to_targets"]
             if (to_targets := self._move_exponent(rows)).holds:
                 return to_targets
         return whole
+
+    @functools.cached_property
+    def _whole_move(self) -> Exponent:
+        return self._move_exponent(self._first_moves)
 
     def _move_exponent(self, moves: pd.DataFrame) -> Exponent:
         moves = moves.dropna(subset="value")
@@ -112,7 +116,10 @@ class _RegimeEvidence:
     def classify(self) -> Regime:
         """Returns the regime. Divergence and freezing are ruled out before the drift is read."""
         output, features = self.output, self.features
-        moves = f"The first update moves their outputs as width to the power {output.spelled_out}"
+        way = " towards the targets" if output is not self._whole_move else ""
+        moves = (
+            f"The first update moves their outputs{way} as width to the power {output.spelled_out}"
+        )
         if output.grows or self._wide_ones_blow_up():
             seen = moves if output.grows else "The widest blew up, and the narrowest did not"
             return Regime(

@@ -7,6 +7,7 @@ import numpy as np
 from ntk_vs_finite.analysis.tables import rows
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.scoring.quantities import Key
+from ntk_vs_finite.training.advice import Advice
 
 
 def block(ensemble, **estimates):
@@ -20,7 +21,8 @@ def test_a_value_or_an_error_that_is_not_finite_is_left_out_and_named():
     )
     table, [warning] = rows.tabulate([trained], explained=["i_zd_upper"])
     assert list(table.quantity) == ["loss"]
-    assert warning.startswith("sharpness is infinite or undefined at τ = 0.5 (trained)")
+    assert warning.startswith("sharpness is infinite or undefined at τ = 0.5,")
+    assert "Its rows for trained are left out" in warning
 
 
 def test_only_corrected_values_are_held_to_their_range():
@@ -29,4 +31,4 @@ def test_only_corrected_values_are_held_to_their_range():
     table, _ = rows.tabulate([block("corrected", **estimates), block("gap", **estimates)])
     outside = table[rows.out_of_range(table, test_size=10, classes=2)]
     assert list(outside.quantity) == ["accuracy", "i_y_yhat"]
-    assert "accuracy (1.02 at width 8)" in rows.out_of_range_warning(outside)
+    assert "accuracy (1.02 at width 8)" in rows.out_of_range_warning(outside, Advice())
