@@ -336,7 +336,7 @@ class Affine(nn.Module):
         self, name: str, init: nn.initializers.Initializer, shape: tuple[int, ...]
     ) -> jax.Array:
         """Returns a parameter. `param` alone would trace `init` in every pass, for its shape."""
-        given = self.get_variable("params", name)
+        given: jax.Array | None = self.get_variable("params", name)
         if given is not None and given.shape == shape:
             return given
         return self.param(name, init, shape, jnp.float32)
