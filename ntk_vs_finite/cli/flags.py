@@ -167,7 +167,7 @@ def usage() -> str:
     lines = []
     for name in configs.NAMES:
         source = (folder / f"{name}.py").read_text(encoding="utf-8")
-        lines.append(f"  {name:<14} {ast.get_docstring(ast.parse(source))}")
+        lines.append(f"  {name:<16} {ast.get_docstring(ast.parse(source))}")
     return _USAGE.format(configs="\n".join(lines))
 
 
@@ -191,8 +191,7 @@ Compare ensembles of finite networks with the infinite ensemble of infinitely wi
                            A key that is a list takes lists: --sweep.taus='(0.1,1),(1,10)'.
   --workdir=FOLDER         The run's folder; runs/NAME if unset. The same command resumes.
   --mode=all               Or forecast, train, analyze or report. The last two need no --config.
-  --mode=import --checkpoints=PATTERN    Analyses networks that you have trained. The pattern is
-                           their path, such as 'ckpt/w{{width}}/seed{{member}}/{{step}}'.
+  --mode=import --checkpoints='ckpt/w{{width}}/seed{{member}}/{{step}}'    Reads your networks.
   --item=NAME              Which parameters to import, if a checkpoint has several sets.
   --coordinator=HOST:PORT --num_processes=N --process_id=I    Join a jax.distributed job.
   --distributed            Let JAX find the job itself, on a TPU pod or under Slurm.
