@@ -14,8 +14,8 @@ from ntk_vs_finite.models import forward
 from ntk_vs_finite.models.branches import by_tensor
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.training.observed import DataSize, Observed
 from ntk_vs_finite.training.optimizers import Update
-from ntk_vs_finite.training.setup import DataSize, Observed
 
 _WIDTH, _POINTS, _NETWORKS, _RATE = 64, 8, 16, 1e-3
 _DEPTHS = {"resnet": (8, 32), "transformer": (4, 16)}

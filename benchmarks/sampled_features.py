@@ -18,8 +18,8 @@ from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.limits.steps import KernelSteps, StepMethod, StepRequest
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.scoring import sampled
+from ntk_vs_finite.training.observed import DataSize, Observed
 from ntk_vs_finite.training.optimizers import OptimizerTraits
-from ntk_vs_finite.training.setup import DataSize, Observed
 
 POINTS, STEPS = 24, 40
 ADAM = {"finite.optimizer": "adam", "finite.steps": STEPS, "finite.members": 8}

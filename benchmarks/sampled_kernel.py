@@ -24,7 +24,7 @@ from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.scoring.quantities import Estimates, Key
 from ntk_vs_finite.scoring.scorer import Scorer
-from ntk_vs_finite.training.setup import Observed
+from ntk_vs_finite.training.observed import Observed
 
 SEEDS = 10
 UNTRAINED = {"finite.widths": (), "taus": 1.0}

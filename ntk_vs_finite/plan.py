@@ -9,7 +9,8 @@ from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.store import widths
 from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.folder import Folder
-from ntk_vs_finite.training.setup import Observed, TrainingSetup
+from ntk_vs_finite.training.observed import Observed
+from ntk_vs_finite.training.setup import TrainingSetup
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,8 +29,9 @@ from ntk_vs_finite.store import migrations, widths
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.kernel_survey import KernelSurvey
+from ntk_vs_finite.training.observed import Observed
 from ntk_vs_finite.training.optimizers import OptimizerTraits
-from ntk_vs_finite.training.setup import Observed, TrainingSetup
+from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 

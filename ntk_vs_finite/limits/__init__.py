@@ -18,8 +18,9 @@ from ntk_vs_finite.limits.base import (
     Role,
     Wording,
 )
+from ntk_vs_finite.limits.closed_form import GradientFlow, Posterior
 from ntk_vs_finite.limits.extrapolated import Extrapolated
-from ntk_vs_finite.limits.kernel_regime import GradientFlow, Lazy, Matched, Posterior
+from ntk_vs_finite.limits.kernel_regime import Lazy, Matched
 from ntk_vs_finite.limits.linearized import Linearized
 from ntk_vs_finite.training.setup import TrainingSetup
 

@@ -1,11 +1,10 @@
-"""The limits in which a network is a linear model on fixed features.
+"""The limits in which a linear model on fixed features takes the networks' own steps.
 
 A member is one network of an ensemble, and its twin is the infinitely wide network that starts from
 the same outputs and takes the same steps. The time τ is the sum of the learning rates so far.
 """
 
 import dataclasses
-import functools
 import itertools
 import logging
 import math
@@ -13,11 +12,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.dataset import SPLITS
-from ntk_vs_finite.infinite.solution import Diverges, Moments, NetworkSample, SolverSnapshot
-from ntk_vs_finite.limits import config_agreement, kernel_errors
+from ntk_vs_finite.infinite.solution import Diverges, NetworkSample, SolverSnapshot
+from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.limits.base import (
     Limit,
     LimitInputs,
@@ -26,7 +24,6 @@ from ntk_vs_finite.limits.base import (
     Role,
     Wording,
 )
-from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.problem import LimitProblem
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.limits.steps import KernelSteps, StepMethod, StepRequest
@@ -52,130 +49,6 @@ _WHOLE_ENSEMBLE = TWINS._replace(
 )
 
 
-class GradientFlow(Limit):
-    """The infinite ensemble under gradient flow on the squared loss, in closed form at any τ."""
-
-    name = label = "infinite"
-    takes_steps = False
-    uses_solver = True
-
-    def why_not(self) -> str | None:
-        if reason := _why_no_fixed_kernel(self.problem):
-            return reason
-        if not self.problem.setup.eval_times.timed:
-            return (
-                "it is measured at steps, since the time τ of gradient flow does not describe its "
-                "training"
-            )
-        if self.problem.kernel_varies("ntk"):
-            return (
-                "a module that trains as written has another kernel at each width; under "
-                "model.parameterization=ntk all its widths share one"
-            )
-        return None
-
-    @property
-    def role(self) -> Role:
-        """Whether wider networks tend to this limit, or would only if they followed the flow."""
-        setup = self.problem.setup
-        flows = setup.descends or setup.recipe.optimizer.needs_time or not setup.finite.widths
-        return Role.APPROACHED if flows else Role.IDEALIZED
-
-    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
-        log.info("Solving the closed form at %s.", inputs.solver.kernel().label)
-        yield kernel_errors.solve_with_errors(functools.partial(self._solve, inputs), inputs.solver)
-
-    def _solve(self, inputs: LimitInputs, solver: KernelSolver) -> LimitSolution:
-        dynamics, notes = solver.under_flow, inputs.solver.gibbs_notes()
-        constants = inputs.solver.gibbs() | solver.fisher_trace(dynamics)
-        if lost := dynamics.lost_modes:
-            notes.append(
-                f"At {dynamics.kernel.label}, {lost} of the NTK's eigenvalues are zero to within "
-                "rounding. The part of the targets along their eigenvectors is never learned, even "
-                "at τ = ∞."
-            )
-        if self.role == Role.IDEALIZED:
-            notes.append(
-                "Batches, momentum and unstable steps do not follow gradient flow. So the figures "
-                "draw the infinite ensemble that takes the networks' own steps, which results.csv "
-                "calls `matched`. Its rows `infinite` are for gradient flow."
-            )
-        solved = dynamics.flow(inputs.taus)
-        times = zip(inputs.taus, map(self._comparable, solved.snapshots), strict=False)
-        return LimitSolution(
-            snapshots=[LimitSnapshot(None, tau, moments) for tau, moments in times],
-            constants=constants,
-            modes=None if self.problem.setup.finite.widths else dynamics.eigenmodes(),
-            notes=[*solver.method.notes, *solved.notes, *notes],
-        )
-
-    def _comparable(self, moments: Moments) -> Moments:
-        """Leaves out the whole path's length where the networks' is known only in chords."""
-        if not self.problem.setup.sparse_path:
-            return moments
-        return moments._replace(
-            totals={k: v for k, v in moments.totals.items() if k != "path_length"}
-        )
-
-    def snapshot(self, inputs: LimitInputs) -> LimitSnapshot:
-        """Finds the outputs alone, which is far quicker than the path that leads to them."""
-        [tau] = inputs.taus
-        outputs = {split: inputs.solver.under_flow.predict(tau, split) for split in SPLITS}
-        return LimitSnapshot(None, tau, Moments(outputs, outputs["test"], {}))
-
-
-class Posterior(Limit):
-    """The Bayesian network's posterior, with `finite.ridge` as the variance of the noise."""
-
-    name = label = "nngp"
-    caption = (
-        "The red triangle is the posterior of the Bayesian network (NNGP), which training does not "
-        "approach."
-    )
-    takes_steps = False
-    uses_solver = True
-
-    def why_not(self) -> str | None:
-        setup = self.problem.setup
-        if setup.model.rich:
-            return (
-                "it needs a prior over the outputs, and under mup their initial spread vanishes "
-                "with width; a run with model.parameterization=ntk has one"
-            )
-        if reason := self.problem.why_no_kernel:
-            return f"it needs a kernel, and {reason}"
-        if not setup.recipe.objective.quadratic:
-            return "it is the posterior under Gaussian noise, so it needs finite.objective=squared"
-        return None
-
-    @property
-    def requested_by(self) -> str | None:
-        """The config key that asks for this limit, or None if that key is off."""
-        return "infinite.nngp" if self.wanted else None
-
-    @property
-    def wanted(self) -> bool:
-        return self.problem.settings.infinite.nngp
-
-    @property
-    def by_width(self) -> bool:
-        """Whether each width has its own posterior, because it has its own NNGP kernel."""
-        return self.problem.kernel_varies("nngp")
-
-    def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
-        for width in inputs.widths if self.by_width else (1,):
-            solve = functools.partial(self._solve, width)
-            yield kernel_errors.solve_with_errors(solve, inputs.solver)
-
-    def _solve(self, width: values.Width, solver: KernelSolver) -> LimitSolution:
-        solved = solver.posterior(width)
-        return LimitSolution(
-            snapshots=[LimitSnapshot(None, math.inf, moments) for moments in solved.snapshots],
-            width=values.first_width(width) if self.by_width else None,
-            notes=[*solver.method.notes, *solved.notes],
-        )
-
-
 class Matched(Limit):
     """The infinite ensemble under the networks' own steps and batches, and each member's twin."""
 
@@ -185,7 +58,7 @@ class Matched(Limit):
     uses_solver = True
 
     def why_not(self) -> str | None:
-        return _why_no_fixed_kernel(self.problem)
+        return why_no_fixed_kernel(self.problem)
 
     @property
     def wanted(self) -> bool:
@@ -268,7 +141,7 @@ class Lazy(Limit):
     def why_not(self) -> str | None:
         if not self.problem.setup.model.rich:
             return "it needs model.parameterization=mup"
-        return self.problem.why_no_kernel or _why_no_fixed_kernel(self._lazy_problem())
+        return self.problem.why_no_kernel or why_no_fixed_kernel(self._lazy_problem())
 
     def solve(self, inputs: LimitInputs) -> Iterator[LimitSolution]:
         if not inputs.ensembles:
@@ -326,7 +199,7 @@ def step_method(problem: LimitProblem) -> StepMethod:
     return (KernelSteps if problem.setup.recipe.optimizer.linear else SampledFeatures)(problem)
 
 
-def _why_no_fixed_kernel(problem: LimitProblem) -> str | None:
+def why_no_fixed_kernel(problem: LimitProblem) -> str | None:
     """Why wide networks follow no fixed kernel, and the nearest setting under which they do."""
     setup = problem.setup
     if problem.why_no_kernel:

@@ -19,8 +19,9 @@ from ntk_vs_finite.store import files, migrations
 from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.batches import GivenBatches
+from ntk_vs_finite.training.observed import DataSize, Observed
 from ntk_vs_finite.training.optimizers import OptimizerTraits
-from ntk_vs_finite.training.setup import DataSize, Observed, TrainingSetup
+from ntk_vs_finite.training.setup import TrainingSetup
 
 _STOP = ("step", "cause", "sharpest")  # The keys of a `Stop` in `setup.json`.
 

@@ -19,8 +19,8 @@ from ntk_vs_finite.plan import Plan
 from ntk_vs_finite.runtime import job
 from ntk_vs_finite.scoring import sampled
 from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
+from ntk_vs_finite.training.observed import DataSize, Observed
 from ntk_vs_finite.training.optimizers import OptimizerTraits
-from ntk_vs_finite.training.setup import DataSize, Observed
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(20, 4)), RNG.normal(size=(20, 1))

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from ntk_vs_finite.config import values
-from ntk_vs_finite.training.setup import DataSize, TrainingSetup
+from ntk_vs_finite.training.observed import DataSize
+from ntk_vs_finite.training.setup import TrainingSetup
 
 GROUPS = 8  # The draws are split into this many groups, whose spread gives the limit's error.
 DEFAULT_DRAWS = 32
