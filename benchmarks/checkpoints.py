@@ -25,7 +25,7 @@ _PLACE = ["ensemble", "width", "step", "tau", "split", "layer", "quantity"]
 
 def checkpoint_formats() -> str:
     """The largest difference between our own run's rows and those of each format's checkpoints."""
-    widths, steps, (x, y), test = (16, 32, 64), range(7), *_data()
+    widths, steps, (x, y), test = (16, 32, 64), range(5), *_data()
     keys = {"finite.widths": widths, "finite.members": 3, "data.standardize": False}
     keys |= {"taus": [RATE * step for step in steps]}
     with tempfile.TemporaryDirectory() as name, _without_report():
@@ -46,7 +46,7 @@ def checkpoint_formats() -> str:
     return "\n  ".join(["", *lines])
 
 
-def one_seed(trials: int = 10) -> str:
+def one_seed(trials: int = 6) -> str:
     """The regime that is named from one network at each of five widths, over several seeds."""
     widths, (x, y), test = (32, 64, 128, 256, 512), *_data()
     counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
@@ -78,14 +78,14 @@ def many_checkpoints() -> str:
     widths, (x, y), _ = (256, 512, 1024), *_data()
     lines = []
     with tempfile.TemporaryDirectory() as name:
-        for saves in (4, 40):
+        for saves in (3, 30):
             root = pathlib.Path(name) / str(saves)
-            pattern = _save_sweep(root, widths, x, y, range(0, 40, 40 // saves))
+            pattern = _save_sweep(root, widths, x, y, range(0, 30, 30 // saves))
             size = sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) / 1e9
             first = harness.cost(_import, pattern, root / "run")
-            again = harness.cost(_import, pattern, root / "run")
             count = saves * len(widths) * 3
-            lines.append(f"{count} checkpoints of {size:.2f} GB: {first}, and again {again}")
+            lines.append(f"{count} checkpoints of {size:.2f} GB: {first}")
+        lines.append(f"the same again: {harness.cost(_import, pattern, root / 'run')}")
     return "; ".join(lines)
 
 

@@ -14,7 +14,6 @@ import optax
 import orbax.checkpoint as ocp
 import safetensors.numpy
 from flax import serialization, traverse_util
-from flax.training import checkpoints
 from flax.training.train_state import TrainState
 
 
@@ -68,6 +67,8 @@ def _with_checkpointer(state: TrainState, folder: pathlib.Path) -> None:
 
 
 def _with_flax_training(state: TrainState, folder: pathlib.Path) -> None:
+    from flax.training import checkpoints  # It warns of TensorFlow when it is imported.
+
     checkpoints.save_checkpoint(folder, state, int(state.step), keep=1000)
 
 

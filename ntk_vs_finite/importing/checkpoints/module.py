@@ -38,6 +38,7 @@ from ntk_vs_finite.training.setup import TrainingSetup
 # difference, where eps is the spacing of their type at 1.
 _ROUNDING_ERROR = 0.3
 _MAX_ROUNDING_SHARE = 0.1  # A change of the parameters counts if rounding is at most this of it.
+_STEPS_TO_FORGET = 100  # In fewer updates, no sensible weight decay wipes out the initial weights.
 # The arrays that depend on the parameters' change since step 0.
 _OF_THE_CHANGE = ("param_distance_sq", "feature_drift", "learned_drift", "effects")
 
@@ -121,7 +122,11 @@ class ModuleLoader(Loader[SavedNetwork]):
         log.write_initial_tensors(jax.tree.leaves(state.params))
 
     def measure(self, log: MemberLog, step: int, state: SavedNetwork) -> Measurement:
-        """Leaves out what the parameters' change gives, if their rounding has drowned it."""
+        """Leaves out what the parameters' change gives, if their rounding has drowned it.
+
+        Raises:
+          Unreadable: If the state does not come from the log's step 0, or needs one that it lacks.
+        """
         names, initial = self.measurements, state.params
         if step == 0 or log.has(0):
             names |= {"param_distance_sq", "movement", "effects"}
@@ -130,6 +135,12 @@ class ModuleLoader(Loader[SavedNetwork]):
             raise Unreadable("has no step 0, whose outputs model.center must subtract")
         if step and log.has(0):
             initial = jax.tree.unflatten(jax.tree.structure(initial), log.initial_tensors())
+            may_forget = self.spec.recipe.may_decay and step > _STEPS_TO_FORGET
+            if not may_forget and _is_unrelated(initial, state.params):
+                raise Unreadable(
+                    "has no trace of the parameters in its network's step 0, so the two come from "
+                    "different seeds or runs"
+                )
         measured = jax.device_get(
             _measure(self.spec, names, initial, state.params, state.statistics, self.shared)
         )
@@ -148,6 +159,22 @@ def is_lost_to_rounding(initial: Params, state: SavedNetwork) -> bool:
     return bool(state.rounding) and state.rounding > _MAX_ROUNDING_SHARE * float(
         np.linalg.norm(list(changes))
     )
+
+
+def _is_unrelated(initial: Params, current: Params) -> bool:
+    """Returns whether trained parameters clearly do not contain the initial ones.
+
+    Training adds to the initial values, so regressing the result on them gives a slope near 1.
+    Another network's parameters give a slope near 0.
+    """
+    overlap, power, variance = 0.0, 0.0, 0.0
+    for before, after in zip(jax.tree.leaves(initial), jax.tree.leaves(current), strict=True):
+        before = before - before.mean()  # A tensor that starts constant tells nothing.
+        square = float(np.vdot(before, before))
+        overlap, power = overlap + float(np.vdot(before, after)), power + square
+        variance += square * float(after.var())
+    # The slope is `overlap / power`. It must be near 0, and four standard errors below ½.
+    return abs(overlap) < 0.2 * power and overlap + 4 * variance**0.5 < 0.5 * power
 
 
 def in_measured_units(spec: NetworkSpec, initial: Params, current: Params) -> TrainedParams:

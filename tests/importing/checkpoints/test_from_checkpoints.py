@@ -101,7 +101,7 @@ def test_a_config_that_does_not_fit_is_named_and_can_be_mended_in_place(states, 
     assert "The config does not describe how" in found.notes[0]
 
 
-def test_a_counter_divergence_and_rounding_are_not_passed_over(ours, states, tmp_path):
+def test_a_counter_divergence_rounding_and_a_stray_file_are_not_passed_over(ours, states, tmp_path):
     [history], folder = states[:1], tmp_path / "saved/w16/seed0"
     # Here rounding is all that has changed since step 0.
     coarse = jax.tree.map(lambda array: np.asarray(array).astype(jnp.bfloat16), history[0].params)
@@ -109,9 +109,11 @@ def test_a_counter_divergence_and_rounding_are_not_passed_over(ours, states, tmp
     history = [history[0], history[1].replace(params=coarse), *history[2:4]]
     pattern = save([[*history, states[0][4].replace(params=diverged)]], tmp_path, (0, 1, 3, 4))
     (folder / "3.msgpack").rename(folder / "2.msgpack")
+    plain_loop.save(states[1][4].replace(step=5), tmp_path / "saved", "msgpack", WIDTH, 0)
     found = imported(tmp_path, pattern, {"model.center": False})
     assert list(rows(found.results, "trained", "loss", "test").step) == [0, 1, 3]
     assert list(rows(found.results, "trained", "param_distance_sq").step) == [0, 3]
+    assert "5.msgpack has no trace of the parameters" in found.notes[0]
     for note in ("4.msgpack has numbers that are not", "2.msgpack has counted 3", "in 16 bits"):
         assert note in " ".join(found.notes)
 
