@@ -153,9 +153,10 @@ class _RegimeEvidence:
             evidence += " That does not count the drift that weight decay alone causes."
         holding = [layer for layer, exponent in layers.items() if exponent.holds]
         cure = f"{self.advice.more_members} {self.advice.wider}"
-        if output.holds and features.falls and not holding:
+        is_level = _is_level(output, self._first_moves)
+        if is_level and features.falls and not holding:
             return Regime(KERNEL, evidence)
-        if output.holds and len(holding) == len(layers):
+        if is_level and len(holding) == len(layers):
             if not self._decay_may_explain_drift():
                 return Regime(FEATURES, evidence)
             cure = (
@@ -194,10 +195,13 @@ class _RegimeEvidence:
         moves, drifts = (
             trained[trained.quantity == q] for q in ("output_move", self._drift_quantity)
         )
-        for which in ("min", "max"):
-            by_layer = (rows for _, rows in _at_time(drifts, which).groupby("layer"))
-            if not all(self._exponent(rows).holds for rows in (_at_time(moves, which), *by_layer)):
-                return None
+        early = [rows for _, rows in _at_time(drifts, "min").groupby("layer")]
+        early += [_at_time(moves, "min"), _at_time(moves, "max")]
+        late = (self._exponent(rows) for _, rows in self._drifts.groupby("layer"))
+        if not all(exponent.holds for exponent in late):
+            return None
+        if not all(_is_level(self._exponent(rows), rows) for rows in early):
+            return None
         return Regime(
             FEATURES,
             "The drift of their last hidden layer, which is how far its activations move relative "
@@ -312,6 +316,17 @@ class _RegimeEvidence:
         """
         sizes = self._layer_exponents("feature_size", 0)
         return _name_first_layer([layer for layer, exponent in sizes.items() if exponent.falls])
+
+
+def _is_level(exponent: Exponent, rows: pd.DataFrame) -> bool:
+    """Whether an early move, which was fitted to `rows`, neither grows nor falls with width.
+
+    One network's early move depends on the luck of its initial outputs, so its interval is wide.
+    Without errors it is enough that the exponent is nearer to 0 than to ±½, and that its interval
+    contains 0 and excludes ±1. The layers' final drift must still pass the full test.
+    """
+    likely = abs(exponent.value) < 0.25 and -1 < exponent.low <= 0 <= exponent.high < 1
+    return exponent.holds or (likely and rows.stderr.isna().any())
 
 
 def _describe_drift(exponent: Exponent) -> str:
