@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.numpy_networks import SETUPS, refusal, shuffled, train
+from benchmarks.numpy_networks import SETUPS, refusal, shuffled, train
 
 SEEDS = range(200, 205)  # The tests use other seeds.
 ORDERS = ("call", "member", "once")  # A new order at each call, for each member, or one throughout.

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from numpy_networks import SETUPS, shuffled, train
 from support import contents, settings, without_figures
 
+from benchmarks.numpy_networks import SETUPS, shuffled, train
 from ntk_vs_finite import Recorder, UserError, config
 
 KEYS = {"finite.learning_rate": 0.01, "model.weight_variances": 1.0, "taus": (0, 1)}

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy_networks import SETUPS, refusal, shuffled, train
 
+from benchmarks.numpy_networks import SETUPS, refusal, shuffled, train
 from ntk_vs_finite.estimators import permutation
 
 

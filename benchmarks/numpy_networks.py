@@ -1,12 +1,15 @@
 """Small ensembles trained in NumPy, and the ways in which a loader can shuffle their rows."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
 from ntk_vs_finite.data import Dataset, Split
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.importing import audit, row_order
+
+History = dict[int, dict[str, np.ndarray]]  # One member's named arrays, by step.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,7 @@ SETUPS = {
 }
 
 
-def _inputs(setup, rng):
+def _inputs(setup: Setup, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The inputs that the Recorder is given, and the features that the network computes with."""
     x = rng.normal(size=(setup.train + setup.test, setup.features))
     if setup.inputs == "images":
@@ -63,7 +66,7 @@ def _inputs(setup, rng):
     return x, x
 
 
-def train(setup, seed):
+def train(setup: Setup, seed: int) -> tuple[Dataset, list[History]]:
     """Returns the data and, by member and step, the `train`, `test` and `hidden` arrays."""
     rng, n = np.random.default_rng(seed), setup.train
     given, x = _inputs(setup, rng)
@@ -101,10 +104,12 @@ def train(setup, seed):
     return Dataset(Split(given[:n], y[:n]), Split(given[n:], y[n:]), "numpy"), record
 
 
-def shuffled(record, names, when, seed=0):
+def shuffled(
+    record: list[History], names: Sequence[str], when: str, seed: int = 0
+) -> list[History]:
     """Reorders the named arrays anew for each `call`, for each `member`, or `once` for all."""
 
-    def reorder(array, member, step):
+    def reorder(array: np.ndarray, member: int, step: int) -> np.ndarray:
         key = {"call": (member, step), "member": (member,), "once": ()}[when]
         return np.random.default_rng([seed, 1, *key]).permutation(array)
 
@@ -120,23 +125,23 @@ def shuffled(record, names, when, seed=0):
 class MemoryLog:
     """A member's log that is held in memory, so that many records can be checked quickly."""
 
-    def __init__(self, width, history):
+    def __init__(self, width: int, history: History) -> None:
         self.width, self.history = width, history
 
-    def call(self, step):
+    def call(self, step: int) -> str:
         return f"add(step={step})"
 
-    def steps(self):
+    def steps(self) -> tuple[int, ...]:
         return tuple(self.history)
 
-    def read(self, step):
+    def read(self, step: int) -> dict[str, np.ndarray]:
         return self.history[step] | {"feature_size": self.history[0]["hidden"].std(keepdims=True)}
 
-    def first_layers(self):
+    def first_layers(self) -> list[np.ndarray]:
         return [self.history[0]["hidden"]]
 
 
-def refusal(setup, data, record):
+def refusal(setup: Setup, data: Dataset, record: list[History]) -> str | None:
     """Why the checks of `add` and `finish` refuse the record, or None if they accept it."""
     for history in record:
         for arrays in list(history.values())[1:]:
