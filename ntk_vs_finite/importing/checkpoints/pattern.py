@@ -71,8 +71,8 @@ class Listing:
         widths = ", ".join(map(str, sorted({each.width for each in self.checkpoints})))
         numbers = [each.number for each in self.checkpoints]
         text = (
-            f"Found {len(numbers):,} checkpoints of {len(list(self.by_network())):,} networks, at "
-            f"widths {widths} and from step {min(numbers):,} to step {max(numbers):,}."
+            f"Found {len(numbers):,} checkpoint(s) of {len(list(self.by_network())):,} network(s), "
+            f"at width {widths}, from step {min(numbers):,} to step {max(numbers):,}."
         )
         if self.others:
             text += (

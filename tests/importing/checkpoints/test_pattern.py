@@ -22,7 +22,7 @@ def test_numbers_may_be_padded_and_repeated_and_all_else_is_literal(tmp_path):
     assert [each[:3] for each in listing.checkpoints] == [(8, 1, 2), (8, 1, 10), (16, 0, 0)]
     assert [path.name for path in listing.unfinished] == ["7.orbax-checkpoint-tmp-1"]
     assert {path.name for path in listing.others} == {"best", "(a).16-s0", "(a)x8-s0"}
-    assert "3 checkpoints of 2 networks, at widths 8, 16" in listing.describe()
+    assert "3 checkpoint(s) of 2 network(s), at width 8, 16" in listing.describe()
 
 
 @pytest.mark.parametrize(
