@@ -154,6 +154,10 @@ class _RegimeEvidence:
         holding = [layer for layer, exponent in layers.items() if exponent.holds]
         cure = f"{self.advice.more_members} {self.advice.wider}"
         is_level = _is_level(output, self._first_moves)
+        # One network's first move may be too noisy to say anything, and then later ones decide.
+        is_noisy = not is_level and self._first_moves.stderr.isna().any()
+        if is_noisy and (regime := self._features_from_later_steps()):
+            return regime
         if is_level and features.falls and not holding:
             return Regime(KERNEL, evidence)
         if is_level and len(holding) == len(layers):
@@ -184,14 +188,14 @@ class _RegimeEvidence:
         return not (self._drifts.layer.astype(float) * shares <= 0.1 * self._drifts.value).all()
 
     def _features_from_later_steps(self) -> Regime | None:
-        """Recognises feature learning in networks whose first update was not saved.
+        """Recognises feature learning in networks whose first update is unknown or too noisy.
 
-        The outputs' move and every layer's drift must then hold with width at the earliest time
-        that was saved, as well as at the last. Only that shows that wider ones train no faster.
+        The outputs' move and every layer's drift must then hold with width at the next time that
+        was saved, as well as at the last. Only that shows that wider ones train no faster.
         """
         if len(self._last_layer_drifts) < 3 or self._decay_may_explain_drift():
             return None
-        trained = self.results[self.results.ensemble == "trained"]
+        trained = self.results[(self.results.ensemble == "trained") & (self.results.step != 1)]
         moves, drifts = (
             trained[trained.quantity == q] for q in ("output_move", self._drift_quantity)
         )
@@ -206,8 +210,8 @@ class _RegimeEvidence:
             FEATURES,
             "The drift of their last hidden layer, which is how far its activations move relative "
             f"to their size, goes as width to the power {self.features.spelled_out}. Their first "
-            "update was not saved, but neither that drift nor their outputs' move changes with "
-            "width at the earliest step that was.",
+            "update is unknown or too noisy to judge, but neither that drift nor their outputs' "
+            "move changes with width at the next step that was saved.",
         )
 
     def _classify_by_distance(self) -> Regime:
