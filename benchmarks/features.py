@@ -12,7 +12,6 @@ from scipy import special
 from benchmarks import runs
 from ntk_vs_finite import config
 from ntk_vs_finite.data import Dataset, load
-from ntk_vs_finite.report import style
 from ntk_vs_finite.width_fits import least_squares
 
 SEEDS = range(10)
@@ -136,33 +135,16 @@ def regimes() -> str:
 
 
 def transfer() -> str:
-    """Finds Adam's best rate at each width under μP and LeCun, and draws the manual's figure."""
+    """Finds Adam's best rate at each width under μP and LeCun."""
     rates = {"mup": 2.0 ** np.arange(-6, 1), "lecun": 2.0 ** np.arange(-12, -4)}
     base: dict = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
     base |= {"finite.widths": (64, 256, 1024), "finite.members": 3, "model.weight_variances": 2}
-    figure, [axes] = style.panels(1, 2)
     lines = []
-    for (name, tried), ax in zip(rates.items(), axes, strict=True):
+    for name, tried in rates.items():
         keys = base | {"model.parameterization": name}
         tables = (runs.results(keys | {"finite.learning_rate": rate}).table for rate in tried)
         losses = np.array(
             [t.query("quantity == 'loss' and split == 'train'").value for t in tables]
         )
-        for (width, color), by_rate in zip(
-            style.color_ramp(base["finite.widths"]).items(), losses.T, strict=True
-        ):
-            ax.plot(tried, by_rate, "o-", color=color, markersize=3, label=f"width {width}")
-            ax.plot(
-                tried[by_rate.argmin()],
-                by_rate.min(),
-                "o",
-                color=color,
-                markersize=8,
-                fillstyle="none",
-            )
-        style.log_x(ax)
-        style.log_y(ax, decades=4)
-        style.label_axes(ax, "Adam's learning rate", "training loss after 20 steps", name)
         lines.append(f"{name}: the best rates are {tried[losses.argmin(0)].tolist()}")
-    style.finish(figure).savefig("docs/figures/transfer.png", dpi=130)
     return "; ".join(lines)
