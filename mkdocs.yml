@@ -58,6 +58,7 @@ nav:
       - docs/guides/coordinate-check.md
       - docs/guides/text.md
       - docs/guides/sweeps.md
+      - docs/guides/rate-transfer.md
       - docs/guides/checkpoints.md
       - docs/guides/paper.md
       - docs/guides/large-data.md

@@ -24,6 +24,7 @@ from benchmarks import (
     tables,
     text,
     training,
+    transfer,
 )
 
 ALL = (
@@ -51,7 +52,8 @@ ALL = (
     sampled_features.adam_on_modules,
     features.extrapolation,
     features.regimes,
-    features.transfer,
+    transfer.transfer,
+    transfer.best_rate_coverage,
     coordinate_check.planted_mistakes,
     any_optimizer.any_optimizer,
     layers.layers,

@@ -1,4 +1,4 @@
-"""Checks the feature-learning limit, the regimes, and the transfer of a rate across widths."""
+"""Checks the feature-learning limit and the regimes."""
 
 import collections
 import functools
@@ -131,20 +131,4 @@ def regimes() -> str:
         seeded = (base | keys | {"seed": seed, "data.seed": seed} for seed in SEEDS)
         called = collections.Counter(runs.results(run).regimes.regime[0] for run in seeded)
         lines.append(f"{name} was called {dict(called)}")
-    return "; ".join(lines)
-
-
-def transfer() -> str:
-    """Finds Adam's best rate at each width under μP and LeCun."""
-    rates = {"mup": 2.0 ** np.arange(-6, 1), "lecun": 2.0 ** np.arange(-12, -4)}
-    base: dict = TASK | {"data.train_size": 128, "finite.optimizer": "adam", "finite.steps": 20}
-    base |= {"finite.widths": (64, 256, 1024), "finite.members": 3, "model.weight_variances": 2}
-    lines = []
-    for name, tried in rates.items():
-        keys = base | {"model.parameterization": name}
-        tables = (runs.results(keys | {"finite.learning_rate": rate}).table for rate in tried)
-        losses = np.array(
-            [t.query("quantity == 'loss' and split == 'train'").value for t in tables]
-        )
-        lines.append(f"{name}: the best rates are {tried[losses.argmin(0)].tolist()}")
     return "; ".join(lines)

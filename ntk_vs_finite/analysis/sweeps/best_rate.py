@@ -18,7 +18,7 @@ from ntk_vs_finite.width_fits import least_squares
 
 # A real loss rises more steeply towards high rates, so a parabola misses its minimum by up to about
 # this share of the grid's step. Much of that miss is the same at every width, and the second share
-# is what remains when widths are compared. The benchmark `best_rate_coverage` measures both.
+# is what remains when widths are compared. The benchmark `best_rate_coverage` checks both.
 PARABOLA_MISS, PARABOLA_MISS_BETWEEN_WIDTHS = 1 / 4, 1 / 6
 
 
