@@ -17,10 +17,11 @@ from ntk_vs_finite.analysis.sweeps.transfer import RateTransfer
 # These are the flags of the command in docs/guides/rate-transfer.md.
 _TRANSFORMER = {
     "model.depth": 1,
+    "model.center": False,
     "data.context": 16,
     "data.test_size": 32,
     "finite.widths": (32, 64, 128, 256),
-    "finite.members": 3,
+    "finite.members": 4,
     "finite.optimizer": "adam",
     "finite.weight_decay": 0,
     "finite.batch_size": 16,
