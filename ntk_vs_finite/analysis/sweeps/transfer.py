@@ -150,6 +150,8 @@ class RateTransfer:
     @property
     def remarks(self) -> list[str]:
         """A sentence for each way in which the grid fell short, with the widths that it did at."""
+        if self.losses.rate.nunique() == 1:  # One rate is no grid.
+            return []
         sentences = []
         for kind, remark in _REMARKS.items():
             if widths := [f"{width:,}" for width, best in self.best.items() if best.kind == kind]:
@@ -164,6 +166,8 @@ class RateTransfer:
             return "it has only one width, so add to finite.widths"
         if kinds == {Kind.ALL_DIVERGED}:
             return "every rate diverged"
+        if self.losses.rate.nunique() < 3:
+            return f"a minimum needs three rates, so add values of {RATE_KEY}"
         if kinds - {Kind.INSIDE, Kind.BESIDE_DIVERGED}:
             where = "some widths" if kinds & {Kind.INSIDE, Kind.BESIDE_DIVERGED} else "every width"
             return f"at {where} it may lie beyond the edge of the grid of rates"
