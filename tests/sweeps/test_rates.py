@@ -1,4 +1,4 @@
-"""Sweeps over the learning rate: one tiny sweep of a module, and what is settled before any run."""
+"""Sweeps over the learning rate: one tiny sweep, and what is settled before any run."""
 
 import json
 import shutil
