@@ -135,5 +135,6 @@ def own_transformers() -> str:
         conclusions = runs.results(keys | {"model.module": module, "finite.weight_decay": 0.01})
         losses = runs.ensemble_rows(conclusions, "trained").query("quantity == 'loss'")
         by_width = ", ".join(f"{loss:.3f}" for loss in losses[losses.split == "test"].value)
-        lines.append(f"{name}: {conclusions.regimes.regime[0]}, test losses {by_width}")
+        [regime] = conclusions.regimes.itertuples()
+        lines.append(f"{name}: {regime.regime} ({regime.reason}) Test losses {by_width}")
     return "; ".join(lines)

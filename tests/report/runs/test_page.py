@@ -66,8 +66,9 @@ def test_the_first_screen_has_the_regime_the_summary_and_one_figure(reported):
     assert re.search(r"</h1>\s*<p><strong>These networks are in ", first_screen)
     assert first_screen.index("How wide is wide enough?") < first_screen.index("of the way")
     assert first_screen.count("<img") == 1
-    estimators = ["I(Z;X|D)", "Fisher path length", "Gibbs I(X;T), layer 1"]
-    assert re.findall(r'scope="row">(.*?)<', first_screen)[2:] == estimators
+    # On eight test points the bound on I(Z;X|D) is near its cap, so the observed one is added.
+    estimators = ["I(Z;X|D), observed", "Fisher path length", "Gibbs I(X;T), layer 1"]
+    assert re.findall(r'scope="row">(.*?)<', first_screen)[2:] == ["I(Z;X|D)", *estimators]
     panels = reported[0].plot("estimators").axes
     assert [ax.get_title("left") for ax in panels] == estimators
     for ax in panels:
