@@ -102,8 +102,8 @@ def rate_by_width(plan: Plan, factor: RateFactor | None) -> Callable[[values.Wid
     """Returns a function from a width to `finite.learning_rate` times `factor(width)`."""
     if factor is not None and plan.setup.eval_times.timed:
         raise UserError(
-            "rate_factor would give each width its own τ at a step. This run is compared at "
-            "times τ, so all its widths need the one finite.learning_rate."
+            "rate_factor would give each width its own τ at a step, and this run is compared at "
+            "times τ. Set finite.count_steps=True, to compare its widths at equal steps."
         )
 
     def rate(width: values.Width) -> float:

@@ -40,6 +40,10 @@ def width_needed(verdict: Any, narrowest_will_do: bool) -> str:
     """
     if narrowest_will_do:
         return f"{verdict.width_needed:,.0f} or less"
+    if verdict.width_needed <= verdict.width_low:  # Both were raised to the narrowest width.
+        return (
+            f"{verdict.width_needed:,.0f} or less (at most {width(verdict.width_high, math.ceil)})"
+        )
     return f"{width(verdict.width_needed)} ({width_interval(verdict)})"
 
 

@@ -40,15 +40,16 @@ class Advice:
         """Chooses the advice for the run that trains `setup`."""
         if setup.recorded:
             return cls(
-                more_members="Record more members.",
-                more_widths="Record more widths.",
-                wider="Record wider networks.",
-                resume="Record what is missing, and finish the run again.",
+                more_members="Train more seeds at each width.",
+                more_widths="Train more widths.",
+                wider="Train wider networks too.",
+                resume="Save what is missing, and import or finish the run again.",
                 shorter_steps="For shorter steps, train at a lower rate, and use a new folder.",
                 rescale="Scale your networks and their rates as under μP, and use a new folder. "
-                "For a Flax module, ntk_vs_finite.scale_to_width does that.",
-                hidden_layers="Record the hidden layers too, in a new folder.",
-                first_update="Record step 1 of every network too, in a new folder.",
+                "For a Flax module, ntk_vs_finite.scale_to_width does that. Under SGD you can "
+                "instead divide the rate by the width, and pass that rule as rate_factor.",
+                hidden_layers="Give the hidden layers too, in a new folder.",
+                first_update="Save step 1 of every network too, in a new folder.",
             )
         changes = {}
         if setup.recipe.optimizer.needs_time:  # The length of its steps hardly depends on the rate.

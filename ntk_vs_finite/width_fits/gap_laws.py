@@ -77,7 +77,9 @@ def fit_average(gaps: WidthSeries, target: float) -> GapLaw | None:
     for series in _dropping_narrow_widths(gaps):
         if not changes_sign and _describes(law := _fit_with_offset(series, 1.0, target), series):
             return law
-        if _describes(law := _fit_two_terms(series, target), series):
+        # This second try bends to almost any few points, so it must pass a stricter test.
+        law = _fit_two_terms(series, target)
+        if not least_squares.rejects(series, law.at(series.widths), level=0.05):
             return law
     return None
 

@@ -96,11 +96,11 @@ def chi2_margin(series: WidthSeries, best_chi2: float) -> float:
     return t_multiplier(series.members) ** 2 * max(1, best_chi2 / (len(series) - _PARAMETERS))
 
 
-def rejects(series: WidthSeries, fitted: np.ndarray) -> bool:
-    """Whether an F-test at the 1% level rejects a law that has these `(widths,)` fitted values."""
+def rejects(series: WidthSeries, fitted: np.ndarray, level: float = 0.01) -> bool:
+    """Whether an F-test at this level rejects a law that has these `(widths,)` fitted values."""
     variances = series.errors**2 + (_HIGHER_ORDER_SHARE * series.values) ** 2
     chi2, spare = np.sum((series.values - fitted) ** 2 / variances), len(series) - _PARAMETERS
-    return special.fdtrc(spare, _degrees_of_freedom(series.members), chi2 / spare) < 0.01
+    return special.fdtrc(spare, _degrees_of_freedom(series.members), chi2 / spare) < level
 
 
 def clearly_nonzero(series: WidthSeries) -> np.ndarray:

@@ -17,7 +17,7 @@ from ntk_vs_finite.width_fits.series import WidthSeries
 NOISE = "The gap is too noisy to tell from zero."
 FEW_CLEAR = "Fewer than three widths have a gap that is clearly not zero, which is too few to fit."
 UNCERTAIN = "The gaps are too noisy to say how fast they fall with width."
-NOT_FALLING = "The gap is not seen to fall as the networks widen."
+NOT_FALLING = "The gap is not seen to fall steadily as the networks widen."
 TOO_FEW = "Fewer than three widths were measured, which is too few to fit."
 NO_POWER_LAW = "The gap does not fall as a power of the width at these widths."
 

@@ -18,7 +18,7 @@ from ntk_vs_finite.training.advice import Advice
 _BLOCK_COLUMNS = ["ensemble", "weight_variance", "width", "step", "tau"]
 COLUMNS = [*_BLOCK_COLUMNS, "split", "layer", "quantity", "value", "stderr"]
 
-_ROUNDING = 1e-6  # A value may leave its range by this share of its quantity's largest value.
+_SLACK = 1e-3  # A value may leave its range by this share of its quantity's largest value.
 
 
 class RowBlock(NamedTuple):
@@ -119,7 +119,7 @@ def out_of_range(table: pd.DataFrame, test_size: int, classes: int) -> pd.Series
     if classes:
         highest |= dict.fromkeys(("i_y_yhat", "i_zy_lower", "i_zy_fitted"), math.log(classes))
     lowest = {name: quantity.minimum for name, quantity in QUANTITIES.items()}
-    slack = _ROUNDING * table.value.abs().groupby(table.quantity).transform("max")
+    slack = _SLACK * table.value.abs().groupby(table.quantity).transform("max")
     below = table.value < table.quantity.map(lowest) - slack
     above = table.value > table.quantity.map(highest) + slack
     return (table.ensemble == "corrected") & (below | above)
@@ -134,7 +134,7 @@ def out_of_range_warning(rows: pd.DataFrame, advice: Advice) -> str:
     )
     return (
         f"A corrected value is the limit plus the gap at one width, and {len(rows)} of them lie "
-        f"outside their quantity's range: {', '.join(by_quantity)}. The figures cross them out. It "
-        f"happens where the gap is noisy or the networks are narrow. {advice.more_members} "
-        f"{advice.wider}"
+        f"outside their quantity's range, such as {', '.join(by_quantity)}. The figures cross them "
+        f"out. It happens where the gap is noisy or the networks are narrow. "
+        f"{advice.more_members} {advice.wider}"
     )

@@ -338,7 +338,7 @@ def _describe_drift(exponent: Exponent) -> str:
 
 
 def _name_first_layer(layers: list[int]) -> str:
-    return f"hidden layer {min(layers)}" if layers else "the read-out"
+    return f"hidden layer {min(layers):.0f}" if layers else "the read-out"
 
 
 def _at_time(rows: pd.DataFrame, which: str) -> pd.DataFrame:

@@ -67,10 +67,7 @@ class SharedError(NamedTuple):
         if not error > max(wanted, gaps.errors[-1] / 2):
             return ""
         draws = 2 ** math.ceil(math.log2(self.draws * (error / wanted) ** 2))
-        return (
-            " The limit is estimated from too few untrained networks for a verdict: "
-            f"infinite.draws={draws} would do."
-        )
+        return f" The sampled limit is too noisy for a verdict. Set infinite.draws={draws}."
 
 
 def shared_errors(rows: Iterable) -> dict[tuple[Key, float], SharedError]:

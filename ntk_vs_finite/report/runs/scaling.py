@@ -84,8 +84,8 @@ def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
             [],
         )
     return ScalingWords(
-        "no parameter tensor's effect, which is how far its own update moves the next layer, is "
-        f"seen to depart from {pattern}; {'; '.join(exceptions)}.",
+        f"no parameter tensor was found to depart from {pattern} in its effect, which is how far "
+        f"its own update moves the next layer; {'; '.join(exceptions)}.",
         [],
     )
 

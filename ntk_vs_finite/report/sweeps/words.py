@@ -28,10 +28,11 @@ _FINITE_CAPTIONS = {
 def setting(tables: SweepTables) -> str:
     """Returns a sentence on the data, the network and the training that all runs have in common."""
     data = [run.data for run in tables.finished]
+    examples = "sequences" if any(summary.context for summary in data) else "points"
     phrases = [
         {summary.name for summary in data},
-        {f"{summary.train_size:,} training points" for summary in data},
-        {f"{summary.test_size:,} test points" for summary in data},
+        {f"{s.corpus_size or s.train_size:,} training {examples}" for s in data},
+        {f"{summary.test_size:,} test {examples}" for summary in data},
         {run.model for run in tables.descriptions},
     ]
     trained = [run.settings.finite for run in tables.descriptions if run.settings.finite.widths]
