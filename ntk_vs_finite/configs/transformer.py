@@ -18,7 +18,6 @@ def get_config(variant: str | None = None) -> ConfigDict:
     config.data.task = "next_token"
     config.model.kind = "transformer"
     config.model.parameterization = "mup"
-    config.model.center = False  # As in most training loops, the initial outputs are kept.
     config.finite.widths = (32, 48, 64, 96, 128)
     config.finite.members = 4
     config.finite.objective = "cross_entropy"
