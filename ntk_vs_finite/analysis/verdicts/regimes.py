@@ -79,13 +79,13 @@ class _RegimeEvidence:
 
         Under μP the random read-out adds noise to the move of every output. It falls as width^−½,
         and outweighs the rest while the outputs are as many as the neurons, as in a language model.
-        So where the features keep moving, it is enough that the move along the targets holds.
+        So where the drift does not shrink, the move along the targets is the one that counts.
         """
         whole = self._whole_move
-        if whole.value < 0 and not whole.holds and self.features.holds:
+        if whole.value < 0 and not whole.holds and (self.features.holds or self.features.value > 0):
             first = self.first_steps[self.first_steps.step.isin(self._first_moves.step)]
             rows = first[first.quantity == "move_to_targets"]
-            if (to_targets := self._move_exponent(rows)).holds:
+            if (to_targets := self._move_exponent(rows)).low <= 0.25:
                 return to_targets
         return whole
 
@@ -151,7 +151,9 @@ class _RegimeEvidence:
         )
         if self._drift_quantity == "learned_drift":
             evidence += " That does not count the drift that weight decay alone causes."
-        holding = [layer for layer, exponent in layers.items() if exponent.holds]
+        holding = [
+            layer for layer, exponent in layers.items() if self._keeps_moving(layer, exponent)
+        ]
         cure = f"{self.advice.more_members} {self.advice.wider}"
         is_level = _is_level(output, self._first_moves)
         # One network's first move may be too noisy to say anything, and then later ones decide.
@@ -167,9 +169,19 @@ class _RegimeEvidence:
                 "Weight decay alone could move them that far. To tell, train without it in a new "
                 "folder."
             )
-        elif holding and (odd := [n for n in layers if (n in holding) != features.holds]):
+        elif holding and (odd := [n for n in layers if (n in holding) != (max(layers) in holding)]):
             evidence += f" Hidden layer {odd[0]:.0f} {_describe_drift(layers[odd[0]])}."
         return self._unclear(evidence, cure)
+
+    def _keeps_moving(self, layer: int, drift: Exponent) -> bool:
+        """Whether a layer whose final drift has this exponent moves alike in all wide networks.
+
+        Narrow networks take noisier steps, which add up to less. Their drift then rises towards its
+        limit from below, more slowly than width^½, although the first update's is already level.
+        """
+        first = self._layer_exponents("feature_drift", self._first_moves.step.min()).get(layer)
+        rises_gently = drift.value > 0 and drift.high < 0.5
+        return drift.holds or (rises_gently and first is not None and first.holds)
 
     def _unclear(self, evidence: str, cure: str) -> Regime:
         if self.distance.high < 0:

@@ -51,7 +51,7 @@ def test_features_need_the_drift_of_every_layer_to_hold(exponents, error, decay,
 
 @pytest.mark.parametrize(
     ("to_targets", "drift", "expected"),
-    [(0, 0, "features"), (-0.5, 0, "frozen"), (0, -0.5, "frozen")],
+    [(0, 0, "features"), (-0.5, 0, "frozen"), (0, -0.5, "frozen"), (0, 0.34, "unclear")],
 )
 def test_noise_on_many_outputs_may_fade_if_the_move_to_the_targets_holds(
     to_targets, drift, expected
@@ -60,6 +60,17 @@ def test_noise_on_many_outputs_may_fade_if_the_move_to_the_targets_holds(
     training = pd.DataFrame({"weight_variance": 1.0, "width": WIDTHS, "cause": None})
     drifts = power_law("feature_drift", drift, layer=1)
     assert regimes.table(drifts, first, training, 16).regime.item() == expected
+
+
+@pytest.mark.parametrize(
+    ("at_first", "at_last", "expected"),
+    [(0, 0.34, "features"), (0.34, 0.34, "unclear"), (0, 0.5, "unclear"), (0, -0.34, "kernel")],
+)
+def test_a_drift_may_rise_gently_if_that_of_the_first_update_holds(at_first, at_last, expected):
+    first = [power_law("relative_move", 0), power_law("feature_drift", at_first, layer=1)]
+    training = pd.DataFrame({"weight_variance": 1.0, "width": WIDTHS, "cause": None})
+    drifts = power_law("feature_drift", at_last, layer=1)
+    assert regimes.table(drifts, pd.concat(first), training, 16).regime.item() == expected
 
 
 @pytest.mark.parametrize(
