@@ -233,9 +233,10 @@ def test_a_full_disk_then_sigkill_then_sigterm_lose_nothing(undisturbed, tmp_pat
 
     # The limit on a file's size would also cut short any bytecode that Python then wrote.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))"
+    # One array of a state takes 7,680 bytes, so the first state fails however Orbax packs them.
+    fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (5_000, 5_000))"
     output = finish(train(on_call("fields.save_state", 1, fill)), 1)
-    assert re.search("Error: Could not write .*state_.* room on the disk", output)
+    assert re.search("Error: Could not write .*state_0.* room on the disk", output)
     assert "Traceback" not in output
 
     # Measurements and states are saved in turn, so the fourth checkpoint is the second state.

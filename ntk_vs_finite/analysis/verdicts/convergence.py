@@ -333,8 +333,6 @@ def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
     if high <= narrowest:
         return law, f"The narrowest trained width, {narrowest:.0f}, is enough."
     verdict = "Within the trained widths."
-    if needed <= narrowest:
-        verdict = f"The narrowest trained width, {narrowest:.0f}, is probably enough."
     if needed > gaps.widths[-1]:
         verdict = "Extrapolation: no network this wide was trained."
     if law.second:

@@ -25,7 +25,7 @@ def test_an_error_that_all_widths_share_widens_the_interval_in_full():
 def test_more_draws_are_asked_for_only_where_the_limit_is_what_blurs_the_gap():
     error = SharedError(dict.fromkeys(WIDTHS, 0.01), 32, False)
     blurred = WidthSeries(WIDTHS, np.zeros(4), np.full(4, 0.011), members=8)
-    assert "infinite.draws=512 " in error.advice(blurred, target=0.011)
+    assert "infinite.draws=512." in error.advice(blurred, target=0.011)
     assert not error.advice(blurred, target=0.1)
     assert not error.advice(WidthSeries(WIDTHS, np.zeros(4), np.full(4, 0.1), 8), target=0.011)
 
