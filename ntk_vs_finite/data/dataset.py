@@ -165,6 +165,11 @@ class Dataset:
         """The number of predictions in all the data that the networks train on."""
         return (self.corpus.size if self.corpus else len(self.train)) * (self.context or 1)
 
+    @property
+    def test_predictions(self) -> int:
+        """The number of predictions that a network makes on the test set."""
+        return len(self.test) * (self.context or 1)
+
     def by_prediction(self) -> "Dataset":
         """Returns the data with one point for each prediction, as the networks' outputs are stored.
 

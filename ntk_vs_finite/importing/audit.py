@@ -80,7 +80,7 @@ def _equal(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class RowOrderAudit:
-    """Applies the checks of `row_order` to what a Recorder was given.
+    """Refuses a Recorder's outputs if their rows are not in the order of the data's points.
 
     Args:
       data: The data, in the order in which the logs hold its rows.

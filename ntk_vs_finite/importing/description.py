@@ -27,7 +27,7 @@ FILLED_IN = ("finite.widths", "finite.steps", "finite.members", "finite.max_tau"
 
 
 def batch_rows(batches: ArrayLike) -> np.ndarray:
-    """Returns `batches` as integers, `(steps, batch size)`, or raises UserError."""
+    """Checks the rows that a user's updates took, and returns them as `(steps, batch size)`."""
     try:
         array = np.asarray(batches)
     except ValueError:

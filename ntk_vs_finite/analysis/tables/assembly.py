@@ -70,7 +70,7 @@ def build(
     results, left_out = rows.tabulate(
         blocks, quantities.NEED_VARIANCE if setup.recipe.center else ()
     )
-    tested = len(data.by_prediction().test)
+    tested = data.test_predictions
     if (outside := rows.out_of_range(results, tested, len(data.classes))).any():
         warnings.append(rows.out_of_range_warning(results[outside], Advice.from_setup(setup)))
     tables = {name: pd.concat(parts, ignore_index=True) for name, parts in smaller.items()}

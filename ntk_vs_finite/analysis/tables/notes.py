@@ -47,7 +47,7 @@ def about_settings(limits: LimitChoice, data: Dataset) -> Iterator[str]:
             f"{points:,} training points and scaled up to them all. The networks and their limit "
             "use the same points."
         )
-    if not recipe.objective.quadratic and (tested := len(data.by_prediction().test)) > I_ZX_POINTS:
+    if not recipe.objective.quadratic and (tested := data.test_predictions) > I_ZX_POINTS:
         yield (
             f"To bound its cost, I(Z;X|D) is estimated on {I_ZX_POINTS:,} of the {tested:,} test "
             "points."

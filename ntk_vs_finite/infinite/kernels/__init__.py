@@ -27,7 +27,7 @@ def choose(
 
 
 def why_none(model: Model, name: str = "analytic", survey: KernelSurvey | None = None) -> str:
-    """Returns why `choose` finds no kernel for those arguments, as one clause."""
+    """Returns why a model has no infinite-width kernel of the kind `name`, as a clause."""
     reasons = _reasons(model, name, survey)
     if SampledKernel in reasons and model.analytic is None:
         reasons.pop(AnalyticKernel, None)  # It would only suggest sampling.
