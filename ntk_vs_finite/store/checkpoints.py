@@ -38,7 +38,8 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 # How TensorStore and Orbax, which raise ValueError for everything, speak of a file's contents.
 _BAD_CONTENTS = re.compile(
     "^(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE):|Invalid JSON|Sharding of jax.Array cannot be None"
-    "|^FAILED_PRECONDITION:.*Not enough data"
+    "|^FAILED_PRECONDITION:.*Not enough data|Error decoding (b-tree node|manifest)"
+    "|^TypeHandler lookup failed|is not a valid KeyType"
 )
 
 

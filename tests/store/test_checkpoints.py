@@ -70,6 +70,21 @@ def test_a_damaged_checkpoint_is_named_and_not_read(checkpoint, caplog, kind, ho
     assert f"{checkpoint} is damaged" in caplog.text
 
 
+@pytest.mark.parametrize("index", ["_METADATA", "manifest.ocdbt", "d/*"])
+def test_a_flipped_bit_anywhere_in_an_index_is_harmless_or_called_damage(checkpoint, index):
+    # An index holds random file names, so one fixed position would meet a new fault in each run.
+    [path] = pathlib.Path(checkpoint).glob(index)
+    content, readings = path.read_bytes(), []
+    for position in range(0, len(content), 3):
+        flipped = bytearray(content)
+        flipped[position] ^= 0x10
+        path.write_bytes(flipped)
+        readings.append(checkpoints.read(checkpoint))
+    assert any(arrays is None for arrays in readings)
+    for arrays in filter(None, readings):
+        np.testing.assert_array_equal(arrays["kernel"], ARRAYS["kernel"])
+
+
 def test_training_goes_on_from_the_last_intact_checkpoint(whole, copy, caplog, updates):
     *_, sound, last = saved(copy, "state")
     damage(last, "a flipped bit")
