@@ -32,6 +32,7 @@ from ntk_vs_finite.store import compatibility, provenance, record
 from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.disk_cache import DiskCache
 from ntk_vs_finite.store.folder import Folder
+from ntk_vs_finite.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +101,7 @@ def _run_stages(
         if trains:
             _begin(plan, folder, data)
             job.on_first(lambda: folder.write_exponents(plan.setup.exponents))
+            job.on_first(lambda: name_layers(plan.setup, folder, data))
         else:
             compatibility.check_same_members(folder, plan.setup)
         job.on_first(lambda: folder.write_kernel_survey(plan.setup.kernel_survey))
@@ -285,6 +287,12 @@ def _begin(plan: Plan, folder: Folder, data: Dataset) -> None:
             folder.write_data(data)
 
     job.on_first(write)
+
+
+def name_layers(setup: TrainingSetup, folder: Folder, data: Dataset) -> None:
+    """Saves which arrays of a user's module are taken as its hidden layers, for the report."""
+    if setup.finite.widths:
+        folder.write_layer_names(setup.model.describe_layers(setup.trial_width, data.train.x))
 
 
 def _train(plan: Plan, folder: Folder, data: Dataset, curvatures: train_widths.Curvatures) -> None:

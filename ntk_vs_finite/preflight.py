@@ -67,8 +67,7 @@ def choose_input_shape(setup: TrainingSetup, data: Dataset) -> Dataset:
     if not data.added_channel_axis:
         return data
     as_given, outputs = data.without_added_axis(), setup.recipe.objective.outputs(data)
-    width = (*setup.finite.widths, setup.base_width)[0]
-    needs_axis = setup.model.needs_channel_axis(width, as_given.train.x, outputs)
+    needs_axis = setup.model.needs_channel_axis(setup.trial_width, as_given.train.x, outputs)
     if needs_axis is None:
         return data
     data = data if needs_axis else as_given

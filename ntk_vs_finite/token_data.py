@@ -29,7 +29,7 @@ def detector(settings: config.Settings, rules: config.Rules) -> TakesTokens | No
     model = model_from_config(settings, rules, outputs=1, vocabulary_size=2)
     if not (rules.inferred_tokens and model.accepts_token_ids) or model.missing_code():
         return None
-    width = (*settings.finite.widths, settings.model.base_width)[0]
+    width = settings.finite.widths[0] if settings.finite.widths else settings.model.base_width
 
     def takes_tokens(shape: tuple[int, ...]) -> bool:
         with blaming(f"model.module(width={width})"):
@@ -50,7 +50,7 @@ def with_module_vocabulary(setup: TrainingSetup, data: Dataset) -> Dataset:
     """
     if not (data.context and setup.model.accepts_token_ids) or setup.model.missing_code():
         return data
-    width, used = (*setup.finite.widths, setup.base_width)[0], len(data.vocabulary)
+    width, used = setup.trial_width, len(data.vocabulary)
     with blaming(f"model.module(width={width}) on token ids"):
         network = setup.model.unscaled_network(width, used, math.nan)
         size = token_checks.predicted_vocabulary(network, data.train.x)

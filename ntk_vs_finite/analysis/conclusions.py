@@ -8,6 +8,7 @@ the networks learn features or behave as a fixed kernel.
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import pandas as pd
@@ -20,7 +21,7 @@ from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.scoring.quantities import Key
-from ntk_vs_finite.scoring.scorer import I_ZX_POINTS
+from ntk_vs_finite.scoring.scorer import i_zx_points
 from ntk_vs_finite.store.data_summary import DataSummary
 from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.advice import Advice
@@ -60,6 +61,8 @@ class RunDescription:
       reference: The role of the limit that the gaps are taken from, if there is one.
       wording: What to call that limit.
       fitted_limit: The limit that was fitted to the trained networks, if there is one.
+      i_zx_cap: The most that the lower bound on I(Z;X|D) can be, which is the log of the number of
+        test points that it is estimated on.
     """
 
     settings: config.Settings
@@ -73,6 +76,7 @@ class RunDescription:
     reference: Role | None
     wording: Wording
     fitted_limit: Limit | None
+    i_zx_cap: float
 
     @property
     def main_limits(self) -> list[LimitLine]:
@@ -121,6 +125,7 @@ class Conclusions:
       notes: The warnings that go with the tables.
       header: `config.json`.
       scaling: `scaling.csv`.
+      layer_names: `layers.json`, which says which array of a user's module each hidden layer is.
     """
 
     run: RunDescription
@@ -135,6 +140,7 @@ class Conclusions:
     notes: list[str]
     header: dict[str, object]
     scaling: pd.DataFrame | None = None
+    layer_names: Sequence[str] = ()
 
     @classmethod
     def read(cls, limits: LimitChoice, folder: Folder) -> Self:
@@ -157,10 +163,11 @@ class Conclusions:
         # The words for the kernel regime are true in any regime, so one such variance decides.
         shown = regimes.KERNEL if regimes.KERNEL in set(regime.regime) else regimes.FEATURES
         present = [limit.in_regime(shown) for limit in present]
+        run = _describe(limits, present, data)
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         sources = sources._replace(
             unpaired=sources.solved and limits.problem.setup.lacks_start,
-            i_zx_cap=_i_zx_cap(data, limits.problem.settings),
+            i_zx_cap=run.i_zx_cap,
         )
         verdicts = convergence.verdicts(
             table, members, tolerance, data.target_rms, regime, sources, limit_errors, advice
@@ -171,8 +178,10 @@ class Conclusions:
                 f"finite.learning_rate={training.learning_rate.min():.3g} in a new folder."
             )
         tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
-        run, scaling = _describe(limits, present), folder.table("scaling")
-        return cls(run, data, *tables, folder.notes(), folder.header(), scaling)
+        scaling = folder.table("scaling")
+        return cls(
+            run, data, *tables, folder.notes(), folder.header(), scaling, folder.layer_names()
+        )
 
     @functools.cached_property
     def final_verdicts(self) -> dict[float, summary.FinalVerdicts]:
@@ -215,7 +224,7 @@ class Conclusions:
                 limits=[limit.name for limit in limits if limit.approached or not trained],
                 gaps_from_same_width=run.gaps_from_same_width,
                 why_no_limit=run.why_no_fitted_limit,
-                i_zx_cap=_i_zx_cap(self.data, run.settings),
+                i_zx_cap=run.i_zx_cap,
                 score="loss" if self.data.context else "accuracy",
             )
             for variance, final in self.final_verdicts.items()
@@ -245,12 +254,6 @@ class Conclusions:
         folder.write_table("summary", self.summary_table)
 
 
-def _i_zx_cap(data: DataSummary, settings: config.Settings) -> float:
-    """Returns the log of the number of test points that I(Z;X|D) is estimated on."""
-    most = math.inf if settings.finite.objective == "squared" else I_ZX_POINTS
-    return math.log(min(data.test_predictions, most))
-
-
 def _reference(present: list[Limit]) -> Limit | None:
     """The limit that the table's gaps were taken from."""
     return next((limit for limit in present if limit.wording), None)
@@ -269,7 +272,7 @@ def _gap_sources(present: list[Limit]) -> convergence.GapSources:
     )
 
 
-def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
+def _describe(limits: LimitChoice, present: list[Limit], data: DataSummary) -> RunDescription:
     setup, reference = limits.problem.setup, _reference(present)
     unpaired = TWINS if limits.includes(GradientFlow) else Wording("Networks of several widths")
     lines = (
@@ -287,4 +290,5 @@ def _describe(limits: LimitChoice, present: list[Limit]) -> RunDescription:
         reference=reference.role if reference else None,
         wording=(reference and reference.wording) or unpaired,
         fitted_limit=next((limit for limit in present if limit.fitted), None),
+        i_zx_cap=math.log(i_zx_points(setup.recipe.objective, data.test_predictions)),
     )

@@ -38,7 +38,7 @@ def survey(settings: config.Settings, setup: TrainingSetup, data: Dataset) -> Ke
     """
     layered, is_off = setup.model.analytic, False
     if layered is not None and settings.infinite.kernel == "auto":
-        width, variance = (*setup.finite.widths, setup.base_width)[0], setup.weight_variances[0]
+        width, variance = setup.trial_width, setup.weight_variances[0]
         if not (is_off := uniform_weights.matter(layered, variance, width, data.train.x)):
             return KernelSurvey()
     if obstacle := _obstacle(setup, data):

@@ -62,6 +62,10 @@ class Model(abc.ABC):
     def weight_variances(self, configured: tuple[float, ...]) -> tuple[float, ...]:
         """Returns the values of σw² to run, given those of `model.weight_variances`."""
 
+    def describe_layers(self, width: values.Width, x: np.ndarray) -> list[str]:
+        """Says which array each hidden layer is, if we chose them, for inputs like those in `x`."""
+        return []
+
     @property
     def spatial(self) -> bool:
         """Whether the networks are known to need images or sequences as their inputs."""

@@ -92,10 +92,13 @@ def _finish_user_axes(user_axes: Mapping[Axes, int]) -> Figure:
                 line.set_color(mpl.rcParams["text.color"])
             line.set_linewidth(weight * min(line.get_linewidth(), LIMIT_LINE["linewidth"]))
     last = list(user_axes)[-1]
-    if entries := _legend_entries([last]):
-        last.legend(entries.values(), entries)
     figure = last.get_figure(root=True)
     assert figure is not None
+    # A legend for several panels goes beside them, if the figure's layout will make room for it.
+    beside = len(user_axes) > 1 and figure.get_layout_engine() is not None
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+    if entries := _legend_entries([last]):
+        last.legend(entries.values(), entries, **place)
     return figure
 
 

@@ -199,7 +199,7 @@ class Scorer:
         objective, data = self.recipe.objective, self._by_prediction
         per_network = self._score_each_network(now)
         log_probs = {split: objective.log_probs(now[split]) for split in SPLITS}
-        rows = evenly_spaced(len(data.test), I_ZX_POINTS)
+        rows = evenly_spaced(len(data.test), i_zx_points(objective, len(data.test)))
         logits = objective.identified(now["test"][:, rows])
 
         def score(subset: MemberSubset) -> Estimates:
@@ -227,6 +227,11 @@ class Scorer:
             i_x, i_y = np.transpose([gibbs.from_probs(np.exp(p), classes) for p in log_probs])
             scores |= {Key("i_y_yhat"): i_y, Key("i_xbar_yhat"): i_x - i_y}
         return scores
+
+
+def i_zx_points(objective: Objective, test_predictions: int) -> int:
+    """Returns how many of the test predictions I(Z;X|D) is estimated on."""
+    return test_predictions if objective.quadratic else min(test_predictions, I_ZX_POINTS)
 
 
 def _averaged(networks: Measurement, average: Callable[[np.ndarray], Estimate]) -> Estimates:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ntk_vs_finite.data.dataset import Corpus, Dataset
+from ntk_vs_finite.data.dataset import Corpus, Dataset, Split
 from ntk_vs_finite.data.tokens import ids
 
 
@@ -49,6 +49,23 @@ class DataSummary:
     def test_predictions(self) -> int:
         """The number of predictions that a network makes on the test set."""
         return self.test_size * (self.context or 1)
+
+    def to_dataset(self, train: Split, test: Split) -> Dataset:
+        """Returns the data that this summarises, given its arrays."""
+        return Dataset(
+            train,
+            test,
+            self.name,
+            tuple(self.targets),
+            tuple(self.classes),
+            vocabulary=self.vocabulary,
+            corpus=self.corpus,
+            target_variance=self.target_variance,
+            noise_variance=self.noise_variance,
+            target_mean=tuple(self.target_mean),
+            target_deviation=tuple(self.target_deviation),
+            notes=tuple(self.notes),
+        )
 
     @classmethod
     def from_dataset(cls, data: Dataset) -> "DataSummary":

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _EXPONENTS = "exponents.json"
 _KERNEL_SURVEY = "kernel.json"
+_LAYERS = "layers.json"
 SWEEP_HEADER = "sweep.json"
 SMALLER_TABLES = ("widths", "first_steps", "modes", "limit_errors", "scaling", "member_losses")
 _RUN_FILES = (
@@ -217,20 +218,7 @@ class Folder:
                 Split(arrays[f"{name}_x"], arrays[f"{name}_y"], arrays.get(f"{name}_labels"))
                 for name in ("train", "test")
             )
-        return Dataset(
-            train,
-            test,
-            summary.name,
-            tuple(summary.targets),
-            tuple(summary.classes),
-            vocabulary=summary.vocabulary,
-            corpus=summary.corpus,
-            target_variance=summary.target_variance,
-            noise_variance=summary.noise_variance,
-            target_mean=tuple(summary.target_mean),
-            target_deviation=tuple(summary.target_deviation),
-            notes=tuple(summary.notes),
-        )
+        return summary.to_dataset(train, test)
 
     def write_data(self, data: Dataset) -> None:
         """Saves the arrays of both splits as `data.npz`."""
@@ -275,6 +263,18 @@ class Folder:
             (self.path / _KERNEL_SURVEY).unlink(missing_ok=True)
         else:
             write_json(self.path / _KERNEL_SURVEY, survey._asdict())
+
+    def layer_names(self) -> list[str]:
+        """Returns which array of a user's module each hidden layer is, if we chose them."""
+        if not (self.path / _LAYERS).exists():
+            return []
+        with reading(self.path / _LAYERS, "Delete it.") as file:
+            return json.load(file)
+
+    def write_layer_names(self, names: list[str]) -> None:
+        """Saves the list that `layer_names` returns, so that a report needs no code to show it."""
+        if names:
+            write_json(self.path / _LAYERS, names)
 
     def batches(self) -> np.ndarray | None:
         """Returns the batches that a `Recorder` was given, or None if it was given none.

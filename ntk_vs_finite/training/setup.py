@@ -147,6 +147,11 @@ class TrainingSetup:
         return itertools.product(self.weight_variances, self.finite.widths)
 
     @property
+    def trial_width(self) -> values.Width:
+        """A width that the model is known to accept, at which to trace or try it."""
+        return self.finite.widths[0] if self.finite.widths else self.base_width
+
+    @property
     def step_rule(self) -> StepRule:
         """The rule that gives each width its learning rate."""
         return StepRule.from_config(self.finite, self.recipe.optimizer)

@@ -61,23 +61,53 @@ def id_target_notes(train: RawSplit) -> tuple[str, ...]:
     )
 
 
-def totals_row_notes(columns: Sequence[RawColumn]) -> tuple[str, ...]:
-    """Returns a note if, in most columns of numbers, the last row is the sum of the others."""
-    rows = len(columns[0])
-    if rows <= MIN_ROWS:
-        return ()
+def leaking_id_problems(train: RawSplit) -> list[str]:
+    """Returns an error message for each id column whose order gives the target away.
+
+    That is so where a table was sorted by its target and then numbered, as many copies of Iris are.
+    A network would then predict the test rows from their ids alone.
+    """
+    return [
+        f"{train.origin.name}: the input {name!r} numbers rows that are sorted by the target, so "
+        f"it gives the target away. Leave it out with data.drop={name!r}, or rename it if it is a "
+        "real input."
+        for name, ids in _numeric_inputs(train).items()
+        if len(train) >= MIN_SHUFFLED_ROWS
+        and ID_NAME.search(name)
+        and _counts_rows(name, ids[np.isfinite(ids)])
+        and any(map(_is_sorted, train.y[np.argsort(ids)].T))
+    ]
+
+
+def totals_row_problems(split: RawSplit) -> list[str]:
+    """Returns an error message if, in most columns of numbers, the last row sums the others."""
+    if len(split) <= MIN_ROWS:
+        return []
+    columns = [*_numeric_inputs(split).values(), *([] if split.has_text_labels else split.y.T)]
     is_total = [
         np.isclose(x[-1], np.nansum(x[:-1]), rtol=1e-3, atol=0) and x[-1] > np.nanmax(x[:-1])
-        for x in (column.parsed for column in columns)
+        for x in columns
         if np.isfinite(x[-1]) and np.isfinite(x[:-1]).any()
     ]
     if 2 * sum(is_total) <= len(is_total):
-        return ()
-    origin = columns[0].origin
-    return (
-        f"{origin.name}, {origin.describe_row(rows - 1)} looks like the sum of the rows above it. "
-        "If it is no data, remove it, or set data.read_options to {'skipfooter': 1}.",
-    )
+        return []
+    return [
+        f"{split.origin.name}, {split.origin.describe_row(len(split) - 1)} looks like the sum of "
+        "the rows above it. Remove it, or set data.read_options to {'skipfooter': 1}. If it is a "
+        "real point, move it up."
+    ]
+
+
+def _numeric_inputs(split: RawSplit) -> dict[str, np.ndarray]:
+    columns = zip(split.inputs, np.asarray(split.x).T, strict=True)
+    return {column.name: values for column, values in columns if not column.categories}
+
+
+def _is_sorted(target: np.ndarray) -> bool:
+    """Returns whether the values are in order, or are a few classes that each fill one stretch."""
+    distinct, stretches = len(np.unique(target)), 1 + np.sum(target[1:] != target[:-1])
+    in_order = np.all(target[1:] >= target[:-1]) or np.all(target[1:] <= target[:-1])
+    return bool(distinct > 1 and (in_order or stretches == distinct <= len(target) // 4))
 
 
 def _counts_rows(name: str, values: np.ndarray) -> bool:

@@ -57,10 +57,12 @@ def to_raw_dataset(
         for columns in split_columns
     ]
     raw = cleaning.clean(name, splits, settings, problems)
+    totals = bookkeeping.totals_row_problems
+    raise_problems(
+        bookkeeping.leaking_id_problems(raw.train) + totals(raw.train) + totals(raw.test_source)
+    )
 
     notes += train.notes + bookkeeping.counter_notes(splits[0].input_columns)
-    for columns in split_columns:
-        notes += bookkeeping.totals_row_notes(columns)
     if not settings.target:
         notes += bookkeeping.id_target_notes(raw.train)
     if test:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ntk_vs_finite import config, preflight
+from ntk_vs_finite import config, experiment, preflight
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.errors import UserError, explaining_disk_errors
@@ -64,6 +64,8 @@ def execute(settings: config.Settings, folder: Folder, request: Request) -> tupl
                 if not folder.has_checkpoints():  # The user will want to mend the call.
                     folder.discard_recorded_run()
                 raise
+            if request.predict is None:
+                experiment.name_layers(run.plan.setup, folder, run.data)
             plan = _assemble(run, [*filter(None, [origin.doubt]), *reading.skipped_notes(skipped)])
         return run.analyze(plan)
 

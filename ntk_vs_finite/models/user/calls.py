@@ -18,7 +18,8 @@ class Call:
 
     Attributes:
       submodule: Identifies the submodule while it runs.
-      key: Identifies this call in any pass through the same module, at any width.
+      key: The submodule's path in the module, and how many times it has now been called. That
+        identifies this call in any pass through the same module, at any width.
       level: 1 for a call by the top module, 2 for a call by such a submodule, and so on.
       inputs: The leaves of its arguments.
       outputs: The leaves of its result.
@@ -26,7 +27,7 @@ class Call:
     """
 
     submodule: Hashable
-    key: Hashable
+    key: tuple[str, int]
     level: int
     inputs: list[Any]
     outputs: list[Any] = dataclasses.field(default_factory=list)
@@ -41,10 +42,12 @@ class CallLog:
 
     Attributes:
       calls: The calls, in the order in which they began.
+      nnx_paths: The path of each NNX submodule by its `id`, since it does not know its own.
     """
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        self.nnx_paths: dict[int, str] = {}
         self._running: list[Call] = []
         self._counts: collections.Counter[Hashable] = collections.Counter()
         self._trace = jax.extend.core.get_opaque_trace_state()
@@ -56,7 +59,7 @@ class CallLog:
 
         Args:
           submodule: Tells this submodule from the others. Calls of its own methods are not logged.
-          name: A name for it that does not change between passes. It need not be unique.
+          name: Its path in the module.
           has_params: Whether it holds parameters.
           inputs: Its arguments, as any pytree.
           run: Makes the call.

@@ -10,12 +10,13 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.models import forward
@@ -30,8 +31,13 @@ class _Site(NamedTuple):
 
     is_output: bool
     level: int
-    call: Hashable
+    call: tuple[str, int]
     leaf: int
+
+    def __str__(self) -> str:
+        (path, count), side = self.call, "output" if self.is_output else "input"
+        which = f"{side} {self.leaf + 1}" if self.leaf else f"the {side}"
+        return f"{which} of {path}" + (f" in its call {count}" if count > 1 else "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +69,7 @@ class WithHiddenLayers(nn.Module):
         assert self.scope is not None
         module = self.modules.module.copy(parent=self.scope, name=self.modules.module.name)
         is_measured = self.is_mutable_collection("intermediates") and not mode.get("train")
-        batches = (forward.abstract_batch(x, size) for size in (_BATCH, _OTHER_BATCH))
-        if not is_measured or not (sites := _hidden_sites(self.modules, *batches)):
+        if not is_measured or not (sites := _hidden_sites(self.modules, *_batches(x))):
             return module(x, **mode)
         with calls.recording() as log:
             z = module(x, **mode)
@@ -107,6 +112,23 @@ def as_written(network: nn.Module) -> nn.Module:
     """Returns the user's module inside a result of `with_hidden_layers`, or else `network`."""
     module = network.modules.module if isinstance(network, WithHiddenLayers) else network
     return modes.as_written(module)
+
+
+def describe(network: nn.Module, x: np.ndarray) -> list[str]:
+    """Says which array each hidden layer is, as in "the input of Dense_1".
+
+    Args:
+      network: A user's module. The list is empty unless `with_hidden_layers` has built it and has
+        chosen its layers.
+      x: Any batch of its inputs.
+    """
+    if not isinstance(network, WithHiddenLayers):
+        return []
+    return [str(site) for site in _hidden_sites(network.modules, *_batches(x))]
+
+
+def _batches(x: np.ndarray | jax.Array) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
+    return forward.abstract_batch(x, _BATCH), forward.abstract_batch(x, _OTHER_BATCH)
 
 
 @functools.lru_cache(maxsize=256)

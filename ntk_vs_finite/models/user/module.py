@@ -97,6 +97,9 @@ class UserModule(Model):
     def description(self) -> str:
         return self.built_in_name or f"Flax module {values.name_of(self.factory)}"
 
+    def describe_layers(self, width: values.Width, x: np.ndarray) -> list[str]:
+        return hidden_layers.describe(self.unscaled_network(width, 1, math.nan), x)
+
     @property
     def why_no_kernel(self) -> str:
         if self.has_train_mode:

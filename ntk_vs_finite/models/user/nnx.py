@@ -51,8 +51,8 @@ class NnxAsLinen(nn.Module):
             saved = self.variable(collection, name, variable.get_value)
             variable.set_value(saved.value)
 
-        if calls.ACTIVE_LOG.get() is not None:
-            _log_calls_of_submodules(module)
+        if (log := calls.ACTIVE_LOG.get()) is not None:
+            _log_calls_of_submodules(module, log)
         z, sown = _call(module, x, key, train, self.any_mode)
         for collection, name, variable in _variables(module):
             if train and collection != "params":
@@ -91,10 +91,11 @@ def _call(
     return z, jax.tree.leaves(sown)
 
 
-def _log_calls_of_submodules(module: nnx.Module) -> None:
-    """Makes the submodules of this one instance write their calls to the active log."""
+def _log_calls_of_submodules(module: nnx.Module, log: calls.CallLog) -> None:
+    """Makes the submodules of this one instance write their calls to `log`, the active one."""
     for path, submodule in list(nnx.iter_modules(module)):
         if path and callable(submodule) and not isinstance(submodule, nnx.Sequential):
+            log.nnx_paths[id(submodule)] = "/".join(map(str, path))
             object.__setattr__(submodule, "__class__", _logging_subclass(type(submodule)))
 
 
@@ -108,7 +109,8 @@ def _logging_subclass(base: Any) -> type:
         if (log := calls.ACTIVE_LOG.get()) is None:
             return run()
         has_params = any(isinstance(node, nnx.Param) for _, node in nnx.iter_graph(self))
-        return log.record(id(self), base.__name__, has_params, (args, kwargs), run)
+        name = log.nnx_paths.get(id(self), base.__name__)  # A transformation makes copies.
+        return log.record(id(self), name, has_params, (args, kwargs), run)
 
     return type(base)(base.__name__, (base,), {"__call__": call}, pytree=base._pytree__is_pytree)
 

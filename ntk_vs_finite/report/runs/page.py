@@ -21,13 +21,15 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
     Args:
       conclusions: The run's tables and verdicts.
       folder: The run's folder. If it is `brief`, only the figures that the page shows without a
-        click are drawn.
+        click are drawn. Warnings that its `sibling` has just given are not logged again.
 
     Returns:
       A summary of the run, for the last lines in the terminal.
     """
+    already_logged = folder.sibling.notes() if folder.sibling else []
     for note in conclusions.notes:
-        log.warning(note)
+        if note not in already_logged:
+            log.warning(note)
     view = RunView(conclusions)
     entries = {entry.name: entry for entry in contents.entries(view)}
     unfolded = [first_screen.FIGURE_NAME]
@@ -57,6 +59,7 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         "notes": [*conclusions.notes, *words.data_notes(view)],
         "summaries": first_screen.tables(view),
         "glossary": first_screen.glossary(view),
+        "layer_names": conclusions.layer_names,
         "ensembles": set().union(*view.ensembles.values()),
         "timed": view.timed,
         "unfolded": [entries[name] for name in unfolded if name in entries],

@@ -1,8 +1,11 @@
-"""Ids, row counters and rows of totals are pointed out."""
+"""Ids, row counters and rows of totals are pointed out, and refused where they spoil the result."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from data_samples import CASES, PLOTS, PLOTS_CSV, load_as_both_splits
+
+from ntk_vs_finite import UserError
 
 
 def test_an_input_that_counts_the_rows_is_noted(read_table):
@@ -70,7 +73,23 @@ def test_other_ids(read_columns, name, values, is_id):
     assert any("looks like an id" in note for note in notes) == is_id
 
 
-def test_a_row_of_sums_is_noted(read_file, assert_reads_as_csv):
+def test_a_row_of_sums_is_refused_until_it_is_left_out(read_file, assert_reads_as_csv):
     text = PLOTS_CSV + "Total,,{:.0f},{:.1f},{:.2f}\n".format(*PLOTS.iloc[:, 2:].sum())
-    assert "line 42 looks like the sum" in read_file(text, "t.csv", missing="mean").notes[0]
+    with pytest.raises(UserError, match="line 42 looks like the sum"):
+        read_file(text, "t.csv", missing="mean")
+    assert "dropped 1 of 41 rows" in read_file(text, "t.csv", missing="drop").notes[0]
     assert not assert_reads_as_csv(text, "t.csv", {"skipfooter": 1}).notes
+
+
+SPECIES = np.repeat(["setosa", "virginica", "versicolor"], 10)
+
+
+@pytest.mark.parametrize("target", [SPECIES, np.sqrt(range(30))], ids=["classes", "numbers"])
+@pytest.mark.parametrize("rows", [range(30), np.random.default_rng(0).permutation(30)])
+def test_an_id_that_gives_the_target_away_is_refused(read_table, target, rows):
+    table = pd.DataFrame({"Id": range(30), "petal": np.cos(range(30)), "y": target}).iloc[rows]
+    with pytest.raises(UserError, match=r"'Id' numbers rows that are sorted.*data\.drop='Id'"):
+        read_table(table.to_csv(index=False))
+    assert not read_table(table.to_csv(index=False), drop=("Id",)).notes
+    read_table(table.rename(columns={"Id": "day"}).to_csv(index=False))
+    read_table(table.assign(y=np.resize(target[::10], 30)[rows]).to_csv(index=False))

@@ -159,6 +159,19 @@ def test_the_layers_are_the_wide_arrays_that_submodules_pass_on(factory, shapes)
     assert [layer.shape for layer in layers] == [(POINTS, *shape) for shape in shapes]
 
 
+@pytest.mark.parametrize(
+    ("factory", "names"),
+    [
+        (nested, ["the input of Setup_0/hidden", "the input of Setup_0/hidden in its call 2"]),
+        (own_read_out, ["the output of Dense_0"]),
+        (nnx_sequential, ["the input of layers/2", "the input of layers/4"]),
+        (marked, []),
+    ],
+)
+def test_the_layers_are_named_by_their_place_in_the_module(factory, names):
+    assert UserModule(factory).describe_layers(WIDTH, np.zeros((POINTS, 4)))[:2] == names
+
+
 @pytest.mark.parametrize("factory", [Setup, nnx_sequential])
 def test_an_mlp_keeps_its_parameters_and_outputs_and_gives_its_activations(factory):
     x = np.random.default_rng(0).normal(size=(POINTS, 4)).astype(np.float32)
