@@ -214,9 +214,7 @@ def _agreed_data(folder: Folder, data: Dataset | None) -> Dataset:
     saved = folder.data()
     if data is None:
         return saved
-    if saved.train.x.ndim < data.train.x.ndim:  # The run's module takes no channel axis.
-        data = data.without_added_axis()
-    compatibility.check_data(folder, saved, data.with_vocabulary_size(len(saved.vocabulary)))
+    compatibility.check_data(folder, saved, data)
     return dataclasses.replace(saved, corpus=data.corpus)
 
 
@@ -331,6 +329,7 @@ def _conclude(plan: Plan, folder: Folder) -> str:
     """Writes the verdicts and then the report. Returns the terminal's last lines."""
     conclusions = Conclusions.read(plan.limits, folder)
     conclusions.write(folder)
+    folder.write_report_settings(plan.settings.report)
     return report.write(conclusions, folder)
 
 

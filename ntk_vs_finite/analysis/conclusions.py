@@ -18,7 +18,7 @@ from ntk_vs_finite.analysis import forecast, summary
 from ntk_vs_finite.analysis.tables import first_screen, rows
 from ntk_vs_finite.analysis.verdicts import convergence, regimes
 from ntk_vs_finite.estimators.estimate import Estimate
-from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording
+from ntk_vs_finite.limits import GradientFlow, Limit, LimitChoice, Role, Wording, config_agreement
 from ntk_vs_finite.limits.kernel_regime import TWINS
 from ntk_vs_finite.scoring.quantities import Key
 from ntk_vs_finite.scoring.scorer import i_zx_points
@@ -125,6 +125,7 @@ class Conclusions:
       notes: The warnings that go with the tables.
       header: `config.json`.
       scaling: `scaling.csv`.
+      mismatched: Whether the limit is that of other networks, since the config failed its check.
       layer_names: `layers.json`, which says which array of a user's module each hidden layer is.
     """
 
@@ -140,6 +141,7 @@ class Conclusions:
     notes: list[str]
     header: dict[str, object]
     scaling: pd.DataFrame | None = None
+    mismatched: bool = False
     layer_names: Sequence[str] = ()
 
     @classmethod
@@ -163,10 +165,11 @@ class Conclusions:
         # The words for the kernel regime are true in any regime, so one such variance decides.
         shown = regimes.KERNEL if regimes.KERNEL in set(regime.regime) else regimes.FEATURES
         present = [limit.in_regime(shown) for limit in present]
-        run = _describe(limits, present, data)
+        run, notes = _describe(limits, present, data), folder.notes()
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         sources = sources._replace(
             unpaired=sources.solved and limits.problem.setup.lacks_start,
+            mismatched=sources.solved and config_agreement.has_failed(notes),
             i_zx_cap=run.i_zx_cap,
         )
         verdicts = convergence.verdicts(
@@ -178,10 +181,8 @@ class Conclusions:
                 f"finite.learning_rate={training.learning_rate.min():.3g} in a new folder."
             )
         tables = (table, training, modes, first_steps, forecasts, regime, verdicts)
-        scaling = folder.table("scaling")
-        return cls(
-            run, data, *tables, folder.notes(), folder.header(), scaling, folder.layer_names()
-        )
+        details = (folder.table("scaling"), sources.mismatched, folder.layer_names())
+        return cls(run, data, *tables, notes, folder.header(), *details)
 
     @functools.cached_property
     def final_verdicts(self) -> dict[float, summary.FinalVerdicts]:
@@ -224,6 +225,7 @@ class Conclusions:
                 limits=[limit.name for limit in limits if limit.approached or not trained],
                 gaps_from_same_width=run.gaps_from_same_width,
                 why_no_limit=run.why_no_fitted_limit,
+                mismatched=self.mismatched,
                 i_zx_cap=run.i_zx_cap,
                 score="loss" if self.data.context else "accuracy",
             )

@@ -14,8 +14,11 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.config import values
 from ntk_vs_finite.data import Dataset
 from ntk_vs_finite.data.arrays import Pair
+from ntk_vs_finite.data.tokens import next_token
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.plan import Plan
+from ntk_vs_finite.store import widths
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.training.setup import RECORDED
 
 log = logging.getLogger(__name__)
@@ -73,6 +76,8 @@ def initial_plan(
     data = config.DataSettings(
         RECORDED, task=given.task, standardize=False, tokens=given.tokens, context=given.context
     )
+    if given.task == "next_token":  # These two choose the sample on which a text is measured.
+        data = dataclasses.replace(data, test_size=given.test_size, seed=given.seed)
     keys = {"finite.batch_size": size, "taus": sorted({0.0, *settings.taus})}
     keys |= {"finite.measure": finite.measure if has_params else ()}
     # The placeholders only have to be valid, and a transformer's width must hold whole heads.
@@ -98,8 +103,19 @@ def initial_plan(
     return plan
 
 
-def rate_by_width(plan: Plan, factor: RateFactor | None) -> Callable[[values.Width], float]:
-    """Returns a function from a width to `finite.learning_rate` times `factor(width)`."""
+def rate_by_width(
+    plan: Plan, factor: RateFactor | None, folder: Folder
+) -> Callable[[values.Width], float]:
+    """Returns a function from a width to `finite.learning_rate` times `factor(width)`.
+
+    Raises:
+      UserError: If the run cannot take a factor, or if its `folder` had one that is now missing.
+    """
+    if factor is None and _had_rate_factor(folder):
+        raise UserError(
+            f"The networks in {folder.path} were described with a rate_factor, and their limit "
+            "depends on it. Pass it again, from Python."
+        )
     if factor is not None and plan.setup.eval_times.timed:
         raise UserError(
             "rate_factor would give each width its own τ at a step, and this run is compared at "
@@ -115,6 +131,14 @@ def rate_by_width(plan: Plan, factor: RateFactor | None) -> Callable[[values.Wid
         return multiple * plan.setup.step_rule.fixed
 
     return rate
+
+
+def _had_rate_factor(folder: Folder) -> bool:
+    if not folder.holds_run():
+        return False
+    setup = Plan.from_config(folder.settings(), folder.rules()).setup
+    rates = {header.learning_rate for header in widths.headers(setup, folder)}
+    return setup.recorded and bool(rates - {setup.step_rule.fixed})
 
 
 def load_data(plan: Plan, train: Pair, test: Pair | None, whole: bool = True) -> Dataset:
@@ -148,18 +172,26 @@ def load_source(plan: Plan, settings: config.DataSettings, whole: bool) -> Datas
 
     `plan` and `whole` are as for `load_data`.
     """
-    if settings.name == "file" and not settings.test_path and settings.task != "next_token":
-        from ntk_vs_finite.data import files  # It imports pandas, which is slow.
-
-        if files.read(settings).test is None:
-            raise UserError(
-                f"{settings.path} has no test set, and none can be held out of it after your "
-                "networks have trained. Name the test set as data.test_path."
-            )
+    if _lacks_test_set(settings):
+        raise UserError(
+            f"{settings.path} has no test set, and none can be held out of it after your networks "
+            "have trained. Name the test set as data.test_path."
+        )
     settings = dataclasses.replace(settings, standardize=bool(settings.standardize))
     takes_tokens = token_data.detector(plan.settings, plan.rules)
     data = data_lib.load(settings, takes_tokens=takes_tokens, whole=whole)
     return _for_model(plan, data)
+
+
+def _lacks_test_set(settings: config.DataSettings) -> bool:
+    """Returns whether the source is a user's file that loading would split by itself."""
+    from ntk_vs_finite.data import files  # It imports pandas, which is slow.
+
+    if settings.test_path or not settings.path:
+        return False
+    if settings.task == "next_token":
+        return len(next_token.read(settings).streams) == 1
+    return settings.name == "file" and files.read(settings).test is None
 
 
 def _for_model(plan: Plan, data: Dataset) -> Dataset:

@@ -7,7 +7,7 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -121,14 +121,14 @@ class MemberLog:
         """Stores the hidden activations at step 0, which later steps are compared with."""
         self._write("start.npz", {f"layer_{i}": h for i, h in enumerate(layers, start=1)})
 
-    def set_aside(self) -> epath.Path:
-        """Moves all stored steps into a new subfolder, which is ignored, and returns its path.
+    def set_aside(self, steps: Iterable[int]) -> epath.Path:
+        """Moves stored steps into a new subfolder, which is ignored, and returns its path.
 
         Step 0 goes last, so that an interruption never leaves later steps without it.
         """
         aside = self._path / f"replaced_{len(list(self._path.glob('replaced_*'))) + 1}"
         aside.mkdir(parents=True)
-        for step in reversed(self.steps()):
+        for step in sorted(steps, reverse=True):
             (self._path / f"step_{step}.npz").rename(aside / f"step_{step}.npz")
         return aside
 

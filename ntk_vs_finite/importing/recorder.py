@@ -63,7 +63,7 @@ class Recorder:
         rows = None if batches is None else description.batch_rows(batches)
         settings = config_lib.parse(config)
         plan = description.initial_plan(settings, rules, rows, has_params=False)
-        rate = description.rate_by_width(plan, rate_factor)
+        rate = description.rate_by_width(plan, rate_factor, folder)
         self.data = description.load_data(plan, train, test)
         plan = plan.with_data(self.data)
         preflight.check_task(plan.setup, self.data)
@@ -142,7 +142,7 @@ class Recorder:
                 log.warning(
                     "%s starts another network. The last one's steps are now in %s.",
                     member.call(0),
-                    member.set_aside(),
+                    member.set_aside(member.steps()),
                 )
             self._measurer.save_start(member, arrays)
         member.write(step, self._measurer.measure(member, step, arrays))
@@ -159,7 +159,8 @@ class Recorder:
     def _audit(self, logs: Mapping[values.Width, Sequence[MemberLog]]) -> None:
         """Raises UserError if members are repeated, or their rows are out of order."""
         data, recipe = self.data.canonical(), self._run.plan.setup.recipe
-        for members in () if self._run.members_may_agree() else logs.values():
-            audit.check_members_differ(members)
+        if not self._run.members_may_agree():
+            for members in logs.values():
+                audit.check_members_differ(members)
         targets = {s: recipe.task.targets(recipe.objective, data, data.split(s)) for s in SPLITS}
         audit.RowOrderAudit(data, targets, recipe.objective.quadratic).check(logs)

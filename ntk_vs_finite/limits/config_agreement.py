@@ -8,7 +8,7 @@ the same outputs and takes the same steps. A gap is how far the members lie from
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,15 @@ _MIN_COSINE = 0.7  # The moves of a wide network and of its twin are at least th
 _MIN_WIDTH = 32  # Narrower networks stray too far from their twins to show how they are scaled.
 _KERNEL_SPREAD = 2.0  # One network's NTK differs from the limit's by about this share over √width.
 _NEAR_ZERO = 0.25  # Initial outputs below this share of the targets hardly change the first update.
-_CONSEQUENCE = (
+# Every warning of a failed check ends with this sentence, by which `has_failed` knows it.
+CONSEQUENCE = (
     "Until they agree, the limit, the gaps and the verdict are not those of your networks."
 )
+
+
+def has_failed(notes: Iterable[str]) -> bool:
+    """Returns whether a run's warnings say that its config does not describe its networks."""
+    return any(note.endswith(CONSEQUENCE) for note in notes)
 
 
 def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> Iterator[str]:
@@ -52,7 +58,7 @@ def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> It
     record, setup, z = ensemble.record, ensemble.record.setup, ensemble.start["train"]
     if setup.recipe.center:
         if np.abs(z).max() > 1e-4 * np.abs(solver.data.train.y).max():
-            yield f"The initial outputs do not fit model.center: they are not zero. {_CONSEQUENCE}"
+            yield f"The initial outputs do not fit model.center: they are not zero. {CONSEQUENCE}"
         return
     if solver.problem.kernel is None:
         return
@@ -76,7 +82,7 @@ def check_initial_outputs(solver: KernelSolver, ensemble: TrainedEnsemble) -> It
                 f"{values.first_width(width)} their variance is {ratios.mean():.3g} times the "
                 f"kernel's{where}. Check that the config describes your layers, "
                 "model.parameterization, model.weight_variances and model.bias_variance. "
-                f"{_CONSEQUENCE}"
+                f"{CONSEQUENCE}"
             )
             return
 
@@ -116,13 +122,13 @@ def check_first_steps(ensemble: TrainedEnsemble, step: int, twins: Measurement) 
             f"The first steps do not fit finite.learning_rate={rate:g}: {mismatch.description}, as "
             f"under a rate of about {rate * mismatch.ratio:.3g}. Check that the config has your "
             f"rate, given that its objective is {loss}, and your model.parameterization. "
-            f"{scaling}{_CONSEQUENCE}"
+            f"{scaling}{CONSEQUENCE}"
         )
     else:
         yield (
             f"The first steps do not fit finite.learning_rate={rate:g} and the recipe: "
             f"{mismatch.description}. Check that the config has your objective and optimiser, and "
-            f"that you passed your targets and batches. {scaling}{_CONSEQUENCE}"
+            f"that you passed your targets and batches. {scaling}{CONSEQUENCE}"
         )
 
 

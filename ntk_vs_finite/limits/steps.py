@@ -103,7 +103,8 @@ class KernelSteps(StepMethod):
     @property
     def by_width(self) -> bool:
         """Whether each width has its own limit, because its learning rate or its NTK differs."""
-        return self.problem.rate_by_member or self.problem.kernel_varies("ntk")
+        own_rates = self.problem.rate_by_member or self.problem.setup.rates_differ
+        return own_rates or self.problem.kernel_varies("ntk")
 
     def solve(self, request: StepRequest) -> LimitSolution:
         """Trains the infinite ensemble and the twins, with sampling errors if they are wanted."""

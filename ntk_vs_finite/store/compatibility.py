@@ -121,7 +121,7 @@ def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
     Args:
       folder: The run's folder, for the message.
       old: The folder's copy of the data.
-      new: The data that was just loaded.
+      new: The data that was just loaded, before it is fitted to the run's module.
 
     Raises:
       UserError: If the arrays differ, or the target's name or units do.
@@ -133,6 +133,9 @@ def check_data(folder: Folder, old: Dataset, new: Dataset) -> None:
             np.array_equal(a, b) or np.allclose(a, b, tolerance, tolerance * np.abs(a).mean(0))
         )
 
+    if old.train.x.ndim < new.train.x.ndim:  # The run's module takes no channel axis.
+        new = new.without_added_axis()
+    new = new.with_vocabulary_size(len(old.vocabulary))
     for name in ("train", "test"):
         before, after = old.split(name), new.split(name)
         same_rest = old.classes == new.classes and old.corpus == new.corpus

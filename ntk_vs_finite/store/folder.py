@@ -195,6 +195,17 @@ class Folder:
             write_json(self.path / "config.json", header)
         self.checkpoints.mkdir(parents=True, exist_ok=True)
 
+    def write_report_settings(self, report: config.ReportSettings) -> None:
+        """Saves the tolerance that the verdicts were made with, so that `load` gives the same."""
+        if self.settings().report != report:
+            header = self.header()
+            header["config"]["report"] = dataclasses.asdict(report)
+            write_json(self.path / "config.json", header)
+
+    def is_stale(self) -> bool:
+        """Returns whether the run has grown since its tables were made."""
+        return _STALE_NOTE in self._saved_notes()
+
     def has_data(self) -> bool:
         """Returns whether the folder holds its copy of the data."""
         return (self.path / "data.npz").exists()

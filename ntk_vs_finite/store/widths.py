@@ -168,7 +168,7 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
     """Reads from a run's folder what the config alone does not say about its training.
 
     That is how the user's optimiser and module behaved, the measured exponents of width, the size
-    of the data, and the batches, the ensembles and the path of networks that the user trained.
+    of the data, and the batches, ensembles, rates and path of networks that the user trained.
     """
     begun = headers(setup, run) if setup.has_user_code or setup.recorded else []
     rows = run.batches() if setup.recorded else None
@@ -183,6 +183,7 @@ def observed(setup: TrainingSetup, run: Folder) -> Observed:
         kernel_survey=run.kernel_survey(),
         path_steps=next((h.path_steps for h in begun), None),
         ensemble_sizes=tuple(h.group_size for h in begun) if setup.recorded else (),
+        rates_differ=setup.recorded and len({h.learning_rate for h in begun}) > 1,
     )
 
 

@@ -66,9 +66,12 @@ class SweepFolder:
         return (self.run_folder(run).path / "config.json").exists()
 
     def is_analyzed(self, run: PlannedRun) -> bool:
-        """Returns whether the run's folder has results, and the settings that are now planned."""
+        """Returns whether the run's folder has results for the settings that are now planned."""
         folder = self.run_folder(run)
-        if not (self.has_begun(run) and (folder.path / "results.csv").exists()):
+        if (
+            not (self.has_begun(run) and (folder.path / "results.csv").exists())
+            or folder.is_stale()
+        ):
             return False
         return plain(config.to_dict(folder.settings())) == plain(config.to_dict(run.settings))
 

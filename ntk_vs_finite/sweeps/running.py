@@ -120,8 +120,19 @@ def execute(
     with folder.locked():
         record = _record_for(plan, folder, sweep_mode)  # Another job may have written meanwhile.
         finished = _SweepRunner(record, folder, mode, arrays).run_all(reread_data)
+        _save_report_settings(record.plan.base.report, folder)
         tables = folder.sweep_tables(record, finished)
         return SweepOutcome(record.plan, tables, sweep_mode.conclude(tables, folder))
+
+
+def _save_report_settings(report: config.ReportSettings, folder: SweepFolder) -> None:
+    """Saves a new tolerance even in a mode that saves no other setting, as each run has done."""
+    saved = folder.record()
+    if saved.plan.base.report != report:
+        plan = dataclasses.replace(
+            saved.plan, base=dataclasses.replace(saved.plan.base, report=report)
+        )
+        folder.write_record(dataclasses.replace(saved, plan=plan))
 
 
 def _record_for(plan: SweepPlan, folder: SweepFolder, mode: _SweepMode) -> SweepRecord:

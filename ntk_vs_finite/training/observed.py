@@ -39,6 +39,7 @@ class Observed(NamedTuple):
       kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
       path_steps: The steps between which the paths of the user's own networks are measured.
       ensemble_sizes: How many such networks each width has.
+      rates_differ: Whether the user trained their widths at different learning rates.
     """
 
     optimizer: OptimizerTraits = OptimizerTraits()
@@ -49,3 +50,4 @@ class Observed(NamedTuple):
     kernel_survey: KernelSurvey | None = None
     path_steps: tuple[int, ...] | None = None
     ensemble_sizes: tuple[int, ...] = ()
+    rates_differ: bool = False

@@ -58,6 +58,7 @@ class TrainingSetup:
       kernel_survey: What untrained networks have shown of the kernel, if it was surveyed.
       path_steps: The steps between which the paths of a recorded run are measured.
       ensemble_sizes: How many members each width has. It is `finite.members` unless recorded.
+      rates_differ: Whether the widths of a recorded run took different learning rates.
       linearized: Whether each member's linearisation is trained too.
       pools_neurons: Whether a limit of the Gibbs information is fitted to the members' neurons.
     """
@@ -78,6 +79,7 @@ class TrainingSetup:
     kernel_survey: KernelSurvey | None = None
     path_steps: tuple[int, ...] = ()
     ensemble_sizes: tuple[int, ...] = ()
+    rates_differ: bool = False
     linearized: bool = False
     pools_neurons: bool = False
 
@@ -121,6 +123,7 @@ class TrainingSetup:
             kernel_survey=observed.kernel_survey,
             path_steps=observed.path_steps or settings.finite.steps,
             ensemble_sizes=observed.ensemble_sizes or (settings.finite.members,),
+            rates_differ=observed.rates_differ,
         )
         _check_together(setup, settings)
         return setup

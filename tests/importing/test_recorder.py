@@ -78,6 +78,10 @@ def test_a_wrong_claim_and_a_sparse_path_are_pointed_out(ours, tmp_path, claim, 
     found = finish(feed(recorder(ours, tmp_path, claim), ours, range(4), steps=(0, 1, 3)))
     assert doubt in " ".join(found.notes) and "lower bound" in " ".join(found.notes)
     assert len(rows(found.results, "gap", "path_length")) == 3
+    summary = ntk_vs_finite.load(tmp_path).summary()
+    assert summary[["limit", "gap", "width_needed"]].isna().all(axis=None)
+    assert summary.verdict.str.contains("does not describe these networks").all()
+    assert found.convergence.verdict.str.contains("does not describe these networks").all()
 
 
 def test_twins_take_the_users_batches(ours, tmp_path):
@@ -96,17 +100,23 @@ def test_twins_take_the_users_batches(ours, tmp_path):
     np.testing.assert_array_equal(ntk_vs_finite.load(tmp_path).batches(), batches)
 
 
-def test_each_width_may_have_its_own_rate(ours, tmp_path):
+@pytest.mark.parametrize("scheme", ["lecun", "ntk"])  # Under ntk all widths share one kernel.
+def test_each_width_may_have_its_own_rate(ours, tmp_path, scheme):
     rng, (x, y) = np.random.default_rng(0), (ours.data.train.x, ours.data.train.y)
-    keys = {"model.depth": 0, "model.bias_variance": 0, "model.parameterization": "lecun"}
+    keys = {"model.depth": 0, "model.bias_variance": 0, "model.parameterization": scheme}
+    keys["finite.count_steps"] = True
     into = recorder(ours, tmp_path, keys, rate_factor=lambda width: 0.2 / width)
     for width, member in itertools.product((1, 2), range(3)):
         w, b = rng.normal(size=(30, 1)) / 30**0.5, 0.0
         for step in range(3):
             into.add(width, member, step, x @ w + b, ours.data.test.x @ w + b)
             pull = 0.025 * 0.2 / width * (x @ w + b - y)
-            w, b = w - x.T @ pull, b - pull.sum()
+            w, b = (
+                (w - x.T @ pull, b - pull.sum()) if scheme == "lecun" else (w - x.T @ pull / 30, 0)
+            )
     assert rows(finish(into).results, "gap", "output_rms", step=2).value.max() < 1e-9
+    with pytest.raises(UserError, match="were described with a rate_factor"):
+        recorder(ours, tmp_path, keys)
     with pytest.raises(UserError, match="its own τ"):
         recorder(ours, tmp_path / "timed", rate_factor=lambda width: 1 / width)
     with pytest.raises(UserError, match=r"rate_factor\(1\) is 0"):

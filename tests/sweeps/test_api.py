@@ -117,6 +117,16 @@ def test_a_sweep_gains_values_and_keys_and_repeats_no_run(curve, copy, executed)
     pd.testing.assert_frame_equal(old.reset_index(drop=True), curve.results)
 
 
+def test_a_run_that_has_grown_is_unfinished_until_it_is_analysed(copy):
+    swept(copy, keys={"taus": (1.0, 2.0)}, mode="train")
+    assert "4 of 4 runs are unfinished" in Sweep.load(copy).notes[0]
+
+
+def test_a_new_tolerance_stays_with_the_tables_that_it_made(copy, command):
+    command(f"--workdir={copy}", "--mode=report", "--config.report.tolerance=0.01")
+    assert [run.config.report.tolerance for run in Sweep.load(copy).runs] == [0.01] * 4
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -14,6 +14,7 @@ import pandas as pd
 from ntk_vs_finite.analysis.sweeps.combinations import (
     RATE_KEY,
     SEED_KEYS,
+    TIME_KEYS,
     SweptValues,
     as_number,
     as_text,
@@ -77,8 +78,7 @@ def width_growths(over: SweptValues, runs: Sequence[FinishedRun]) -> list[WidthG
         if len(numbers) < 2 or key in (RATE_KEY, *SEED_KEYS, *_MEASURING_KEYS):
             continue
         for cells, members in _groups(over, runs, key):
-            judged = [_judged(run, variance, key) for run, variance in members]
-            if present := [run for run in judged if run]:
+            if present := _judged_runs(members, key):
                 data_seeds = len(over.get("data.seed", [0]))
                 growths.append(WidthGrowth(key, cells, present, data_seeds))
     return growths
@@ -117,6 +117,23 @@ def _losses(run: FinishedRun, variance: float, factor: float) -> pd.DataFrame | 
         initial_loss=factor * rows.initial_loss,
         loss=factor * rows.loss,
     )[_LOSS_COLUMNS]
+
+
+def _judged_runs(members: Sequence[tuple[FinishedRun, float]], key: str) -> list[JudgedRun]:
+    """Returns what each run of a group says of the width needed.
+
+    A run is measured only at some times, so it may end before a swept `finite.max_tau`. Such a key
+    therefore stands for the time at which the run was judged, and runs that end alike count once.
+    """
+    distinct = {}
+    for run, variance in members:
+        if judged := _judged(run, variance, key):
+            if key in TIME_KEYS and not math.isnan(judged.verdicts.time):
+                judged = judged._replace(value=judged.verdicts.time)
+            settings = run.combination.settings
+            value = judged.value if key in TIME_KEYS else judged.label
+            distinct[value, settings.seed, settings.data.seed] = judged
+    return list(distinct.values())
 
 
 def _judged(run: FinishedRun, variance: float, key: str) -> JudgedRun | None:

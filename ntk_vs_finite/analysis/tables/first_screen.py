@@ -18,7 +18,7 @@ from typing import Any
 import pandas as pd
 
 from ntk_vs_finite.analysis.summary import FinalVerdicts
-from ntk_vs_finite.analysis.verdicts import tolerance
+from ntk_vs_finite.analysis.verdicts import convergence, tolerance
 from ntk_vs_finite.estimators.estimate import Estimate
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 
@@ -43,6 +43,7 @@ class SummaryInputs:
       limits: The names of the limits that may be quoted. The first that has a quantity counts.
       gaps_from_same_width: Whether the gaps in `results` are from linearisations, and not a limit.
       why_no_limit: Gives the reason why the limit lacks a quantity, as a clause, or None.
+      mismatched: Whether the limit is that of other networks, since the config failed its check.
       score: The test score to show if the run has it, and otherwise the loss.
       i_zx_cap: The largest value that the lower bound on I(Z;X|D) can take on this test set.
     """
@@ -55,6 +56,7 @@ class SummaryInputs:
     limits: Sequence[str]
     gaps_from_same_width: bool
     why_no_limit: Callable[[str], str | None]
+    mismatched: bool = False
     score: str = "accuracy"
     i_zx_cap: float = math.inf
 
@@ -148,6 +150,8 @@ class _Summarizer:
 
     def _cells(self, key: Key) -> dict[str, Any]:
         """Returns a quantity's values, the width that it needs, and its verdict, by column."""
+        if self.inputs.mismatched:
+            return _columns(finite=self._find(key, "trained")) | {"verdict": convergence.MISMATCHED}
         gap = self._find(key, "gap")
         if key.quantity in DISTANCES:
             if gap is None:
@@ -191,9 +195,10 @@ class _Summarizer:
 
     def _why_one_side(self, key: Key, has_finite: bool) -> str:
         if rate := self.inputs.growth.get(key):
+            at_least = "at least " if self._is_capped(key) else ""
             return (
-                f"No limit is in sight: each doubling of the width adds {rate.value:.3g} ± "
-                f"{rate.stderr:.2g} nats."
+                f"No limit is in sight: each doubling of the width adds {at_least}"
+                f"{rate.value:.3g} ± {rate.stderr:.2g} nats."
             )
         if has_finite:
             return self._why_no_limit(key.quantity)

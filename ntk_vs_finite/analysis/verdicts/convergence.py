@@ -39,6 +39,10 @@ _FURTHER_COLUMNS += ["step_error", "verdict"]
 _MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
 _NO_FIT = "The theory's law does not fit the gaps at these widths."
+MISMATCHED = (
+    "The config does not describe these networks, as a warning explains, so its limit is not "
+    "theirs."
+)
 
 
 class GapSources(NamedTuple):
@@ -51,6 +55,7 @@ class GapSources(NamedTuple):
       same_width: Whether the gaps are from networks of the same width, such as linearisations.
       solved: Whether the gaps are from a limit that is solved, such as that of the twins.
       unpaired: Whether they are from that limit's whole ensemble, since step 0 was not saved.
+      mismatched: Whether that limit is of other networks, since the config failed its check.
       i_zx_cap: The largest value of `i_zx_lower`: the log of the number of points that it uses.
     """
 
@@ -60,6 +65,7 @@ class GapSources(NamedTuple):
     same_width: bool = False
     solved: bool = True
     unpaired: bool = False
+    mismatched: bool = False
     i_zx_cap: float = math.inf
 
 
@@ -148,7 +154,9 @@ class _GapJudge:
         verdict = self._with_advice(verdict)
         widest, widest_gap_bound = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
         shared = self.shared_errors.get((key, time))
-        if not self._approaches_a_limit:
+        if self.sources.mismatched:
+            free_fit, law, verdict = PowerLaw(), GapLaw(), MISMATCHED
+        elif not self._approaches_a_limit:
             law = GapLaw()
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
         elif tolerance.is_capped(key, scale.value, self.sources.i_zx_cap):

@@ -55,7 +55,7 @@ def load(
         tokens = reading.from_ids("arrays", [array for split in splits for array in split])
         splits = _hold_out_sequences(splits, settings.context)
     else:
-        tokens = _read(settings) if train is None else _from_memory(given)
+        tokens = read(settings) if train is None else _from_memory(given)
         splits = _cut(tokens, settings.context or DEFAULT_CONTEXT)
     ids.check_predictable(len(tokens.vocabulary), tokens.name)
     if splits[0].y.min() == splits[0].y.max():
@@ -63,7 +63,8 @@ def load(
     return _dataset(tokens, splits, settings, whole)
 
 
-def _read(settings: DataSettings) -> reading.TokenStreams:
+def read(settings: DataSettings) -> reading.TokenStreams:
+    """Reads the config's source as one stream of tokens, or as two if it has a test text."""
     if settings.name not in (TEXT, "file"):
         raise UserError(
             f"data.task=next_token needs a text, and data.name is {settings.name}. Set "
@@ -91,6 +92,11 @@ def _checked_pair(pair: Any, source: str) -> Sequences:
         raise UserError(
             f"In {source}, x has shape {x.shape} and y has {y.shape}. For data.task=next_token "
             "both must be (sequences, positions), with the token that follows each input in y."
+        )
+    if np.array_equal(x, y):
+        raise UserError(
+            f"In {source}, y equals x, so each position would see its own target. y must hold the "
+            "token that follows: pass (ids[:, :-1], ids[:, 1:])."
         )
     return Sequences(ids.checked_ids(x, f"x in {source}"), ids.checked_ids(y, f"y in {source}"))
 

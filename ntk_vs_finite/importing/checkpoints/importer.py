@@ -53,7 +53,7 @@ def execute(settings: config.Settings, folder: Folder, request: Request) -> tupl
         saved = _saved_origin(folder)
         run, batches = _describe(settings, folder, request, listing)
         origin = _origin(run, request, pattern, saved)
-        if origin.needs_replay(listing):
+        if origin.needs_replay(listing, run.rate):
             run, origin = _checked_by_replay(run, origin, listing)
         run.open(batches)
         with folder.locked():
@@ -91,7 +91,7 @@ def _describe(
     if settings.model.center is None and folder.holds_run():  # The first import may have set it.
         settings = config.override(settings, {"model.center": folder.settings().model.center})
     plan = description.initial_plan(settings, folder.rules(), rows, request.predict is None)
-    rate = description.rate_by_width(plan, request.rate_factor)
+    rate = description.rate_by_width(plan, request.rate_factor, folder)
     found: dict[str, object] = {
         "finite.widths": sorted({checkpoint.width for checkpoint in listing.checkpoints}),
         "finite.steps": sorted({checkpoint.number for checkpoint in listing.checkpoints}),
@@ -151,8 +151,7 @@ def _checked_by_replay(
     elif first:
         doubt = first.doubt(first.outcome(setup.recipe.center))
     if first:
-        replayed = {str(first.checkpoint.path): first.checkpoint.signature()}
-        origin = dataclasses.replace(origin, doubt=doubt, replayed=replayed)
+        origin = origin.after_replay(first.checkpoint, first.rate, doubt)
     return run, origin
 
 
@@ -186,6 +185,7 @@ def _read(run: RecordedRun, listing: Listing, loaders: Callable[[int], Loader]) 
                     is_new, cause = False, error
                 read += is_new
                 (progress.advance if is_new else progress.skip)(1)
+            reader.drop_abandoned_steps()
     if not MemberLog.all_in(run.folder):
         raise Misfit(f"None of the checkpoints can be used. For one, {skipped[-1]}.") from cause
     unchanged = len(listing.checkpoints) + len(listing.unfinished) - read - len(skipped)
@@ -206,7 +206,13 @@ def _assemble(run: RecordedRun, notes: list[str]) -> Plan:
             f"batches has the rows of only {len(batches)} updates, and there is a checkpoint at "
             f"step {coverage.steps[-1]}. Pass the batches of all updates."
         )
-    for members in () if run.members_may_agree() else coverage.ensembles.values():
+    if not run.members_may_agree():
+        _check_members_differ(coverage)
+    return run.assemble(coverage, notes)
+
+
+def _check_members_differ(coverage: Coverage) -> None:
+    for members in coverage.ensembles.values():
         if repeated := audit.repeated_members(members):
             first, second, step = repeated
             raise UserError(
@@ -215,4 +221,3 @@ def _assemble(run: RecordedRun, notes: list[str]) -> Plan:
                 "independently. Train each with its own seed, or import only one of them into a "
                 "new folder."
             )
-    return run.assemble(coverage, notes)

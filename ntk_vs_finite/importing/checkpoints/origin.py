@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Self
 
 from ntk_vs_finite.errors import UserError
-from ntk_vs_finite.importing.checkpoints.pattern import Listing
+from ntk_vs_finite.importing.checkpoints.pattern import Checkpoint, Listing
 from ntk_vs_finite.models import probing
 from ntk_vs_finite.store import files
 from ntk_vs_finite.store.folder import Folder
@@ -24,7 +25,8 @@ class Origin:
       fingerprint: Numbers that identify the user's module, or None if the run has no such code.
       doubt: What repeating the first updates has shown. It is a warning for the report, empty if
         they agreed with the checkpoints, and None if they have not been repeated yet.
-      replayed: The signature of the checkpoint that those updates led to, by its path.
+      replayed: The signature of the checkpoint that those updates led to, with the learning rate
+        that they took, by its path.
     """
 
     pattern: str
@@ -48,11 +50,16 @@ class Origin:
         """Saves the origin in a run's folder."""
         files.write_json(folder.recorded / "origin.json", dataclasses.asdict(self))
 
-    def needs_replay(self, listing: Listing) -> bool:
-        """Whether no updates have been repeated yet, or their checkpoint has changed since."""
+    def needs_replay(self, listing: Listing, rate: Callable[[int], float]) -> bool:
+        """Whether no updates have been repeated yet, or their checkpoint or `rate` has changed."""
         again = (each for each in listing.checkpoints if str(each.path) in self.replayed)
-        changed = any(each.signature() != self.replayed[str(each.path)] for each in again)
+        changed = any(_stamp(c, rate(c.width)) != self.replayed[str(c.path)] for c in again)
         return self.predict is None and (self.doubt is None or changed)
+
+    def after_replay(self, checkpoint: Checkpoint, rate: float, doubt: str) -> Self:
+        """Returns the origin once the updates that lead to a checkpoint have been repeated."""
+        replayed = {str(checkpoint.path): _stamp(checkpoint, rate)}
+        return dataclasses.replace(self, doubt=doubt, replayed=replayed)
 
     def check_continued_by(self, new: "Origin", folder: Folder) -> None:
         """Raises UserError unless a new import takes the same checkpoints in the same way."""
@@ -71,3 +78,7 @@ class Origin:
                 f"{folder.path} holds checkpoints that were imported in another way: "
                 f"{'; '.join(changes)}. Import these into a new folder."
             )
+
+
+def _stamp(checkpoint: Checkpoint, rate: float) -> str:
+    return f"{checkpoint.signature()} {rate!r}"

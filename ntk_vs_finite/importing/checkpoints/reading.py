@@ -1,14 +1,17 @@
 """Brings the logs of a run up to date with the user's checkpoints, one checkpoint at a time.
 
 Each step in a log remembers the checkpoint that it came from, so only what is new or has changed is
-read. A step stays when its checkpoint is deleted, since many jobs keep only their latest few.
+read. A step stays when its checkpoint is deleted, since many jobs keep only their latest few. But
+if an earlier checkpoint has been written again, the job was restarted, and the step is not its own.
 """
 
 import dataclasses
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from etils import epath
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.errors import UserError
@@ -36,6 +39,7 @@ class NetworkReader:
         self._member, self._loader = member, loader
         self._sources = {step: member.source(step) for step in member.steps()}
         self._steps = {source.number: step for step, source in self._sources.items()}
+        self._restarted_at = math.inf  # The steps after this one may be from an abandoned job.
 
     def update(self, checkpoint: Checkpoint) -> bool:
         """Reads a checkpoint unless the log has it already, and returns whether it was read.
@@ -49,7 +53,12 @@ class NetworkReader:
         signature, known = self._signature(checkpoint), self._steps.get(checkpoint.number)
         if known is not None and self._sources[known].signature == signature:
             return False
-        if known:  # Step 0 stays until it is seen to differ, since all later steps rest on it.
+        before = None
+        if known is not None and self._sources[known].signature.split()[0] != signature.split()[0]:
+            self._restarted_at = min(self._restarted_at, known)
+            before = self._member.read(known).get("train")
+        # Step 0 stays until it is seen to differ, since all later steps rest on it.
+        if known is not None and known > 0:
             self._member.remove(known)
             del self._sources[known], self._steps[checkpoint.number]
         loaded = self._loader.load(checkpoint)
@@ -61,12 +70,25 @@ class NetworkReader:
         elif step in self._sources:
             raise Unreadable(f"has taken {step} updates, as {self._sources[step].path} has")
         measured = self._measure(checkpoint, step, loaded)
+        if step > 0 and _same_outputs(before, measured.get("train")):
+            self._restarted_at = math.inf  # The files were only copied, or trained again alike.
         rounded = np.isnan(measured.get("output_move", 0.0)).item()
         path, number = str(checkpoint.path), checkpoint.number
         source = Source(path, number, signature, loaded.counter, not measured, rounded)
         self._member.write(step, measured, source)
         self._sources[step], self._steps[number] = source, step
         return True
+
+    def drop_abandoned_steps(self) -> None:
+        """Sets aside the steps that a restarted job has deleted. Call it after all of `update`."""
+        later = {step: s for step, s in self._sources.items() if step > self._restarted_at}
+        if gone := [step for step, source in later.items() if not epath.Path(source.path).exists()]:
+            log.warning(
+                "Member %d of width %s was trained again from step %d, so its earlier run's steps "
+                "%s are left out. What was measured of them is in %s.",
+                *(self._member.member, self._member.width, self._restarted_at, gone),
+                self._member.set_aside(gone),
+            )
 
     def _signature(self, checkpoint: Checkpoint) -> str:
         try:
@@ -81,14 +103,13 @@ class NetworkReader:
         member, had_start = self._member, 0 in self._sources
         same = step == 0 and had_start and self._loader.is_start(member, loaded.state)
         if self._sources and not same and (had_start or step == 0):
-            aside = member.set_aside()
+            aside = member.set_aside(member.steps())
             self._sources, self._steps = {}, {}
-            if had_start:
-                log.warning(
-                    "Member %d of width %s now starts from other parameters, so it is read anew. "
-                    "What was measured of it before is in %s.",
-                    *(member.member, member.width, aside),
-                )
+            log.warning(
+                "Member %d of width %s has a new step 0, so it is read anew from the checkpoints "
+                "that exist now. What was measured of it before is in %s.",
+                *(member.member, member.width, aside),
+            )
         if step == 0:
             self._loader.save_start(member, loaded.state)
 
@@ -104,6 +125,12 @@ class NetworkReader:
             raise Misfit(f"{checkpoint.path} does not fit its network's step 0: {error}") from error
         defined = (array for name, array in measured.items() if name not in fields.MAY_BE_UNDEFINED)
         return measured if all(np.isfinite(array).all() for array in defined) else {}
+
+
+def _same_outputs(before: np.ndarray | None, now: np.ndarray | None) -> bool:
+    if before is None or now is None:
+        return False
+    return np.allclose(before, now, rtol=0, atol=1e-5 * np.abs(now).max())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ntk_vs_finite.importing.checkpoints import module
 from ntk_vs_finite.importing.checkpoints.errors import Unreadable
 from ntk_vs_finite.importing.checkpoints.module import ModuleLoader, SavedNetwork
 from ntk_vs_finite.importing.checkpoints.pattern import Checkpoint, Listing
+from ntk_vs_finite.limits import config_agreement
 from ntk_vs_finite.measuring.network import FlaxNetwork, NetworkSpec, RunningState
 from ntk_vs_finite.training.eval_times import AtSteps
 from ntk_vs_finite.training.optimizers import InitContext
@@ -102,8 +103,7 @@ class Replay:
             f"{int(self.updates.length)} update(s) that lead to it, as the config says, {finding}. "
             "Check the data, finite.learning_rate, finite.optimizer and model.parameterization, "
             "and mind that finite.objective=squared is half the squared error, summed over the "
-            "training points. Until the config fits, the limit, the gaps and the verdict are not "
-            "those of your networks."
+            f"training points. {config_agreement.CONSEQUENCE}"
         )
 
 

@@ -5,8 +5,10 @@ import re
 import types
 
 import pytest
+from support import settings, training_setup
 
 from ntk_vs_finite.analysis.summary import FinalVerdicts
+from ntk_vs_finite.analysis.sweeps import groups
 from ntk_vs_finite.analysis.sweeps.growth import JudgedRun, WidthGrowth
 from ntk_vs_finite.scoring.quantities import Key
 
@@ -58,3 +60,21 @@ def test_no_exponent_is_made_up(widths, words):
     row = growth(judged(1, widths[0]), judged(4, widths[1]))
     assert math.isnan(row.exponent)
     assert re.search(words, row.verdict)
+
+
+def test_a_swept_time_counts_as_the_time_at_which_the_run_was_measured():
+    def finished(max_tau, measured):
+        values, verdicts = {"finite.max_tau": max_tau}, judged(0, 100 * measured, measured).verdicts
+        holder = types.SimpleNamespace
+        return holder(
+            combination=holder(values=values, settings=settings(values)),
+            conclusions=holder(final_verdicts={1.5: verdicts}),
+            limits=holder(problem=holder(setup=training_setup(values))),
+        )
+
+    times = {1: 1, 2: 1, 4: 3, 8: 3, 16: 10}
+    [found] = groups.width_growths(
+        {"finite.max_tau": tuple(times)}, [*map(finished, times, times.values())]
+    )
+    assert list(found.points.value) == [1, 3, 10]
+    assert (found.law.exponent.value, found.law.coefficient) == pytest.approx((1, 100))

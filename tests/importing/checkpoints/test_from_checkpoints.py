@@ -99,6 +99,24 @@ def test_a_config_that_does_not_fit_is_named_and_can_be_mended_in_place(states, 
     shutil.rmtree(tmp_path / "saved/w24")
     found = imported(tmp_path, pattern, {"model.center": False, "finite.learning_rate": RATE / 2})
     assert "The config does not describe how" in found.notes[0]
+    keys = {"model.center": False, "finite.learning_rate": RATE / 2}
+    mended = imported(tmp_path, pattern, keys, rate_factor=lambda width: 2)
+    assert "does not describe" not in " ".join(mended.notes)
+
+
+def test_a_restarted_job_does_not_inherit_the_steps_that_it_deleted(states, tmp_path):
+    def steps_after_import():
+        found = imported(tmp_path, pattern, {"model.center": False})
+        return list(rows(found.results, "trained", "loss", "test").step)
+
+    pattern = save(states[:1], tmp_path, steps=(0, 1, 3))
+    assert steps_after_import() == [0, 1, 3]
+    shutil.rmtree(tmp_path / "saved")
+    save(states[:1], tmp_path, steps=(0, 1))  # The same networks, as after a copy to another disk.
+    assert steps_after_import() == [0, 1, 3]
+    shutil.rmtree(tmp_path / "saved")
+    save(states[:1], tmp_path, steps=(0, 2))  # The seed is the same, but the training may not be.
+    assert steps_after_import() == [0, 2]
 
 
 def test_a_counter_divergence_rounding_and_a_stray_file_are_not_passed_over(ours, states, tmp_path):
