@@ -20,7 +20,9 @@ class FiniteSettings:
         "limit. An entry may give a width for each layer, as in `((11,6),(7,6))`.",
     )
     members: int = key(
-        16, integer(3), "The number of networks in each ensemble. Standard errors need at least 3."
+        16,
+        integer(3),
+        "The number of networks in each ensemble. It must be at least 3, for standard errors.",
     )
     objective: str = key(
         "squared", values.text, "The loss to train on: `squared` or `cross_entropy`."

@@ -19,8 +19,8 @@ class InfiniteSettings:
     draws: int | None = key(
         None,
         values.optional(values.integer(8)),
-        "How many untrained networks a sampled limit uses. Unset, enough that its error is small "
-        "beside the gap of the widest networks.",
+        "How many untrained networks a sampled limit uses, from 8 up. Unset, enough that its error "
+        "is small beside the gap of the widest networks.",
     )
     solver: str = key(
         "auto",

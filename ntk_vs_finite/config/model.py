@@ -74,7 +74,7 @@ class ModelSettings:
         None,
         optional(values.boolean),
         "Whether to subtract each network's initial outputs, so that it starts from zero. Unset, "
-        "it is on only under `mup`.",
+        "it is on under `mup`, unless the module has BatchNorm or Dropout.",
     )
     layers: tuple[object, ...] | None = key(
         None,

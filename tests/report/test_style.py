@@ -1,8 +1,9 @@
-"""The ticks of logarithmic axes."""
+"""The ticks of logarithmic axes, and the legend on a user's own."""
 
 import itertools
 
 import pytest
+from matplotlib.figure import Figure
 
 from ntk_vs_finite.report import style
 
@@ -44,3 +45,13 @@ def test_a_log_axis_has_a_few_exact_labels_that_do_not_touch(values):
         boxes = [label.get_window_extent() for label in labels.values()]
         assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
     assert (0 in visible_labels(ax.xaxis)) == (0 in values)
+
+
+def test_the_legend_of_several_of_a_users_panels_lies_beside_them_on_the_page():
+    theirs = Figure(layout="constrained")
+    figure, [axes] = style.panels(1, 2, list(theirs.subplots(1, 2)))
+    for ax in axes:
+        ax.plot([0, 1], label="width 32")
+    style.finish(figure).draw_without_rendering()
+    legend = axes[-1].get_legend().get_window_extent()
+    assert axes[-1].bbox.x1 <= legend.x0 and legend.x1 <= theirs.bbox.x1

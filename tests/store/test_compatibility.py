@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from support import KEPT, SMALL, assert_same_table, contents, run
 
-from ntk_vs_finite import UserError
+from ntk_vs_finite import UserError, config, data
 from ntk_vs_finite.finite import memory, train_widths, trainer
+from ntk_vs_finite.store import compatibility
+from ntk_vs_finite.store.folder import Folder
 from ntk_vs_finite.store.widths import Stop
 
 
@@ -85,3 +87,14 @@ def test_a_table_that_the_run_has_outgrown_says_so(copy):
     grown = KEPT | {"taus": (*SMALL["taus"], 2), "finite.max_tau": 2}
     assert "since this table was made" in run(grown, copy, mode="train").notes[0]
     assert "since this table" not in " ".join(run(grown, copy, mode="analyze").notes)
+
+
+def test_data_has_not_changed_if_it_was_only_fitted_to_the_runs_module(tmp_path):
+    rng, folder = np.random.default_rng(0), Folder.at(tmp_path)
+    text = config.DataSettings(task="next_token", context=4)
+    first, other = (data.load(text, rng.integers(5, size=99)) for _ in range(2))
+    compatibility.check_data(folder, first.with_vocabulary_size(8), first)
+    with pytest.raises(UserError, match="have changed"):
+        compatibility.check_data(folder, first.with_vocabulary_size(8), other)
+    series = data.load(config.DataSettings(), (rng.normal(size=(20, 3, 2)), rng.normal(size=20)))
+    compatibility.check_data(folder, series.without_added_axis(), series)

@@ -136,7 +136,8 @@ def test_a_faulty_file_is_refused_by_its_cause(tmp_path, name, content, message)
         ({"task": None}, "Set data.task=next_token"),
         ({"standardize": True}, "Unset data.standardize"),
         ({"train": np.arange(99), "test_size": 5}, "more than the 4 test sequences"),
-        ({"train": (np.ones((4, 4), int),) * 2}, "may overlap"),
+        ({"train": (np.eye(4, dtype=int), np.ones((4, 4), int))}, "may overlap"),
+        ({"train": (np.eye(4, dtype=int),) * 2}, "each position would see its own target"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(keys, message):

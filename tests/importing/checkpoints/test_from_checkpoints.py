@@ -1,5 +1,6 @@
 """The checkpoints of a plain Flax loop give the rows of the same training in a run of our own."""
 
+import pathlib
 import shutil
 
 import jax
@@ -83,6 +84,8 @@ def test_a_job_is_followed_to_the_rows_of_our_own_run(ours, states, tmp_path, mo
     assert names == ["seed0/4", "seed1/3", "seed1/4", "seed2/4"]
     assert_same_rows(ours, second)
     assert len(second.notes) == len(ours.notes)
+    for folder in (pathlib.Path(ours.workdir), tmp_path / "run"):
+        assert "layer 1 is the input of Dense_1" in (folder / "report.html").read_text()
     assert list(second.scaling.tensor) == list(ours.scaling.tensor)
     for change, cause in (({"item": "params"}, "item was None"), ({}, "the pattern was")):
         with pytest.raises(UserError, match=cause):
@@ -148,3 +151,11 @@ def test_a_counter_divergence_rounding_and_a_stray_file_are_not_passed_over(ours
 def test_the_command_refuses_a_mix_that_cannot_work(flags, cause):
     with pytest.raises(UserError, match=cause):
         cli._run(*cli.flags.parse(["ntk-vs-finite", "--config=gaussian", *flags]))
+
+
+def test_no_test_text_is_held_out_of_a_text_that_the_networks_have_trained_on(tmp_path):
+    (tmp_path / "book.txt").write_text("To be, or not to be. " * 50)
+    (tmp_path / "w16_0.npz").touch()
+    keys = {"data.name": "text", "data.task": "next_token", "data.path": tmp_path / "book.txt"}
+    with pytest.raises(UserError, match=r"book\.txt has no test set"):
+        imported(tmp_path, f"{tmp_path}/w{{width}}_{{step}}.npz", keys)
