@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Self, TypeVar
 
 import tqdm
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 LONG_SECONDS = 30.0  # Work that takes less than this in all is not mentioned in the log.
 _SAMPLE_SECONDS = 2.0  # The pieces are timed for this long before any estimate is given.
@@ -20,6 +22,14 @@ def in_words(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} seconds"
+
+
+def counted(title: str, items: Sequence[Item]) -> Iterator[Item]:
+    """Yields the items, and shows the `Progress` of the work that is done on each in turn."""
+    with Progress(title, len(items)) as progress:
+        for item in items:
+            yield item
+            progress.advance()
 
 
 class Progress:

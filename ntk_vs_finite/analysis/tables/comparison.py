@@ -19,6 +19,7 @@ from ntk_vs_finite.analysis.tables.rows import RowBlock
 from ntk_vs_finite.data.dataset import SPLITS
 from ntk_vs_finite.infinite.solution import Moments, NetworkSample
 from ntk_vs_finite.limits.base import FittedOutputs, Limit, LimitInputs, LimitSolution, Role
+from ntk_vs_finite.runtime import progress
 from ntk_vs_finite.scoring import distances, sampled
 from ntk_vs_finite.scoring.quantities import FREE_OF_ENSEMBLE_SIZE, Estimates, Key
 from ntk_vs_finite.scoring.scorer import Scorer
@@ -125,7 +126,8 @@ class Comparison:
                 (e for e in ensembles if e is not None and not isinstance(e, FittedOutputs)),
                 solution.constants,
             )
-            for index, snapshot in enumerate(solution.snapshots):
+            title = f"Estimating the quantities of {limit.name}"
+            for index, snapshot in enumerate(progress.counted(title, solution.snapshots)):
                 fit = snapshot.ensemble if isinstance(snapshot.ensemble, FittedOutputs) else None
                 estimates = fit.estimates if fit else snapshot.ensemble and next(solved)
                 if estimates is not None:
