@@ -88,7 +88,8 @@ def _run_stages(
         observed = preflight.check_code(plan.setup, data, folder)
         exponents = preflight.check_scaling(plan.observing(observed).setup, data, folder)
         plan = plan.observing(observed._replace(exponents=exponents))
-        preflight.announce_size_limits(plan.limits)
+        if folder.sibling is None:
+            preflight.announce_size_limits(plan.limits)
     else:
         plan = plan.as_trained(folder)
     plan = _surveyed(plan, folder, data)

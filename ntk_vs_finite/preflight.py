@@ -20,7 +20,7 @@ from ntk_vs_finite.finite.train_widths import Curvatures
 from ntk_vs_finite.finite.width_scaling import Curvature
 from ntk_vs_finite.infinite import solvers
 from ntk_vs_finite.infinite.kernels import Kernel
-from ntk_vs_finite.limits import LimitChoice, LimitProblem, surveying
+from ntk_vs_finite.limits import Lazy, LimitChoice, LimitProblem, surveying
 from ntk_vs_finite.limits.kernel_solver import KernelSolver
 from ntk_vs_finite.limits.sampled_features import SampledFeatures
 from ntk_vs_finite.runtime import job, progress
@@ -132,8 +132,10 @@ def check_scaling(setup: TrainingSetup, data: Dataset, run: Folder) -> Exponents
 def announce_size_limits(limits: LimitChoice) -> None:
     """Logs a warning if the run has no kernel limit because it is too large to sample features."""
     reason = SampledFeatures(limits.problem).why_too_large()
-    if reason and any(limit.why_not() == reason for limit in limits.by_name.values()):
+    if reason and limits.why_no_twins == reason:
         log.warning("This run has no kernel limit: %s. Any limit will be extrapolated.", reason)
+    elif reason and limits.by_name[Lazy.name].why_not() == reason:
+        log.info("The same training without feature learning, `lazy`, is too large to solve.")
 
 
 def survey_kernel(limits: LimitChoice, data: Dataset, run: Folder) -> KernelSurvey | None:

@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
+from ntk_vs_finite import config as config_lib
 from ntk_vs_finite import configs
 from ntk_vs_finite.analysis import forecast
 from ntk_vs_finite.analysis.conclusions import Conclusions
@@ -27,7 +28,7 @@ from ntk_vs_finite.finite.restore import Restorer
 from ntk_vs_finite.models.layers import architectures
 from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.plan import Plan
-from ntk_vs_finite.report.runs import contents
+from ntk_vs_finite.report.runs import contents, latex
 from ntk_vs_finite.report.runs.view import PanelFilter, RunView
 from ntk_vs_finite.store.folder import Folder
 
@@ -69,7 +70,7 @@ class Run:
         """
         return self._folder.results()
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, tolerance: float | None = None) -> pd.DataFrame:
         """Returns `summary.csv`, the table that opens the report.
 
         It has a row for the outputs' distance from their limit, for the test loss or accuracy, and
@@ -77,8 +78,31 @@ class Run:
         the value at the widest `width`, `limit` that at infinite width, and `gap` their difference,
         each with a `_stderr`. `width_needed` has the 95% interval `width_low` to `width_high`.
         Where a cell is empty, `verdict` says why.
+
+        Args:
+          tolerance: The share of its scale within which a gap counts as closed, such as 0.02. By
+            default it is the run's `report.tolerance`. The folder is not changed.
         """
-        return self._view.conclusions.summary_table.copy()
+        return self._view_at(tolerance).conclusions.summary_table.copy()
+
+    def summary_latex(self, tolerance: float | None = None) -> str:
+        """Returns the summary as a LaTeX `tabular`, named and rounded as in the report.
+
+        It needs the package `booktabs`. A dagger marks a width needed that lies beyond the trained
+        widths, and comments below the table give the remarks on its rows.
+
+        Args:
+          tolerance: As for `summary`.
+        """
+        return latex.summary(self._view_at(tolerance))
+
+    @property
+    def layer_names(self) -> dict[int, str]:
+        """Which array of your module each numbered hidden layer is, as "the input of Dense_1".
+
+        It is empty for the built-in layers, and for a module that marks its own hidden layers.
+        """
+        return dict(enumerate(self._folder.layer_names(), start=1))
 
     @property
     def convergence(self) -> pd.DataFrame:
@@ -151,8 +175,8 @@ class Run:
           quantity: A quantity to draw against time, such as `loss`, or the name of any other figure
             of the report, such as `gap_output_rms`.
           ax: Your own axes to draw on, which keep your style. Give one for each panel, or one for
-            the last panel, which is the test split or the last layer. By default a new figure is
-            made.
+            the last panel, which is the test split, the last layer or the last estimator. By
+            default a new figure is made.
           split: Draws only the panel of this split, `train` or `test`.
           layer: Draws only the panel of this hidden layer, counted from 1.
           weight_variance: Draws only the panels of this σw².
@@ -286,6 +310,13 @@ class Run:
     @functools.cached_property
     def _view(self) -> RunView:
         return RunView(Conclusions.read(self._plan.limits, self._folder))
+
+    def _view_at(self, tolerance: float | None) -> RunView:
+        if tolerance is None:
+            return self._view
+        settings = config_lib.override(self._plan.settings, {"report.tolerance": tolerance})
+        plan = Plan.from_config(settings, self._plan.rules, self._plan.observed)
+        return RunView(Conclusions.read(plan.limits, self._folder))
 
     @functools.cached_property
     def _restorer(self) -> Restorer:

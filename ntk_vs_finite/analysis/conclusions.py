@@ -56,6 +56,7 @@ class RunDescription:
       units: The quantities whose unit under this objective is not the squared loss's.
       sparse_path: Whether the path length is only a lower bound.
       recorded: Whether the user trained the networks.
+      rescaled: Whether we trained them, under a parameterisation that scales them with width.
       ensemble_sizes: The numbers of members that the widths have.
       limits: The limits that have rows, those that the networks approach first.
       reference: The role of the limit that the gaps are taken from, if there is one.
@@ -71,6 +72,7 @@ class RunDescription:
     units: dict[str, str]
     sparse_path: bool
     recorded: bool
+    rescaled: bool
     ensemble_sizes: tuple[int, ...]
     limits: tuple[LimitLine, ...]
     reference: Role | None
@@ -169,7 +171,7 @@ class Conclusions:
         sources, limit_errors = _gap_sources(present), folder.table("limit_errors")
         sources = sources._replace(
             unpaired=sources.solved and limits.problem.setup.lacks_start,
-            mismatched=sources.solved and config_agreement.has_failed(notes),
+            mismatched=config_agreement.has_failed(notes) and not sources.fitted,
             i_zx_cap=run.i_zx_cap,
         )
         verdicts = convergence.verdicts(
@@ -287,6 +289,7 @@ def _describe(limits: LimitChoice, present: list[Limit], data: DataSummary) -> R
         units=setup.recipe.objective.units,
         sparse_path=setup.sparse_path,
         recorded=setup.recorded,
+        rescaled=not setup.recorded and (setup.model.rich or setup.exponents is not None),
         ensemble_sizes=setup.ensemble_sizes,
         limits=tuple(sorted(lines, key=lambda line: line.role)),
         reference=reference.role if reference else None,

@@ -107,8 +107,10 @@ class Extrapolated(Limit):
             return
         obstacle = self._obstacle(inputs.ensembles)
         if not (snapshots := [] if obstacle else list(self._snapshots(inputs))):
-            no_kernel = f"This run has no kernel limit: {Matched(self.problem).why_not()}."
-            yield LimitSolution(notes=[f"{no_kernel} {obstacle or _NO_COMMON_TIME}"])
+            cause = f"This run has no kernel limit: {Matched(self.problem).why_not()}."
+            if self.problem.setup.model.rich:  # Nobody expects a kernel limit of such a run.
+                cause = "The feature-learning limit is extrapolated from the trained widths."
+            yield LimitSolution(notes=[f"{cause} {obstacle or _NO_COMMON_TIME}"])
             return
         notes = [self._extrapolator(inputs.ensembles).note]
         rates = [e.record.header.learning_rate * e.record.header.clock for e in inputs.ensembles]

@@ -83,15 +83,16 @@ class Extrapolator:
     @property
     def note(self) -> str:
         """Tells the reader of the table what this limit leaves out."""
-        rest = "A quantity that does not follow a + b/width gets no limit, and its figure says why."
         if self.members_agree:
             return (
                 "The information that the output carries about the input, I(Z;X|D), has no limit "
-                f"here: wider members agree ever more closely, so it grows without end. {rest}"
+                "here: wider members agree ever more closely, so it grows without end. Any other "
+                "quantity that does not level off with width gets no limit either."
             )
         return (
             "These members differ from one another at any width, so the extrapolated limit gives "
-            f"averages over them, but no outputs for a single member to approach. {rest}"
+            "averages over them, but no outputs for a single member to approach. A quantity that "
+            "does not level off with width gets no limit."
         )
 
     def why_not(self, quantity: str) -> str | None:

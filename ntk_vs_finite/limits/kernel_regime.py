@@ -47,6 +47,11 @@ _WHOLE_ENSEMBLE = TWINS._replace(
     phrase="the infinite ensemble",
     meaning="The limit is the ensemble of all infinitely wide networks that take the same steps.",
 )
+_RECORD_DIVERGES = (
+    "At the config's learning rate the infinite network diverges, so there is no limit to compare "
+    "with. If your networks trained smoothly, check that finite.learning_rate is their rate under "
+    "our definition of the loss."
+)
 
 
 class Matched(Limit):
@@ -121,7 +126,7 @@ class Matched(Limit):
                 "kernel cannot. So there is no limit to compare with, and there are no gaps. For "
                 "those, lower finite.learning_rate in a new folder."
             )
-            return LimitSolution(notes=[note])
+            return LimitSolution(notes=[_RECORD_DIVERGES if self.problem.setup.recorded else note])
         widest_paired = [ensemble for ensemble in inputs.ensembles if ensemble.start][-1:]
         if wanted and self.problem.setup.recorded and paired and paired[-1:] == widest_paired:
             solution = method.checked_against_record(solution, paired)

@@ -1,5 +1,6 @@
 """Lists the runs of a sweep, and checks that it may replace the one that a folder holds."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -145,14 +146,16 @@ class SweepPlan:
         """Describes each key of `old`, and each value of a begun run, that this plan lacks."""
         changes = [f"{key} was swept and is not now" for key in old.over if key not in self.over]
         offered = {key: set(map(keys.identity, swept)) for key, swept in self.over.items()}
+        lacking: dict[str, list[str]] = collections.defaultdict(list)
         for run in begun_runs:
-            changes += [
-                f"{key} had the value {as_text(value)}, and lacks it now"
-                for key, resolved, _ in config.walk(run.settings)
-                for value in [run.values.get(key, resolved)]
-                if key in offered and keys.identity(value) not in offered[key]
-            ]
-        return list(dict.fromkeys(changes))
+            for key, resolved, _ in config.walk(run.settings):
+                value = run.values.get(key, resolved)
+                if key in offered and keys.identity(value) not in offered[key]:
+                    lacking[key].append(as_text(value))
+        return changes + [
+            f"{key} had {', '.join(dict.fromkeys(texts))}, which you must list again"
+            for key, texts in lacking.items()
+        ]
 
 
 def _refusal(path: object, changes: list[str]) -> UserError:

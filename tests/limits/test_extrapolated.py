@@ -208,3 +208,8 @@ def test_a_run_without_a_limit_names_the_setting_that_gives_one(regime, widths, 
     limit = plan(DECAYING).limits.by_name["extrapolated"].in_regime(regime)
     [solution] = limit.solve(mock.Mock(ensembles=[mock.Mock(members=4)] * widths))
     assert not solution.snapshots and setting in solution.notes[0]
+
+
+def test_a_stricter_tolerance_needs_a_greater_width(rich):
+    usual, strict = (rich.summary(tolerance).width_needed for tolerance in (None, 0.005))
+    assert (strict > 5 * usual).any() and not (strict < usual).any()

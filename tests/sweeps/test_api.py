@@ -130,9 +130,9 @@ def test_a_new_tolerance_stays_with_the_tables_that_it_made(copy, command):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"over": OVER | {"data.seed": (1, 2)}}, "data.seed had the value 0, and lacks it now"),
+        ({"over": OVER | {"data.seed": (1, 2)}}, "data.seed had 0, which you must list again"),
         ({"over": {"data.seed": (0, 1)}}, "data.train_size was swept and is not now"),
-        ({"over": OVER | {"seed": (1, 2)}}, "seed had the value 0"),
+        ({"over": OVER | {"seed": (1, 2)}}, "seed had 0"),
         ({"keys": {"model.depth": 1}}, "model.depth was 0 and is now 1"),
         ({"over": OVER | {"data.seed": (2, 0, 1)}, "y": Y[::-1]}, "contents of the data"),
         ({"over": {"data.sed": (0, 1)}}, "no config key data.sed. Did you mean data.seed"),

@@ -143,7 +143,7 @@ class RateTransfer:
         if exponent.high < -TRANSFERS_WITHIN or exponent.low > TRANSFERS_WITHIN:
             return (
                 f"The best learning rate does not transfer {span}: its exponent in width is "
-                f"{in_words(exponent)}, and the rule to scale it by needs a wider grid of rates."
+                f"{in_words(exponent)}. To learn the exponent itself, try a wider range of rates."
             )
         return f"This sweep cannot tell whether the best learning rate transfers: {self._doubt}."
 

@@ -169,7 +169,8 @@ class _GapJudge:
             verdict += shared.advice(gaps, self.tolerance * scale.value)
         extrapolated = law.width_needed > widest
         contradicts_theory = not (math.isnan(free_fit.exponent) or theory.allows(free_fit))
-        doubted = extrapolated and law.offset > widest / 2 and contradicts_theory
+        is_slower = free_fit.exponent > theory.exponent
+        doubted = extrapolated and contradicts_theory and (is_slower or law.offset > widest / 2)
         if contradicts_theory:
             verdict += _against_theory(free_fit, theory)
         if doubted:
@@ -228,6 +229,8 @@ class _GapJudge:
             trained = self._series(self.index.rows("trained", key)[time])
             law = gap_laws.fit_extrapolated(trained, target, equal_weights=kernel_regime)
             law, verdict = _name_width(law, trained)
+            if law.width_high > gaps.widths[0] and not least_squares.clearly_nonzero(gaps).any():
+                verdict += " No gap differs clearly from zero, so rely on the interval's upper end."
             if self.sources.same_width:  # The law is then not that of the gaps, so is not drawn.
                 law = law._replace(coefficient=math.nan)
                 verdict += " This width is for the extrapolated limit, not the linearisation."

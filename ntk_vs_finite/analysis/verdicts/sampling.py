@@ -67,7 +67,10 @@ class SharedError(NamedTuple):
         if not error > max(wanted, gaps.errors[-1] / 2):
             return ""
         draws = 2 ** math.ceil(math.log2(self.draws * (error / wanted) ** 2))
-        return f" The sampled limit is too noisy for a verdict. Set infinite.draws={draws}."
+        return (
+            " The limit's own sampling error is too large as well, and more members will not lower "
+            f"it. For this row, set infinite.draws={draws}."
+        )
 
 
 def shared_errors(rows: Iterable) -> dict[tuple[Key, float], SharedError]:

@@ -92,18 +92,22 @@ class Replay:
         """Returns a warning for the report if the outcome does not agree, and otherwise ""."""
         if outcome.agrees:
             return ""
-        finding = "made the outputs overflow"
+        finding = "Our outputs overflowed."
         if outcome.error < math.inf:
             finding = (
-                f"missed its outputs by {outcome.error:.0%} of their move, which is "
-                f"{outcome.ratio:.3g} times ours"
+                f"Our outputs ended {outcome.error:.3g} times as far from yours as yours had moved."
+            )
+        if 0 < outcome.ratio < math.inf:
+            finding += (
+                f" Yours moved about as under {outcome.ratio:.2g} times the config's learning rate."
             )
         return (
-            f"The config does not describe how {self.checkpoint.path} was trained. Repeating the "
-            f"{int(self.updates.length)} update(s) that lead to it, as the config says, {finding}. "
-            "Check the data, finite.learning_rate, finite.optimizer and model.parameterization, "
-            "and mind that finite.objective=squared is half the squared error, summed over the "
-            f"training points. {config_agreement.CONSEQUENCE}"
+            f"The config does not describe how {self.checkpoint.path} was trained. We repeated its "
+            f"{int(self.updates.length)} update(s) as the config says. {finding} Check the data, "
+            "finite.learning_rate, finite.optimizer and model.parameterization. Our squared loss "
+            "is half the squared error, summed over the training points. If yours is the mean "
+            "squared error, multiply your rate by 2 / (points × outputs). "
+            f"{config_agreement.CONSEQUENCE}"
         )
 
 

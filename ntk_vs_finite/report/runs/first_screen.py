@@ -52,11 +52,19 @@ _TERMS = {
 
 
 class TextRow(NamedTuple):
-    """One row of a `TextTable`. Its `remark`, if it has one, goes on a line beneath the cells."""
+    """One row of a `TextTable`.
+
+    Attributes:
+      name: The text of the first column.
+      cells: The text of the other columns.
+      remark: Any sentences for a line beneath the cells.
+      extrapolated: Whether its width needed lies beyond the trained widths.
+    """
 
     name: str
     cells: list[str]
     remark: str = ""
+    extrapolated: bool = False
 
 
 class TextTable(NamedTuple):
@@ -154,7 +162,8 @@ def _compared_row(view: RunView, variance: float, row: Any) -> TextRow:
     judged = view.conclusions.final_verdicts[variance].rows[_key(row)]
     # The verdict's first sentence places the width among the trained ones, which the cell shows.
     remark = row.verdict if judged.extrapolated else row.verdict.partition(". ")[2]
-    return TextRow(name, [*values, numbers.width_needed(row, judged.narrowest_will_do)], remark)
+    needed = numbers.width_needed(row, judged.narrowest_will_do)
+    return TextRow(name, [*values, needed], remark, judged.extrapolated)
 
 
 def _limits_alone(view: RunView) -> TextTable:

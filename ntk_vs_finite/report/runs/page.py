@@ -59,7 +59,7 @@ def write(conclusions: Conclusions, folder: Folder) -> str:
         "notes": [*conclusions.notes, *words.data_notes(view)],
         "summaries": first_screen.tables(view),
         "glossary": first_screen.glossary(view),
-        "layer_names": conclusions.layer_names,
+        "layer_names": conclusions.layer_names and words.layer_names(conclusions.layer_names),
         "ensembles": set().union(*view.ensembles.values()),
         "timed": view.timed,
         "unfolded": [entries[name] for name in unfolded if name in entries],

@@ -35,7 +35,7 @@ def verdict(view: RunView, variance: float) -> ScalingWords | None:
     if rows.empty:
         return None
     opening = "Coordinate check" + view.variance_label(" at σw² = {:g}", variance)
-    if (words := describe(rows, view.run.settings.model.base_width)) is None:
+    if (words := describe(rows, view.run.settings.model.base_width, view.run.rescaled)) is None:
         return None
     regimes = set(at_variance(view.conclusions.regimes, variance).regime)
     if regimes & {"diverging", "frozen"} and not words.faults:
@@ -43,11 +43,12 @@ def verdict(view: RunView, variance: float) -> ScalingWords | None:
     return words._replace(summary=f"{opening}: {words.summary}")
 
 
-def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
+def describe(rows: pd.DataFrame, base_width: int, rescaled: bool = False) -> ScalingWords | None:
     """Puts the rows of `scaling.csv` at one weight variance into words, or returns None.
 
     It returns None if no tensor is either sound or at fault. A factor that it suggests for a
-    tensor's learning rate equals 1 at `base_width`.
+    tensor's learning rate equals 1 at `base_width`. It suggests none if we have `rescaled` the
+    networks ourselves, since the user then has no rates to mend.
     """
     pattern = _PATTERNS[rows.pattern.iloc[0]]
     faults = rows[rows.verdict.isin(_FAULTS)]
@@ -61,19 +62,25 @@ def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
             f"for {len(faults)} of {len(rows)} parameter tensors the effect, which is how far the "
             f"tensor's own update moves the next layer, does not scale with width as in {pattern}."
         )
-        if len(faults) > 1:
+        if rescaled:
+            summary += (
+                " This run scaled their learning rates itself, so first try wider networks. In "
+                "narrow ones, noise that fades with width can look like such a fault."
+            )
+        elif len(faults) > 1:
             summary += (
                 " Mend the first and check again in a new folder, since one fault can cause others."
             )
-        return ScalingWords(summary, [_fault(row, base_width) for row in ranked.itertuples()])
+        sentences = [_fault(row, base_width, rescaled) for row in ranked.itertuples()]
+        return ScalingWords(summary, sentences)
     if not (rows.verdict == "sound").any():
         return None
     exceptions = [
         template.format(_listed(names))
         for name, template in (
-            ("fades", "the effect of {} fades with width, which is ordinary"),
-            ("unclear", "more members or widths are needed to judge {}"),
-            ("not updated", "the first updates did not move {}"),
+            ("fades", "The effect of {} fades with width, which does no harm."),
+            ("unclear", "More members or widths are needed to judge {}."),
+            ("not updated", "The first updates did not move {}."),
         )
         if (names := list(rows.tensor[rows.verdict == name]))
     ]
@@ -84,8 +91,8 @@ def describe(rows: pd.DataFrame, base_width: int) -> ScalingWords | None:
             [],
         )
     return ScalingWords(
-        f"no parameter tensor was found to depart from {pattern} in its effect, which is how far "
-        f"its own update moves the next layer; {'; '.join(exceptions)}.",
+        f"no parameter tensor is seen to depart from {pattern}. We measure each one's effect, "
+        f"which is how far its own update moves the next layer. {' '.join(exceptions)}",
         [],
     )
 
@@ -102,7 +109,7 @@ def table_rows(view: RunView, variance: float) -> list[list[str]]:
     return cells
 
 
-def _fault(row: Any, base_width: int) -> str:
+def _fault(row: Any, base_width: int, rescaled: bool) -> str:
     if row.verdict == "overflows":
         return (
             f"{row.tensor} overflows in the first updates. To see why, lower the learning rate in "
@@ -116,10 +123,10 @@ def _fault(row: Any, base_width: int) -> str:
     layer = "the outputs" if pd.isna(row.layer) else f"hidden layer {row.layer}"
     ratio, power = f"width/{base_width}", abs(row.rate_exponent)
     factor = {0.5: f"√({ratio})", 1.0: ratio}.get(power, f"({ratio})^{power:g}")
+    cure = f" {'Multiply' if row.rate_exponent > 0 else 'Divide'} its learning rate by {factor}."
     return (
         f"{row.tensor} {row.verdict}: its effect on {layer} goes as width to the power "
-        f"{_exponent(row)}, where {_expected(row)} is expected. "
-        f"{'Multiply' if row.rate_exponent > 0 else 'Divide'} its learning rate by {factor}."
+        f"{_exponent(row)}, where {_expected(row)} is expected.{'' if rescaled else cure}"
     )
 
 

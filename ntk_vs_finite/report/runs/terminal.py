@@ -23,6 +23,8 @@ def run_summary(view: RunView) -> str:
     if terms := words.terms(view):
         blocks.append(terms)
     blocks += map(_aligned, first_screen.tables(view))
+    if names := view.conclusions.layer_names:
+        blocks.append(words.layer_names(names))
     blocks += filter(None, (words.headline(view, variance) for variance in view.variances))
     return "\n\n".join(blocks)
 

@@ -8,6 +8,7 @@ weight variances σw².
 
 import math
 import re
+from collections.abc import Sequence
 
 from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
@@ -121,12 +122,21 @@ def headline(view: RunView, variance: float) -> str | None:
         )
     method = ", by extrapolation" if row.extrapolated else ""
     doubt = (
-        " The gap does not yet fall as theory predicts, so this may change." if row.doubted else ""
+        " The gap does not yet fall as theory predicts, so the true width may lie outside that "
+        "interval."
+        if row.doubted
+        else ""
     )
     return (
         f"{when} a network's {claim} from a width of about {numbers.width(row.width_needed)} "
         f"(95% interval: {numbers.width_interval(row)}){method}.{doubt}"
     )
+
+
+def layer_names(names: Sequence[str]) -> str:
+    """Returns the sentence that says which arrays of a user's module are its hidden layers."""
+    listed = "; ".join(f"layer {number} is {name}" for number, name in enumerate(names, start=1))
+    return f"The module marks no hidden layers, so we chose these: {listed}."
 
 
 def progress(view: RunView, variance: float) -> str:

@@ -135,6 +135,8 @@ def test_the_words_put_the_worst_first_with_its_factor():
         ("second grows", "Divide its learning rate by width/64."),
         ("first dies", "Multiply its learning rate by (width/64)^2."),
     ]
+    ours = scaling.describe(table(MUP | {"first": -2}), 64, rescaled=True)
+    assert "try wider networks" in ours.summary and "learning rate" not in ours.faults[0]
     assert scaling.describe(table(MUP), 64) == (
         "each parameter tensor's effect, which is how far its own update moves the next layer, "
         "scales with width as in μP.",

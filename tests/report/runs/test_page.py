@@ -12,11 +12,13 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from support import rows, without_figures
+from support import contents, rows, without_figures
 
 import ntk_vs_finite
 from ntk_vs_finite import UserError
 from ntk_vs_finite.report import saving
+from ntk_vs_finite.report.runs import latex
+from ntk_vs_finite.report.runs.first_screen import TextRow, TextTable
 from ntk_vs_finite.store import provenance
 
 pytestmark = pytest.mark.usefixtures("without_sharpness")
@@ -75,6 +77,26 @@ def test_the_first_screen_has_the_regime_the_summary_and_one_figure(reported):
         assert {"width 32", "infinite"} < {line.get_label() for line in ax.lines}
 
 
+def test_the_latex_table_has_the_pages_cells_and_another_tolerance_changes_no_file(reported):
+    finished, folder = reported
+    before, page = contents(folder), (folder / "report.html").read_text()
+    table = finished.summary_latex().partition(r"\end{tabular}")[0]
+    assert table.isascii() and table.count("&") == 4 * (1 + len(finished.summary()))
+    for cell in re.findall(r'<td data-label="gap">(.*?)<', page):
+        assert cell.replace("±", r"$\pm$").replace("−", "$-$") in table
+    assert "The tolerance is 2%" in finished.summary_latex(0.02)
+    assert contents(folder) == before
+    with pytest.raises(UserError, match=r"report\.tolerance"):
+        finished.summary(-1)
+
+
+def test_a_dagger_marks_only_an_extrapolated_width():
+    lines = [TextRow("a", ["900"], extrapolated=True), TextRow("b", ["90"])]
+    assert "a & 900$^\\dagger$ \\\\\nb & 90 \\\\" in latex._tabular(
+        TextTable("", ["w"], lines), 0.05
+    )
+
+
 def test_the_saved_summary_is_that_of_the_api(reported):
     summary = reported[0].summary()
     saved = pd.read_csv(reported[1] / "summary.csv", dtype=summary.dtypes.to_dict())
@@ -84,8 +106,6 @@ def test_the_saved_summary_is_that_of_the_api(reported):
         "limit_stderr,gap,gap_stderr,width_needed,width_low,width_high,verdict"
     )
     np.testing.assert_allclose(saved.finite - saved.limit, saved.gap, atol=1e-12)
-    latex = summary.drop(columns="verdict").to_latex(index=False, escape=True, na_rep="")
-    assert r"path\_length & train" in latex
 
 
 @pytest.mark.parametrize(
