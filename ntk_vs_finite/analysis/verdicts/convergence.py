@@ -103,7 +103,8 @@ def verdicts(
       - `extrapolated`: Whether the width needed exceeds the widest that was trained.
       - `narrowest_will_do`: Whether the narrowest trained width is enough, over the whole interval.
       - `contradicts_theory`: Whether the free exponent's interval excludes the theory's.
-      - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory.
+      - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory,
+        by enough to matter.
       - `step_error`: The limit under the networks' own steps minus that under gradient flow, where
         this exceeds the widest network's gap, and otherwise NaN.
       - `verdict`: The conclusion, in sentences for the user.
@@ -153,7 +154,7 @@ class _GapJudge:
         free_fit, law, verdict = self._fit(key, time, gaps, scale)
         verdict = self._with_advice(verdict)
         widest, widest_gap_bound = gaps.widths[-1], abs(gaps.values[-1]) + 2 * gaps.errors[-1]
-        shared = self.shared_errors.get((key, time))
+        shared, target = self.shared_errors.get((key, time)), self.tolerance * scale.value
         if self.sources.mismatched:
             free_fit, law, verdict = PowerLaw(), GapLaw(), MISMATCHED
         elif not self._approaches_a_limit:
@@ -161,16 +162,17 @@ class _GapJudge:
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
         elif tolerance.is_capped(key, scale.value, self.sources.i_zx_cap):
             free_fit, law, verdict = PowerLaw(), GapLaw(), tolerance.CAPPED
-        elif math.isnan(law.width_needed) and widest_gap_bound < self.tolerance * scale.value:
+        elif math.isnan(law.width_needed) and widest_gap_bound < target:
             verdict += f" Width {widest:.0f} is within the tolerance all the same."
         elif shared and shared.has_floor and not law.width_needed <= widest:
             law, verdict = GapLaw(), sampling.HAS_FLOOR
         elif shared and math.isnan(law.width_needed) and not scale.negligible:
-            verdict += shared.advice(gaps, self.tolerance * scale.value)
+            verdict += shared.advice(gaps, target)
         extrapolated = law.width_needed > widest
         contradicts_theory = not (math.isnan(free_fit.exponent) or theory.allows(free_fit))
-        is_slower = free_fit.exponent > theory.exponent
-        doubted = extrapolated and contradicts_theory and (is_slower or law.offset > widest / 2)
+        # At its measured pace, would the gap still be too large well beyond the interval's end?
+        too_slow = abs(free_fit.amplitude) * (1.25 * law.width_high) ** free_fit.exponent > target
+        doubted = extrapolated and contradicts_theory and (too_slow or law.offset > widest / 2)
         if contradicts_theory:
             verdict += _against_theory(free_fit, theory)
         if doubted:

@@ -119,6 +119,13 @@ def test_step_size_error_is_pointed_out_once_it_exceeds_the_gap():
     assert "Step-size error" not in verdict(10 / WIDTHS, step_error=0.01).verdict
 
 
+@pytest.mark.parametrize(("exponent", "doubted"), [(-0.4, True), (-0.48, False)])
+def test_a_width_is_doubted_if_the_measured_pace_would_need_a_far_greater_one(exponent, doubted):
+    gaps = 0.2 * (WIDTHS / WIDTHS[-1]) ** exponent
+    row = verdict(gaps, quantity="output_rms", errors=0.005 * gaps)
+    assert row.extrapolated and row.contradicts_theory and row.doubted == doubted
+
+
 def test_a_verdict_says_so_where_the_free_exponent_excludes_the_theorys():
     slow, right = verdict(14 / (WIDTHS + 20)), verdict(10 / WIDTHS)
     assert slow.contradicts_theory and not slow.extrapolated
