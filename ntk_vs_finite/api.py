@@ -87,8 +87,9 @@ def load(
       UserError: If the folder holds no run, is damaged, or was begun with other code.
     """
     folder = Folder.at(workdir)
-    user_code = {"model.module": module, "finite.optimizer": optimizer}
-    code = {key: value for key, value in user_code.items() if value is not None}
+    given = {"model.module": module, "finite.optimizer": optimizer}
+    code = {key: value for key, value in given.items() if value is not None}
+    config_lib.user_code.renew()
     plan = Plan.from_config(
         config_lib.parse_stored(folder.header()["config"], code), folder.rules()
     )

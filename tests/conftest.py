@@ -40,6 +40,19 @@ def compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def renew_user_code():
+    """Lets all tests share the programs of their modules, which never change.
+
+    It yields the real function, for a test whose code does change.
+    """
+    from ntk_vs_finite.config import user_code
+
+    renew = user_code.renew
+    with mock.patch.object(user_code, "renew", lambda: None):
+        yield renew
+
+
 @pytest.fixture(scope="module")
 def without_sharpness():
     """Leaves out the sharpness unless a run asks for it, which saves a third of its compilation."""

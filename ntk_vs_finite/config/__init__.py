@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from ntk_vs_finite.config import size_limits, values
+from ntk_vs_finite.config import size_limits, user_code, values
 from ntk_vs_finite.config.data import DataSettings
 from ntk_vs_finite.config.finite import FiniteSettings
 from ntk_vs_finite.config.infinite import InfiniteSettings
@@ -114,6 +114,8 @@ def unknown_key(name: str) -> UserError:
 def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Checks a user's config, and returns it as frozen settings.
 
+    Any code of the user's that it names will be traced afresh, as `user_code` explains.
+
     Args:
       config: A `ConfigDict` or a nested dict. Keys that it leaves out take their defaults.
       overrides: Values by dotted key, which replace those of `config`.
@@ -123,6 +125,7 @@ def parse(config: Any, overrides: Mapping[str, Any] | None = None) -> Settings:
     """
     settings = parse_stored(config, overrides)
     size_limits.check(by_key(settings))
+    user_code.renew()
     return settings
 
 

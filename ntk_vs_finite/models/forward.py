@@ -39,10 +39,18 @@ def init(network: nn.Module, key: jax.Array, x: jax.Array) -> tuple[Params, Stat
       x: Any batch of inputs, `(batch, *shape)`.
 
     Returns:
-      The parameters, and all other variables by collection.
+      The parameters, and all other variables by collection. Values that the network only sows,
+      such as metrics, are left out.
     """
     variables = dict(network.init(key, x, **eval_kwargs(network)))
-    return variables.pop("params"), variables
+    params = variables.pop("params")
+    return params, {name: tree for name, tree in variables.items() if not _is_sown(tree)}
+
+
+def _is_sown(collection: Params) -> bool:
+    """Returns whether a collection holds only what `sow` has recorded, which comes in tuples."""
+    entries = traverse_util.flatten_dict(collection).values()
+    return bool(entries) and all(type(entry) is tuple for entry in entries)
 
 
 def abstract_batch(x: np.ndarray | jax.Array, size: int) -> jax.ShapeDtypeStruct:

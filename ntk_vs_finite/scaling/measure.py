@@ -165,7 +165,7 @@ class WidthPair:
             given = optax.tree.mul(grads, exponents.gradient_factors(m, grads))
             # Parameters of zero take any weight decay out of the update.
             shown = optax.tree.scale(float(kind.relative_steps), draw.params)
-            updates = optimizer_probes.first_update(optimizer, given, shown)
+            updates = optimizer_probes.first_update(optimizer, given, shown, kind.delay)
             return jnp.abs(jnp.array(jax.tree.leaves(jax.tree.map(jnp.vdot, grads, updates))))
 
         names, tensors = zip(*exponents.tensors, strict=True)

@@ -12,8 +12,9 @@ from ntk_vs_finite.models.model import Params
 from ntk_vs_finite.models.probing import pseudorandom_like
 from ntk_vs_finite.scaling.exponents import tensor_names
 
-# How long to wait for a nonzero update, which a warm-up or gradient accumulation may delay.
-_MOST_IDLE_STEPS = 2000
+# How long to wait for a tensor's first update, which a warm-up, gradient accumulation or gradual
+# unfreezing may delay. One that has not moved by then is taken to be frozen.
+_MOST_IDLE_STEPS = 20_000
 # Clipping acts only above its threshold, so gradients of very different sizes are tried.
 _GRADIENT_SIZES = (1e-8, 1e-3, 1.0, 1e8)
 
@@ -26,20 +27,24 @@ class OptimizerKind(NamedTuple):
       relative_steps: Whether the part of an update that comes from the gradient depends on the
         parameters, other than entry by entry. LAMB, for one, scales it by a tensor's norm.
       decayed: The names of the tensors that it moves even without a gradient, as weight decay does.
+      delay: The step in which the last tensor to move takes its first update.
     """
 
     entrywise: bool
     relative_steps: bool
     decayed: tuple[str, ...]
+    delay: int = 1
 
 
-def first_update(optimizer: optax.GradientTransformation, grads: Params, params: Params) -> Params:
-    """Returns an optimiser's first nonzero update, in the form of `params`.
+def first_update(
+    optimizer: optax.GradientTransformation, grads: Params, params: Params, delay: int = 1
+) -> Params:
+    """Returns each tensor's first nonzero update, in the form of `params`.
 
     The optimiser starts from a fresh state, and gets the same `grads` and `params` at every step.
-    The result is zero if it has not moved within `_MOST_IDLE_STEPS` steps.
+    Once any tensor has moved, the others have until step `delay`, and are then left at zero.
     """
-    return _until_it_moves(optimizer, grads, params)[0]
+    return _first_updates(optimizer, grads, params, delay)[0]
 
 
 def classify(optimizer: optax.GradientTransformation, params: Params) -> OptimizerKind:
@@ -49,7 +54,7 @@ def classify(optimizer: optax.GradientTransformation, params: Params) -> Optimiz
       optimizer: The optimiser to try.
       params: A network's parameters. Their values are not used.
     """
-    results = jax.device_get(_trials(optimizer, params))
+    *results, delay = jax.device_get(_trials(optimizer, params))
     entrywise = additive = True
     decayed = []
     for name, updates, half in zip(tensor_names(params), *results, strict=True):
@@ -57,7 +62,7 @@ def classify(optimizer: optax.GradientTransformation, params: Params) -> Optimiz
         entrywise &= _close(full[:, half], others_changed[:, half])
         additive &= _close(full, no_params + no_gradient)
         decayed += [name] * bool(no_gradient.any())
-    return OptimizerKind(entrywise, not (additive or entrywise), tuple(decayed))
+    return OptimizerKind(entrywise, not (additive or entrywise), tuple(decayed), int(delay))
 
 
 def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -70,7 +75,7 @@ def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
 @functools.partial(jax.jit, static_argnums=0)
 def _trials(
     optimizer: optax.GradientTransformation, like: Params
-) -> tuple[list[jax.Array], list[jax.Array]]:
+) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
     """Runs the optimiser in four trials, each at every size in `_GRADIENT_SIZES`.
 
     The first trial has made-up gradients and parameters in the shapes of `like`. The second keeps
@@ -79,12 +84,13 @@ def _trials(
 
     Returns:
       Two lists with an entry for each tensor: its updates summed over a few steps, `(4 · sizes,
-        *shape)`, and the boolean mask of the half that the second trial keeps.
+        *shape)`, and the boolean mask of the half that the second trial keeps. The third
+        value is `OptimizerKind.delay`.
     """
     pattern = jax.tree.map(lambda leaf: pseudorandom_like(leaf).astype(leaf.dtype), like)
     params = jax.tree.map(lambda leaf: 0.25 + jnp.sin(50 * leaf), pattern)
     half = jax.tree.map(lambda leaf: jnp.sin(1000 * leaf) > 0, pattern)
-    idle_steps = _until_it_moves(optimizer, pattern, params)[1]
+    idle_steps = _first_updates(optimizer, pattern, params, _MOST_IDLE_STEPS)[1]
 
     def trial(factors: jax.Array) -> Params:
         gradient_size, params_size, outside = factors
@@ -109,7 +115,7 @@ def _trials(
     settings = ((1, 1, 1), (1, 1, 3), (1, 0, 1), (0, 1, 1))
     factors = [(size * g, p, outside) for g, p, outside in settings for size in _GRADIENT_SIZES]
     updates = jax.lax.map(trial, jnp.array(factors, jnp.float32))
-    return jax.tree.leaves(updates), jax.tree.leaves(half)
+    return jax.tree.leaves(updates), jax.tree.leaves(half), idle_steps
 
 
 def _update(
@@ -119,18 +125,34 @@ def _update(
     return optax.with_extra_args_support(optimizer).update(grads, state, params, value=jnp.ones(()))
 
 
-def _until_it_moves(
-    optimizer: optax.GradientTransformation, grads: Params, params: Params
+class _Waiting(NamedTuple):
+    """The state of the loop in `_first_updates`."""
+
+    first: Params  # Each tensor's first nonzero update, or zeros while it has had none.
+    state: optax.OptState
+    steps: jax.Array
+    delay: jax.Array  # The last step in which a tensor moved for the first time.
+
+
+def _first_updates(
+    optimizer: optax.GradientTransformation, grads: Params, params: Params, patience: int
 ) -> tuple[Params, jax.Array]:
-    """Returns the first nonzero update, and the number of steps up to and including it."""
+    """Returns `first_update` with a `delay` of `patience`, and the delay that was needed."""
 
-    def idle(carry: tuple[Params, optax.OptState, jax.Array]) -> jax.Array:
-        moved = jnp.array([leaf.any() for leaf in jax.tree.leaves(carry[0])]).any()
-        return ~moved & (carry[2] < _MOST_IDLE_STEPS)
+    def moved(tree: Params) -> jax.Array:
+        return jnp.array([leaf.any() for leaf in jax.tree.leaves(tree)])
 
-    def step(carry: tuple[Params, optax.OptState, jax.Array]) -> tuple[Params, Params, jax.Array]:
-        return *_update(optimizer, grads, carry[1], params), carry[2] + 1
+    def waits(now: _Waiting) -> jax.Array:
+        most_steps = jnp.where(moved(now.first).any(), patience, _MOST_IDLE_STEPS)
+        return ~moved(now.first).all() & (now.steps < most_steps)
 
-    start = optax.tree.zeros_like(grads), optimizer.init(params), jnp.int32(0)
-    updates, _, steps = jax.lax.while_loop(idle, step, start)
-    return updates, steps
+    def step(now: _Waiting) -> _Waiting:
+        updates, state = _update(optimizer, grads, now.state, params)
+        first = jax.tree.map(lambda old, new: jnp.where(old.any(), old, new), now.first, updates)
+        delay = jnp.where((moved(first) != moved(now.first)).any(), now.steps + 1, now.delay)
+        return _Waiting(first, state, now.steps + 1, delay)
+
+    zero = jnp.int32(0)
+    start = _Waiting(optax.tree.zeros_like(grads), optimizer.init(params), zero, zero)
+    end = jax.lax.while_loop(waits, step, start)
+    return end.first, end.delay

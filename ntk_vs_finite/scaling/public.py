@@ -12,10 +12,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ntk_vs_finite import config
-from ntk_vs_finite.config import values
+from ntk_vs_finite.config import user_code, values
 from ntk_vs_finite.data.dataset import as_inputs
 from ntk_vs_finite.errors import UserError, blaming
 from ntk_vs_finite.models.model import Params
+from ntk_vs_finite.models.user import nested_params
 from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.scaling import measure
 from ntk_vs_finite.scaling.factors import OptimizerFactors, OptimizerScaling
@@ -100,7 +101,8 @@ def scale_to_width(
             read(value)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise UserError("optimizer must be an Optax transformation, such as optax.adam(1e-3).")
-    inputs, model = np.asarray(x), UserModule(module)
+    user_code.renew()
+    inputs, model = np.asarray(x), UserModule(user_code.current(module))
     with blaming("Measuring how the module and the optimiser scale with width"):
         pair = measure.WidthPair(
             lambda width: model.network(width, 1, math.nan),
@@ -108,7 +110,7 @@ def scale_to_width(
             measure.narrow_width([base_width, width]),
             base_width,
         )
-        exponents = measure.measure_exponents(pair, optimizer)
+        exponents = measure.measure_exponents(pair, nested_params.on_nested(optimizer))
 
     def at(width: int) -> WidthScaling:
         m = width / base_width

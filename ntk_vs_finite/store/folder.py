@@ -116,6 +116,8 @@ class Folder:
                 "it by --workdir alone or with its --sweep flags, or open it with Sweep.load."
             )
         if present := [name for name in _RUN_FILES if (self.path / name).exists()]:
+            if (self.path / "config.json").exists():  # Another process has just begun the run.
+                return True
             raise UserError(
                 f"{self.path} has no config.json, but holds {present[0]}, which a run would "
                 "replace. Use another --workdir."

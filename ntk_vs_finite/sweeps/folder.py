@@ -73,7 +73,9 @@ class SweepFolder:
             or folder.is_stale()
         ):
             return False
-        return plain(config.to_dict(folder.settings())) == plain(config.to_dict(run.settings))
+        # The sweep fits its verdicts at its own tolerance, whatever a run was last reported at.
+        saved = dataclasses.replace(folder.settings(), report=run.settings.report)
+        return plain(config.to_dict(saved)) == plain(config.to_dict(run.settings))
 
     def fingerprint(self, run: PlannedRun) -> str | None:
         """Returns a digest of the run's planned settings, its saved ones and its tables.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ntk_vs_finite import config
+from ntk_vs_finite.config import user_code
 from ntk_vs_finite.config.model import DEFAULT_VARIANCES, TRANSFORMER
 from ntk_vs_finite.errors import UserError
 from ntk_vs_finite.models.branches import Branch
@@ -60,13 +61,14 @@ def model_from_config(
         return _transformer(settings, exponents, outputs, vocabulary_size)
     if model.layers is not None:
         raise UserError("model.module and model.layers both describe the network. Set only one.")
+    factory = user_code.current(model.module) if callable(model.module) else model.module
     if not rules.measured_scaling:
         return UserModule(
-            model.module,
+            factory,
             infers_layers=rules.inferred_layers,
             sets_any_mode_argument=rules.any_mode_argument,
         )
-    return _module(model.module, model, exponents)
+    return _module(factory, model, exponents)
 
 
 def _module(

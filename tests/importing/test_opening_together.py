@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -41,6 +42,18 @@ def test_recorders_open_a_new_folder_together_and_the_longest_batches_stay(tmp_p
 
     assert [future.result() for future in together(record, 6)] == [(0,)] * 6
     assert len(Folder.at(tmp_path).batches()) == 20
+
+
+def test_a_run_that_begins_while_its_folder_is_examined_is_not_taken_for_stray_files(tmp_path):
+    open_recorder(tmp_path, BATCHES)
+    folder, hidden = Folder.at(tmp_path), ["config.json"]
+    exists = type(folder.path).exists
+
+    def exists_but_not_at_first(path):
+        return not (path.name in hidden and hidden.pop()) and exists(path)
+
+    with mock.patch.object(type(folder.path), "exists", exists_but_not_at_first):
+        assert folder.holds_run() and not hidden
 
 
 @pytest.mark.parametrize("differing", ["batches", "data"])

@@ -65,6 +65,14 @@ def test_a_read_out_of_zeros_hides_no_gradient_and_decay_keeps_its_share():
     jax.tree.map(lambda u, p: np.testing.assert_allclose(u, -0.05 * p, 1e-5), updates, params)
 
 
+def test_a_layer_that_starts_to_learn_late_is_scaled_as_if_it_had_not_waited():
+    rules = {"first": optax.set_to_zero(), "out": optax.adam(0.1)}
+    rules["hidden"] = optax.adam(lambda step: 0.1 * (step >= 30))
+    optimizer = optax.multi_transform(rules, {name: name for name in rules})
+    exponents = scale_to_width(mlp(), X, optimizer, 128, base_width=32).exponents
+    np.testing.assert_array_equal(exponents.update_exponent, [np.nan, 1.5, 1])
+
+
 class InNnx(nnx.Module):
     def __init__(self, width, rngs):
         self.first = nnx.Linear(3, width, rngs=rngs)

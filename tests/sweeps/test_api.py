@@ -125,6 +125,9 @@ def test_a_run_that_has_grown_is_unfinished_until_it_is_analysed(copy):
 def test_a_new_tolerance_stays_with_the_tables_that_it_made(copy, command):
     command(f"--workdir={copy}", "--mode=report", "--config.report.tolerance=0.01")
     assert [run.config.report.tolerance for run in Sweep.load(copy).runs] == [0.01] * 4
+    one = Sweep.load(copy).runs[0].workdir
+    command(f"--workdir={one}", "--mode=report", "--config.report.tolerance=0.1")
+    assert len(Sweep.load(copy).runs) == 4
 
 
 @pytest.mark.parametrize(

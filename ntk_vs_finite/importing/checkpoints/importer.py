@@ -176,16 +176,16 @@ def _read(run: RecordedRun, listing: Listing, loaders: Callable[[int], Loader]) 
     with Progress("Measuring the checkpoints", len(listing.checkpoints)) as progress:
         for checkpoints in listing.by_network():
             width, member = checkpoints[0][:2]
-            reader = reading.NetworkReader(MemberLog(run.folder, width, member), loaders(width))
-            for checkpoint in checkpoints:
-                try:
-                    is_new = reader.update(checkpoint)
-                except Unreadable as error:
-                    skipped.append(f"{checkpoint.path} {error}")
-                    is_new, cause = False, error
-                read += is_new
-                (progress.advance if is_new else progress.skip)(1)
-            reader.drop_abandoned_steps()
+            member_log = MemberLog(run.folder, width, member)
+            with reading.NetworkReader(member_log, loaders(width)) as reader:
+                for checkpoint in checkpoints:
+                    try:
+                        is_new = reader.update(checkpoint)
+                    except Unreadable as error:
+                        skipped.append(f"{checkpoint.path} {error}")
+                        is_new, cause = False, error
+                    read += is_new
+                    (progress.advance if is_new else progress.skip)(1)
     if not MemberLog.all_in(run.folder):
         raise Misfit(f"None of the checkpoints can be used. For one, {skipped[-1]}.") from cause
     unchanged = len(listing.checkpoints) + len(listing.unfinished) - read - len(skipped)

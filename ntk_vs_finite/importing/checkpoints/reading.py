@@ -9,6 +9,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 from etils import epath
@@ -28,7 +29,7 @@ _MAX_NAMED = 10  # The report names at most this many skipped checkpoints.
 
 
 class NetworkReader:
-    """Reads the checkpoints of one network into its log.
+    """Reads the checkpoints of one network into its log. Use it as a context manager.
 
     Args:
       member: The network's log.
@@ -79,8 +80,11 @@ class NetworkReader:
         self._sources[step], self._steps[number] = source, step
         return True
 
-    def drop_abandoned_steps(self) -> None:
-        """Sets aside the steps that a restarted job has deleted. Call it after all of `update`."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Sets aside the steps that a restarted job has deleted, even if reading was cut short."""
         later = {step: s for step, s in self._sources.items() if step > self._restarted_at}
         if gone := [step for step, source in later.items() if not epath.Path(source.path).exists()]:
             log.warning(

@@ -4,7 +4,7 @@ This module brings headers up to the current format, and `older_tables` checks t
 saved without digests. The rest of the package sees only the current format.
 
 A header is migrated in memory whenever it is read, so opening a folder never changes it. The
-migrated header reaches the disk only when the run grows.
+migrated header reaches the disk only when the run grows, or is given another tolerance.
 """
 
 import logging

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ntk_vs_finite.config import values
+from ntk_vs_finite.config import user_code, values
 from ntk_vs_finite.errors import UserError, blaming
+from ntk_vs_finite.models.user import nested_params
 from ntk_vs_finite.training.optimizers import rate_use
 from ntk_vs_finite.training.optimizers.base import InitContext, Optimizer, OptimizerTraits, Update
 
@@ -51,7 +52,7 @@ class UserOptimizer(Optimizer):
           UserError: If Optax has no function of that name.
         """
         if isinstance(setting, values.Code):
-            return cls(setting.name, setting.function)
+            return cls(setting.name, setting.function and user_code.current(setting.function))
         if not callable(function := getattr(optax, setting.removeprefix("optax."), None)):
             raise UserError(
                 f"finite.optimizer: there is no {setting}. Name one of Optax's functions, such as "
@@ -92,7 +93,7 @@ class UserOptimizer(Optimizer):
         if not isinstance(built, optax.GradientTransformation):
             kind = type(built).__name__
             raise UserError(f"finite.optimizer gives a {kind}, not an Optax transformation. {_USE}")
-        return optax.with_extra_args_support(built)
+        return nested_params.on_nested(built)
 
     def init(self, params: optax.Params, context: InitContext | None = None) -> list[jax.Array]:
         state = self.transformation(Update(_ADAPTIVE_RATE)).init(params)

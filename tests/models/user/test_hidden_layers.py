@@ -189,6 +189,17 @@ def test_an_mlp_keeps_its_parameters_and_outputs_and_gives_its_activations(facto
         np.testing.assert_allclose(layer, x, atol=1e-5)
 
 
+def test_a_sown_metric_is_not_taken_for_a_running_statistic():
+    @linen
+    def logging(self, x, train):
+        self.sow("metrics", "size", jnp.abs(x).mean())
+        return nn.Dense(1)(nn.BatchNorm(use_running_average=not train)(nn.Dense(self.width)(x)))
+
+    (network, _), x = networks(logging), jax.ShapeDtypeStruct((POINTS, 4), jnp.float32)
+    _, statistics = jax.eval_shape(functools.partial(forward.init, network), jax.random.key(0), x)
+    assert list(statistics) == ["batch_stats"]
+
+
 def test_training_mode_keeps_its_dropout_and_statistics():
     def train(network, x):
         params, statistics = forward.init(network, jax.random.key(0), x)
