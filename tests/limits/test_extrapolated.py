@@ -154,7 +154,8 @@ def test_the_coordinate_check_blames_no_tensor_and_names_a_planted_fault(rich):
     assert "the next layer, scales with width as in μP." in page(rich)
     faulty = rich.scaling.replace({"verdict": {"sound": "dies"}}).assign(rate_exponent=1.0)
     view = RunView(dataclasses.replace(rich._view.conclusions, scaling=faulty))
-    assert "Multiply its learning rate by width/64." in terminal.run_summary(view)
+    assert "- layer_1/kernel dies: its effect" in terminal.run_summary(view)
+    assert "first try wider networks" in terminal.run_summary(view)
 
 
 DECAYING = SMALL | {"model.depth": 1, "taus": (0.3,), "finite.measure": ("fisher_trace", "gibbs")}
