@@ -9,6 +9,8 @@ from support import SMALL, images, rows, run, value
 import ntk_vs_finite
 from ntk_vs_finite import estimators
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):

@@ -22,6 +22,8 @@ from ntk_vs_finite.store.disk_cache import NO_CACHE, DiskCache
 from ntk_vs_finite.training.observed import DataSize, Observed
 from ntk_vs_finite.training.optimizers import OptimizerTraits
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(20, 4)), RNG.normal(size=(20, 1))
 KEYS = {"model.depth": 1, "model.activation": "relu", "model.weight_variances": (1.0,)}

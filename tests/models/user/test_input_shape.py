@@ -14,6 +14,8 @@ from ntk_vs_finite import data as data_lib
 from ntk_vs_finite.models.user.module import UserModule
 from ntk_vs_finite.plan import Plan
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 X = np.random.default_rng(0).normal(size=(15, 6, 4)).astype(np.float32)
 Y = X[:, -1, 0]
 

@@ -10,6 +10,8 @@ from support import DATA, without_figures
 
 import ntk_vs_finite
 
+pytestmark = pytest.mark.usefixtures("without_sharpness", "without_effects")
+
 
 class Mlp(nn.Module):
     width: int
