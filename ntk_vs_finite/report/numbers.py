@@ -31,16 +31,15 @@ def width_interval(verdict: Any) -> str:
     return f"{width(verdict.width_low, math.floor)} to {width(verdict.width_high, math.ceil)}"
 
 
-def width_needed(verdict: Any, narrowest_will_do: bool) -> str:
+def width_needed(verdict: Any) -> str:
     """Formats a verdict's `width_needed` with its interval, for a cell of a table.
 
-    Args:
-      verdict: A row that names a width, with `width_needed`, `width_low` and `width_high`.
-      narrowest_will_do: Whether that is the narrowest trained width, and so only an upper bound.
+    A verdict raises any of `width_needed`, `width_low` and `width_high` that lies below the
+    narrowest trained width to that width. Where they coincide, it is therefore an upper bound.
     """
-    if narrowest_will_do:
+    if verdict.width_high <= verdict.width_low:
         return f"{verdict.width_needed:,.0f} or less"
-    if verdict.width_needed <= verdict.width_low:  # Both were raised to the narrowest width.
+    if verdict.width_needed <= verdict.width_low:
         return (
             f"{verdict.width_needed:,.0f} or less (at most {width(verdict.width_high, math.ceil)})"
         )
@@ -54,7 +53,10 @@ def with_error(value: float, error: float) -> str:
     """
     if math.isnan(error):
         return f"{value:.3g}"
-    if error <= 1e-6:
-        return f"{value:.3g} ± {error:.2g}"
+    if error == 0:
+        return f"{value:.3g} ± 0"
+    if error <= 1e-6:  # A value from float32 has no more than seven digits to give.
+        digits = min(math.ceil(math.log10(max(abs(value) / error, 1))) + 2, 7)
+        return f"{value:.{digits}g} ± {error:.2g}"
     decimals = max(1 - math.floor(math.log10(error)), 0)
     return f"{value:z,.{decimals}f} ± {error:,.{decimals}f}"

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ntk_vs_finite.width_fits.trends import Exponent
 
@@ -38,11 +39,13 @@ class BoundedLaw(NamedTuple):
     """The law `y = coefficient · x^exponent`.
 
     An end of the exponent's 95% interval is infinite if the points set no limit on that side. The
-    exponent's value and the coefficient are then NaN.
+    exponent's value and the coefficient are then NaN. The law is `rejected` if the points clearly
+    miss it by more than their own intervals allow.
     """
 
     exponent: Exponent = Exponent(math.nan, -math.inf, math.inf)
     coefficient: float = math.nan
+    rejected: bool = False
 
     def at(self, x: float | np.ndarray) -> float | np.ndarray:
         """Returns the law's value at `x`."""
@@ -92,4 +95,5 @@ def fit(points: Sequence[Point], repeats: int = 1) -> BoundedLaw:
     if math.isinf(lowest) or math.isinf(highest):
         return BoundedLaw(Exponent(math.nan, lowest, highest))
     exponent = Exponent(float(_EXPONENTS[best]), lowest, highest)
-    return BoundedLaw(exponent, math.exp(intercepts[best]))
+    rejected = spare > 0 and special.chdtrc(spare, chi2[best]) < 0.05
+    return BoundedLaw(exponent, math.exp(intercepts[best]), bool(rejected))

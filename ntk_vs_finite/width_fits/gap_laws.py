@@ -43,6 +43,22 @@ class GapLaw(NamedTuple):
         """Returns the gap that the law predicts at each of the widths."""
         return self.coefficient / (widths + self.offset) ** self.power + self.second / widths**2
 
+    def respecting(self, gaps: WidthSeries, target: float) -> "GapLaw":
+        """Returns the law with widths that also allow for the narrow gaps that its fit left out.
+
+        The law does not hold there. If such a gap exceeds the target, all that is known is that the
+        width needed lies between its width and the next trained one, or beyond.
+        """
+        left_out = np.flatnonzero(gaps.widths < self.fitted_from)
+        sizes = np.abs(gaps.values[left_out])
+        margins = least_squares.margins(gaps)[left_out] if gaps.has_errors else 0
+        own, following = gaps.widths[left_out], gaps.widths[left_out + 1]
+        return self._replace(
+            width_needed=following[sizes > target].max(initial=self.width_needed),
+            width_low=(own + 1)[sizes - margins > target].max(initial=self.width_low),
+            width_high=following[sizes + margins > target].max(initial=self.width_high),
+        )
+
 
 def fit_distance(gaps: WidthSeries, target: float, powers: Sequence[float]) -> GapLaw | None:
     """Fits `C/(width + n₀)^power` to the networks' distance from their limit.
@@ -58,7 +74,7 @@ def fit_distance(gaps: WidthSeries, target: float, powers: Sequence[float]) -> G
     for series in _dropping_narrow_widths(_with_pooled_errors(gaps)):
         for power in powers:
             if _describes(law := _fit_with_offset(series, power, target), series):
-                return law
+                return law.respecting(gaps, target)
     return None
 
 
@@ -74,13 +90,15 @@ def fit_average(gaps: WidthSeries, target: float) -> GapLaw | None:
     """
     significant = gaps.values[np.abs(gaps.values) > 2 * gaps.errors]
     changes_sign = len(set(np.sign(significant))) == 2
+    # Two terms also fit a gap that only rises, and then predict a fall that nothing has shown.
+    turns = changes_sign or (least_squares.excess_over_widest(gaps) > 1).any()
     for series in _dropping_narrow_widths(gaps):
         if not changes_sign and _describes(law := _fit_with_offset(series, 1.0, target), series):
-            return law
+            return law.respecting(gaps, target)
         # This second try bends to almost any few points, so it must pass a stricter test.
         law = _fit_two_terms(series, target)
-        if not least_squares.rejects(series, law.at(series.widths), level=0.05):
-            return law
+        if turns and not least_squares.rejects(series, law.at(series.widths), level=0.05):
+            return law.respecting(gaps, target)
     return None
 
 

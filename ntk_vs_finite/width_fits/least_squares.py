@@ -103,9 +103,24 @@ def rejects(series: WidthSeries, fitted: np.ndarray, level: float = 0.01) -> boo
     return special.fdtrc(spare, _degrees_of_freedom(series.members), chi2 / spare) < level
 
 
+def margins(series: WidthSeries) -> np.ndarray:
+    """Returns, for each width, how far the 95% interval of its value reaches to each side."""
+    return t_multiplier(series.members) * series.errors
+
+
 def clearly_nonzero(series: WidthSeries) -> np.ndarray:
     """Returns, for each width, whether the 95% interval of its value excludes zero."""
-    return np.abs(series.values) > t_multiplier(series.members) * series.errors
+    return np.abs(series.values) > margins(series)
+
+
+def excess_over_widest(series: WidthSeries) -> np.ndarray:
+    """Returns by how much the size of each narrower width's value exceeds that of the widest's.
+
+    The unit is the 95% margin of that difference, so above 1 the value clearly falls on the way to
+    the widest width, and below −1 it clearly rises.
+    """
+    sizes, reach = np.abs(series.values), margins(series)
+    return (sizes[:-1] - sizes[-1]) / np.hypot(reach[:-1], reach[-1])
 
 
 def _degrees_of_freedom(members: int) -> int:

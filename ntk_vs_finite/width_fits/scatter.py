@@ -50,7 +50,8 @@ def fit_distance(gaps: WidthSeries, target: float, theory: PredictedExponent) ->
         factor = math.exp(least_squares.scatter_multiplier(series, parameters=1) * error)
         needed = squares.mean() / target**2
         widths = needed, needed / factor, needed * factor
-        return GapLaw(math.sqrt(squares.mean()), 0.0, 0.5, 0.0, series.widths[0], *widths)
+        law = GapLaw(math.sqrt(squares.mean()), 0.0, 0.5, 0.0, series.widths[0], *widths)
+        return law.respecting(gaps, target)
     return None
 
 

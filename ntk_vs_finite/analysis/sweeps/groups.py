@@ -23,7 +23,6 @@ from ntk_vs_finite.analysis.sweeps.finished_run import FinishedRun
 from ntk_vs_finite.analysis.sweeps.growth import JudgedRun, WidthGrowth
 from ntk_vs_finite.analysis.sweeps.transfer import RateTransfer
 from ntk_vs_finite.analysis.sweeps.units import Unit
-from ntk_vs_finite.config import values
 
 # These say how well the width needed is measured, and not what it is the width for.
 _MEASURING_KEYS = ("finite.widths", "finite.members", "finite.memory_gb", "infinite.draws")
@@ -139,8 +138,7 @@ def _judged_runs(members: Sequence[tuple[FinishedRun, float]], key: str) -> list
 def _judged(run: FinishedRun, variance: float, key: str) -> JudgedRun | None:
     """Returns what a run says of the width needed, or None if it has no results at `variance`."""
     by_variance, value = run.conclusions.final_verdicts, run.combination.values[key]
-    narrowest = values.first_width(run.combination.settings.finite.widths[0])
     for saved, verdicts in by_variance.items():
         if math.isclose(saved, variance):  # It has been through a CSV file.
-            return JudgedRun(as_number(value), as_text(value), verdicts, narrowest)
+            return JudgedRun(as_number(value), as_text(value), verdicts)
     return None

@@ -21,7 +21,7 @@ from ntk_vs_finite.width_fits import bounded
 
 COLUMNS = ["key", "quantity", "exponent", "exponent_low", "exponent_high", "coefficient", "verdict"]
 
-_POINT_COLUMNS = ["value", "width_needed", "width_low", "width_high", "upper_bound"]
+_POINT_COLUMNS = ["value", "width_needed", "width_low", "width_high", "narrowest", "upper_bound"]
 
 
 class JudgedRun(NamedTuple):
@@ -31,13 +31,11 @@ class JudgedRun(NamedTuple):
       value: Its value of the swept key, or NaN if that is no number.
       label: That value as text.
       verdicts: Its verdicts at the time at which it is judged.
-      narrowest: Its narrowest width. No verdict names a width below it.
     """
 
     value: float
     label: str
     verdicts: FinalVerdicts
-    narrowest: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,22 +67,22 @@ class WidthGrowth:
     def points(self) -> pd.DataFrame:
         """A row for each run that enters the fit, with its `value` and its width's interval.
 
-        A width is an `upper_bound` if it is the run's narrowest, since a smaller one might do.
+        No verdict names a width below the `narrowest` that reached its time. So that width is only
+        an `upper_bound`, since a smaller one might do.
         """
         rows = []
         for run in self.runs:
             if self.quantity and not self._why_left_out(run):
                 row = run.verdicts.rows[self.quantity]
-                widths = row.width_needed, row.width_low, row.width_high
-                rows.append((run.value, *widths, row.width_needed <= run.narrowest))
+                widths = row.width_needed, row.width_low, row.width_high, row.narrowest
+                rows.append((run.value, *widths, row.width_needed <= row.narrowest))
         return pd.DataFrame(rows, columns=_POINT_COLUMNS).sort_values("value", kind="stable")
 
     @functools.cached_property
     def law(self) -> bounded.BoundedLaw:
         """The width needed as a power of the swept number."""
-        narrowest = max(run.narrowest for run in self.runs)
         points = []
-        for value, needed, low, high, upper_bound in self.points.itertuples(index=False):
+        for value, needed, low, high, narrowest, upper_bound in self.points.itertuples(index=False):
             below, above = math.log(needed / low), math.log(high / needed)
             if low <= narrowest:  # The interval was cut off there.
                 below = math.inf if upper_bound else max(below, above)
@@ -124,7 +122,7 @@ class WidthGrowth:
 
     @property
     def remarks(self) -> list[str]:
-        """Sentences on the runs that are left out of the fit, or enter it only as bounds."""
+        """Sentences on the runs that are left out of the fit or are bounds, and on how it fits."""
         labels = collections.defaultdict(list)
         for run in self.runs:
             if reason := self._why_left_out(run):
@@ -140,6 +138,11 @@ class WidthGrowth:
             )
         if self.points.value.nunique() == 2 and not math.isnan(self.law.exponent.value):
             sentences.append("Two values cannot show whether a power law holds.")
+        if self.law.rejected:
+            sentences.append(
+                "The widths do not follow one power law, so the exponent is only an average over "
+                "these values, and its interval is rough."
+            )
         return sentences
 
     @property

@@ -15,7 +15,8 @@ from ntk_vs_finite.store.data_summary import DataSummary
 
 _TARGET_UNITS = "target units"
 # These rest on a noise of variance 1, or on a prior of a fixed size, so no factor converts them.
-_UNCONVERTIBLE = ("marginal_log_likelihood", "log_evidence", "i_zy_lower", "param_distance_sq")
+_UNCONVERTIBLE = ["marginal_log_likelihood", "log_evidence", "i_zy_lower", "i_zx_observed"]
+_UNCONVERTIBLE += ["param_distance_sq"]
 
 
 class Unit(NamedTuple):

@@ -29,6 +29,11 @@ COLUMNS += ["width_needed", "width_low", "width_high", "verdict"]
 _WIDTH_COLUMNS = ("width_needed", "width_low", "width_high")
 _I_ZX, _I_ZX_OBSERVED = Key("i_zx_lower", "test"), Key("i_zx_observed", "test")
 
+_DISTANCE_LOST_IN_NOISE = (
+    "At this width the noise of the sampled limit exceeds the distance. To measure it, raise "
+    "infinite.draws."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class SummaryInputs:
@@ -154,6 +159,9 @@ class _Summarizer:
             return _columns(finite=self._find(key, "trained")) | {"verdict": convergence.MISMATCHED}
         gap = self._find(key, "gap")
         if key.quantity in DISTANCES:
+            if gap is None and self._find(Key("loss", "test"), "twin"):
+                judged = self._verdict(key)
+                return judged | {"verdict": f"{judged['verdict']} {_DISTANCE_LOST_IN_NOISE}"}
             if gap is None:
                 return {"verdict": self._why_no_distance()}
             judged = self._verdict(key)

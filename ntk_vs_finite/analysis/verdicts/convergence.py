@@ -33,12 +33,13 @@ COLUMNS += ["exponent", "exponent_low", "exponent_high"]
 COLUMNS += ["width_needed", "step", "width_low", "width_high"]
 _FURTHER_COLUMNS = ["time", "theory", "or_faster", "amplitude"]
 _FURTHER_COLUMNS += ["coefficient", "offset", "power", "second", "fitted_from", "scale"]
-_FURTHER_COLUMNS += ["extrapolated", "narrowest_will_do", "contradicts_theory", "doubted"]
-_FURTHER_COLUMNS += ["step_error", "verdict"]
+_FURTHER_COLUMNS += ["extrapolated", "narrowest", "narrowest_will_do", "contradicts_theory"]
+_FURTHER_COLUMNS += ["doubted", "step_error", "verdict"]
 
 _MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
 _NO_FIT = "The theory's law does not fit the gaps at these widths."
+_STILL_GROWING = " But the gap still grows with width, so wider networks may exceed the tolerance."
 MISMATCHED = (
     "The config does not describe these networks, as a warning explains, so its limit is not "
     "theirs."
@@ -101,7 +102,8 @@ def verdicts(
       - `theory`, `or_faster`: The `PredictedExponent`.
       - `scale`: What the tolerance is a share of.
       - `extrapolated`: Whether the width needed exceeds the widest that was trained.
-      - `narrowest_will_do`: Whether the narrowest trained width is enough, over the whole interval.
+      - `narrowest`: The narrowest width that has a gap at this time.
+      - `narrowest_will_do`: Whether that width is enough, over the whole interval.
       - `contradicts_theory`: Whether the free exponent's interval excludes the theory's.
       - `doubted`: Whether the width is extrapolated although the exponent contradicts the theory,
         by enough to matter.
@@ -162,7 +164,7 @@ class _GapJudge:
             verdict = f"The regime is {self.regime.regime}, so no width can be named."
         elif tolerance.is_capped(key, scale.value, self.sources.i_zx_cap):
             free_fit, law, verdict = PowerLaw(), GapLaw(), tolerance.CAPPED
-        elif math.isnan(law.width_needed) and widest_gap_bound < target:
+        elif math.isnan(law.width_needed) and widest_gap_bound < target and not scale.negligible:
             verdict += f" Width {widest:.0f} is within the tolerance all the same."
         elif shared and shared.has_floor and not law.width_needed <= widest:
             law, verdict = GapLaw(), sampling.HAS_FLOOR
@@ -189,6 +191,7 @@ class _GapJudge:
             "or_faster": theory.or_faster,
             "scale": scale.value,
             "extrapolated": extrapolated,
+            "narrowest": gaps.widths[0],
             "narrowest_will_do": law.width_high <= gaps.widths[0],
             "contradicts_theory": contradicts_theory,
             "doubted": doubted,
@@ -294,9 +297,9 @@ def _fit_predicted_law(
             GapLaw(),
             "The members are all alike, so the gap has no standard error and cannot be fitted.",
         )
-    upper_bounds = np.abs(gaps.values) + least_squares.t_multiplier(gaps.members) * gaps.errors
-    if (upper_bounds <= target).all():
-        return _name_width(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
+    if (np.abs(gaps.values) + least_squares.margins(gaps) <= target).all():
+        enough, verdict = _name_width(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
+        return enough, verdict + (_STILL_GROWING if _still_grows(gaps) else "")
     if theory.exponent == -1:
         law = gap_laws.fit_average(gaps, target)
     else:
@@ -308,6 +311,12 @@ def _fit_predicted_law(
     if not least_squares.clearly_nonzero(gaps).any():
         return GapLaw(), power_law.NOISE
     return _name_width(shared.widened(law, gaps) if shared else law, gaps)
+
+
+def _still_grows(gaps: WidthSeries) -> bool:
+    """Whether the widest networks have the largest gap, and clearly a larger one than some have."""
+    excess = least_squares.excess_over_widest(gaps)
+    return excess.max() < 0 and excess.min() < -1
 
 
 def _fit_by_scatter(
@@ -337,9 +346,10 @@ def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:
 
 
 def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
-    """Rounds the law's widths up, to at least the narrowest trained one, and words the verdict."""
-    narrowest, widths = gaps.widths[0], (law.width_needed, law.width_low, law.width_high)
-    needed, low, high = (math.ceil(max(width, narrowest)) for width in widths)
+    """Makes the law's widths whole, and at least the narrowest trained, and words the verdict."""
+    narrowest = gaps.widths[0]
+    needed, high = (math.ceil(max(w, narrowest)) for w in (law.width_needed, law.width_high))
+    low = math.floor(max(law.width_low, narrowest))
     if high > _MAX_INTERVAL_RATIO * low:
         return GapLaw(), power_law.UNCERTAIN
     law = law._replace(width_needed=needed, width_low=low, width_high=high)

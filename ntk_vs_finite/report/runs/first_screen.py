@@ -162,7 +162,7 @@ def _compared_row(view: RunView, variance: float, row: Any) -> TextRow:
     judged = view.conclusions.final_verdicts[variance].rows[_key(row)]
     # The verdict's first sentence places the width among the trained ones, which the cell shows.
     remark = row.verdict if judged.extrapolated else row.verdict.partition(". ")[2]
-    needed = numbers.width_needed(row, judged.narrowest_will_do)
+    needed = numbers.width_needed(row)
     return TextRow(name, [*values, needed], remark, judged.extrapolated)
 
 

@@ -182,7 +182,7 @@ def verdict_rows(view: RunView, variance: float) -> list[dict[str, str]]:
         theory = "−½" if verdict.theory == -0.5 else "−1"
         needed = ""
         if not math.isnan(verdict.width_needed):
-            needed = numbers.width_needed(verdict, verdict.narrowest_will_do)
+            needed = numbers.width_needed(verdict)
         rows.append(
             {
                 "name": key.quantity,

@@ -74,7 +74,7 @@ def growth_numbers(tables: SweepTables) -> pd.DataFrame:
     for group in tables.growths:
         title = group_title(tables, group.cells)
         for row in group.points.itertuples():
-            needed = numbers.width_needed(row, row.upper_bound)
+            needed = numbers.width_needed(row)
             run = ", ".join(filter(None, [f"{group.key}={row.value:g}", title]))
             lines.append({"run": run, "width needed (95% interval)": needed})
     return pd.DataFrame(lines)

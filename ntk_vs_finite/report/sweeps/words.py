@@ -4,7 +4,6 @@ A sweep is a set of runs that differ in some config keys. A gap is a quantity's 
 width minus its value in the limit, or the distance between their outputs.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,6 @@ from ntk_vs_finite.analysis.conclusions import LimitLine
 from ntk_vs_finite.analysis.sweeps.combinations import as_text
 from ntk_vs_finite.analysis.sweeps.curves import SweepCurves
 from ntk_vs_finite.analysis.sweeps.tables import SweepTables
-from ntk_vs_finite.config import values
 from ntk_vs_finite.report import numbers
 from ntk_vs_finite.scoring.quantities import DISTANCES, QUANTITIES
 
@@ -141,21 +139,18 @@ def run_rows(tables: SweepTables) -> list[dict[str, Any]]:
                 "status": row.status,
                 "regime": "" if pd.isna(row.regime) else row.regime,
                 "when": step if pd.isna(row.tau) else f"τ = {row.tau:g}",
-                "needed": _width_needed(row, runs[row.folder].settings.finite.widths),
+                "needed": _width_needed(row),
                 "verdict": "" if pd.isna(row.verdict) else row.verdict,
             }
         )
     return rows
 
 
-def _width_needed(row: Any, widths: Sequence[values.Width]) -> str:
+def _width_needed(row: Any) -> str:
     if pd.isna(row.width_needed):
         return ""
-    narrowest_will_do = row.width_needed <= values.first_width(widths[0])
-    text = numbers.width_needed(row, narrowest_will_do)
-    if narrowest_will_do or row.quantity in DISTANCES:
-        return text
-    return f"{text}, for the {row.quantity}"
+    text = numbers.width_needed(row)
+    return text if row.quantity in DISTANCES else f"{text}, for the {row.quantity}"
 
 
 def forecast_summary(forecast: pd.DataFrame, swept_keys: list[str]) -> str:

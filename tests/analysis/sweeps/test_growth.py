@@ -15,11 +15,13 @@ from ntk_vs_finite.scoring.quantities import Key
 DISTANCE, LOSS = Key("output_rms", "test"), Key("loss", "test")
 
 
-def judged(depth, width, time=1.0, lead=DISTANCE):
-    """A run whose narrowest width is 32, below which a verdict names none."""
-    needed, low, high = (max(width * factor, 32) for factor in (1, 0.9, 1.1))
-    row = types.SimpleNamespace(width_needed=needed, width_low=low, width_high=high)
-    return JudgedRun(depth, str(depth), FinalVerdicts(time, {lead: row}, lead), 32)
+def judged(depth, width, time=1.0, lead=DISTANCE, narrowest=32):
+    """A run's verdict, which names no width below the narrowest that reached its time."""
+    needed, low, high = (max(width * factor, narrowest) for factor in (1, 0.9, 1.1))
+    row = types.SimpleNamespace(
+        width_needed=needed, width_low=low, width_high=high, narrowest=narrowest
+    )
+    return JudgedRun(depth, str(depth), FinalVerdicts(time, {lead: row}, lead))
 
 
 def growth(*runs):
@@ -31,6 +33,16 @@ def test_a_width_of_32_or_less_does_not_flatten_the_law():
     assert (row.exponent, row.coefficient) == pytest.approx((2, 4))
     assert 1.8 < row.exponent_low < 2 < row.exponent_high < 2.2
     assert row.verdict.startswith("The width needed grows") and "upper bound" in row.verdict
+
+
+def test_widths_that_follow_no_power_law_are_said_not_to():
+    bent, straight = (growth(judged(1, 100), judged(2, w), judged(4, 1600)) for w in (150, 400))
+    assert "only an average" in bent.verdict and "only an average" not in straight.verdict
+
+
+def test_deeper_runs_that_lost_their_narrowest_widths_do_not_seem_to_need_more():
+    row = growth(*(judged(depth, 41, narrowest=32 * depth) for depth in (1, 2, 4)))
+    assert "grows" not in row.verdict and "model.depth = 2, 4 the narrowest" in row.verdict
 
 
 @pytest.mark.parametrize(

@@ -86,3 +86,11 @@ def test_with_no_widths_there_is_the_limit_at_its_last_time():
     summary = summarize(*(block("infinite", None, tau, {LOSS: 1 / tau}) for tau in (1, np.inf)))
     assert (summary.tau["loss"], summary.limit["loss"]) == (np.inf, 0)
     assert summary.finite.isna().all() and "output_rms" not in summary.index
+
+
+def test_a_distance_that_is_lost_in_a_sampled_limits_noise_keeps_its_width_needed():
+    verdict = types.SimpleNamespace(width_needed=90, width_low=70, width_high=99, verdict="So.")
+    blocks = [block(name, 16, 1, {LOSS: 1.0}) for name in ("matched", "trained", "twin", "gap")]
+    summary = summarize(*blocks, time=1, verdicts={Key("output_rms", "test"): verdict})
+    row = summary.loc["output_rms"]
+    assert row.width_needed == 90 and "raise infinite.draws" in row.verdict

@@ -66,6 +66,22 @@ def test_the_narrowest_width_is_not_called_enough_on_noisy_evidence():
     assert not row.narrowest_will_do and "narrowest" not in row.verdict
 
 
+@pytest.mark.parametrize(("quantity", "power"), [("loss", 1), ("output_rms", 0.5)])
+def test_a_width_that_the_fit_leaves_out_is_not_called_enough_against_its_own_gap(quantity, power):
+    gaps = np.where(WIDTHS <= 64, 20 / WIDTHS, 0.02 * (64 / WIDTHS) ** power)
+    row = verdict(gaps, quantity=quantity)
+    assert (row.width_low, row.width_needed, row.width_high) == (65, 128, 128)
+    assert "fits only from width 128" in row.verdict
+
+
+def test_a_gap_that_only_rises_is_not_taken_to_be_about_to_fall():
+    row = verdict(np.array([0.048, 0.108, 0.256, 0.33]), errors=[0.04, 0.04, 0.06, 0.08])
+    assert math.isnan(row.width_needed) and "not seen to fall" in row.verdict
+    rising, falling = (verdict(gaps) for gaps in (WIDTHS / 8000, 2 / WIDTHS))
+    assert rising.narrowest_will_do and "still grows" in rising.verdict
+    assert falling.narrowest_will_do and "still grows" not in falling.verdict
+
+
 def test_a_gap_that_changes_sign_is_no_noise():
     row = verdict(40 / WIDTHS - 4000 / WIDTHS**2, errors=np.full(5, 0.01))
     assert "changes sign" in row.verdict and row.width_low < 200 and row.width_high > 250
