@@ -109,7 +109,7 @@ def coefficients(
     if not isinstance(like, int):
         width = tuple(max(1, round(first * n / like[0])) for n in like)
     finite = model.network(width, outputs, kernel.weight_variance)
-    shapes = jax.eval_shape(finite.init, jax.random.key(0), x[:1])
+    shapes = jax.eval_shape(functools.partial(forward.init, finite), jax.random.key(0), x[:1])[0]
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
     positions = math.prod(x.shape[1:-1]) if spatial else 1
     affordable = _MOST_WORK / (parameters * positions * len(x) * expansion.basis.shape[1])
@@ -229,14 +229,18 @@ def _mean_squares(
 ) -> jax.Array:
     """Returns the mean square of `δz`, `(networks, taus, splits)`, for the numbered networks."""
     _, points, outputs = residuals.shape
-    finite, x = model.network(width, outputs, weight_variance), x.astype(jnp.float64)
+    finite = model.network(width, outputs, weight_variance)
+    if jnp.issubdtype(x.dtype, jnp.floating):  # Token ids must stay integers.
+        x = x.astype(jnp.float64)
 
     def mean_squares(number: jax.Array, residual: jax.Array) -> jax.Array:
-        variables = finite.init(jax.random.fold_in(jax.random.key(seed), number), x[:1])
-        params = optax.tree.cast(variables["params"], jnp.float64)
-        change = first_order(
-            lambda p: forward.apply_eval(finite, p, x)[0], params, residual, expansion
-        )
+        key = jax.random.fold_in(jax.random.key(seed), number)
+        params, statistics = forward.init(finite, key, x[:1])
+
+        def predict(params: Params) -> jax.Array:
+            return forward.apply_eval(finite, params, x, statistics)[0].reshape(len(x), outputs)
+
+        change = first_order(predict, optax.tree.cast(params, jnp.float64), residual, expansion)
         parts = jnp.split(change, [points], 1)
         return jnp.stack([jnp.square(part).mean((1, 2)) for part in parts], 1)
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import shutil
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pandas as pd
@@ -159,6 +160,19 @@ def test_a_rescaled_module_has_a_limit_and_a_forecast_without_any_training(tmp_p
     assert np.linalg.norm(limit.kernels().ntk - exact) < 0.06 * np.linalg.norm(exact)
     assert rows(limit.results, "infinite", "i_zx_lower").stderr.item() > 0
     assert run(keys, tmp_path, mode="forecast").forecast.coefficient.between(0.3, 3).all()
+
+
+def test_a_module_that_returns_a_vector_and_holds_a_constant_has_a_forecast(tmp_path):
+    class Scaled(nn.Module):
+        width: int
+
+        @nn.compact
+        def __call__(self, x, train):
+            x *= self.variable("constants", "scale", np.ones, x.shape[-1], "f").value
+            return nn.Dense(1)(nn.relu(nn.Dense(self.width)(x)))[:, 0]
+
+    keys = MODULE | {"model.module": Scaled, "model.parameterization": "ntk", "infinite.draws": 8}
+    assert run(keys, tmp_path, mode="forecast").forecast.coefficient.between(0.1, 3).all()
 
 
 def test_a_recorded_module_gets_the_twins_of_a_trained_one(as_written, tmp_path):
