@@ -37,6 +37,10 @@ from ntk_vs_finite.training.setup import TrainingSetup
 log = logging.getLogger(__name__)
 
 ARRAYS = "arrays"  # The data.name of a run on arrays in memory.
+_KEEPS_ITS_DATA = (
+    "An earlier release began this run and accepted the data, so it goes on with its own copy. "
+    "Any change to the data needs a new --workdir."
+)
 _RECORDED = (
     "This run's networks are trained elsewhere. Add more of them with --mode=import or a Recorder, "
     "as the run was begun. For its tables and its report, use --mode=analyze."
@@ -190,6 +194,7 @@ def load_data(
         raise UserError(_RECORDED)
     for notice in config.size_limits.slow_notices(config.by_key(plan.settings)):
         log.info(notice)
+    has_older_copy = False
     if folder.holds_run() or not starts:
         compatibility.check_settings(folder, plan.settings)
         old, new = folder.settings().data, plan.settings.data
@@ -199,10 +204,17 @@ def load_data(
         rereads = starts and new.name not in (*data_lib.GENERATED, ARRAYS)
         if same_source and not rereads and (folder.has_data() or not starts):
             return None
+        has_older_copy = same_source and folder.has_data() and plan.rules != config.Rules()
     if plan.settings.data.name == ARRAYS and train is None:
         raise UserError("This config's data are arrays in memory. Pass them as train=(x, y).")
     takes_tokens = token_data.detector(plan.settings, plan.rules)
-    data = data_lib.load(plan.settings.data, train, test, takes_tokens)
+    try:
+        data = data_lib.load(plan.settings.data, train, test, takes_tokens)
+    except UserError as error:
+        if not has_older_copy:
+            raise
+        log.warning("%s %s", error, _KEEPS_ITS_DATA)
+        return None
     for note in data.notes:
         log.warning(note)
     return data

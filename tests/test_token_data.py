@@ -3,6 +3,7 @@
 import functools
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 from support import plan, rows, run
@@ -80,6 +81,24 @@ def test_a_linear_model_of_a_short_text_equals_its_twin(tmp_path):
     np.testing.assert_allclose(result.kernels(width=8, index=0).ntk, result.kernels().ntk, 1e-5)
     gaps = rows(result.results, "gap", "path_length")
     assert len(gaps) and gaps.value.abs().max() < 1e-4
+
+
+def test_the_size_of_the_measured_sample_does_not_change_a_summed_loss(tmp_path):
+    keys = TEXT | {"model.module": Bigram, "finite.objective": "squared", "finite.measure": ()}
+    keys |= {"finite.learning_rate": 1e-4, "finite.count_steps": True}
+    small, large = (
+        run(keys | {"data.test_size": size}, tmp_path / str(size), train=IDS, mode="train")
+        for size in (2, 8)
+    )
+    for a, b in zip(*(jax.tree.leaves(r.member(8)[1]) for r in (small, large)), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_a_linear_model_of_tokens_is_forecast_to_equal_its_twin(tmp_path):
+    keys = TEXT | {"model.module": Tables, "model.parameterization": "ntk", "infinite.draws": 8}
+    keys |= {"finite.objective": "squared", "finite.batch_size": None, "taus": 1.0}
+    forecast = run(keys, tmp_path, train=IDS[:60], mode="forecast").forecast
+    assert len(forecast) == 2 and forecast.coefficient.max() < 1e-4
 
 
 def test_a_long_text_is_read_again_to_grow_a_run_and_must_be_unchanged(tmp_path):

@@ -33,6 +33,8 @@ class Rules:
         where `data.tokens` is unset. Otherwise they are floats, like any other inputs.
       any_mode_argument: Whether a module's `training`, `is_training` or `deterministic` argument is
         set, as `train` is. Otherwise it keeps its default.
+      nested_params: Whether a user's optimiser sees an NNX module's parameters as nested dicts.
+        Otherwise it sees one flat dict, with names such as `hidden/kernel`.
     """
 
     scheme_variances: bool = True
@@ -45,3 +47,4 @@ class Rules:
     uniform_pytorch: bool = True
     inferred_tokens: bool = True
     any_mode_argument: bool = True
+    nested_params: bool = True

@@ -37,6 +37,8 @@ class Recipe:
       center: Whether a network's initial outputs are subtracted from its outputs.
       task: Which predictions an example makes.
       scaling: How an optimiser that is not linear is rescaled with width, if that was measured.
+      corpus_predictions: The number of predictions in the whole training text, if the networks are
+        measured on only a sample of it, and otherwise 0.
     """
 
     objective: Objective
@@ -47,16 +49,19 @@ class Recipe:
     center: bool = False
     task: Task = OnePrediction()
     scaling: OptimizerScaling | None = None
+    corpus_predictions: int = 0
 
     @classmethod
-    def from_config(cls, settings: config.FiniteSettings, center: bool, task: Task) -> Self:
-        """Builds the recipe from the keys under `finite`, the centring and the task.
+    def from_config(
+        cls, settings: config.FiniteSettings, rules: config.Rules, center: bool, task: Task
+    ) -> Self:
+        """Builds the recipe from the keys under `finite`, the rules, the centring and the task.
 
         Raises:
           UserError: For an unknown name, or for batches under an optimiser that cannot take them.
         """
         objective = config.chosen("finite.objective", settings.objective, OBJECTIVES)()
-        optimizer = optimizers.from_config(settings)
+        optimizer = optimizers.from_config(settings, rules)
         if settings.batch_size and optimizer.needs_whole_set:
             raise UserError(
                 f"finite.optimizer={settings.optimizer} {optimizer.needs_whole_set}, so it takes "
@@ -110,10 +115,11 @@ class Recipe:
 
         Args:
           points: The number of predictions in the batch.
-          train_size: The number in the whole training set.
+          train_size: The number in the training set. If that is only a sample of a text, the
+            objective is still that of the whole text.
         """
         summed = self.objective.summed and not self.optimizer.averaged
-        return points / train_size if summed else points
+        return points / (self.corpus_predictions or train_size) if summed else points
 
     def curvature(self, largest_eigenvalue: float, points: int, train_size: int) -> float:
         """Returns the largest curvature that an infinitely wide network's objective can have.

@@ -100,11 +100,16 @@ class TrainingSetup:
         center = settings.model.center
         if center is None:  # With a training mode, there is no one initial function to subtract.
             center = model.rich and not model.has_train_mode
-        recipe = Recipe.from_config(settings.finite, center, task.from_config(settings.data.task))
+        recipe = Recipe.from_config(
+            settings.finite, rules, center, task.from_config(settings.data.task)
+        )
         optimizer = recipe.optimizer.resolved(observed.optimizer)
         scaling = OptimizerScaling(exponents, base_width) if exponents else None
         recipe = dataclasses.replace(
-            recipe, optimizer=optimizer, scaling=None if optimizer.linear else scaling
+            recipe,
+            optimizer=optimizer,
+            scaling=None if optimizer.linear else scaling,
+            corpus_predictions=size.corpus * size.predictions if size else 0,
         )
         setup = cls(
             model=model,
@@ -271,8 +276,9 @@ class TrainingSetup:
 
 def is_timed(settings: config.Settings) -> bool:
     """Returns whether a run with these settings is measured at times τ, and not at steps."""
-    recipe = Recipe.from_config(settings.finite, center=False, task=task.OnePrediction())
-    model = model_from_config(settings, config.Rules(measured_scaling=False))
+    rules = config.Rules(measured_scaling=False)
+    recipe = Recipe.from_config(settings.finite, rules, center=False, task=task.OnePrediction())
+    model = model_from_config(settings, rules)
     return _eval_times(settings, model, recipe).timed
 
 

@@ -141,3 +141,20 @@ def test_a_run_that_began_in_evaluation_mode_goes_on_so(caplog):
     assert not caplog.text
     assert not migrations.may_use_train_mode("runs/a", [migrations.migrate_width({})["modal"]])
     assert "runs/a was begun with the module always in evaluation mode" in caplog.text
+
+
+def test_an_old_run_keeps_its_copy_of_a_file_that_is_now_refused(tmp_path, caplog):
+    path, folder = tmp_path / "table.csv", tmp_path / "run"
+    table = pd.DataFrame({"x": np.sin(range(20)), "label": ["a", "b", "c", "a"] * 5})
+    table.to_csv(path, index=False)
+    keys = {"data.name": "file", "data.path": path, "finite.widths": (), "taus": 1.0}
+    before = run(keys, folder).results
+    table.replace("c", "?").to_csv(path, index=False)
+    with pytest.raises(UserError, match="counts as missing"):
+        run(keys, folder)
+
+    header = json.loads((folder / "config.json").read_text())
+    header["rules"]["nested_params"] = False
+    (folder / "config.json").write_text(json.dumps(header))
+    pd.testing.assert_frame_equal(run(keys, folder).results, before)
+    assert "goes on with its own copy" in caplog.text

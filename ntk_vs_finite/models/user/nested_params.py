@@ -4,9 +4,10 @@ We hold them in one flat dict, under names such as `hidden/kernel`. A mask or a 
 wrote for their own loop expects `params["hidden"]["kernel"]`, and would silently match nothing.
 """
 
+import functools
+from operator import getitem
 from typing import Any
 
-import jax
 import optax
 from flax import traverse_util
 
@@ -21,8 +22,9 @@ def on_nested(optimizer: optax.GradientTransformation) -> optax.GradientTransfor
         grads: Params, state: optax.OptState, params: Params | None = None, **extra: Any
     ) -> tuple[Params, optax.OptState]:
         def as_given(tree: Params) -> Params:
-            # Both forms list their leaves in one order, since `/` sorts before any name's letters.
-            return jax.tree.unflatten(jax.tree.structure(grads), jax.tree.leaves(tree))
+            if not _is_flat(grads):
+                return tree
+            return {name: functools.reduce(getitem, name.split("/"), tree) for name in grads}
 
         if "grad" in extra:
             extra["grad"] = _nested(extra["grad"])
@@ -34,7 +36,9 @@ def on_nested(optimizer: optax.GradientTransformation) -> optax.GradientTransfor
     return optax.GradientTransformationExtraArgs(lambda params: inner.init(_nested(params)), update)
 
 
+def _is_flat(tree: Params) -> bool:
+    return isinstance(tree, dict) and any("/" in str(name) for name in tree)
+
+
 def _nested(tree: Params) -> Params:
-    if not (isinstance(tree, dict) and any("/" in str(name) for name in tree)):
-        return tree
-    return traverse_util.unflatten_dict(tree, sep="/")
+    return traverse_util.unflatten_dict(tree, sep="/") if _is_flat(tree) else tree

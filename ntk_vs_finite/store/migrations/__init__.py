@@ -31,6 +31,7 @@ _RULES_OF_FORMAT_2 = {
     "uniform_pytorch": False,
     "inferred_tokens": False,
     "any_mode_argument": False,
+    "nested_params": False,
 }
 # The keys that `setup.json` has gained, with what their absence meant.
 _LATER_WIDTH_KEYS: Header = {

@@ -1,5 +1,7 @@
 """The optimisers. Each implements `Optimizer`, so no training loop asks which one it has."""
 
+import dataclasses
+
 from ntk_vs_finite import config
 from ntk_vs_finite.training.optimizers.base import (
     Descent,
@@ -25,7 +27,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 }
 
 
-def from_config(settings: config.FiniteSettings) -> Optimizer:
+def from_config(settings: config.FiniteSettings, rules: config.Rules) -> Optimizer:
     """Returns the optimiser that `finite.optimizer` names: ours, Optax's or the user's own.
 
     Raises:
@@ -34,7 +36,7 @@ def from_config(settings: config.FiniteSettings) -> Optimizer:
     requested = settings.optimizer
     if isinstance(requested, str) and not requested.startswith("optax."):
         return config.chosen("finite.optimizer", requested, OPTIMIZERS).from_config(settings)
-    return UserOptimizer.named(requested)
+    return dataclasses.replace(UserOptimizer.named(requested), nests_params=rules.nested_params)
 
 
 __all__ = [

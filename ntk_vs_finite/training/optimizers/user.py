@@ -33,6 +33,7 @@ class UserOptimizer(Optimizer):
       entrywise: See `OptimizerTraits`. It is set by `resolved`.
       rate: The Python number that `function` is called with. If it is None, `function` is called
         with each update's own rate, so that one compiled program serves every rate.
+      nests_params: See `Rules.nested_params`.
     """
 
     name: str
@@ -41,6 +42,7 @@ class UserOptimizer(Optimizer):
     memoryless: bool = False
     entrywise: bool = False
     rate: float | None = _ADAPTIVE_RATE
+    nests_params: bool = True
 
     has_user_code = True
 
@@ -93,7 +95,8 @@ class UserOptimizer(Optimizer):
         if not isinstance(built, optax.GradientTransformation):
             kind = type(built).__name__
             raise UserError(f"finite.optimizer gives a {kind}, not an Optax transformation. {_USE}")
-        return nested_params.on_nested(built)
+        wrap = nested_params.on_nested if self.nests_params else optax.with_extra_args_support
+        return wrap(built)
 
     def init(self, params: optax.Params, context: InitContext | None = None) -> list[jax.Array]:
         state = self.transformation(Update(_ADAPTIVE_RATE)).init(params)
