@@ -84,7 +84,10 @@ def t_multiplier(members: int, ensembles: int = 1) -> float:
 
 
 def scatter_multiplier(series: WidthSeries, parameters: int = _PARAMETERS) -> float:
-    """Returns what `t_multiplier` does, for an error from the scatter about a fitted law."""
+    """Returns how many standard errors a 95% interval reaches to each side, by Student's t.
+
+    It is for an error that comes from the scatter about a law with this many fitted parameters.
+    """
     return float(special.stdtrit(len(series) - parameters, 0.975))
 
 

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk_vs_finite.analysis.verdicts import regimes, sampling, tolerance
+from ntk_vs_finite.analysis.verdicts import regimes, sampling, tolerance, width_needed
 from ntk_vs_finite.analysis.verdicts.tolerance import ResultRow, ResultsIndex, ToleranceScale
 from ntk_vs_finite.limits import extrapolation
 from ntk_vs_finite.scoring.quantities import DISTANCES, Key
 from ntk_vs_finite.training.advice import Advice
-from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law, scatter
+from ntk_vs_finite.width_fits import gap_laws, least_squares, power_law
 from ntk_vs_finite.width_fits.gap_laws import GapLaw
 from ntk_vs_finite.width_fits.power_law import PowerLaw, PredictedExponent
 from ntk_vs_finite.width_fits.series import WidthSeries
@@ -36,10 +36,7 @@ _FURTHER_COLUMNS += ["coefficient", "offset", "power", "second", "fitted_from", 
 _FURTHER_COLUMNS += ["extrapolated", "narrowest", "narrowest_will_do", "contradicts_theory"]
 _FURTHER_COLUMNS += ["doubted", "step_error", "verdict"]
 
-_MAX_INTERVAL_RATIO = 100  # No width is named if the ends of its interval differ by more.
 _ROUNDING = 1e-5  # A gap below this share of its quantity's scale is rounding error.
-_NO_FIT = "The theory's law does not fit the gaps at these widths."
-_STILL_GROWING = " But the gap still grows with width, so wider networks may exceed the tolerance."
 MISMATCHED = (
     "The config does not describe these networks, as a warning explains, so its limit is not "
     "theirs."
@@ -209,7 +206,7 @@ class _GapJudge:
             power_law.NOT_FALLING: [members, wider],
             power_law.TOO_FEW: [self.advice.more_widths],
             power_law.NO_POWER_LAW: [wider],
-            _NO_FIT: [wider],
+            width_needed.NO_FIT: [wider],
         }
         return " ".join([verdict, *cures.get(verdict, ())])
 
@@ -233,7 +230,7 @@ class _GapJudge:
         if fitted and follows_law and time in self.index.rows(fitted, key):
             trained = self._series(self.index.rows("trained", key)[time])
             law = gap_laws.fit_extrapolated(trained, target, equal_weights=kernel_regime)
-            law, verdict = _name_width(law, trained)
+            law, verdict = width_needed.name_width(law, trained)
             if law.width_high > gaps.widths[0] and not least_squares.clearly_nonzero(gaps).any():
                 verdict += " No gap differs clearly from zero, so rely on the interval's upper end."
             if self.sources.same_width:  # The law is then not that of the gaps, so is not drawn.
@@ -243,9 +240,9 @@ class _GapJudge:
             return PowerLaw(), law, verdict
         theory, shared = self._predicted_exponent(key.quantity), self.shared_errors.get((key, time))
         if not gaps.has_errors:
-            return _fit_by_scatter(gaps, theory, target, shared)
+            return width_needed.fit_by_scatter(gaps, theory, target, shared)
         free_fit = power_law.fit(gaps)
-        return free_fit, *_fit_predicted_law(gaps, free_fit, theory, target, shared)
+        return free_fit, *width_needed.fit_predicted_law(gaps, free_fit, theory, target, shared)
 
     @functools.cached_property
     def _approaches_a_limit(self) -> bool:
@@ -282,84 +279,9 @@ class _GapJudge:
         return stepped - flow if abs(stepped - flow) > threshold else math.nan
 
 
-def _fit_predicted_law(
-    gaps: WidthSeries,
-    free_fit: PowerLaw,
-    theory: PredictedExponent,
-    target: float,
-    shared: sampling.SharedError | None,
-) -> tuple[GapLaw, str]:
-    """Returns the theory's law and the verdict. The law is empty if no width can be named."""
-    if len(gaps) < least_squares.MIN_WIDTHS:
-        return GapLaw(), power_law.TOO_FEW
-    if not (gaps.errors > 0).all():
-        return (
-            GapLaw(),
-            "The members are all alike, so the gap has no standard error and cannot be fitted.",
-        )
-    if (np.abs(gaps.values) + least_squares.margins(gaps) <= target).all():
-        enough, verdict = _name_width(GapLaw(width_needed=0, width_low=0, width_high=0), gaps)
-        return enough, verdict + (_STILL_GROWING if _still_grows(gaps) else "")
-    if theory.exponent == -1:
-        law = gap_laws.fit_average(gaps, target)
-    else:
-        law = gap_laws.fit_distance(gaps, target, (0.5, 1.0) if theory.or_faster else (0.5,))
-    if free_fit.verdict == power_law.NOT_FALLING and not (law and law.second):
-        return GapLaw(), free_fit.verdict
-    if law is None:
-        return GapLaw(), free_fit.verdict or _NO_FIT
-    if not least_squares.clearly_nonzero(gaps).any():
-        return GapLaw(), power_law.NOISE
-    return _name_width(shared.widened(law, gaps) if shared else law, gaps)
-
-
-def _still_grows(gaps: WidthSeries) -> bool:
-    """Whether the widest networks have the largest gap, and clearly a larger one than some have."""
-    excess = least_squares.excess_over_widest(gaps)
-    return excess.max() < 0 and excess.min() < -1
-
-
-def _fit_by_scatter(
-    gaps: WidthSeries,
-    theory: PredictedExponent,
-    target: float,
-    shared: sampling.SharedError | None,
-) -> tuple[PowerLaw, GapLaw, str]:
-    """Returns the two laws and the verdict, for ensembles that are too small to have errors."""
-    if len(gaps) < least_squares.MIN_WIDTHS:
-        return PowerLaw(), GapLaw(), power_law.TOO_FEW
-    if theory.exponent == -1:  # One network's gap is mostly noise, whose exponent tests nothing.
-        free_fit, law = PowerLaw(power_law.NOISE), scatter.fit_average(gaps, target)
-    else:
-        free_fit, law = scatter.fit_power_law(gaps), scatter.fit_distance(gaps, target, theory)
-    if law is None:
-        return free_fit, GapLaw(), free_fit.verdict or _NO_FIT
-    return free_fit, *_name_width(shared.widened(law, gaps) if shared else law, gaps)
-
-
 def _against_theory(free_fit: PowerLaw, theory: PredictedExponent) -> str:
     """Returns the sentence that says that a gap's free exponent excludes the predicted one."""
     pace = "faster" if free_fit.exponent < theory.exponent else "more slowly"
     exponent = Exponent(free_fit.exponent, free_fit.exponent_low, free_fit.exponent_high)
     predicted = "−½" if theory.exponent == -0.5 else "−1"
     return f" The gap falls as width to the power {exponent}, {pace} than the theory's {predicted}."
-
-
-def _name_width(law: GapLaw, gaps: WidthSeries) -> tuple[GapLaw, str]:
-    """Makes the law's widths whole, and at least the narrowest trained, and words the verdict."""
-    narrowest = gaps.widths[0]
-    needed, high = (math.ceil(max(w, narrowest)) for w in (law.width_needed, law.width_high))
-    low = math.floor(max(law.width_low, narrowest))
-    if high > _MAX_INTERVAL_RATIO * low:
-        return GapLaw(), power_law.UNCERTAIN
-    law = law._replace(width_needed=needed, width_low=low, width_high=high)
-    if high <= narrowest:
-        return law, f"The narrowest trained width, {narrowest:.0f}, is enough."
-    verdict = "Within the trained widths."
-    if needed > gaps.widths[-1]:
-        verdict = "Extrapolation: no network this wide was trained."
-    if law.second:
-        verdict += " The gap changes sign or turns, so it is fitted as a/width + b/width²."
-    if law.fitted_from > narrowest:
-        verdict += f" The theory's law fits only from width {law.fitted_from:.0f} on."
-    return law, verdict

@@ -33,7 +33,8 @@ class UserOptimizer(Optimizer):
       entrywise: See `OptimizerTraits`. It is set by `resolved`.
       rate: The Python number that `function` is called with. If it is None, `function` is called
         with each update's own rate, so that one compiled program serves every rate.
-      nests_params: See `Rules.nested_params`.
+      nests_params: Whether it sees an NNX module's parameters as nested dicts. It does not in a run
+        that an earlier release began.
     """
 
     name: str
